@@ -1,0 +1,60 @@
+"""Real servers for the whole suite, and repeatable property tests."""
+
+import asyncio
+import os
+import uuid
+from urllib.parse import urlsplit
+
+import asyncpg
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tools.servers import Kafka, Postgres, RabbitMQ
+
+# Each test draws the same examples on every run, and a busy machine cannot fail it.
+settings.register_profile(
+    "repeatable", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("repeatable")
+
+
+def given_or_started(variable, server):
+    if url := os.environ.get(variable):
+        yield url
+    else:
+        with server:
+            yield server.url
+
+
+@pytest.fixture(scope="session")
+def kafka_url():
+    yield from given_or_started("KAFKA_URL", Kafka())
+
+
+@pytest.fixture(scope="session")
+def rabbitmq_url():
+    yield from given_or_started("RABBITMQ_URL", RabbitMQ())
+
+
+@pytest.fixture(scope="session")
+def postgres_url():
+    yield from given_or_started("POSTGRES_URL", Postgres())
+
+
+@pytest.fixture
+def postgres_database(postgres_url):
+    """The URL of an empty database, dropped after the test."""
+
+    async def execute(statement):
+        connection = await asyncpg.connect(postgres_url)
+        try:
+            await connection.execute(statement)
+        finally:
+            await connection.close()
+
+    name = f"test_{uuid.uuid4().hex}"
+    # A loop of its own leaves the test's event loop as it is.
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        runner.run(execute(f"CREATE DATABASE {name} TEMPLATE template0"))
+        yield urlsplit(postgres_url)._replace(path=f"/{name}").geturl()
+        runner.run(execute(f"DROP DATABASE {name} WITH (FORCE)"))

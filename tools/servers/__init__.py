@@ -1,0 +1,9 @@
+"""Real Kafka, RabbitMQ and PostgreSQL servers on loopback, for tests and benchmarks."""
+
+from tools.servers.kafka import Kafka
+from tools.servers.postgres import Postgres
+from tools.servers.process import ServerError
+from tools.servers.rabbitmq import RabbitMQ, RabbitMQCluster
+from tools.servers.server import Server
+
+__all__ = ["Kafka", "Postgres", "RabbitMQ", "RabbitMQCluster", "Server", "ServerError"]

@@ -1,0 +1,36 @@
+"""PostgreSQL from conda-forge. It trusts whoever connects, and keeps its default durability."""
+
+import os
+import pwd
+import signal
+from typing import Any
+
+from tools.servers.install import IS_ROOT, from_conda_forge
+from tools.servers.process import Daemon, output_of
+from tools.servers.server import HOST, ProcessServer
+
+VERSION = "18"
+
+
+class Postgres(ProcessServer):
+    _ready_text = "database system is ready to accept connections"
+    _stop_signal = signal.SIGINT  # SIGTERM would wait for clients to leave.
+    _kill_signal = signal.SIGQUIT  # Recovers like a crash, but strands no backend or shared memory as SIGKILL does.
+
+    def _prepare(self) -> None:
+        self._bin = from_conda_forge("postgresql", VERSION) / "bin"
+        self.port = self._claim_port()
+        self.url = f"postgresql://postgres@{HOST}:{self.port}/postgres"
+        self._options: dict[str, Any] = {"cwd": self.folder, "env": {"PGDATA": "data", "PATH": os.defpath}}
+        if IS_ROOT:  # PostgreSQL refuses to run as root.
+            nobody = pwd.getpwnam("nobody")
+            os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
+            self._options |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        output_of(
+            [self._bin / "initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"],
+            **self._options,
+        )
+
+    def _launch(self) -> Daemon:
+        settings = [f"--listen_addresses={HOST}", f"--port={self.port}", "--unix_socket_directories="]
+        return Daemon([self._bin / "postgres", *settings, "--max_connections=300"], self.log, **self._options)

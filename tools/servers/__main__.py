@@ -34,6 +34,8 @@ def on_stop_signals(handler: Callable[[int], object]) -> None:
 
 
 def run(command: list[str], variables: dict[str, str]) -> int:
+    received: list[int] = []
+    on_stop_signals(received.append)  # Set first: the command may be running before Popen returns.
     child = subprocess.Popen(command, env=os.environ | variables)
 
     def forward(number: int) -> None:
@@ -42,6 +44,8 @@ def run(command: list[str], variables: dict[str, str]) -> int:
             child.send_signal(number)
 
     on_stop_signals(forward)
+    for number in received:
+        child.send_signal(number)
     status = child.wait()
     return status if status >= 0 else 128 - status
 

@@ -114,4 +114,4 @@ class Kafka(ProcessServer):
         }
 
     def _launch(self) -> Daemon:
-        return Daemon([*self._jvm, "kafka.Kafka", self._settings], self.log, cwd=self.folder)
+        return Daemon([*self._jvm, "kafka.Kafka", self._settings], self.folder)

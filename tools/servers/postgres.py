@@ -33,4 +33,4 @@ class Postgres(ProcessServer):
 
     def _launch(self) -> Daemon:
         settings = [f"--listen_addresses={HOST}", f"--port={self.port}", "--unix_socket_directories="]
-        return Daemon([self._bin / "postgres", *settings, "--max_connections=300"], self.log, **self._options)
+        return Daemon([self._bin / "postgres", *settings, "--max_connections=300"], self.folder, **self._options)

@@ -11,6 +11,7 @@ from typing import Any
 
 Command = Sequence[str | Path]
 
+LOG_NAME = "server.log"
 PATIENCE = 150  # Seconds. Several servers may be starting on a small, busy machine.
 
 
@@ -28,20 +29,22 @@ def output_of(command: Command, **options: Any) -> str:
 
 
 class Daemon:
-    """A process in a session of its own, out of Ctrl-C's reach, that cannot outlive this one."""
+    """A process in a session of its own, out of Ctrl-C's reach, that cannot outlive this one.
 
-    def __init__(self, command: Command, log: Path, **options: Any) -> None:
+    It runs in `folder`, a scratch folder that is deleted if we die first.
+    """
+
+    def __init__(self, command: Command, folder: Path, **options: Any) -> None:
         self._name = Path(command[0]).name
-        self._log = log
-        with log.open("ab") as output:
+        self._log = folder / LOG_NAME
+        options |= {"cwd": folder, "start_new_session": True}
+        with self._log.open("ab") as output:
             self._log_start = output.tell()
-            self._process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True, **options
-            )
+            self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, **options)
         self.pid = self._process.pid
-        # The pipe closes however we end, even by SIGKILL, and the watchdog then kills the server.
+        # The pipe closes however we end, even by SIGKILL, and the watchdog then ends the server and its data.
         self._watchdog = subprocess.Popen(
-            ["sh", "-c", f"read -r line; kill -s KILL -- -{self.pid}"],
+            ["sh", "-c", f'read -r line; kill -s KILL -- -{self.pid}; sleep 2; rm -rf "$0"', folder],
             stdin=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             start_new_session=True,

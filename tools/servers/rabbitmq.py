@@ -43,7 +43,7 @@ class _Network(ProcessServer):
         }
 
     def _launch(self) -> Daemon:
-        return Daemon([_prefix() / "bin" / "epmd", "-d"], self.log, env=self.environment)
+        return Daemon([_prefix() / "bin" / "epmd", "-d"], self.folder, env=self.environment)
 
 
 class RabbitMQ(ProcessServer):
@@ -116,7 +116,7 @@ class RabbitMQ(ProcessServer):
         return f"{scheme}://{self.username}:{self.password}@{HOST}:{port}/"
 
     def _launch(self) -> Daemon:
-        return Daemon([self._sbin / "rabbitmq-server"], self.log, env=self._environment, cwd=self.folder)
+        return Daemon([self._sbin / "rabbitmq-server"], self.folder, env=self._environment)
 
 
 class _ClusterNode(RabbitMQ):

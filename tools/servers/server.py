@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import ClassVar, Self
 
-from tools.servers.process import Daemon, ServerError
+from tools.servers.process import LOG_NAME, Daemon, ServerError
 
 HOST = "127.0.0.1"
 # Below the range that outgoing connections use, so that none can take a stopped server's port.
@@ -89,7 +89,7 @@ class ProcessServer(Server):
 
     @property
     def log(self) -> Path:
-        return self.folder / "server.log"
+        return self.folder / LOG_NAME
 
     @property
     def pid(self) -> int | None:

@@ -1,0 +1,36 @@
+"""The one test command: `python -m tools.check [pytest arguments]`. Runs every step, and fails if any failed."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+
+
+def steps(pytest_arguments: Sequence[str]) -> dict[str, list[str]]:
+    servers = [sys.executable, "-m", "tools.servers", "kafka", "rabbitmq", "postgres", "--"]
+    return {
+        "ruff check": ["ruff", "check"],
+        "ruff format": ["ruff", "format", "--check"],
+        "mypy": ["mypy"],
+        "lint-imports": ["lint-imports"],
+        # Most tests wait on I/O, so four workers pay even on two cores.
+        "pytest": [*servers, "pytest", "-n", "4", "--dist", "loadgroup", *pytest_arguments],
+    }
+
+
+def run(commands: Mapping[str, Sequence[str]]) -> int:
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    failed = []
+    for name, command in commands.items():
+        print(f"== {name}", flush=True)
+        if subprocess.run(command, cwd=ROOT, env=environment).returncode:
+            failed.append(name)
+    print(f"== Failed: {', '.join(failed)}" if failed else "== All passed")
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(run(steps(sys.argv[1:])))

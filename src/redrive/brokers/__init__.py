@@ -1,0 +1,1 @@
+"""Transport: the port, and an adapter for each broker."""

@@ -1,0 +1,148 @@
+"""The contract between the engine and a broker. Brokers move messages; they know no policy.
+
+Every method is called on the event loop and must not block it. A broker calls its listener there too.
+"""
+
+from abc import ABC, abstractmethod
+from asyncio import Future
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from redrive.brokers.records import Delivery, Failure, Letter, Record, Route, Shard
+from redrive.brokers.subscription import Address, Subscription
+from redrive.telemetry.health import Health
+
+
+class Listener(Protocol):
+    """The engine, as a feed sees it."""
+
+    def assigned(self, shards: Collection[Shard]) -> None:
+        """Call before their first delivery. Each assignment needs new `Shard` objects, which start unpaused."""
+
+    async def revoked(self, shards: Collection[Shard], *, lost: bool) -> None:
+        """Returns once their work is finished or cancelled and passed to `settle` or `remember`; then hand them over.
+
+        Running handlers get the app's grace period, or none if the shards are already `lost`. A thread cannot be
+        cancelled and is waited for. Deliveries of these shards that are still on their way are dropped.
+        """
+
+
+class Feed(ABC):
+    """One consumer's stream of messages, from its source and its retry destinations.
+
+    A feed outlives connection failures: it reports them to `Health`, declares its shards lost and recovers by itself.
+    It keeps its place in the group however long the engine goes without fetching. It ignores stale deliveries.
+    """
+
+    @abstractmethod
+    async def fetch(self, count: int, size: int) -> Sequence[Delivery]:
+        """Waits for deliveries, and returns those at hand in each shard's order: up to about `count` and `size` bytes.
+
+        Only one call is in progress at a time, and it is cancelled only to shut down. Raising stops the app.
+        """
+
+    @abstractmethod
+    def settle(self, deliveries: Sequence[Delivery]) -> None:
+        """These are finished, and need never be delivered again. Make that durable soon, in batches.
+
+        A crash may forget the latest settlements, but never a key's earlier one while keeping its later one.
+        """
+
+    @abstractmethod
+    def remember(self, delivery: Delivery) -> None:
+        """Its `tries` or `suspect` changed. Store them with the next batch, where the broker can."""
+
+    @abstractmethod
+    async def flush(self) -> None:
+        """Returns once all that was settled or remembered is durable, or its shard is lost. Retries by itself."""
+
+    @abstractmethod
+    async def forward(self, delivery: Delivery, route: Route, failure: Failure) -> None:
+        """Returns once a byte-exact copy, with `failure`, is confirmed at the route's destination.
+
+        Raises if it is not; the engine tries again, and settles the original only afterwards.
+        """
+
+    @abstractmethod
+    def pause(self, shard: Shard) -> None:
+        """The shard's look-ahead is full: fetch from the others only."""
+
+    @abstractmethod
+    def resume(self, shard: Shard) -> None: ...
+
+    @abstractmethod
+    async def backlog(self) -> int:
+        """About how many messages the whole group has yet to settle, retries included; 0 only if there are none.
+
+        Raises `BrokerUnreachable` when the broker cannot say.
+        """
+
+    @abstractmethod
+    async def close(self, *, clean: bool = True) -> None:
+        """Flushes and leaves the group, in bounded time. Unsettled messages return with no try spent.
+
+        The engine has drained by now. With `clean=False` the process is wedged, which counts as an unclean end.
+        """
+
+
+@dataclass(frozen=True, slots=True)
+class Resource:
+    """A topic, queue, exchange or binding that an app needs."""
+
+    kind: str
+    name: str
+    purpose: str
+    settings: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Findings:
+    """`faults` stop start-up. `notes` are promises given up, and what could not be verified."""
+
+    faults: Sequence[str] = ()
+    notes: Sequence[str] = ()
+
+
+class Broker(ABC):
+    """Building one does no I/O, and raises `ConfigError` for a bad URL or option.
+
+    With `declare` false it creates nothing, not even a topic that is published to.
+    """
+
+    @abstractmethod
+    def __init__(self, url: str, options: Mapping[str, Any], health: Health, *, declare: bool = True) -> None: ...
+
+    @abstractmethod
+    async def open(self) -> None:
+        """Connects. Raises `BrokerUnreachable` within seconds and may be called again, or else `ConfigError`."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Waits a bounded time for outstanding publishes. Safe to call when not open."""
+
+    @abstractmethod
+    def publish(self, destination: Address, record: Record) -> Future[None]:
+        """Queues the record behind those published before it. The future ends when the record is durable.
+
+        It fails with a `PublishError` in bounded time. Callers never cancel it, so a batch may share one future.
+        """
+
+    @abstractmethod
+    def plan(self, subscriptions: Sequence[Subscription]) -> list[Resource]:
+        """What the subscriptions need. Does no I/O. Raises `ConfigError` for what this broker cannot honour."""
+
+    @abstractmethod
+    async def check(self, subscriptions: Sequence[Subscription]) -> Findings:
+        """Compares the plan with the broker, changing nothing."""
+
+    @abstractmethod
+    async def apply(self, subscriptions: Sequence[Subscription]) -> Findings:
+        """Creates what is missing, then checks. Safe when several processes do so at once."""
+
+    @abstractmethod
+    async def subscribe(self, subscription: Subscription, listener: Listener) -> Feed: ...
+
+    @abstractmethod
+    def dead_letters(self, subscription: Subscription) -> AsyncIterator[Sequence[Letter]]:
+        """The invalid and error destinations as they stand, in batches, without consuming or reordering them."""

@@ -1,0 +1,79 @@
+"""The exceptions that cross redrive's surface. The type says whose problem it is."""
+
+from datetime import timedelta
+
+
+class ConfigError(ValueError):
+    """A setting, policy, URL or target that cannot work. The text names the cause and the way out."""
+
+
+class BadMessage(Exception):
+    """The message can never be handled. It goes to the invalid destination unless a rule names this type."""
+
+
+class Skip(Exception):
+    """Settle the message without counting it as a success or a failure."""
+
+
+class Unavailable(Exception):
+    """A dependency is down. As a matcher it also covers time-outs, connection errors and HTTP 408, 429 and 5xx."""
+
+    def __init__(self, *args: object, retry_after: float | timedelta | None = None) -> None:
+        super().__init__(*args)
+        self.retry_after = retry_after.total_seconds() if isinstance(retry_after, timedelta) else retry_after
+
+
+class TimedOut(Unavailable, TimeoutError):
+    """A handler or a guarded call ran out of time. As a matcher it covers any other time-out too."""
+
+
+class GuardError(Exception):
+    """A call through the named guard did not succeed. The dependency's own error, if any, is the `__cause__`."""
+
+    def __init__(self, text: str, *, guard: str) -> None:
+        super().__init__(text)
+        self.guard = guard
+
+
+class Rejected(GuardError):
+    """A guard refused to make the call, which may be tried again in `retry_after` seconds."""
+
+    def __init__(self, text: str, *, guard: str, retry_after: float) -> None:
+        super().__init__(text, guard=guard)
+        self.retry_after = retry_after
+
+
+class CircuitOpen(Rejected):
+    """The guard's breaker is open. Inside a consumer this pauses consumption."""
+
+
+class Crashed(Exception):
+    """The recorded cause of a message that kept killing or wedging its process."""
+
+
+class Stopped(Exception):
+    """The app stopped itself: a rule said `Stop()`, or a handler is stuck. Unfinished messages stay on the broker."""
+
+
+class BrokerUnreachable(Unavailable):
+    """The broker did not answer. The text names its address, without credentials."""
+
+
+class PublishError(Exception):
+    """The broker did not confirm a message."""
+
+
+class Unroutable(PublishError, Unavailable):
+    """The destination does not exist, or no queue would receive the message."""
+
+
+class PublishRefused(PublishError, Unavailable):
+    """The broker would not take the message: the destination is full, or we may not write to it."""
+
+
+class PublishTimedOut(PublishError, Unavailable):
+    """No confirmation came in time. The message may have been stored all the same."""
+
+
+class TooLarge(PublishError):
+    """The message is over the broker's size limit."""

@@ -1,0 +1,83 @@
+"""What a handler sees of a message besides its decoded body."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import msgspec
+
+HeaderPairs = Sequence[tuple[str, bytes | None]]
+
+
+class Headers:
+    """An ordered multi-map. Iterating gives `(name, value)` pairs; looking a name up gives its last value."""
+
+    __slots__ = ("_pairs",)
+
+    def __init__(self, pairs: HeaderPairs = ()) -> None:
+        self._pairs = pairs
+
+    def get(self, name: str, default: bytes | None = None) -> bytes | None:
+        values = self.get_all(name)
+        return values[-1] if values else default
+
+    def get_all(self, name: str) -> list[bytes | None]:
+        return [value for found, value in self._pairs if found == name]
+
+    def items(self) -> list[tuple[str, bytes | None]]:
+        return list(self._pairs)
+
+    def __getitem__(self, name: str) -> bytes | None:
+        if name not in self:
+            raise KeyError(name)
+        return self.get(name)
+
+    def __contains__(self, name: object) -> bool:
+        return any(found == name for found, _ in self._pairs)
+
+    def __iter__(self) -> Iterator[tuple[str, bytes | None]]:
+        return iter(self._pairs)
+
+    def __len__(self) -> int:
+        return len(self._pairs)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Headers) and self.items() == other.items()
+
+    def __repr__(self) -> str:
+        return f"<Headers {[name for name, _ in self._pairs]}>"
+
+
+HeadersLike = Mapping[str, str | bytes | None] | Iterable[tuple[str, str | bytes | None]]
+
+
+class Message(msgspec.Struct, frozen=True, gc=False):
+    """`attempt` is 1 on the first try, and counts free tries too. `source` is the consumer's, also on a retry."""
+
+    body: bytes | None
+    key: bytes | None
+    headers: Headers
+    source: str
+    attempt: int
+    replayed: bool
+    partition: int | None = None
+    position: int | None = None
+
+    def __repr__(self) -> str:
+        # Bodies and keys stay out, since a repr ends up in logs and error text.
+        return f"<Message from {self.source}, attempt {self.attempt}>"
+
+
+def to_bytes(value: str | bytes | None, name: str) -> bytes | None:
+    if isinstance(value, str):
+        return value.encode()
+    if value is None or isinstance(value, bytes):
+        return value
+    raise TypeError(f"{name} must be str, bytes or None, not {type(value).__name__}: convert it, as with str(...).")
+
+
+def to_pairs(headers: HeadersLike) -> list[tuple[str, bytes | None]]:
+    pairs = []
+    for name, value in headers.items() if isinstance(headers, Mapping) else headers:
+        if not isinstance(name, str):
+            raise TypeError(f"A header's name must be str, not {type(name).__name__}.")
+        pairs.append((name, to_bytes(value, f"The header {name!r}")))
+    return pairs

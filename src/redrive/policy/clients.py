@@ -1,0 +1,133 @@
+"""Reads the errors of common clients without importing them."""
+
+import errno
+from email.utils import mktime_tz, parsedate_tz
+from functools import lru_cache
+
+from redrive.errors import Unavailable
+
+# Each name is a top-level package and a class, and covers its subclasses.
+_TIMEOUT_TYPES = {
+    "builtins.TimeoutError",
+    "httpx.TimeoutException",
+    "psycopg.ConnectionTimeout",
+    "psycopg_pool.PoolTimeout",
+    "redis.TimeoutError",
+    "requests.Timeout",
+    "sqlalchemy.TimeoutError",
+    "urllib3.ReadTimeoutError",
+}
+_OUTAGE_TYPES = {
+    "aiohttp.ClientConnectionError",
+    "aiohttp.ClientPayloadError",
+    "asyncpg.TargetServerAttributeNotMatched",
+    "builtins.ConnectionError",
+    "http.IncompleteRead",
+    "httpx.NetworkError",
+    "httpx.ProxyError",
+    "httpx.RemoteProtocolError",
+    "redis.ClusterDownError",
+    "redis.ConnectionError",
+    "redis.OutOfMemoryError",
+    "redis.ReadOnlyError",
+    "redis.TryAgainError",
+    "requests.ChunkedEncodingError",
+    "requests.ConnectionError",
+    "requests.RetryError",
+    "socket.gaierror",
+    "ssl.SSLEOFError",
+    "urllib3.ConnectTimeoutError",
+    "urllib3.MaxRetryError",
+    "urllib3.ProtocolError",
+}
+_UNREACHABLE = {errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETUNREACH, errno.EADDRNOTAVAIL}
+# Connection faults, exhausted resources, shutting down or starting, and read-only as after a failover.
+_OUTAGE_SQLSTATES = ("08", "53", "57P01", "57P02", "57P03", "25006")
+_STATEMENT_TIMEOUT = "57014"
+# A mistaken header must not hold a key for days.
+LONGEST_RETRY_AFTER = 3600.0
+
+
+def is_timeout(error: BaseException) -> bool:
+    error = _unwrapped(error)
+    return (
+        not _TIMEOUT_TYPES.isdisjoint(_lineage(type(error)))
+        or _sqlstate(error) == _STATEMENT_TIMEOUT
+        or _grpc_code(error) == "DEADLINE_EXCEEDED"
+    )
+
+
+def is_unavailable(error: BaseException) -> bool:
+    error = _unwrapped(error)
+    status = http_status(error) or 0
+    return (
+        isinstance(error, Unavailable)
+        or not _OUTAGE_TYPES.isdisjoint(_lineage(type(error)))
+        or is_timeout(error)
+        or status in (408, 429)
+        or status >= 500
+        or _is_unreachable(error)
+        or _is_database_outage(error)
+        or _grpc_code(error) in ("UNAVAILABLE", "RESOURCE_EXHAUSTED")
+    )
+
+
+def http_status(error: BaseException) -> int | None:
+    for holder in (error, getattr(error, "response", None)):
+        for name in ("status", "status_code"):
+            status = getattr(holder, name, None)
+            if isinstance(status, int) and 100 <= status <= 599:
+                return status
+    return None
+
+
+def retry_after(error: BaseException, now: float) -> float:
+    """The wait that the error asks for, or 0. `now` is the epoch time, since the header may hold a date."""
+    asked = getattr(error, "retry_after", None)
+    if not isinstance(asked, int | float):
+        headers = getattr(error, "headers", None) or getattr(getattr(error, "response", None), "headers", None)
+        header = headers.get("Retry-After") if headers is not None and hasattr(headers, "get") else None
+        asked = _parse_retry_after(str(header), now) if header else 0.0
+    return min(float(asked), LONGEST_RETRY_AFTER) if asked > 0 else 0.0
+
+
+def _parse_retry_after(header: str, now: float) -> float:
+    try:
+        date = parsedate_tz(header)
+        return mktime_tz(date) - now if date else float(header)
+    except (ValueError, OverflowError):
+        return 0.0
+
+
+@lru_cache(maxsize=512)
+def _lineage(kind: type) -> frozenset[str]:
+    return frozenset(f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in kind.__mro__)
+
+
+def _unwrapped(error: BaseException) -> BaseException:
+    """urllib keeps the socket's error in `reason`, not in `__cause__`."""
+    reason = getattr(error, "reason", None) if "urllib.URLError" in _lineage(type(error)) else None
+    return reason if isinstance(reason, BaseException) else error
+
+
+def _is_unreachable(error: BaseException) -> bool:
+    # When every address of a name fails, asyncio raises a bare OSError with no errno.
+    return isinstance(error, OSError) and (error.errno in _UNREACHABLE or str(error).startswith("Multiple exceptions:"))
+
+
+def _sqlstate(error: BaseException) -> str:
+    return str(getattr(error, "sqlstate", None) or getattr(error, "pgcode", None) or "")
+
+
+def _is_database_outage(error: BaseException) -> bool:
+    if state := _sqlstate(error):
+        return state.startswith(_OUTAGE_SQLSTATES)
+    lineage = _lineage(type(error))
+    if not lineage.isdisjoint(("asyncpg.InterfaceError", "psycopg.InterfaceError", "psycopg2.InterfaceError")):
+        return "closed" in str(error)
+    return not lineage.isdisjoint(("psycopg.OperationalError", "psycopg2.OperationalError"))
+
+
+def _grpc_code(error: BaseException) -> str | None:
+    code = getattr(error, "code", None) if "grpc.RpcError" in _lineage(type(error)) else None
+    return getattr(code() if callable(code) else getattr(error, "grpc_status_code", None), "name", None)

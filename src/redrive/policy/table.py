@@ -1,0 +1,98 @@
+"""A policy: the table of rules that turns an error into a verdict."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from redrive.errors import BadMessage, ConfigError, GuardError, Rejected, Skip, TimedOut, Unavailable
+from redrive.policy.backoff import Backoff
+from redrive.policy.clients import retry_after
+from redrive.policy.matchers import Chain, Status, chains
+from redrive.policy.rule import Rule
+from redrive.policy.steps import DeadLetter, Ending, Ignore, Invalid, Pause, Retry, RetryLater, Stop
+
+DEFAULT_RULES = (
+    # These may be the message's own doing, so their ladder is short.
+    Rule((TimedOut, Status(500)), Pause(), Retry(5, Backoff(0.2, max=10)), DeadLetter()),
+    Rule((Unavailable, Status(401)), Pause(), Retry(20, Backoff(0.2, max=60)), DeadLetter()),
+    Rule(Exception, Retry(3, Backoff(0.2, max=10)), DeadLetter()),
+)
+_ANY_ERROR = DEFAULT_RULES[-1]
+_REFUSAL = Rule(Rejected, Retry(None, 0.001))
+_BUILT_IN_RULES = (Rule(BadMessage, Invalid()), Rule(Skip, Ignore()), _REFUSAL)
+_PATIENCE = (Ignore, Invalid, DeadLetter, RetryLater, Retry, Pause, Stop)
+
+
+@dataclass(slots=True)
+class Verdict:
+    """What to do after a failure, if the try is charged to rule number `rule`."""
+
+    step: Retry | RetryLater | Ending
+    rule: int
+    chain: Chain
+    wait: float = 0.0
+    # `wait` as the ladder states it, without jitter or Retry-After. It picks the broker's delay queue.
+    delay: float = 0.0
+    pause: Pause | None = None
+    # The wait before repeating the try, should `pause` make it free. A first failure is never free.
+    free_wait: float | None = None
+    # Set when a guard refused the call, so that there was no try to charge.
+    refusal: Rejected | None = None
+
+    @property
+    def guard(self) -> str | None:
+        """The guard nearest to the fault, if the error came through one."""
+        return next((link.guard for link in reversed(self.chain) if isinstance(link, GuardError)), None)
+
+
+class Policy:
+    """The first rule that matches an error wins. Errors that none matches fall to the default rules."""
+
+    __slots__ = ("_table", "rules")
+
+    def __init__(self, *rules: Rule) -> None:
+        for rule in rules:
+            if not isinstance(rule, Rule):
+                raise ConfigError(f"Policy takes rules, as in Policy(Rule(Exception, Retry(3))); got {rule!r}.")
+        self.rules = rules
+        self._table = (*rules, *DEFAULT_RULES, *_BUILT_IN_RULES)
+
+    def decide(self, error: BaseException, climbed: Callable[[int], int], now: float, chance: float) -> Verdict:
+        """`climbed(rule)` is how often the message has been charged under that rule. `now` is the epoch time."""
+        return max((self._decide_leaf(chain, climbed, now, chance) for chain in chains(error)), key=_patience)
+
+    def later_delays(self) -> tuple[float, ...]:
+        """Every delay that `RetryLater` can ask of the broker."""
+        steps = [step for rule in self.rules for step in rule.steps if isinstance(step, RetryLater)]
+        return tuple(sorted({delay for step in steps for delay in _distinct_delays(step)}))
+
+    def _decide_leaf(self, chain: Chain, climbed: Callable[[int], int], now: float, chance: float) -> Verdict:
+        number = next((number for number, rule in enumerate(self._table) if rule.applies_to(chain)), None)
+        if number is None:  # A handler may raise SystemExit or a stray CancelledError.
+            number = self._table.index(_ANY_ERROR)
+        rule, height = self._table[number], climbed(number)
+        asked = max(retry_after(link, now) for link in chain)
+
+        step, retry_number, pause = rule.rung(height)
+        verdict = Verdict(step, number, chain, pause=pause)
+        if isinstance(step, Retry | RetryLater):
+            verdict.delay = step.backoff.delay(retry_number)
+            verdict.wait = max(step.backoff.jittered(retry_number, chance), asked)
+        if height and (last := rule.rung(height - 1)).pause and isinstance(last.step, Retry):
+            verdict.pause = last.pause
+            verdict.free_wait = max(last.step.backoff.jittered(last.number, chance), asked)
+        if rule is _REFUSAL:
+            verdict.refusal = next(link for link in chain if isinstance(link, Rejected))
+        return verdict
+
+
+def _patience(verdict: Verdict) -> tuple[int, bool, float]:
+    step = _PATIENCE.index(type(verdict.step))
+    # A real failure outranks a refusal beside it, or a message could fail for ever free of charge.
+    return max(step, _PATIENCE.index(Pause) if verdict.pause else 0), verdict.refusal is None, verdict.wait
+
+
+def _distinct_delays(step: RetryLater) -> Iterator[float]:
+    for number in range(1, step.n + 1):
+        yield step.backoff.delay(number)
+        if step.backoff.delay(number + 1) == step.backoff.delay(number):
+            return

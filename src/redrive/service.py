@@ -1,0 +1,31 @@
+"""What `redrive run` needs from a program that serves HTTP beside its consumers, or instead of them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from redrive.app import App
+
+
+@dataclass(frozen=True, slots=True)
+class ServiceOptions:
+    """The command line's overrides. `None` leaves the service's own settings in force."""
+
+    broker: str | None = None
+    store: str | None = None
+    http: tuple[str, int] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Service:
+    """Returned by a function of `ServiceOptions`, which only reads settings: `explain` calls it too.
+
+    `app`'s lifespan opens first, then its consumers start, then `web` is served on `http`. They end in reverse.
+    A service with no `app` needs no broker.
+    """
+
+    app: App | None = None
+    broker: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    web: Callable[..., Any] | None = None
+    http: tuple[str, int] | None = None

@@ -1,0 +1,1 @@
+"""Typed events, and the logs and health that are derived from them."""

@@ -1,0 +1,51 @@
+"""Words events for the standard `logging` module. A record's `fields` attribute holds the event's values."""
+
+import logging
+
+from msgspec.structs import asdict
+
+from redrive.telemetry import events
+from redrive.values import spell_duration, spell_tries
+
+logger = logging.getLogger("redrive")
+
+_OUTCOMES = {
+    "invalid": (logging.WARNING, "and was set aside as invalid"),
+    "error": (logging.ERROR, "and was dead-lettered"),
+    "ignored": (logging.WARNING, "and was ignored"),
+    "stopped": (logging.CRITICAL, "and stops the app"),
+}
+_SEVERITIES = {"notice": logging.WARNING, "unready": logging.WARNING, "dead": logging.CRITICAL}
+# A handler's error text may quote a message, which must not forge a line or drive the terminal.
+_CONTROL_CODES = {code: repr(chr(code))[1:-1] for code in (*range(0x20), *range(0x7F, 0xA0), 0x2028, 0x2029)}
+
+
+def printable(text: str) -> str:
+    return text if text.isprintable() else text.translate(_CONTROL_CODES)
+
+
+def log_event(event: events.Event) -> None:
+    line = _word(event)
+    if line and logger.isEnabledFor(line[0]):
+        fields = {"kind": type(event).__name__, **asdict(event)}
+        logger.log(line[0], "%s", printable(line[1]), extra={"fields": fields})
+
+
+def _word(event: events.Event) -> tuple[int, str] | None:
+    match event:
+        case events.Recovered():
+            return logging.INFO, f"{event.message} succeeded after {spell_tries(event.tries)}"
+        case events.GaveUp():
+            level, outcome = _OUTCOMES[event.outcome]
+            cause = f"{event.error_type}: {event.error_message}".removesuffix(": ")
+            return level, f"{event.message} failed after {spell_tries(event.tries)} {outcome}: {cause}"
+        case events.Noted():
+            return logging.WARNING if event.warning else logging.INFO, event.text
+        case events.ProblemBegan():
+            return _SEVERITIES[event.severity], event.text
+        case events.ProblemContinues():
+            return logging.WARNING, f"Still, after {spell_duration(event.lasted)}: {event.text}"
+        case events.ProblemEnded():
+            # At the level of the line that it answers, so that nobody sees a beginning without its end.
+            return logging.WARNING, f"{event.subject}: over after {spell_duration(event.lasted)}"
+    return None

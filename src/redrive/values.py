@@ -1,0 +1,42 @@
+"""Checks for the numbers that users give us, and their wording in messages."""
+
+import math
+from datetime import timedelta
+
+from redrive.errors import ConfigError
+
+Duration = float | timedelta
+
+
+def seconds(value: Duration, name: str) -> float:
+    number = value.total_seconds() if isinstance(value, timedelta) else value
+    if isinstance(number, bool) or not isinstance(number, int | float) or not 0 <= number < math.inf:
+        raise ConfigError(f"{name} must be a number of seconds or a timedelta, zero or more; got {value!r}.")
+    return float(number)
+
+
+def optional_seconds(value: Duration | None, name: str) -> float | None:
+    return None if value is None else seconds(value, name)
+
+
+def whole_number(value: int, name: str, *, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+        raise ConfigError(f"{name} must be a whole number, {least} or more; got {value!r}.")
+    return value
+
+
+def spell_duration(duration: float) -> str:
+    """0.144 is "144 ms", 2.5 is "2.5 s" and 785 is "13 min 5 s"."""
+    if round(duration, 3) < 1:
+        return f"{duration * 1000:.3g} ms"
+    if round(duration, 2) < 60:
+        return f"{round(duration, 2):g} s"
+    minutes, rest = divmod(round(duration), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    parts = ((days, "d"), (hours, "h"), (minutes, "min"), (rest, "s"))
+    return " ".join([f"{count} {unit}" for count, unit in parts if count][:2])
+
+
+def spell_tries(count: int) -> str:
+    return "1 try" if count == 1 else f"{count} tries"

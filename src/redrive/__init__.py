@@ -1,0 +1,67 @@
+"""Message consumers that do not lose, reorder or loop on a message when something fails."""
+
+from redrive.app import App
+from redrive.codecs import Codec, Json
+from redrive.errors import (
+    BadMessage,
+    BrokerUnreachable,
+    CircuitOpen,
+    ConfigError,
+    GuardError,
+    PublishError,
+    PublishRefused,
+    PublishTimedOut,
+    Rejected,
+    Skip,
+    Stopped,
+    TimedOut,
+    TooLarge,
+    Unavailable,
+    Unroutable,
+)
+from redrive.message import Headers, Message
+from redrive.policy.backoff import Backoff
+from redrive.policy.matchers import Status, When
+from redrive.policy.rule import Rule
+from redrive.policy.steps import DeadLetter, Ignore, Invalid, Pause, Retry, RetryLater, Stop
+from redrive.policy.table import Policy
+from redrive.runtime import Runtime
+from redrive.service import Service, ServiceOptions
+
+__all__ = [
+    "App",
+    "Backoff",
+    "BadMessage",
+    "BrokerUnreachable",
+    "CircuitOpen",
+    "Codec",
+    "ConfigError",
+    "DeadLetter",
+    "GuardError",
+    "Headers",
+    "Ignore",
+    "Invalid",
+    "Json",
+    "Message",
+    "Pause",
+    "Policy",
+    "PublishError",
+    "PublishRefused",
+    "PublishTimedOut",
+    "Rejected",
+    "Retry",
+    "RetryLater",
+    "Rule",
+    "Runtime",
+    "Service",
+    "ServiceOptions",
+    "Skip",
+    "Status",
+    "Stop",
+    "Stopped",
+    "TimedOut",
+    "TooLarge",
+    "Unavailable",
+    "Unroutable",
+    "When",
+]

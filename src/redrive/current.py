@@ -14,7 +14,7 @@ class Try:
         # The guards through which a call succeeded: evidence that their dependency is up.
         self.guards: set[str] = set()
         # Confirmations whose outcome the handler has not seen. The message is not settled without them.
-        self.publishes: set[Future[None]] = set()
+        self.publishes: list[Future[None]] = []
 
 
 current_try: ContextVar[Try | None] = ContextVar("redrive_try", default=None)

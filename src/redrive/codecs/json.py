@@ -29,9 +29,9 @@ class Json:
         self._encode = msgspec.json.Encoder(enc_hook=_dump_model).encode
 
     def decoder(self, kind: Any) -> Decoder:
-        if kind is bytes:
+        if kind in (bytes, bytes | None):
             return lambda body, _: body
-        if kind is str:
+        if kind in (str, str | None):
             return lambda body, _: body.decode()
         return _pydantic_decoder(kind) if _has_pydantic_model(kind) else _msgspec_decoder(kind)
 

@@ -51,7 +51,7 @@ LONGEST_RETRY_AFTER = 3600.0
 def is_timeout(error: BaseException) -> bool:
     error = _unwrapped(error)
     return (
-        not _TIMEOUT_TYPES.isdisjoint(_lineage(type(error)))
+        not _TIMEOUT_TYPES.isdisjoint(_lineage(error))
         or _sqlstate(error) == _STATEMENT_TIMEOUT
         or _grpc_code(error) == "DEADLINE_EXCEEDED"
     )
@@ -62,7 +62,7 @@ def is_unavailable(error: BaseException) -> bool:
     status = http_status(error) or 0
     return (
         isinstance(error, Unavailable)
-        or not _OUTAGE_TYPES.isdisjoint(_lineage(type(error)))
+        or not _OUTAGE_TYPES.isdisjoint(_lineage(error))
         or is_timeout(error)
         or status in (408, 429)
         or status >= 500
@@ -99,14 +99,19 @@ def _parse_retry_after(header: str, now: float) -> float:
         return 0.0
 
 
+def _lineage(error: BaseException) -> frozenset[str]:
+    kind: type = type(error)
+    return _names_of_bases(kind)
+
+
 @lru_cache(maxsize=512)
-def _lineage(kind: type) -> frozenset[str]:
+def _names_of_bases(kind: type) -> frozenset[str]:
     return frozenset(f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in kind.__mro__)
 
 
 def _unwrapped(error: BaseException) -> BaseException:
     """urllib keeps the socket's error in `reason`, not in `__cause__`."""
-    reason = getattr(error, "reason", None) if "urllib.URLError" in _lineage(type(error)) else None
+    reason = getattr(error, "reason", None) if "urllib.URLError" in _lineage(error) else None
     return reason if isinstance(reason, BaseException) else error
 
 
@@ -122,12 +127,12 @@ def _sqlstate(error: BaseException) -> str:
 def _is_database_outage(error: BaseException) -> bool:
     if state := _sqlstate(error):
         return state.startswith(_OUTAGE_SQLSTATES)
-    lineage = _lineage(type(error))
+    lineage = _lineage(error)
     if not lineage.isdisjoint(("asyncpg.InterfaceError", "psycopg.InterfaceError", "psycopg2.InterfaceError")):
         return "closed" in str(error)
     return not lineage.isdisjoint(("psycopg.OperationalError", "psycopg2.OperationalError"))
 
 
 def _grpc_code(error: BaseException) -> str | None:
-    code = getattr(error, "code", None) if "grpc.RpcError" in _lineage(type(error)) else None
+    code = getattr(error, "code", None) if "grpc.RpcError" in _lineage(error) else None
     return getattr(code() if callable(code) else getattr(error, "grpc_status_code", None), "name", None)

@@ -1,7 +1,6 @@
 """One row of a policy: the errors that it matches and the ladder that they climb."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import NamedTuple
 
 from redrive.errors import BadMessage, ConfigError, Rejected, Skip
@@ -74,7 +73,7 @@ def _ladder_fault(steps: tuple[Step, ...]) -> str | None:
             return f"write {step.__name__}(...) with its brackets."
         if not isinstance(step, Step):
             return f"{step!r} is not a step. To match several errors, put them in one tuple."
-    for step, following in pairwise((*steps, None)):
+    for step, following in zip(steps, (*steps[1:], None), strict=True):
         if isinstance(step, Pause) and not (isinstance(following, Retry) and following.n != 0):
             return "Pause() must be followed by a Retry of one try or more, as in Pause(), Retry(5)."
         if following is not None and isinstance(step, Ending):

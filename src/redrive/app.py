@@ -1,0 +1,208 @@
+"""The app: its consumers, and the way to run them and to publish."""
+
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from typing import Any, TypeVar
+
+from redrive.binding import bind
+from redrive.brokers.choose import broker_kind, broker_url, build_broker
+from redrive.brokers.port import Broker
+from redrive.brokers.subscription import Address, Endpoint, Subscription, name_of
+from redrive.clock import Clock
+from redrive.codecs import Codec, Json
+from redrive.consumer import Consumer, Order, order_kind
+from redrive.errors import ConfigError
+from redrive.message import HeadersLike
+from redrive.policy.table import Policy
+from redrive.publishing import Publisher, make_record
+from redrive.runtime import Runtime, Setup, Topology
+from redrive.telemetry.health import Health
+from redrive.telemetry.redact import Redact, redactor
+from redrive.values import Duration, optional_seconds, whole_number
+
+_Handler = TypeVar("_Handler", bound=Callable[..., Any])
+_JSON = Json()
+
+
+class App:
+    """`name` is the consumer group, unless a consumer gives its own.
+
+    `lifespan` returns an async context manager that is open while the consumers run: the place for clients and pools.
+    `redact` removes more from error text: a function of the text, or regular expressions.
+    `grace` is how long running handlers get to finish in a shutdown or a rebalance.
+    `kafka`, `rabbitmq` and `sqlite` are the options to use when the app runs on that broker.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        lifespan: Callable[[], AbstractAsyncContextManager[object]] | None = None,
+        redact: Redact | None = None,
+        grace: Duration | None = 20,
+        kafka: Mapping[str, Any] | None = None,
+        rabbitmq: Mapping[str, Any] | None = None,
+        sqlite: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.name = _checked_name(name, "The app's name")
+        self.consumers: list[Consumer] = []
+        self.grace = optional_seconds(grace, "grace")
+        self._lifespan = lifespan or nullcontext
+        self._redact = redactor(redact)
+        self._options = {"kafka": kafka or {}, "rabbitmq": rabbitmq or {}, "sqlite": sqlite or {}}
+        self._publisher: Publisher | None = None
+
+    def consumer(
+        self,
+        source: Address,
+        *,
+        policy: Policy | None = None,
+        group: str | None = None,
+        order: Order = "key",
+        concurrency: int = 64,
+        timeout: Duration | None = 300,
+        codec: Codec = _JSON,
+        retry: Address | None = None,
+        invalid: Address | None = None,
+        error: Address | None = None,
+        retry_group: str | None = None,
+        redact: Redact | None = None,
+        max_messages: int = 100_000,
+        max_bytes: int = 64 * 2**20,
+    ) -> Callable[[_Handler], _Handler]:
+        """Registers the decorated function as the handler of `source`, and returns it unchanged.
+
+        `retry`, `invalid` and `error` rename the failure destinations. `max_messages` and `max_bytes` bound what is
+        held in memory. `redact` replaces the app's.
+        """
+        if callable(source):
+            raise ConfigError('The decorator needs its source, as in @app.consumer("orders").')
+        policy = Policy() if policy is None else policy
+        if not isinstance(policy, Policy):
+            raise ConfigError(f"policy must be a Policy, as in Policy(Rule(...)); got a {type(policy).__name__}.")
+        if isinstance(codec, type) or not isinstance(codec, Codec):
+            raise ConfigError(f"codec must be an object with decoder() and encode(), such as Json(); got {codec!r}.")
+        subscription = Subscription(
+            source=_checked_address(source, "The source"),
+            group=self.name if group is None else _checked_name(group, "group"),
+            order=order_kind(order),
+            concurrency=whole_number(concurrency, "concurrency", least=1),
+            timeout=optional_seconds(timeout, "timeout"),
+            max_messages=whole_number(max_messages, "max_messages", least=1),
+            max_bytes=whole_number(max_bytes, "max_bytes", least=1),
+            delays=policy.later_delays(),
+            retry=None if retry is None else _checked_address(retry, "retry"),
+            invalid=None if invalid is None else _checked_address(invalid, "invalid"),
+            error=None if error is None else _checked_address(error, "error"),
+            retry_group=None if retry_group is None else _checked_name(retry_group, "retry_group"),
+        )
+        _check_subscription(subscription)
+
+        def register(handler: _Handler) -> _Handler:
+            binding = bind(handler, subscription.name, codec, order if callable(order) else None)
+            redaction = self._redact if redact is None else redactor(redact)
+            consumer = Consumer(handler, binding, policy, subscription, order, redaction)
+            if twin := next((other for other in self.consumers if other.name == consumer.name), None):
+                raise ConfigError(
+                    f"{twin.handler_name} and {consumer.handler_name} both consume {subscription.name!r} in the group "
+                    f"{subscription.group!r}, so each would see only some messages. Give one of them its own group=."
+                )
+            self.consumers.append(consumer)
+            return handler
+
+        return register
+
+    def running(
+        self,
+        broker: str | None = None,
+        *,
+        options: Mapping[str, Any] | None = None,
+        topology: Topology = "apply",
+    ) -> Runtime:
+        """Use as `async with app.running(broker=URL):`. The broker defaults to REDRIVE_BROKER.
+
+        `options` are the client's own. With `topology="check"` nothing is created on the broker.
+        """
+        if topology not in ("apply", "check"):
+            raise ConfigError(f'topology must be "apply" or "check"; got {topology!r}.')
+        return self.runtime_on(
+            lambda health: self.broker(broker, options, health, declare=topology == "apply"), Clock(), topology
+        )
+
+    def runtime_on(self, build: Callable[[Health], Broker], clock: Clock, topology: Topology = "apply") -> Runtime:
+        """`running`, for a transport and a clock of your own."""
+        return Runtime(Setup(list(self.consumers), build, self._open_for_publishing, topology, self.grace, clock))
+
+    def broker(
+        self, url: str | None, options: Mapping[str, Any] | None, health: Health, *, declare: bool = True
+    ) -> Broker:
+        """An unopened adapter with this app's options, for tools that work beside the app."""
+        url = broker_url(url)
+        return build_broker(url, {**self._options[broker_kind(url)], **(options or {})}, health, declare=declare)
+
+    def publish(
+        self,
+        destination: Address,
+        value: Any,
+        *,
+        key: str | bytes | None = None,
+        headers: HeadersLike | None = None,
+        codec: Codec = _JSON,
+    ) -> Coroutine[Any, Any, None]:
+        """Await the result: it returns once the broker has the message durably, or raises a `PublishError`.
+
+        Messages go out in the order of the calls, so many can be in flight. `bytes`, `str` and `None` go as they are.
+        """
+        return self._open_publisher().publish(destination, make_record(value, key, headers, codec))
+
+    def publish_sync(
+        self,
+        destination: Address,
+        value: Any,
+        *,
+        key: str | bytes | None = None,
+        headers: HeadersLike | None = None,
+        codec: Codec = _JSON,
+    ) -> None:
+        """`publish` for a plain handler or any other thread. Blocks until the message is confirmed."""
+        self._open_publisher().publish_sync(destination, make_record(value, key, headers, codec))
+
+    def _open_publisher(self) -> Publisher:
+        if self._publisher is None:
+            raise RuntimeError(f"The app {self.name!r} is not running. Publish inside `async with app.running(...)`.")
+        return self._publisher
+
+    @asynccontextmanager
+    async def _open_for_publishing(self, runtime: Runtime) -> AsyncIterator[None]:
+        if self._publisher:
+            raise ConfigError(f"The app {self.name!r} is already running. For a second member, build a second App.")
+        self._publisher = Publisher(runtime.broker)
+        try:
+            async with self._lifespan():
+                yield
+        finally:
+            self._publisher = None
+
+
+def _checked_name(name: object, what: str) -> str:
+    if not isinstance(name, str) or not name or name != name.strip() or not name.isprintable():
+        raise ConfigError(f"{what} must be text, with no control codes or spaces at its ends; got {name!r}.")
+    return name
+
+
+def _checked_address(address: Address, what: str) -> Address:
+    return address if isinstance(address, Endpoint) else _checked_name(address, what)
+
+
+def _check_subscription(subscription: Subscription) -> None:
+    if subscription.timeout == 0:
+        raise ConfigError("timeout=0 would fail every message. Use None for no limit.")
+    retry = subscription.destination("retry")
+    for route in ("invalid", "error"):
+        if subscription.destination(route) in (subscription.source, retry):
+            raise ConfigError(
+                f"{route}={name_of(subscription.destination(route))!r} is also read by this consumer, "
+                "so a failing message would loop. Give it a name of its own."
+            )
+    if retry == subscription.source:
+        raise ConfigError(f"retry={subscription.name!r} is the source itself. Give it a name of its own.")

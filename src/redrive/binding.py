@@ -1,0 +1,153 @@
+"""Fills a handler's parameters from a delivery, by their annotations."""
+
+import functools
+import inspect
+import types
+import typing
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+from redrive.brokers.records import Delivery
+from redrive.codecs import Codec
+from redrive.errors import BadMessage, ConfigError
+from redrive.message import Headers, Message
+from redrive.policy.clients import is_unavailable
+
+Reader = Callable[[Delivery], Any]
+OrderBy = Callable[[Any], Hashable]
+
+
+@dataclass(frozen=True, slots=True)
+class Binding:
+    # Calls the handler. For an `async def` it returns the coroutine.
+    call: Reader
+    is_async: bool
+    # The decoded body, as the handler would get it.
+    decode: Reader
+
+
+def bind(handler: Callable[..., Any], source: str, codec: Codec, order_by: OrderBy | None) -> Binding:
+    positional: list[Reader] = []
+    named: dict[str, Reader] = {}
+    decode: Reader | None = None
+    for parameter, kind in _parameters(handler):
+        if kind is Message:
+            reader = _message_reader(source)
+        elif decode is None:
+            reader = decode = _body_reader(kind, codec)
+        else:
+            raise ConfigError(
+                f"{name_of_handler(handler)} has two body parameters, the second being {parameter.name!r}. "
+                "Keep one, beside an optional `message: Message`, or give the other a default."
+            )
+        if parameter.kind is parameter.KEYWORD_ONLY:
+            named[parameter.name] = reader
+        else:
+            positional.append(reader)
+
+    call = _caller(handler, positional, named)
+    decode = decode or _body_reader(Any, codec)
+    if order_by:
+        call = _checking_order(call, decode, order_by)
+    is_async = inspect.iscoroutinefunction(handler) or inspect.iscoroutinefunction(type(handler).__call__)
+    return Binding(call, is_async, decode)
+
+
+def name_of_handler(handler: Callable[..., Any]) -> str:
+    return getattr(handler, "__name__", type(handler).__name__)
+
+
+def _parameters(handler: Callable[..., Any]) -> list[tuple[inspect.Parameter, Any]]:
+    """Those that we must fill, with their annotations. The others keep their defaults."""
+    name = name_of_handler(handler)
+    function = inspect.unwrap(handler.func if isinstance(handler, functools.partial) else handler)
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise ConfigError(f"{name} is a generator, so calling it would run nothing. Publish instead of yielding.")
+    filled: list[tuple[inspect.Parameter, Any]] = []
+    skipped = False
+    for parameter in inspect.signature(handler).parameters.values():
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            continue
+        kind = _resolve(parameter, function, name)
+        has_body = any(found is not Message for _, found in filled)
+        if parameter.default is not parameter.empty and kind is not Message and (has_body or kind is parameter.empty):
+            skipped = True
+        elif kind is parameter.empty:
+            raise ConfigError(
+                f"{name}'s parameter {parameter.name!r} has no annotation, so we cannot tell what to pass. "
+                f"Write `{parameter.name}: dict`, or use bytes, str, Message or your own type."
+            )
+        else:
+            filled.append((parameter.replace(kind=parameter.KEYWORD_ONLY) if skipped else parameter, kind))
+    return filled
+
+
+def _resolve(parameter: inspect.Parameter, function: Any, name: str) -> Any:
+    if not isinstance(parameter.annotation, str):
+        return parameter.annotation
+    try:
+        # One at a time, since the others may name types that exist only for the type checker.
+        holder = types.SimpleNamespace(__annotations__={"kind": parameter.annotation})
+        namespace = getattr(function if inspect.isroutine(function) else function.__call__, "__globals__", {})
+        return typing.get_type_hints(holder, namespace, include_extras=True)["kind"]
+    except NameError as error:
+        if parameter.default is not parameter.empty:
+            return parameter.empty
+        raise ConfigError(
+            f"The annotation of {name}'s parameter {parameter.name!r} cannot be read: {error}. "
+            "Define or import that type at the top of the module, above the handler."
+        ) from None
+
+
+def _caller(handler: Callable[..., Any], positional: list[Reader], named: dict[str, Reader]) -> Reader:
+    if len(positional) == 1 and not named:
+        (read,) = positional
+        return lambda delivery: handler(read(delivery))
+    return lambda delivery: handler(
+        *[read(delivery) for read in positional], **{name: read(delivery) for name, read in named.items()}
+    )
+
+
+def _checking_order(call: Reader, decode: Reader, order_by: OrderBy) -> Reader:
+    """A message that has no lane, because the order function raises, must fail with that error and not run."""
+
+    def checked(delivery: Delivery) -> Any:
+        if delivery.lane is None:
+            hash(order_by(decode(delivery)))
+        return call(delivery)
+
+    return checked
+
+
+def _message_reader(source: str) -> Reader:
+    return lambda delivery: Message(
+        delivery.body,
+        delivery.key,
+        Headers(delivery.headers),
+        source,
+        delivery.tries.failed + 1,
+        delivery.replayed,
+        delivery.shard.partition,
+        delivery.position,
+    )
+
+
+def _body_reader(kind: Any, codec: Codec) -> Reader:
+    decode = codec.decoder(kind)
+    optional = kind is Any or (type(None) in typing.get_args(kind) and kind == (kind | None))
+
+    def read(delivery: Delivery) -> Any:
+        if delivery.body is None:
+            if optional:
+                return None
+            raise BadMessage("The message has no body. To handle these, annotate the parameter as `... | None`.")
+        try:
+            return decode(delivery.body, delivery.headers)
+        except Exception as error:
+            if isinstance(error, BadMessage) or is_unavailable(error):
+                raise
+            # The error's own text may quote the body.
+            raise BadMessage(f"The body does not decode: {type(error).__name__}") from None
+
+    return read

@@ -1,0 +1,1 @@
+"""The one consumer loop: key lanes, timers, pausing, settlement and draining."""

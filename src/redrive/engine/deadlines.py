@@ -1,0 +1,46 @@
+"""Times handlers out. Equal time-outs expire in order, so one timer serves every worker."""
+
+import asyncio
+from collections.abc import Callable
+
+from redrive.engine.timers import RESOLUTION
+from redrive.engine.workers import Worker, Workers
+
+# Time for a cancelled handler to clean up, however short its time-out.
+_LEAST_TIME_TO_UNWIND = 1.0
+
+
+class Deadlines:
+    """Interrupts a try after `timeout`. One that is still running after a further `timeout` is stuck."""
+
+    def __init__(
+        self, workers: Workers, timeout: float, now: Callable[[], float], on_stuck: Callable[[Worker], None]
+    ) -> None:
+        self._workers = workers
+        self._timeout = timeout
+        self._now = now
+        self._on_stuck = on_stuck
+        self._interrupted_at: dict[Worker, float] = {}
+        self._timer = asyncio.get_running_loop().call_later(timeout, self._check)
+
+    def close(self) -> None:
+        self._timer.cancel()
+
+    def _check(self) -> None:
+        now = self._now()
+        next_check = now + self._timeout
+        interrupted_at, self._interrupted_at = self._interrupted_at, {}
+        for worker in self._workers.running():
+            deadline = worker.began + self._timeout
+            if now >= deadline and not worker.stuck:
+                # Counted from the interruption: a stalled loop must not make every handler look stuck.
+                late = interrupted_at.get(worker, now) if worker.interrupted else now
+                worker.interrupt("timeout")
+                self._interrupted_at[worker] = late
+                deadline = late + (self._timeout if worker.on_thread else max(self._timeout, _LEAST_TIME_TO_UNWIND))
+                if now >= deadline:
+                    worker.stuck = True
+                    self._on_stuck(worker)
+            if deadline > now:
+                next_check = min(next_check, deadline)
+        self._timer = asyncio.get_running_loop().call_later(max(next_check - now, RESOLUTION), self._check)

@@ -1,0 +1,65 @@
+"""Runs a message that may be killing the process alone, so that a crash can be charged to it and to no other."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from msgspec.structs import replace
+
+from redrive.brokers.port import Feed
+from redrive.brokers.records import Delivery
+from redrive.engine.workers import Workers
+
+MAX_CRASHES = 3
+_POLL = 0.005
+
+
+class Quarantine:
+    """One for all the consumers of an app. While `busy`, none of them starts a message."""
+
+    def __init__(self) -> None:
+        self.busy = False
+        self.pools: list[Workers] = []
+        self._charged: dict[Delivery, Feed] = {}
+
+    @asynccontextmanager
+    async def alone(self, delivery: Delivery, feed: Feed) -> AsyncIterator[None]:
+        """Charges the crash beforehand, durably, since a dead process can record nothing."""
+        self.busy = True
+        try:
+            while delivery.shard.owned and any(pool.running() for pool in self.pools):
+                await asyncio.sleep(_POLL)
+            if delivery.shard.owned:
+                self.charge(delivery, feed)
+                await feed.flush()
+            yield
+            # Nothing else may run, and perhaps crash, while the charge still stands.
+            self.acquit(delivery)
+            await feed.flush()
+        finally:
+            self.busy = False
+            for pool in self.pools:
+                pool.wake()
+
+    def charge(self, delivery: Delivery, feed: Feed) -> None:
+        if delivery not in self._charged:
+            self._charged[delivery] = feed
+            delivery.suspect = True
+            _add_crashes(delivery, 1, feed)
+
+    def acquit(self, delivery: Delivery) -> None:
+        """Its try ended and the process lives."""
+        if feed := self._charged.pop(delivery, None):
+            delivery.suspect = False
+            _add_crashes(delivery, -1, feed)
+
+    def withdraw_unstarted(self) -> None:
+        """Takes back the charge of a message that is handed over before it could run."""
+        running = [worker.delivery for pool in self.pools for worker in pool.running()]
+        for delivery in [found for found in self._charged if not found.shard.owned and found not in running]:
+            _add_crashes(delivery, -1, self._charged.pop(delivery))
+
+
+def _add_crashes(delivery: Delivery, count: int, feed: Feed) -> None:
+    delivery.tries = replace(delivery.tries, crashes=delivery.tries.crashes + count)
+    feed.remember(delivery)

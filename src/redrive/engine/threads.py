@@ -1,0 +1,63 @@
+"""Runs plain handlers off the event loop.
+
+The standard executor joins its threads at exit, so one stuck handler would keep the process alive. These are daemons.
+"""
+
+import asyncio
+import contextlib
+import contextvars
+import threading
+from collections import deque
+from collections.abc import Callable
+from queue import SimpleQueue
+from typing import Any
+
+from redrive.brokers.records import Delivery
+
+# What the handler returned and what it raised. A future's own exception slot would refuse StopIteration.
+Outcome = tuple[Any, BaseException | None]
+
+
+class Threads:
+    def __init__(self, call: Callable[[Delivery], Any], name: str) -> None:
+        self._call = call
+        self._name = name
+        self._loop = asyncio.get_running_loop()
+        self._jobs: SimpleQueue[tuple[Delivery, contextvars.Context, asyncio.Future[Outcome]] | None] = SimpleQueue()
+        self._finished: deque[tuple[asyncio.Future[Outcome], Outcome]] = deque()
+        self._collecting = False
+        self._started = 0
+        self._busy = 0
+
+    def submit(self, delivery: Delivery) -> asyncio.Future[Outcome]:
+        if self._busy == self._started:
+            threading.Thread(target=self._serve, name=f"redrive {self._name}", daemon=True).start()
+            self._started += 1
+        self._busy += 1
+        future: asyncio.Future[Outcome] = self._loop.create_future()
+        self._jobs.put((delivery, contextvars.copy_context(), future))
+        return future
+
+    def close(self) -> None:
+        for _ in range(self._started):
+            self._jobs.put(None)
+
+    def _serve(self) -> None:
+        for delivery, context, future in iter(self._jobs.get, None):
+            try:
+                self._finished.append((future, (context.run(self._call, delivery), None)))
+            except BaseException as error:
+                self._finished.append((future, (None, error)))
+            # One wake-up of the loop collects all that have finished by then.
+            if not self._collecting:
+                self._collecting = True
+                with contextlib.suppress(RuntimeError):  # The loop closed while this handler was stuck.
+                    self._loop.call_soon_threadsafe(self._collect)
+
+    def _collect(self) -> None:
+        self._collecting = False
+        while self._finished:
+            future, outcome = self._finished.popleft()
+            self._busy -= 1
+            if not future.done():
+                future.set_result(outcome)

@@ -1,0 +1,50 @@
+"""Any number of waiting deliveries on one timer."""
+
+import asyncio
+import heapq
+import itertools
+from collections.abc import Callable
+
+from redrive.brokers.records import Delivery
+
+# An event loop may round a wait down; asking again for less than this would spin.
+RESOLUTION = 0.001
+
+
+class Timers:
+    def __init__(self, now: Callable[[], float], on_due: Callable[[list[Delivery]], None]) -> None:
+        self._now = now
+        self._on_due = on_due
+        self._heap: list[tuple[float, int, Delivery]] = []
+        self._tie_break = itertools.count()
+        self._timer: asyncio.TimerHandle | None = None
+
+    def __len__(self) -> int:
+        return len(self._heap)
+
+    def add(self, delivery: Delivery, wait: float) -> None:
+        heapq.heappush(self._heap, (self._now() + wait, next(self._tie_break), delivery))
+        if self._heap[0][2] is delivery:
+            self._arm()
+
+    def remove(self, unwanted: Callable[[Delivery], bool]) -> list[Delivery]:
+        removed = [entry[2] for entry in self._heap if unwanted(entry[2])]
+        self._heap = [entry for entry in self._heap if not unwanted(entry[2])]
+        heapq.heapify(self._heap)
+        self._arm()
+        return removed
+
+    def _arm(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = None
+        if self._heap:
+            wait = max(self._heap[0][0] - self._now(), RESOLUTION)
+            self._timer = asyncio.get_running_loop().call_later(wait, self._fire)
+
+    def _fire(self) -> None:
+        now, due = self._now(), []
+        while self._heap and self._heap[0][0] <= now:
+            due.append(heapq.heappop(self._heap)[2])
+        self._arm()
+        self._on_due(due)

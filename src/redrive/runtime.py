@@ -1,0 +1,182 @@
+"""An app while it runs: its broker, its engines, and the order in which they start and stop."""
+
+import asyncio
+import itertools
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
+from dataclasses import dataclass
+from functools import partial
+from types import TracebackType
+from typing import Literal, Self, TypeVar
+
+from redrive.brokers.port import Broker
+from redrive.clock import Clock
+from redrive.consumer import Consumer
+from redrive.engine.engine import Engine
+from redrive.engine.quarantine import Quarantine
+from redrive.engine.status import HeldMessage, held_messages
+from redrive.engine.surroundings import Surroundings
+from redrive.errors import BrokerUnreachable, ConfigError, Stopped
+from redrive.policy.backoff import Backoff
+from redrive.telemetry.events import Emit, Event
+from redrive.telemetry.health import Health
+from redrive.telemetry.logs import log_event
+
+Topology = Literal["apply", "check"]
+_T = TypeVar("_T")
+_RECONNECT = Backoff(0.5, max=5)
+_IDLE_POLL = 0.05
+_CONNECTION = "The wait for the broker"
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    consumers: Sequence[Consumer]
+    build_broker: Callable[[Health], Broker]
+    # Entered once the broker is open, and left after the consumers have drained.
+    lifespan: Callable[["Runtime"], AbstractAsyncContextManager[object]]
+    topology: Topology
+    grace: float | None
+    clock: Clock
+
+
+class Runtime:
+    """Entering waits for the broker and starts the consumers; leaving drains them.
+
+    If the app has to stop itself, the body of the `async with` is cancelled and the cause is raised from it.
+    """
+
+    loop: asyncio.AbstractEventLoop
+
+    def __init__(self, setup: Setup) -> None:
+        self.clock = setup.clock
+        # Each is called on the event loop with every event.
+        self.listeners: list[Emit] = [log_event]
+        self.health = Health(self._emit, setup.clock)
+        self.broker = setup.build_broker(self.health)
+        self.engines: list[Engine] = []
+        self.state: Literal["starting", "running", "stopping"] = "starting"
+        # For a process that exists only to run this app, and that something will restart.
+        self.stop_when_stuck = False
+        self._setup = setup
+        self._stack = AsyncExitStack()
+        self._body: asyncio.Task[object] | None = None
+        self._failure: Exception | None = None
+
+    async def __aenter__(self) -> Self:
+        self.loop = asyncio.get_running_loop()
+        async with AsyncExitStack() as stack:
+            stack.callback(self.health.close)
+            stack.push_async_callback(self.broker.close)
+            await self._prepare_broker()
+            await stack.enter_async_context(self._setup.lifespan(self))
+            stack.push_async_callback(self._drain)
+            await self._start_engines()
+            self._stack = stack.pop_all()
+        self.state, self._body = "running", asyncio.current_task()
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        body, self._body = self._body, None
+        if self._failure and body:
+            with suppress(asyncio.CancelledError):  # Ours, if the body ended before it could be delivered.
+                await asyncio.sleep(0)
+            body.uncancel()
+        await self._stack.aclose()
+        if self._failure:
+            raise self._failure from self._failure.__cause__
+
+    def not_ready(self) -> list[str]:
+        """Why the app is not ready; empty when it is."""
+        return self.health.not_ready() or ([] if self.state == "running" else [f"The app is {self.state}"])
+
+    def not_live(self) -> list[str]:
+        """Why the process should be restarted; empty when it should not."""
+        return self.health.not_live()
+
+    def held(self) -> list[HeldMessage]:
+        """The messages that have failed here and are not settled, oldest first."""
+        return [held for engine in self.engines for held in held_messages(engine, self.clock.now())]
+
+    async def until_idle(self) -> None:
+        """Returns once the app's every message is settled, retries included."""
+        # Twice, since one consumer may publish to another between our looks at them.
+        quiet_checks = 0
+        while quiet_checks < 2:
+            await asyncio.sleep(_IDLE_POLL)
+            quiet_checks = quiet_checks + 1 if await self._is_idle() else 0
+
+    async def _is_idle(self) -> bool:
+        begun = [engine.begun for engine in self.engines]
+        if any(engine.look_ahead.count for engine in self.engines):
+            return False
+        try:
+            for engine in self.engines:
+                await engine.feed.flush()
+                if await engine.feed.backlog():
+                    return False
+        except BrokerUnreachable:
+            return False
+        return begun == [engine.begun for engine in self.engines]
+
+    async def _prepare_broker(self) -> None:
+        subscriptions = [consumer.subscription for consumer in self._setup.consumers]
+        self.broker.plan(subscriptions)  # What the broker cannot honour is refused without waiting for it.
+        await self._patiently(self.broker.open)
+        prepare = self.broker.apply if self._setup.topology == "apply" else self.broker.check
+        findings = await self._patiently(lambda: prepare(subscriptions))
+        if findings.faults:
+            raise ConfigError("\n".join(findings.faults))
+        for note in findings.notes:
+            self.health.note(note, warning=True)
+
+    async def _patiently(self, action: Callable[[], Awaitable[_T]]) -> _T:
+        tries = itertools.count(1)
+        while True:
+            try:
+                result = await action()
+            except BrokerUnreachable as error:
+                self.health.report(_CONNECTION, f"{str(error).rstrip('.')}. Trying again until it answers.")
+                await asyncio.sleep(_RECONNECT.jittered(next(tries), self.clock.chance()))
+            else:
+                self.health.clear(_CONNECTION)
+                return result
+
+    async def _start_engines(self) -> None:
+        setup = self._setup
+        surroundings = Surroundings(
+            self.clock, self._emit, self.health, Quarantine(), setup.grace, self._fail, self._stuck
+        )
+        for consumer in setup.consumers:
+            engine = Engine(consumer, surroundings)
+            await self._patiently(partial(engine.start, self.broker))
+            self.engines.append(engine)
+            if self._failure:
+                raise self._failure
+
+    async def _drain(self) -> None:
+        self.state = "stopping"
+        outcomes = await asyncio.gather(*(engine.close() for engine in self.engines), return_exceptions=True)
+        for outcome in outcomes:
+            if isinstance(outcome, BaseException):
+                raise outcome
+
+    def _emit(self, event: Event) -> None:
+        for listener in self.listeners:
+            listener(event)
+
+    def _stuck(self, text: str) -> None:
+        if self.stop_when_stuck:
+            self._fail(Stopped(text))
+
+    def _fail(self, error: Exception) -> None:
+        if self._failure:
+            return
+        self._failure = error
+        for engine in self.engines:
+            engine.halted = True
+        self.health.report("The app's stop", f"The app is stopping: {error}", "dead")
+        if self._body:
+            self._body.cancel()

@@ -1,0 +1,64 @@
+import subprocess
+import sys
+
+import pytest
+
+from redrive import App, ConfigError, Json, Retry
+
+
+async def handler(order: dict): ...
+
+
+@pytest.mark.parametrize(
+    ("settings", "says"),
+    [
+        ({"concurrency": 0}, "concurrency"),
+        ({"timeout": 0}, "None for no limit"),
+        ({"timeout": "30"}, "timeout"),
+        ({"order": "fifo"}, "order must be"),
+        ({"policy": Retry(3)}, "must be a Policy"),
+        ({"codec": Json}, "codec must be"),
+        ({"group": ""}, "group"),
+        ({"error": "orders"}, "would loop"),
+        ({"retry": "again", "invalid": "again"}, "would loop"),
+        ({"retry": "orders"}, "source itself"),
+    ],
+)
+def test_a_bad_consumer_setting_is_named(settings, says):
+    with pytest.raises(ConfigError, match=says):
+        App("shop").consumer("orders", **settings)
+
+
+def test_two_handlers_of_one_source_need_two_groups():
+    app = App("shop")
+    app.consumer("orders")(handler)
+    app.consumer("orders", group="audit")(handler)
+    with pytest.raises(ConfigError, match="its own group="):
+        app.consumer("orders")(handler)
+
+
+def test_there_is_no_default_broker(monkeypatch):
+    monkeypatch.delenv("REDRIVE_BROKER", raising=False)
+    with pytest.raises(ConfigError, match=r"sqlite:///redrive\.db"):
+        App("shop").running()
+
+
+@pytest.mark.parametrize("url", ["redis://app:s3cret@127.0.0.1", "app:s3cret@127.0.0.1:9092"])
+def test_a_bad_url_is_refused_without_repeating_its_password(url):
+    with pytest.raises(ConfigError, match="scheme") as raised:
+        App("shop").running(url)
+    assert "s3cret" not in str(raised.value)
+
+
+def test_publishing_needs_a_running_app():
+    with pytest.raises(RuntimeError, match="not running"):
+        App("shop").publish("orders", {})
+
+
+def test_importing_loads_no_broker_client_and_no_web_framework():
+    listing = subprocess.run(
+        [sys.executable, "-c", "import redrive, sys; print(*sys.modules)"], capture_output=True, text=True, check=True
+    )
+    loaded = set(listing.stdout.split())
+    assert "redrive.app" in loaded
+    assert not loaded & {"confluent_kafka", "pika", "sqlite3", "litestar", "uvicorn", "rich", "structlog", "pydantic"}

@@ -1,0 +1,47 @@
+"""Time-outs for async calls. Equal time-outs expire in order, so one timer serves them all."""
+
+import asyncio
+import contextvars
+import time
+from collections.abc import Callable
+from itertools import takewhile
+from typing import Any
+
+
+def loop_clock(loop: asyncio.AbstractEventLoop) -> Callable[[], float]:
+    """Monotonic time, unless the loop keeps a time of its own, such as virtual time. That starts from the present."""
+    if (getattr(loop.time, "__module__", None) or "").startswith(("asyncio.", "uvloop.")):
+        return time.monotonic
+    offset = time.monotonic() - loop.time()
+    return lambda: loop.time() + offset
+
+
+class Deadlines:
+    """The calls in progress on one loop under one time-out. A call that is no longer in `pending` was cancelled."""
+
+    __slots__ = ("_loop", "_now", "_timeout", "_timer_set", "pending")
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, now: Callable[[], float], timeout: float) -> None:
+        self._loop, self._now, self._timeout = loop, now, timeout
+        self._timer_set = False
+        self.pending: dict[object, tuple[float, asyncio.Task[Any]]] = {}
+
+    def watch(self, call: object, task: asyncio.Task[Any]) -> None:
+        deadline = self._now() + self._timeout
+        self.pending[call] = deadline, task
+        if not self._timer_set:
+            self._set_timer(deadline)
+
+    def _set_timer(self, deadline: float) -> None:
+        self._timer_set = True
+        # An empty context, or the timer would keep one caller's context variables alive.
+        self._loop.call_later(deadline - self._now(), self._expire, deadline, context=contextvars.Context())
+
+    def _expire(self, due: float) -> None:
+        # A loop may run a timer a little early.
+        now = max(self._now(), due)
+        for call in list(takewhile(lambda call: self.pending[call][0] <= now, self.pending)):
+            self.pending.pop(call)[1].cancel()
+        self._timer_set = False
+        if self.pending:
+            self._set_timer(next(iter(self.pending.values()))[0])

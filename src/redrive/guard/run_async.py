@@ -1,0 +1,86 @@
+"""Runs an async function through a gate, in the caller's own task."""
+
+import asyncio
+import inspect
+from asyncio import CancelledError, current_task, get_running_loop
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from redrive.errors import GuardError, Rejected
+from redrive.guard.gate import Gate, worth_reporting
+
+AsyncFunction = Callable[..., Coroutine[Any, Any, Any]]
+
+
+def guard_async(gate: Gate, function: AsyncFunction, fallback: Callable[[GuardError], Any] | None) -> AsyncFunction:
+    has_fallback = fallback is not None
+
+    async def guarded(*args: Any, **kwargs: Any) -> Any:
+        loop = get_running_loop()
+        tries = 0
+        reported: GuardError | None = None
+        while True:
+            tries += 1
+            plan = gate.plan
+            now, deadlines = plan.on_loop.get(loop) or gate.meet_loop(plan, loop)
+            bulkhead, began = plan.bulkhead, now()
+            ticket = gate.admit(plan, began, has_fallback)
+            failure: GuardError | None = ticket if isinstance(ticket, Rejected) else None
+
+            if failure is None and bulkhead is not None and not bulkhead.take(began):
+                try:
+                    got_slot = await bulkhead.wait(plan.settings.timeout)
+                except BaseException:
+                    gate.cancelled(plan, ticket)
+                    raise
+                admitted, began = began, now()
+                if not got_slot:
+                    failure = gate.full(plan, ticket, admitted, began, has_fallback)
+
+            if failure is None:
+                call, error, late = object(), None, False
+                if deadlines is not None and (task := current_task(loop)) is not None:
+                    cancellations = task.cancelling()
+                    deadlines.watch(call, task)
+                else:
+                    deadlines = None
+                try:
+                    result = await function(*args, **kwargs)
+                except BaseException as raised:
+                    error = raised
+                ended = now()
+                if bulkhead is not None:
+                    bulkhead.release(ended - began)
+                if deadlines is not None and deadlines.pending.pop(call, None) is None:
+                    # The cancellation was ours, unless someone else has asked for one too.
+                    late = task.uncancel() <= cancellations or not isinstance(error, CancelledError)  # type: ignore[union-attr]
+
+                if late and (error is None or isinstance(error, Exception | CancelledError)):
+                    failure = gate.timed_out(plan, ticket, began, ended)
+                    failure.__context__ = error  # Its traceback shows where the call hung.
+                elif error is None:
+                    gate.succeeded(plan, ticket, began, ended)
+                    if reported is not None:
+                        gate.journal.recovered(tries, reported)
+                    return result
+                elif not isinstance(error, Exception):
+                    gate.cancelled(plan, ticket)
+                    raise error
+                elif (failure := gate.failed(plan, ticket, error, began, ended)) is None:
+                    raise error
+
+            reported = worth_reporting(reported, failure)
+            if (wait := gate.retry_wait(failure, tries)) is None:
+                break
+            await asyncio.sleep(wait)
+
+        if not gate.falls_back(reported, tries, now(), has_fallback) or fallback is None:
+            raise reported
+        try:
+            result = fallback(reported)
+            return await result if inspect.isawaitable(result) else result
+        except Exception as raised:
+            gate.fallback_failed(raised, reported, now())
+            raise
+
+    return guarded

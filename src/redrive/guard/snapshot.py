@@ -1,0 +1,50 @@
+"""A read-only view of a guard, for `explain`, metrics and the console."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from redrive.guard.bulkhead import Bulkhead
+from redrive.guard.circuit import State
+from redrive.guard.settings import Settings
+
+_SUMMED_WAITS = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class GuardSnapshot:
+    """`counts` are totals since the guard was made: one outcome for each try, then "retry" and "fallback"."""
+
+    name: str
+    settings: Settings
+    # None without a breaker.
+    state: State | None
+    counts: Mapping[str, int]
+    # Of its bulkhead, which other guards may share.
+    running: int
+    queued: int
+
+    @property
+    def most_tries(self) -> float:
+        """How often one call may reach the dependency; infinite under `Retry(None)`."""
+        retry = self.settings.retry
+        return 1 if retry is None else math.inf if retry.n is None else retry.n + 1
+
+    @property
+    def longest_wait(self) -> float:
+        """The most that one call can wait between its tries, unless Retry-After asks for more."""
+        retry = self.settings.retry
+        if retry is None or retry.n is None:
+            return math.inf if retry else 0.0
+        summed = min(retry.n, _SUMMED_WAITS)
+        waits = sum(retry.backoff.jittered(number + 1, 1) for number in range(summed))
+        return waits + (retry.n - summed) * retry.backoff.jittered(max(retry.n, 1), 1)
+
+    @property
+    def longest_call(self) -> float:
+        """The same with every try queueing and timing out; infinite with no time-out."""
+        timeout, concurrency = self.settings.timeout, self.settings.concurrency
+        if timeout is None or self.most_tries == math.inf:
+            return math.inf
+        queues = concurrency.queue if isinstance(concurrency, Bulkhead) else concurrency and self.settings.queue
+        return self.most_tries * timeout * (2 if queues else 1) + self.longest_wait

@@ -1,0 +1,82 @@
+"""Suites, rows, contenders and targets: what is to be measured."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from benchmarks.harness.meter import Measurement
+
+Job = dict[str, Any]
+"""A run's settings, as JSON. The harness adds `run`, a name that no other run has, and reads three keys:
+
+`count`: how many operations there are to do. `seconds` (default 5): when to stop short of that.
+`warmup` (default 0): how many seconds after the first operation the clock starts.
+"""
+
+
+@dataclass(frozen=True)
+class Contender:
+    """`entry` is "module:function". A fresh process calls `function(job, meter)`, on uvloop if it is async.
+
+    `options` are laid over the row's job.
+    """
+
+    name: str
+    entry: str
+    options: Job = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Target:
+    """Bounds `subject`'s figure, divided by `against` (another contender's, or a number) if that is given.
+
+    `figure` is "rate", "cpu_us", "peak_mb" or a name passed to `Meter.note`. With no bound, the ratio is only shown.
+    """
+
+    subject: str
+    against: str | float | None = None
+    at_least: float | None = None
+    at_most: float | None = None
+    figure: str = "rate"
+
+    def value(self, figures: Mapping[str, Mapping[str, float]]) -> float | None:
+        """None if a contender that it needs has no figure."""
+        own = figures.get(self.subject, {}).get(self.figure)
+        if own is None or self.against is None:
+            return own
+        other = figures.get(self.against, {}).get(self.figure) if isinstance(self.against, str) else self.against
+        return own / other if other else None
+
+    def is_met_by(self, value: float) -> bool:
+        return (self.at_least is None or value >= self.at_least) and (self.at_most is None or value <= self.at_most)
+
+
+@dataclass(frozen=True)
+class Row:
+    """One piece of work that each contender does in turn.
+
+    `prepare(quick)` is open for the whole row, and yields the job. `stage(job)` is open for one run, for data that a
+    run uses up; it may add to the job. `verify(job, measurement)` raises if the run's work is not all there.
+    """
+
+    name: str
+    title: str
+    prepare: Callable[[bool], AbstractContextManager[Job]]
+    contenders: Sequence[Contender]
+    targets: Sequence[Target] = ()
+    stage: Callable[[Job], AbstractContextManager[object]] = nullcontext
+    verify: Callable[[Job, Measurement], None] | None = None
+    servers: Sequence[str] = ()
+
+    def among(self, names: Collection[str]) -> "Row":
+        return replace(self, contenders=[one for one in self.contenders if one.name in names])
+
+
+@dataclass(frozen=True)
+class Suite:
+    """`servers` are names that `tools.servers` knows; a row may add its own. `packages` have their versions shown."""
+
+    rows: Sequence[Row]
+    servers: Sequence[str] = ()
+    packages: Sequence[str] = ()

@@ -1,0 +1,55 @@
+"""The examples in the manual run, and its links lead somewhere."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```$", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
+
+def run(command, folder):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    done = subprocess.run(command, cwd=folder, env={**os.environ, "PATH": path}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=name_of)
+def test_a_pages_python_runs_as_one_file(page, tmp_path):
+    source = "\n\n".join(blocks(page, "python"))
+    (tmp_path / "example.py").write_text(source)
+    has_tests = re.search(r"^(async )?def test_", source, re.MULTILINE)
+    run([sys.executable, *(["-m", "pytest"] if has_tests else []), "example.py"], tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_links_lead_to_a_file_and_a_heading(page):
+    for target, anchor in re.findall(r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_tutorial_does_what_it_says(tmp_path):
+    page = ROOT / "docs" / "tutorial.md"
+    (tmp_path / "shop.py").write_text(blocks(page, "python")[0])
+    (tmp_path / "orders.jsonl").write_text(blocks(page, "json")[0])
+    output = run(["bash", "-ec", "".join(blocks(page, "sh")).replace("uv run ", "")], tmp_path)
+    assert sorted(re.findall(r"^billed (\w)", output, re.MULTILINE)) == ["a", "b"]
+    for said in ("succeeded after 3 tries", "failed after 3 tries", "refunds are not supported", "$.pence"):
+        assert said in output

@@ -74,9 +74,9 @@ class Reader:
                     WHERE queue = :queue AND lane = value AND holder = {PARKED} AND message <= :cursor
                     ORDER BY message LIMIT :lane_limit)
             ))) FROM json_each(:lanes)),
-            (SELECT json_group_array(json_array(message, {_BY_POSITION}, NULL, size)) FROM (
-                SELECT message, size FROM redrive_pending INDEXED BY redrive_pending_due
-                WHERE queue = :queue AND due <= :now AND :slots >> {_BY_POSITION} & 1 AND holder IS NOT :member
+            (SELECT json_group_array(json_array(message, {slot}, NULL, size)) FROM (
+                SELECT message, lane, size FROM redrive_pending INDEXED BY redrive_pending_due
+                WHERE queue = :queue AND due <= :now AND :slots >> {slot} & 1 AND holder IS NOT :member
                 ORDER BY due LIMIT :retry_limit)),
             (SELECT min(due) FROM redrive_pending INDEXED BY redrive_pending_due WHERE queue = :queue AND due > :now)"""
 

@@ -1,0 +1,78 @@
+"""The `redrive` command."""
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from cyclopts import App, CycloptsError, Parameter
+
+from redrive.cli.exits import Exit, Failed, exit_within
+from redrive.errors import BrokerUnreachable, ConfigError
+
+# Each names a function or an App in the module of that name under `commands`.
+_COMMANDS = {
+    "demo": "Watch a consumer meet an outage and bad messages.",
+    "run": "Run an app or a bundled service.",
+    "publish": "Publish JSON Lines, each line as one message.",
+    "explain": "Show each rule's tries and waits, and what conflicts.",
+    "topology": "Print, check or create an app's topics and queues.",
+    "dlq": "Look at an app's dead letters.",
+}
+_TIME_FOR_EXIT_HANDLERS = 5.0
+
+
+def main() -> NoReturn:
+    status = execute(sys.argv[1:])
+    exit_within(_TIME_FOR_EXIT_HANDLERS, status)
+    sys.exit(status)
+
+
+def execute(arguments: Sequence[str]) -> Exit:
+    try:
+        status = _dispatch(arguments)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return Exit.INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits.
+        return Exit.PIPE_CLOSED
+    return status
+
+
+def _dispatch(arguments: Sequence[str]) -> Exit:
+    try:
+        _parser()(arguments)
+    except CycloptsError as error:
+        command = " ".join(["redrive", *(error.command_chain or ())])
+        return _complain(f"{error}\nSee `{command} --help`.", Exit.USAGE)
+    except ConfigError as error:
+        return _complain(str(error), Exit.USAGE)
+    except BrokerUnreachable as error:
+        return _complain(str(error), Exit.BROKER)
+    except Failed as error:
+        return _complain(str(error), error.status)
+    return Exit.OK
+
+
+def _parser() -> App:
+    parser = App(
+        name="redrive",
+        help="Message consumers that do not lose, reorder or loop on a message.",
+        help_format="plaintext",
+        default_parameter=Parameter(negative=()),
+        print_error=False,
+        exit_on_error=False,
+        suppress_keyboard_interrupt=False,
+        result_action="return_value",
+    )
+    for place, (name, summary) in enumerate(_COMMANDS.items()):
+        parser.command(f"redrive.cli.commands.{name}:{name}", name=name, help=summary, sort_key=place)
+    return parser
+
+
+def _complain(text: str, status: Exit) -> Exit:
+    from redrive.cli.terminal import remark
+
+    remark("Error", text)
+    return status

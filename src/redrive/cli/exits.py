@@ -1,0 +1,32 @@
+"""How a command ends."""
+
+import os
+import threading
+from enum import IntEnum
+
+
+class Exit(IntEnum):
+    OK = 0
+    FAILED = 1
+    USAGE = 2
+    BROKER = 3
+    NOT_IDLE = 4
+    STOPPED = 5
+    BAD_INPUT = 6
+    INTERRUPTED = 130
+    PIPE_CLOSED = 141
+
+
+class Failed(Exception):
+    """Ends the command with this message and status."""
+
+    def __init__(self, text: str, status: Exit = Exit.FAILED) -> None:
+        super().__init__(text)
+        self.status = status
+
+
+def exit_within(seconds: float, status: Exit) -> None:
+    """Ends the process by force if it is still here by then, as when Python waits for a thread that is stuck."""
+    timer = threading.Timer(seconds, os._exit, [status])
+    timer.daemon = True
+    timer.start()

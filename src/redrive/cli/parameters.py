@@ -1,0 +1,47 @@
+"""The parameters that several commands share."""
+
+import os
+from collections.abc import Sequence
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from redrive.errors import ConfigError
+
+_OPTION_VARIABLE = "REDRIVE_OPTION"
+
+TargetName = Annotated[str, Parameter(help="module:app, path/to/file.py:app or a bundled service's name.")]
+BrokerUrl = Annotated[
+    str | None,
+    Parameter(env_var="REDRIVE_BROKER", metavar="URL", help="sqlite:///PATH, kafka://HOST:PORT or amqp://HOST:PORT."),
+]
+Options = Annotated[
+    list[str] | None,
+    Parameter(
+        metavar="KEY=VALUE",
+        json_list=False,
+        help=f"An option for the broker's client; repeat for more. Put secrets in {_OPTION_VARIABLE}_* variables.",
+    ),
+]
+AsJson = Annotated[bool, Parameter(help="Write one JSON object a line.")]
+
+
+def client_options(given: Sequence[str] | None) -> dict[str, str]:
+    """Each variable holds a whole KEY=VALUE, since keys have dots and cases that a variable's name cannot."""
+    variables = sorted(name for name in os.environ if f"{name}_".startswith(f"{_OPTION_VARIABLE}_"))
+    pairs = [(name, os.environ[name]) for name in variables if os.environ[name]]
+    options = {}
+    for origin, pair in [*pairs, *(("--option", pair) for pair in given or ())]:
+        key, equals, value = pair.partition("=")
+        if not equals or not key.strip():
+            # What was given may be a secret, so it is not repeated.
+            raise ConfigError(f"{origin} must be KEY=VALUE, as in security.protocol=SSL.")
+        options[key.strip()] = value
+    return options
+
+
+def http_address(text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not (port.isdecimal() and len(port) <= 5 and int(port) <= 65535) or "/" in host:
+        raise ConfigError(f"--http takes [HOST:]PORT, such as 8080 or 0.0.0.0:8080; got {text!r}.")
+    return host.strip("[]") or "127.0.0.1", int(port)

@@ -1,0 +1,116 @@
+"""One process of `redrive run`: what starts in which order, and what ends it."""
+
+import asyncio
+import os
+from contextlib import AsyncExitStack
+
+from redrive.cli.exits import Exit, Failed, exit_within
+from redrive.cli.front import Front
+from redrive.cli.loop import on_stop_signals
+from redrive.engine.status import HeldMessage
+from redrive.runtime import Runtime, Topology
+from redrive.service import Service
+from redrive.telemetry.events import Event, ProblemBegan
+from redrive.telemetry.logs import logger
+from redrive.values import spell_duration, spell_tries
+
+_WEB_GRACE = 20.0
+# What a failing process gets beyond its grace period to close its broker and its lifespan.
+_TIME_TO_CLOSE = 30.0
+_HELD_SHOWN = 50
+
+
+class Process:
+    def __init__(self, service: Service, topology: Topology) -> None:
+        self.runtime: Runtime | None = None
+        if service.app:
+            self.runtime = service.app.running(service.broker, options=service.options, topology=topology)
+            self.runtime.stop_when_stuck = True
+            self.runtime.listeners.append(self._bound_a_failure)
+        self.front = Front(self.runtime, expects_web=service.web is not None)
+        self._service = service
+        self._grace = service.app.grace if service.app else _WEB_GRACE
+        self._stop = asyncio.Event()
+        self._starting: asyncio.Task[None] | None = None
+        self._gave_up: Failed | None = None
+
+    async def serve(self, *, until_idle: bool, max_wait: float | None) -> None:
+        loop = asyncio.get_running_loop()
+        work = self._starting = asyncio.create_task(self._work(until_idle))
+        if max_wait is not None:
+            loop.call_later(max_wait, self._give_up, max_wait)
+        with on_stop_signals(lambda: loop.call_soon_threadsafe(self._signalled), lambda number: os._exit(128 + number)):
+            await asyncio.wait([work])
+        if not (work.cancelled() and self._stop.is_set()):
+            work.result()
+        if self._gave_up:
+            raise self._gave_up
+        logger.info("Stopped")
+
+    async def _work(self, until_idle: bool) -> None:
+        service = self._service
+        async with AsyncExitStack() as stack:
+            if service.http:
+                from redrive.cli import server
+
+                await stack.enter_async_context(server.listening(self.front, *service.http))
+            if self.runtime:
+                await stack.enter_async_context(self.runtime)
+            if service.web:
+                await stack.enter_async_context(server.hosting(self.front, service.web, self._grace))
+            self._starting = None
+            consumers = [consumer.name for consumer in service.app.consumers] if service.app else []
+            logger.info("Started%s", f": {', '.join(consumers)}" if consumers else "")
+            await self._until_stopped(until_idle)
+
+    async def _until_stopped(self, until_idle: bool) -> None:
+        endings: list[asyncio.Task[object]] = [asyncio.create_task(self._stop.wait())]
+        if until_idle and self.runtime:
+            endings.append(asyncio.create_task(self.runtime.until_idle()))
+        try:
+            ended, _ = await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+            ended.pop().result()
+        finally:
+            self._stop.set()
+            for ending in endings:
+                ending.cancel()
+
+    def _signalled(self) -> None:
+        logger.info("Stopping once running handlers finish. Signal again to exit at once.")
+        self._end()
+
+    def _end(self) -> None:
+        """Only start-up is cancelled: a drain that is under way must finish."""
+        if self._starting and not self._stop.is_set():
+            self._starting.cancel()
+        self._stop.set()
+
+    def _give_up(self, waited: float) -> None:
+        if self.runtime and not self._stop.is_set():
+            self._gave_up = Failed(_not_idle(self.runtime, waited), Exit.NOT_IDLE)
+            self._end()
+
+    def _bound_a_failure(self, event: Event) -> None:
+        """A lifespan that waits for what a stuck handler holds would otherwise keep the process for ever."""
+        if isinstance(event, ProblemBegan) and event.severity == "dead" and self._grace is not None:
+            exit_within(self._grace + _TIME_TO_CLOSE, Exit.STOPPED)
+
+
+def _not_idle(runtime: Runtime, waited: float) -> str:
+    held = runtime.held()
+    lines = [f"Not idle after {spell_duration(waited)}. Unsettled messages stay on the broker."]
+    lines += runtime.not_ready()
+    for engine in runtime.engines:
+        lines.append(
+            f"{engine.consumer.name}: {engine.look_ahead.count:,} fetched and unsettled, {engine.in_flight:,} running"
+        )
+    lines += map(_held_line, held[:_HELD_SHOWN])
+    if len(held) > _HELD_SHOWN:
+        lines.append(f"and {len(held) - _HELD_SHOWN:,} more that have failed")
+    return "\n  ".join(lines)
+
+
+def _held_line(held: HeldMessage) -> str:
+    behind = f", with {held.queued_behind:,} queued behind it" if held.queued_behind else ""
+    cause = f"{held.error_type}: {held.error_message}".removesuffix(": ").replace("\n", "\\n")
+    return f"{held.message} is held after {spell_tries(held.tries)}{behind}: {cause}"

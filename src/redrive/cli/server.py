@@ -1,0 +1,65 @@
+"""Serves the front on uvicorn. The server outlives a service's `web`, so that probes are answered throughout."""
+
+import asyncio
+import os
+import socket
+from collections.abc import AsyncIterator
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
+
+from redrive.cli.exits import Failed
+from redrive.cli.front import Asgi, Front
+from redrive.errors import ConfigError
+from redrive.extras import needs_extra
+from redrive.telemetry.logs import logger
+
+with needs_extra("http"):
+    import uvicorn
+    from uvicorn.lifespan.on import LifespanOn
+
+
+class _Server(uvicorn.Server):
+    def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
+        return nullcontext()
+
+
+@asynccontextmanager
+async def listening(front: Front, host: str, port: int) -> AsyncIterator[None]:
+    config = uvicorn.Config(
+        front, interface="asgi3", lifespan="off", access_log=False, log_config=None, timeout_graceful_shutdown=1
+    )
+    server = _Server(config)
+    with _bind(host, port) as listener:
+        shown = f"[{host}]" if ":" in host else host
+        logger.info("Serving HTTP on http://%s:%d", shown, listener.getsockname()[1])
+        serving = asyncio.create_task(server.serve([listener]))
+        try:
+            yield
+        finally:
+            server.should_exit = True
+            await serving
+
+
+@asynccontextmanager
+async def hosting(front: Front, web: Asgi, grace: float | None) -> AsyncIterator[None]:
+    """Runs the lifespan of `web`, within which the front passes requests to it."""
+    lifespan = LifespanOn(uvicorn.Config(web, lifespan="on", log_config=None, proxy_headers=False))
+    await lifespan.startup()
+    if lifespan.should_exit:
+        raise Failed("The web application did not start. The log above has the cause.")
+    front.open_web(web, lifespan.state)
+    try:
+        yield
+    finally:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(front.close_web(), grace)
+        await lifespan.shutdown()
+    if lifespan.should_exit:
+        raise Failed("The web application did not shut down cleanly. The log above has the cause.")
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "there is no such host"
+        raise ConfigError(f"Cannot listen on {host}:{port}: {cause}. Choose another address with --http.") from None

@@ -1,0 +1,55 @@
+"""Writes for people and for programs. Text from a message or an error never becomes markup or a control code."""
+
+import json
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from redrive.telemetry.logs import printable
+from redrive.telemetry.redact import scrub
+
+_STYLES = {"Error": "bold red", "Warning": "bold yellow", "Note": "bold"}
+# A pipe has no edge to wrap at, and a program that reads it wants each record on one line.
+_PIPE_WIDTH = 10_000
+
+
+class _Console(Console):
+    def __init__(self, *, stderr: bool) -> None:
+        super().__init__(stderr=stderr, markup=False, highlight=False, emoji=False)
+        if not self.is_terminal:
+            self.width = _PIPE_WIDTH
+
+    def on_broken_pipe(self) -> None:
+        self.quiet = True
+        raise BrokenPipeError
+
+
+out = _Console(stderr=False)
+err = _Console(stderr=True)
+
+
+def remark(label: Literal["Error", "Warning", "Note"], text: str, console: Console = err) -> None:
+    lines = "\n".join(map(printable, scrub(text).split("\n")))
+    console.print(Text.assemble((f"{label}: ", _STYLES[label]), lines))
+
+
+def table(*columns: str | Column) -> Table:
+    return Table(*columns, box=None, pad_edge=False, header_style="dim")
+
+
+def numbers(header: str) -> Column:
+    return Column(header, justify="right", no_wrap=True)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def write_records(records: Iterable[Mapping[str, Any]]) -> None:
+    """One JSON object a line, in ASCII, so that it is safe on a terminal too."""
+    sys.stdout.writelines(f"{json.dumps(record)}\n" for record in records)
+    sys.stdout.flush()

@@ -58,6 +58,8 @@ class Runtime:
         self.state: Literal["starting", "running", "stopping"] = "starting"
         # For a process that exists only to run this app, and that something will restart.
         self.stop_when_stuck = False
+        # Whether a stuck handler is why the app stopped.
+        self.stuck = False
         self._setup = setup
         self._stack = AsyncExitStack()
         self._body: asyncio.Task[object] | None = None
@@ -168,7 +170,8 @@ class Runtime:
             listener(event)
 
     def _stuck(self, text: str) -> None:
-        if self.stop_when_stuck:
+        if self.stop_when_stuck and not self._failure:
+            self.stuck = True
             self._fail(Stopped(text))
 
     def _fail(self, error: Exception) -> None:

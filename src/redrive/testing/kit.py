@@ -1,0 +1,308 @@
+"""What a test holds: it publishes, injects faults, moves time and looks at what happened."""
+
+import asyncio
+import random
+from collections.abc import Callable, Coroutine
+from contextvars import Context
+from functools import partial
+from typing import Any, Self, TypedDict, TypeVar, Unpack
+
+from redrive.app import App
+from redrive.brokers.records import Letter
+from redrive.brokers.subscription import Address, Subscription, name_of
+from redrive.clock import Clock
+from redrive.codecs import Codec, Json
+from redrive.errors import ConfigError
+from redrive.message import Headers, HeadersLike, to_bytes
+from redrive.publishing import make_record
+from redrive.telemetry.events import Event
+from redrive.testing.faults import Fault
+from redrive.testing.loop import VirtualLoop
+from redrive.testing.members import Member, kill_process
+from redrive.testing.memory.server import MemoryServer, Trouble
+from redrive.testing.memory.topics import Published
+from redrive.testing.stalls import describe_stall
+from redrive.testing.tries import Injection, Try, TryLog
+from redrive.values import Duration, seconds, spell_duration, whole_number
+
+_T = TypeVar("_T")
+_JSON = Json()
+# The epoch time at which every kit starts: 2030-01-01T00:00:00Z.
+_EPOCH = 1_893_456_000.0
+_WEEK = 7 * 24 * 3600.0
+_RESTART_AFTER = 1.0
+_TIME_TO_CLOSE = 3600.0
+
+
+class NeverIdle(AssertionError):
+    """A run did not reach what it was waiting for. The text lists what is held."""
+
+
+class Lasting(TypedDict, total=False):
+    """With neither, a fault lasts until it is ended."""
+
+    times: int | None
+    duration: Duration | None
+
+
+class Aimed(Lasting, total=False):
+    """Which tries a fault strikes; by default, all."""
+
+    key: str | bytes | None
+    source: Address | None
+    when: Callable[[Try], object] | None
+
+
+class Kit:
+    """Runs `members` processes of each app. Time moves only in the `run` methods, so call it from a plain test.
+
+    Without a `seed`, every wait with jitter is its shortest. `patience` is how many real seconds the clock waits for
+    a thread before taking it as hung.
+    """
+
+    def __init__(
+        self, *apps: App, members: int = 1, partitions: int = 4, seed: int | None = None, patience: float = 10.0
+    ) -> None:
+        _check(apps)
+        whole_number(members, "members", least=0)
+        self._apps = apps
+        chance = (lambda: 0.0) if seed is None else random.Random(seed).random
+        self._clock = Clock(lambda: self._loop.time(), lambda: _EPOCH + self._loop.time(), chance)
+        self.server = MemoryServer(partitions=partitions, clock=self._clock)
+        self._loop = VirtualLoop(lambda: sum(member.busy_threads() for member in self.members), patience)
+        self._loop.set_exception_handler(self._callback_failed)
+        self._log = TryLog(lambda: self.now)
+        # Every try so far, in the order in which they began; and every event, with its time.
+        self.tries = self._log.tries
+        self.events: list[tuple[float, Event]] = []
+        # The members that are alive, and those that are not.
+        self.members: list[Member] = []
+        self.ended: list[Member] = []
+        self._errors: list[BaseException] = []
+        self._restarts: list[asyncio.TimerHandle] = []
+        for subscription in self._subscriptions():
+            self.server.group(subscription)
+        for app in apps * members:
+            self.start_member(app)
+
+    @property
+    def now(self) -> float:
+        """Virtual seconds since the kit was made, to the millisecond."""
+        return round(self._loop.time(), 3)
+
+    # Messages.
+
+    def publish(
+        self,
+        destination: Address,
+        value: Any,
+        *,
+        key: str | bytes | None = None,
+        headers: HeadersLike | None = None,
+        codec: Codec = _JSON,
+    ) -> None:
+        """As `App.publish`, but at once and untouched by faults."""
+        record = make_record(value, key, headers, codec)
+        self.server.store(name_of(destination), Published(self.now, record.key, record.body, Headers(record.headers)))
+
+    def published(self, destination: Address) -> list[Published]:
+        return list(self.server.topic(name_of(destination)).messages)
+
+    def dead_letters(self) -> list[Letter]:
+        """Those of every consumer, invalid ones included, that have not been replayed."""
+        letters = {letter.id: letter for found in self._subscriptions() for letter in self.server.letters(found)}
+        return sorted(letters.values(), key=lambda letter: letter.failure.failed_at or 0)
+
+    def replay(self, *letters: Letter) -> None:
+        """Sends these dead letters, or all of them, back to the consumer that failed."""
+        for subscription in self._subscriptions():
+            for letter in self.server.letters(subscription):
+                if letter.origin.source == subscription.name and (not letters or letter in letters):
+                    self.server.replay(subscription, letter)
+
+    # Time.
+
+    def run_for(self, duration: Duration) -> None:
+        self._run(bool, seconds(duration, "duration"))
+
+    def run_until_idle(self, *, limit: Duration = _WEEK, max_tries: int | None = None) -> None:
+        """Until every message is settled and committed, retries included."""
+        self._run_or_fail(self._is_idle, "The app is not idle", limit, max_tries)
+
+    def run_until(
+        self, condition: Callable[[], object], *, limit: Duration = _WEEK, max_tries: int | None = None
+    ) -> None:
+        self._run_or_fail(condition, "The condition is not met", limit, max_tries)
+
+    def run(self, coroutine: Coroutine[Any, Any, _T], *, limit: Duration = _WEEK) -> _T:
+        """Runs your own coroutine in virtual time, beside the app, and returns its result."""
+        self._run(lambda: True, 0)  # Lets the members start.
+        task: asyncio.Task[_T] = self._loop.create_task(coroutine)
+        self._run_or_fail(task.done, "The coroutine has not returned", limit, None)
+        return task.result()
+
+    def after(self, delay: Duration, action: Callable[[], object]) -> None:
+        """Calls `action` during a later run, once `delay` has passed."""
+        self._loop.call_later(seconds(delay, "delay"), action, context=Context())
+
+    # Faults in handlers. Each takes the place of the handler's call.
+
+    def fail(self, error: BaseException | Callable[[], BaseException], **aim: Unpack[Aimed]) -> Fault:
+        async def raise_error() -> None:
+            raise error.with_traceback(None) if isinstance(error, BaseException) else error()
+
+        return self._inject(raise_error, **aim)
+
+    def hang(self, **aim: Unpack[Aimed]) -> Fault:
+        return self._inject(lambda: asyncio.Event().wait(), **aim)
+
+    def crash(self, **aim: Unpack[Aimed]) -> Fault:
+        """The try kills its process."""
+        return self._inject(kill_process, **aim)
+
+    # Faults in the broker.
+
+    def refuse_publishes(self, destination: Address | None = None, **lasting: Unpack[Lasting]) -> Fault:
+        return self._trouble("refuse", destination, lasting)
+
+    def lose_confirms(self, destination: Address | None = None, **lasting: Unpack[Lasting]) -> Fault:
+        """The message is stored, but its publisher gets `PublishTimedOut`."""
+        return self._trouble("lose confirm", destination, lasting)
+
+    def fail_commits(self, **lasting: Unpack[Lasting]) -> Fault:
+        return self._trouble("fail commit", None, lasting)
+
+    def broker_down(self, duration: Duration | None = None) -> Fault:
+        return self.server.go_down(Fault(self._loop.time, duration=duration))
+
+    # Processes.
+
+    def start_member(self, app: App | None = None) -> Member:
+        """One more process of `app`, by default the first. Its groups rebalance."""
+        app = app or self._apps[0]
+        name = f"{app.name}-{len(self.members) + len(self.ended) + 1}"
+        member = Member(app, name, self._loop, self.server, self._clock, self._log, self._member_ended)
+        member.runtime.listeners.append(lambda event: self.events.append((self.now, event)))
+        self.members.append(member)
+        return member
+
+    def stop(self) -> None:
+        """Shuts every member down cleanly, and runs until they have ended."""
+        for member in self.members:
+            member.stop()
+        self._run(self._none_left, _TIME_TO_CLOSE)
+
+    def restart(self) -> None:
+        """A deploy: every member shuts down cleanly, and then as many start."""
+        apps = [member.app for member in self.members]
+        self.stop()
+        for app in apps:
+            self.start_member(app)
+
+    def close(self) -> None:
+        if self._loop.is_closed():
+            return
+        try:
+            self.stop()
+        finally:
+            self._unwind()
+            for app in self._apps:
+                app._publisher = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _run(self, done: Callable[[], object], duration: float) -> None:
+        self._loop.run_until(lambda: self._errors or done(), self._loop.time() + duration)
+        if self._errors:
+            raise self._errors.pop(0)
+
+    def _run_or_fail(self, done: Callable[[], object], text: str, limit: Duration, max_tries: int | None) -> None:
+        began, tries = self.now, len(self.tries)
+        # Enough for a day of probes, and for every waiting message to climb a long ladder.
+        budget = 20_000 + 50 * self._backlog() if max_tries is None else max_tries
+        self._run(lambda: done() or len(self.tries) - tries >= budget, seconds(limit, "limit"))
+        if not done():
+            raise NeverIdle(
+                f"{text} after {spell_duration(self.now - began)} and {len(self.tries) - tries} tries "
+                f"(see limit= and max_tries=).\n{describe_stall(self.server, self.members, self.tries)}"
+            )
+
+    def _subscriptions(self) -> list[Subscription]:
+        return [consumer.subscription for app in self._apps for consumer in app.consumers]
+
+    def _backlog(self) -> int:
+        return sum(group.backlog for group in self.server.groups.values())
+
+    def _is_idle(self) -> bool:
+        return not (self._backlog() or self.server.unconfirmed)
+
+    def _inject(self, act: Callable[[], Coroutine[Any, Any, object]], **aim: Unpack[Aimed]) -> Fault:
+        if unknown := aim.keys() - Aimed.__optional_keys__:
+            raise TypeError(f"Unknown argument {min(unknown)!r}: use key, source, when, times or duration.")
+        key, source, when = to_bytes(aim.get("key"), "A key"), aim.get("source"), aim.get("when")
+        if source is not None and name_of(source) not in [found.name for found in self._subscriptions()]:
+            raise ConfigError(f"No consumer reads {name_of(source)!r}, so this fault would never strike.")
+
+        def applies(attempt: Try) -> object:
+            aimed = key in (None, attempt.key) and (source is None or name_of(source) == attempt.source)
+            return aimed and (when is None or when(attempt))
+
+        fault = Fault(self._loop.time, aim.get("times"), aim.get("duration"))
+        self._log.injections.append(Injection(fault, applies, act))
+        return fault
+
+    def _trouble(self, trouble: Trouble, destination: Address | None, lasting: Lasting) -> Fault:
+        name = None if destination is None else name_of(destination)
+        return self.server.inject(trouble, name, Fault(self._loop.time, **lasting))
+
+    def _member_ended(self, member: Member) -> None:
+        self.members.remove(member)
+        self.ended.append(member)
+        if member.ending in ("killed", "stuck"):
+            restart = partial(self.start_member, member.app)
+            self._restarts.append(self._loop.call_later(_RESTART_AFTER, restart, context=Context()))
+        elif member.error:
+            self._errors.append(member.error)
+
+    def _none_left(self) -> bool:
+        """Also keeps a member that dies during a shutdown from being restarted."""
+        while self._restarts:
+            self._restarts.pop().cancel()
+        return not self.members
+
+    def _callback_failed(self, loop: asyncio.AbstractEventLoop, report: dict[str, Any]) -> None:
+        if "handle" in report and "exception" in report:
+            self._errors.append(report["exception"])
+        else:
+            loop.default_exception_handler(report)
+
+    def _unwind(self) -> None:
+        """Lets the tasks of dead members end, which the collector would otherwise do at any moment."""
+        for member in list(self.members):
+            member.kill()
+        self._none_left()
+        self._loop.set_exception_handler(lambda *_: None)
+        for member in self.ended:
+            member.silence()
+            member.thaw()
+        for _ in range(3):
+            for task in (tasks := asyncio.all_tasks(self._loop)):
+                task.cancel()
+            self._loop.run_until(lambda tasks=tasks: all(task.done() for task in tasks), self._loop.time() + 1)  # type: ignore[misc]
+        self._loop.close()
+
+
+def _check(apps: tuple[App, ...]) -> None:
+    if not apps or not all(isinstance(app, App) for app in apps):
+        raise ConfigError(f"Kit takes one App or more, as in Kit(app); got {apps!r}.")
+    if running := next((app for app in apps if app._publisher), None):
+        raise ConfigError(f"The app {running.name!r} is already running. Close the other Kit first.")
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return
+    raise RuntimeError("A Kit drives its own event loop. Make the test a plain `def`, and await with kit.run(...).")

@@ -1,0 +1,159 @@
+"""An event loop whose clock jumps to the next timer whenever nothing else can run."""
+
+import asyncio
+import math
+import selectors
+from collections.abc import Callable, Coroutine
+from contextvars import Context, ContextVar, copy_context
+from typing import Any, TypeVar
+
+_T = TypeVar("_T")
+# Code that only ever yields would hold the clock for ever, so after this many turns each takes a little time.
+_FREE_TURNS = 10_000
+_TURN = 0.001
+
+
+class Process:
+    """The tasks and callbacks that descend from one context. While it is frozen, none of them runs."""
+
+    def __init__(self, loop: "VirtualLoop") -> None:
+        self.loop = loop
+        self.frozen = False
+        # Its jobs on executor threads, less its threads that are waiting for the loop.
+        self.thread_balance = 0
+        self.deferred: list[Callable[[], object]] = []
+
+    def thaw(self) -> None:
+        self.frozen = False
+        while self.deferred:
+            self.deferred.pop(0)()
+
+
+current_process: ContextVar[Process | None] = ContextVar("redrive_process", default=None)
+
+
+def block_on(coroutine: Coroutine[Any, Any, _T]) -> _T:
+    """Lets a plain handler wait in virtual time, as in `block_on(asyncio.sleep(600))`."""
+    if (process := current_process.get()) is None:
+        coroutine.close()
+        raise RuntimeError("block_on() works only in a plain handler that a Kit is running.")
+    return asyncio.run_coroutine_threadsafe(coroutine, process.loop).result()
+
+
+class _Selector(selectors.DefaultSelector):
+    """The loop would sleep in `select`, so that is where the clock moves."""
+
+    def __init__(self, wait: Callable[[float | None], None]) -> None:
+        super().__init__()
+        self._wait = wait
+
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        if not (events := super().select(0)):
+            self._wait(timeout)
+        return events
+
+    def block(self, timeout: float) -> bool:
+        return bool(super().select(timeout))
+
+
+class VirtualLoop(asyncio.SelectorEventLoop):
+    """The clock stands still while `busy_threads()` is positive, for up to `patience` real seconds."""
+
+    def __init__(self, busy_threads: Callable[[], int], patience: float) -> None:
+        self._virtual_time = 0.0
+        self._busy_threads = busy_threads
+        self._patience = patience
+        self._hung_threads = 0
+        self._turns = 0
+        self._called_by_thread = False
+        self._until: tuple[Callable[[], object], float] = (bool, math.inf)
+        self._waiter = _Selector(self._wait)
+        super().__init__(self._waiter)
+
+    def time(self) -> float:
+        return self._virtual_time
+
+    def run_until(self, done: Callable[[], object], deadline: float) -> None:
+        """`done` is asked whenever all that can happen at the present time has happened."""
+        self._until = done, deadline
+        self.run_forever()
+
+    def _wait(self, timeout: float | None) -> None:
+        done, deadline = self._until
+        if timeout == 0:
+            self._turns += 1
+            if self._turns < _FREE_TURNS:
+                return
+            timeout = _TURN
+        elif self._wait_for_threads():
+            return
+        else:
+            self._turns = 0
+        if done() or self._virtual_time >= deadline:
+            self.stop()
+            return
+        later = math.inf if timeout is None else self._virtual_time + timeout
+        # Rounding must not leave the clock a hair short of a timer.
+        self._virtual_time = min(later + 2 * math.ulp(later), deadline)
+
+    def _wait_for_threads(self) -> bool:
+        busy = max(self._busy_threads(), 0)
+        if busy > self._hung_threads and self._waiter.block(self._patience):
+            return True
+        self._hung_threads = busy
+        return False
+
+    # Every callback passes through `_unless_frozen`.
+
+    def call_soon(self, callback: Callable[..., object], *args: Any, context: Context | None = None) -> asyncio.Handle:  # type: ignore[override]
+        return super().call_soon(self._unless_frozen, callback, args, context, context=context)
+
+    def call_at(  # type: ignore[override]
+        self, when: float, callback: Callable[..., object], *args: Any, context: Context | None = None
+    ) -> asyncio.TimerHandle:
+        return super().call_at(when, self._unless_frozen, callback, args, context, context=context)
+
+    def call_soon_threadsafe(  # type: ignore[override]
+        self, callback: Callable[..., object], *args: Any, context: Context | None = None
+    ) -> asyncio.Handle:
+        return super().call_soon_threadsafe(
+            self._unless_frozen, self._for_thread, (callback, args), context, context=context
+        )
+
+    def _unless_frozen(self, callback: Callable[..., object], args: tuple[Any, ...], context: Context | None) -> None:
+        process = current_process.get()
+        if process and process.frozen:
+            again = context or copy_context()
+            process.deferred.append(lambda: self.call_soon(callback, *args, context=again))
+        else:
+            callback(*args)
+
+    # Which threads are working, and which only wait for the loop.
+
+    def _for_thread(self, callback: Callable[..., object], args: tuple[Any, ...]) -> None:
+        self._called_by_thread = True
+        try:
+            callback(*args)
+        finally:
+            self._called_by_thread = False
+
+    def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
+        task = super().create_task(coro, **options)
+        if self._called_by_thread:
+            _count_while_pending(task, -1)
+        return task
+
+    def run_in_executor(self, executor: Any, func: Callable[..., _T], *args: Any) -> asyncio.Future[_T]:  # type: ignore[override]
+        future = super().run_in_executor(executor, func, *args)
+        _count_while_pending(future, 1)
+        return future
+
+
+def _count_while_pending(future: asyncio.Future[Any], change: int) -> None:
+    if process := current_process.get():
+
+        def undo(_: object) -> None:
+            process.thread_balance -= change
+
+        process.thread_balance += change
+        future.add_done_callback(undo)

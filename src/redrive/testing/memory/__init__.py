@@ -1,0 +1,1 @@
+"""A broker in memory, shaped like a log: partitions, groups, rebalances and lazy commits."""

@@ -1,0 +1,81 @@
+"""A group's members, which of them owns each partition, and what it has committed there."""
+
+from collections import Counter
+from typing import Protocol
+
+from redrive.brokers.records import Tries
+from redrive.testing.memory.topics import Topic
+
+
+class GroupMember(Protocol):
+    def group_changed(self) -> None: ...
+
+    def messages_arrived(self) -> None: ...
+
+
+class Progress:
+    """One group's durable state in one partition."""
+
+    def __init__(self, topic: Topic, partition: int, *, retry: bool) -> None:
+        self.topic = topic
+        self.partition = partition
+        self.retry = retry
+        self.log = topic.partitions[partition]
+        self.owner: GroupMember | None = None
+        self.lowest_unfinished = 0
+        self.finished_beyond: set[int] = set()
+        self.tries: dict[int, Tries] = {}
+        self.unclean_ends: Counter[int] = Counter()
+
+    @property
+    def backlog(self) -> int:
+        return len(self.log) - self.lowest_unfinished - len(self.finished_beyond)
+
+    def is_finished(self, position: int) -> bool:
+        return position < self.lowest_unfinished or position in self.finished_beyond
+
+    def finish(self, position: int) -> None:
+        if not self.is_finished(position):
+            self.finished_beyond.add(position)
+        while self.lowest_unfinished in self.finished_beyond:
+            self.finished_beyond.remove(self.lowest_unfinished)
+            self.lowest_unfinished += 1
+
+
+class Group:
+    """A partition moves only when its owner has released it, or the owner's session has expired."""
+
+    def __init__(self) -> None:
+        self.members: list[GroupMember] = []
+        self.progress: list[Progress] = []
+        self.topics: list[Topic] = []
+
+    @property
+    def backlog(self) -> int:
+        return sum(progress.backlog for progress in self.progress)
+
+    def read(self, topic: Topic, *, retry: bool) -> None:
+        if topic not in self.topics:
+            self.topics.append(topic)
+            self.progress += [Progress(topic, number, retry=retry) for number in range(len(topic.partitions))]
+
+    def due_to(self, member: GroupMember) -> list[Progress]:
+        return self.progress[self.members.index(member) :: len(self.members)] if member in self.members else []
+
+    def join(self, member: GroupMember) -> None:
+        self.members.append(member)
+        self._announce()
+
+    def leave(self, member: GroupMember) -> None:
+        if member in self.members:
+            self.members.remove(member)
+        self._announce()
+
+    def release(self, partitions: list[Progress]) -> None:
+        for progress in partitions:
+            progress.owner = None
+        self._announce()
+
+    def _announce(self) -> None:
+        for member in self.members:
+            member.group_changed()

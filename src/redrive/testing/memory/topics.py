@@ -1,0 +1,42 @@
+"""What the in-memory broker stores."""
+
+import zlib
+from typing import Any
+
+import msgspec
+
+from redrive.brokers.records import Failure, Origin
+from redrive.message import Headers
+
+
+class Published(msgspec.Struct, frozen=True):
+    """A message in a topic. `at` is when it was stored, by the broker's clock."""
+
+    at: float
+    key: bytes | None
+    body: bytes | None
+    headers: Headers
+    # Set on the copies at retry, invalid and error destinations.
+    failure: Failure | None = None
+    origin: Origin | None = None
+    replayed: bool = False
+
+    @property
+    def size(self) -> int:
+        headers = sum(len(name) + len(value or b"") for name, value in self.headers)
+        return len(self.key or b"") + len(self.body or b"") + headers
+
+    def json(self) -> Any:
+        return msgspec.json.decode(self.body or b"")
+
+
+class Topic:
+    def __init__(self, name: str, partitions: int) -> None:
+        self.name = name
+        self.messages: list[Published] = []
+        self.partitions: list[list[Published]] = [[] for _ in range(partitions)]
+
+    def append(self, message: Published) -> None:
+        spread = len(self.messages) if message.key is None else zlib.crc32(message.key)
+        self.partitions[spread % len(self.partitions)].append(message)
+        self.messages.append(message)

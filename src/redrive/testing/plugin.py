@@ -1,0 +1,15 @@
+"""The pytest plugin. It needs no asyncio plugin, since a kit drives its own event loop."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+
+import pytest
+
+from redrive.testing.kit import Kit
+
+
+@pytest.fixture
+def redrive_kit() -> Iterator[Callable[..., Kit]]:
+    """Call it as you would `redrive.testing.Kit`. The kits that it makes are closed after the test."""
+    with ExitStack() as stack:
+        yield lambda *apps, **options: stack.enter_context(Kit(*apps, **options))

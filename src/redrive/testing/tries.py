@@ -1,0 +1,106 @@
+"""Records each call of a handler, and puts injected faults in its way."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from redrive.brokers.records import Delivery
+from redrive.consumer import Consumer
+from redrive.errors import Skip
+from redrive.testing.faults import Fault
+from redrive.testing.loop import block_on
+
+
+@dataclass(slots=True)
+class Try:
+    """One call of a handler. Times are the kit's, in seconds."""
+
+    at: float
+    source: str
+    group: str
+    member: str
+    # The shard and position, as in the logs: "orders[3]@120".
+    message: str
+    key: bytes | None
+    body: bytes | None
+    attempt: int
+    # "cancelled" is by a time-out, a shutdown or a rebalance; "killed" is with its process.
+    outcome: Literal["running", "succeeded", "skipped", "failed", "cancelled", "killed"] = "running"
+    error: BaseException | None = None
+    ended_at: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Injection:
+    fault: Fault
+    applies: Callable[[Try], object]
+    # Runs in the handler's place.
+    act: Callable[[], Coroutine[Any, Any, object]]
+
+
+class TryLog:
+    def __init__(self, now: Callable[[], float]) -> None:
+        self.tries: list[Try] = []
+        self.injections: list[Injection] = []
+        self._now = now
+
+    def watching(self, consumer: Consumer, member: str) -> Consumer:
+        call = consumer.binding.call
+
+        async def call_async(delivery: Delivery) -> None:
+            attempt = self._begin(consumer, member, delivery)
+            await self._finish(attempt, lambda: self._injected(attempt) or call(delivery))
+
+        def call_plain(delivery: Delivery) -> Any:
+            attempt = self._begin(consumer, member, delivery)
+            try:
+                returned = block_on(injected) if (injected := self._injected(attempt)) else call(delivery)
+            except BaseException as error:
+                self._end(attempt, error)
+                raise
+            # A plain decorator around an `async def` returns its coroutine, which the engine then awaits.
+            if inspect.isawaitable(returned):
+                return self._finish(attempt, lambda: returned)
+            return self._end(attempt, None)
+
+        binding = replace(consumer.binding, call=call_async if consumer.binding.is_async else call_plain)
+        return replace(consumer, binding=binding)
+
+    def killed(self, member: str) -> None:
+        for attempt in self.tries:
+            if attempt.outcome == "running" and attempt.member == member:
+                attempt.outcome, attempt.ended_at = "killed", self._now()
+
+    def _injected(self, attempt: Try) -> Coroutine[Any, Any, object] | None:
+        return next((found.act() for found in self.injections if found.applies(attempt) and found.fault.strike()), None)
+
+    def _begin(self, consumer: Consumer, member: str, delivery: Delivery) -> Try:
+        subscription = consumer.subscription
+        about = subscription.name, subscription.group, member, repr(delivery)
+        attempt = Try(self._now(), *about, delivery.key, delivery.body, delivery.tries.failed + 1)
+        self.tries.append(attempt)
+        return attempt
+
+    async def _finish(self, attempt: Try, work: Callable[[], Awaitable[object]]) -> None:
+        try:
+            await work()
+        except BaseException as error:
+            self._end(attempt, error)
+            raise
+        self._end(attempt, None)
+
+    def _end(self, attempt: Try, error: BaseException | None) -> None:
+        if attempt.outcome != "running":
+            return
+        attempt.ended_at = self._now()
+        match error:
+            case None:
+                attempt.outcome = "succeeded"
+            case Skip():
+                attempt.outcome = "skipped"
+            case asyncio.CancelledError():
+                attempt.outcome = "cancelled"
+            case _:
+                attempt.outcome, attempt.error = "failed", error

@@ -18,6 +18,10 @@ def handler_for(job: Job, meter: Meter) -> Handler:
     return _WORKLOADS[job["work"]](meter, job.get("delay", CALL_SECONDS))
 
 
+def always_fails(order: Order) -> bool:
+    return order.luck < 10
+
+
 def _nothing(meter: Meter, _delay: float) -> Handler:
     async def handle(order: Order) -> None:
         meter.tick()
@@ -39,7 +43,7 @@ def _faulty(meter: Meter, delay: float) -> Handler:
 
     async def handle(order: Order) -> None:
         await asyncio.sleep(delay)
-        if order.luck < 10:
+        if always_fails(order):
             raise ValueError("this order can never be billed")
         if order.luck < 110:
             if order.number not in failed_once:

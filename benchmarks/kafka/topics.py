@@ -1,0 +1,107 @@
+"""Fills topics, checks what a run left in Kafka, and removes it all afterwards."""
+
+import os
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+
+import msgspec
+from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient
+from confluent_kafka.cimpl import NewTopic
+
+from benchmarks.harness import Job, Measurement
+from benchmarks.harness.data import PARTITIONS, Order, orders
+from benchmarks.harness.rows import scaled, shorten
+from benchmarks.harness.workloads import always_fails
+
+_PATIENCE = 30
+
+
+def _servers() -> str:
+    return os.environ["KAFKA_URL"].removeprefix("kafka://")
+
+
+def _admin() -> AdminClient:
+    return AdminClient({"bootstrap.servers": _servers()})
+
+
+def backlog(*sizes: int) -> Callable[[bool], AbstractContextManager[Job]]:
+    """A full topic for each size. Every run reads one from its start, in a group of its own."""
+
+    @contextmanager
+    def prepare(quick: bool) -> Iterator[Job]:
+        prefix = f"bench-{uuid.uuid4().hex[:10]}"
+        topics = [(f"{prefix}-{size}", size) for size in scaled(quick, sizes)]
+        try:
+            for name, size in topics:
+                _fill(name, size)
+            yield {"broker": os.environ["KAFKA_URL"], "servers": _servers(), "topics": topics, "quick": quick}
+        finally:
+            _delete_topics(prefix)
+
+    return prepare
+
+
+@contextmanager
+def stage(job: Job) -> Iterator[None]:
+    job["source"], job["count"] = job["topics"][job.get("backlog", 0)]
+    if job["quick"]:
+        shorten(job)
+    try:
+        yield
+    finally:
+        _delete_topics(f"{job['source']}.")
+        admin = _admin()
+        for deletion in admin.delete_consumer_groups([job["run"]]).values():
+            with suppress(KafkaException):  # A run that failed may have made no group, or not have left it.
+                deletion.result(_PATIENCE)
+
+
+def verify(job: Job, measurement: Measurement) -> None:
+    """The group's commits must agree with the handler's count, and only bad messages may be dead letters."""
+    consumer = Consumer({"bootstrap.servers": _servers(), "group.id": job["run"], "enable.auto.commit": False})
+    try:
+        partitions = [TopicPartition(job["source"], number) for number in range(PARTITIONS)]
+        committed = sum(max(found.offset, 0) for found in consumer.committed(partitions, _PATIENCE))
+        dead = _read_all(consumer, f"{job['source']}.{job['run']}.error")
+    finally:
+        consumer.close()
+    settled = measurement.done + len(dead)
+    if committed > settled or not committed or (settled == job["count"] and committed < settled):
+        raise RuntimeError(f"{settled:,} of {job['count']:,} messages were settled, but {committed:,} are committed.")
+    if healthy := sum(job["work"] != "faulty" or not always_fails(order) for order in dead):
+        raise RuntimeError(f"{healthy:,} healthy messages were dead-lettered.")
+    if job["work"] == "faulty" and not job["quick"] and len(dead) < 0.008 * measurement.done:
+        raise RuntimeError(f"Only {len(dead):,} bad messages were dead-lettered beside {measurement.done:,} handled.")
+
+
+def _read_all(consumer: Consumer, topic: str) -> list[Order]:
+    found = consumer.list_topics(timeout=_PATIENCE).topics.get(topic)
+    partitions = [TopicPartition(topic, number, 0) for number in (found.partitions if found else ())]
+    total = sum(consumer.get_watermark_offsets(partition, _PATIENCE)[1] for partition in partitions)
+    if not total:
+        return []
+    consumer.assign(partitions)
+    return [msgspec.json.decode(message.value() or b"", type=Order) for message in consumer.consume(total, _PATIENCE)]
+
+
+def _fill(topic: str, size: int) -> None:
+    admin = _admin()
+    admin.create_topics([NewTopic(topic, PARTITIONS, 1)])[topic].result(_PATIENCE)
+    while len(admin.list_topics(topic, _PATIENCE).topics[topic].partitions) < PARTITIONS:
+        time.sleep(0.05)
+    producer = Producer({"bootstrap.servers": _servers(), "enable.idempotence": True, "linger.ms": 20})
+    for number, (key, body) in enumerate(orders(size), 1):
+        producer.produce(topic, body, key)
+        if (number % 50_000 == 0 or number == size) and producer.flush(_PATIENCE):
+            raise RuntimeError(f"Kafka did not confirm the messages for {topic}.")
+
+
+def _delete_topics(prefix: str) -> None:
+    admin = _admin()
+    if names := [name for name in admin.list_topics(timeout=_PATIENCE).topics if name.startswith(prefix)]:
+        for deletion in admin.delete_topics(names).values():
+            with suppress(KafkaException):  # One that was deleted a moment ago may still be listed.
+                deletion.result(_PATIENCE)

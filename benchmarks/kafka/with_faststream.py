@@ -1,0 +1,67 @@
+"""FastStream, set to at least once.
+
+Its default commits before the handler runs, so `NACK_ON_ERROR` is set. The rest is for speed: no log line for each
+message, no dependency injection, and msgspec straight from the bytes in place of `json` and pydantic.
+"""
+
+import asyncio
+from typing import Any
+
+import msgspec
+from faststream import AckPolicy, confluent, kafka
+
+from benchmarks.harness import Job, Meter
+from benchmarks.harness.data import PARTITIONS, Order
+from benchmarks.harness.workloads import handler_for
+
+_decode = msgspec.json.Decoder(Order).decode
+
+
+async def on_confluent(job: Job, meter: Meter) -> None:
+    """With this client, at least once allows only one worker."""
+    await _run(_confluent_broker(job), job, meter, handler_for(job, meter), decoder=_order)
+
+
+async def on_aiokafka(job: Job, meter: Meter) -> None:
+    """With this client, at least once allows a worker for each partition."""
+    broker = kafka.KafkaBroker(job["servers"], logger=None, apply_types=False)
+    await _run(broker, job, meter, handler_for(job, meter), decoder=_order, max_workers=PARTITIONS)
+
+
+async def in_batches(job: Job, meter: Meter) -> None:
+    """Not like for like: the user's code takes a list, keeps key order itself, and one failure repeats the list."""
+    handler = handler_for(job, meter)
+
+    async def in_order(orders: list[Order]) -> None:
+        for order in orders:
+            await handler(order)
+
+    async def by_key(orders: list[Order]) -> None:
+        lanes: dict[str, list[Order]] = {}
+        for order in orders:
+            lanes.setdefault(order.customer, []).append(order)
+        await asyncio.gather(*map(in_order, lanes.values()))
+
+    handle, size = (by_key, job["concurrency"]) if "concurrency" in job else (in_order, 1000)
+    await _run(_confluent_broker(job), job, meter, handle, decoder=_orders, batch=True, max_records=size)
+
+
+def _confluent_broker(job: Job) -> confluent.KafkaBroker:
+    config: Any = {"fetch.queue.backoff.ms": 10}
+    return confluent.KafkaBroker(job["servers"], logger=None, apply_types=False, config=config)
+
+
+async def _order(message: Any) -> Order:
+    return _decode(message.body)
+
+
+async def _orders(message: Any) -> list[Order]:
+    return [_decode(body) for body in message.body]
+
+
+async def _run(broker: Any, job: Job, meter: Meter, handler: Any, **settings: Any) -> None:
+    settings |= {"group_id": job["run"], "auto_offset_reset": "earliest", "ack_policy": AckPolicy.NACK_ON_ERROR}
+    broker.subscriber(job["source"], **settings)(handler)
+    await broker.start()
+    await meter.finished()
+    await broker.stop()

@@ -1,0 +1,1 @@
+"""Consuming from the embedded SQLite broker."""

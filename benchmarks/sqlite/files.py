@@ -1,0 +1,81 @@
+"""Fills a broker's file once, and gives each run its own copy.
+
+Files go in the temporary folder. Set TMPDIR to a real disk if that is in memory, where a commit costs nothing.
+"""
+
+import asyncio
+import itertools
+import os
+import shutil
+import sqlite3
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+from pathlib import Path
+
+import uvloop
+
+from benchmarks.harness import Job, Measurement
+from benchmarks.harness.data import orders
+from benchmarks.harness.rows import scaled, shorten
+from redrive import App
+
+_SOURCE, _GROUP = "orders", "billing"
+
+
+def backlog(*sizes: int) -> Callable[[bool], AbstractContextManager[Job]]:
+    @contextmanager
+    def prepare(quick: bool) -> Iterator[Job]:
+        with tempfile.TemporaryDirectory() as folder:
+            files = [(f"{folder}/{size}.db", size) for size in scaled(quick, sizes)]
+            for path, size in files:
+                uvloop.run(_fill(f"sqlite:///{path}", size))
+            yield {"source": _SOURCE, "group": _GROUP, "files": files, "quick": quick}
+
+    return prepare
+
+
+@contextmanager
+def stage(job: Job) -> Iterator[None]:
+    original, job["count"] = job["files"][job.get("backlog", 0)]
+    if job["quick"]:
+        shorten(job)
+    with tempfile.TemporaryDirectory() as folder:
+        path = shutil.copy(original, Path(folder, "broker.db"))
+        with open(path, "rb") as copy:
+            os.fsync(copy.fileno())  # Or the run's first commit would wait for the whole copy.
+        job |= {"path": str(path), "broker": f"sqlite:///{path}"}
+        yield
+
+
+def verify(job: Job, measurement: Measurement) -> None:
+    """Every message was handled, is still pending or, in the faulty mix, is among the 1% that are dead letters."""
+    with closing(sqlite3.connect(job["path"])) as connection:
+        (pending,) = connection.execute(
+            "SELECT count(*) FROM redrive_pending JOIN redrive_queues ON queue = redrive_queues.id "
+            "WHERE topic = (SELECT id FROM redrive_topics WHERE name = ?)",
+            (_SOURCE,),
+        ).fetchone()
+        (dead,) = connection.execute(
+            "SELECT total(published) FROM redrive_topics WHERE name = ?", (f"{_SOURCE}.{_GROUP}.error",)
+        ).fetchone()
+    least, most = (0 if job["quick"] else 0.008, 0.012) if job["work"] == "faulty" else (0, 0)
+    if measurement.done + pending + dead != job["count"] or not least <= dead / measurement.done <= most:
+        raise RuntimeError(
+            f"Of {job['count']:,} messages, {measurement.done:,} were handled, {pending:,} are pending "
+            f"and {dead:,.0f} are dead letters."
+        )
+
+
+async def _fill(url: str, size: int) -> None:
+    subscriber = App(_GROUP)
+
+    @subscriber.consumer(_SOURCE)
+    async def idle(body: bytes) -> None: ...
+
+    async with subscriber.running(broker=url):
+        pass  # It leaves its queue behind.
+    publisher, messages = App("publisher"), orders(size)
+    async with publisher.running(broker=url):
+        while batch := list(itertools.islice(messages, 5000)):
+            await asyncio.gather(*(publisher.publish(_SOURCE, body, key=key) for key, body in batch))

@@ -22,7 +22,7 @@ def consume(job: Job, meter: Meter) -> None:
     consumer.subscribe([job["source"]])
     decode = msgspec.json.Decoder(Order).decode
     while not meter.over:
-        messages = consumer.consume(job.get("batch", 5000), 0.01)
+        messages = consumer.consume(1000, 0.01)
         for message in messages:
             if message.error():
                 raise KafkaException(message.error())
@@ -30,5 +30,4 @@ def consume(job: Job, meter: Meter) -> None:
         if messages:
             consumer.commit(asynchronous=True)
             meter.tick(len(messages))
-    consumer.commit(asynchronous=False)
     consumer.close()

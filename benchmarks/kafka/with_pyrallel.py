@@ -19,11 +19,12 @@ async def consume(job: Job, meter: Meter) -> None:
         await handler(decode(item.payload))
 
     tuning = ParallelConsumerConfig(
-        poll_batch_size=job.get("batch", 1000),
-        queue_max_messages=job.get("queue", 5000),
-        strict_completion_monitor_enabled=job.get("monitor", True),
+        # Several times faster than the default of 1,000: its scheduler slows as its queue grows, and a batch that
+        # takes it past `max_in_flight` pauses the partitions, which then have to be fetched again.
+        poll_batch_size=10 if "concurrency" in job else 50,
+        strict_completion_monitor_enabled=False,  # With a backlog, the poll loop collects completions by itself.
         diag_log_every=sys.maxsize,
-        execution=ExecutionConfig(max_in_flight=job.get("flight", 1000)),
+        execution=ExecutionConfig(max_in_flight=job.get("concurrency", 1000)),
     )
     config = KafkaConfig(BOOTSTRAP_SERVERS=job["servers"], CONSUMER_GROUP=job["run"], parallel_consumer=tuning)
     consumer = PyrallelConsumer(config, work, job["source"])

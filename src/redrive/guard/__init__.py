@@ -4,6 +4,7 @@ from redrive.guard.breaker import Breaker
 from redrive.guard.bulkhead import Bulkhead
 from redrive.guard.failures import BulkheadFull, CallTimedOut, RateLimited
 from redrive.guard.guard import Guard, live_guards
+from redrive.guard.live import LiveSettings
 from redrive.guard.rate import Rate
 from redrive.guard.snapshot import GuardSnapshot
 
@@ -14,6 +15,7 @@ __all__ = [
     "CallTimedOut",
     "Guard",
     "GuardSnapshot",
+    "LiveSettings",
     "Rate",
     "RateLimited",
     "live_guards",

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Callable
 from types import MappingProxyType
 
@@ -35,7 +36,10 @@ class Plan:
 
     def __init__(self, settings: Settings, circuit: Circuit | None, bulkhead: Bulkhead | None) -> None:
         self.settings, self.circuit, self.bulkhead = settings, circuit, bulkhead
-        self.on_loop: dict[asyncio.AbstractEventLoop, tuple[Now, Deadlines | None]] = {}
+        self.on_loop: dict[asyncio.AbstractEventLoop, Timing] = {}
+
+
+Timing = tuple[Plan, Now, Deadlines | None]
 
 
 class Gate:
@@ -56,6 +60,7 @@ class Gate:
         with self._lock:
             self._counts = dict.fromkeys(COUNTED, 0)
             self._limiter = Limiter()
+            self.journal.forget()
             self.plan = self._plan_for(self.plan.settings, None)
 
     def apply(self, settings: Settings) -> None:
@@ -74,14 +79,22 @@ class Gate:
         self._own_bulkhead.configure(settings.concurrency, queue=settings.queue)
         return Plan(settings, circuit, self._own_bulkhead)
 
-    def meet_loop(self, plan: Plan, loop: asyncio.AbstractEventLoop) -> tuple[Now, Deadlines | None]:
+    def meet_loop(self, loop: asyncio.AbstractEventLoop) -> Timing:
         with self._lock:
-            self._loop_clocks = {known: now for known, now in self._loop_clocks.items() if not known.is_closed()}
-            now, timeout = self._loop_clocks.setdefault(loop, loop_clock(loop)), plan.settings.timeout
-            deadlines = None if timeout is None else Deadlines(loop, now, timeout)
-            timing = now if self._follows_loop else self.clock.now, deadlines
-            plan.on_loop = {known: its for known, its in plan.on_loop.items() if not known.is_closed()} | {loop: timing}
-            return timing
+            ended = [self._loop_clocks.pop(known) for known in list(self._loop_clocks) if known.is_closed()]
+            if self._follows_loop and any(now is not time.monotonic for now in ended):
+                self.reset()  # What it remembers happened in a virtual time that is over.
+            plan, now = self.plan, self._loop_clocks.setdefault(loop, loop_clock(loop))
+            deadlines = None if plan.settings.timeout is None else Deadlines(loop, now, plan.settings.timeout)
+            plan.on_loop = {known: timing for known, timing in plan.on_loop.items() if not known.is_closed()}
+            return plan.on_loop.setdefault(loop, (plan, now if self._follows_loop else self.clock.now, deadlines))
+
+    def for_thread(self) -> tuple[Plan, Now]:
+        """A plain handler's calls go by its consumer's time."""
+        if task := getattr(current_try.get(), "task", None):
+            loop = task.get_loop()
+            return (self.plan.on_loop.get(loop) or self.meet_loop(loop))[:2]
+        return self.plan, self.clock.now
 
     def snapshot(self) -> GuardSnapshot:
         with self._lock:

@@ -73,7 +73,7 @@ class Guard:
     def overlay(self, above: Layer, below: Layer) -> None:
         """Takes a settings file's values: those that beat the code's, and those that the code beats."""
         with _lock:
-            self._gate.apply(resolve({**below, **self.given, **above}))
+            self._gate.apply(resolve(below, self.given, above))
             self._above, self._below = above, below
 
     def reset(self) -> None:
@@ -90,7 +90,7 @@ class Guard:
             if options.get("queue") and not isinstance(given.get("concurrency"), int):
                 shared = isinstance(given.get("concurrency"), Bulkhead)
                 raise ConfigError("give queue= to its Bulkhead instead." if shared else "queue needs a concurrency.")
-            return given, resolve({**self._below, **given, **self._above})
+            return given, resolve(self._below, given, self._above)
         except ConfigError as error:
             raise ConfigError(f"Guard {self.name!r}: {error}") from None
 

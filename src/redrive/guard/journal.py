@@ -44,6 +44,9 @@ class Journal:
         # For each kind of line: when it was last logged, and how many have been left out since.
         self._repeats: dict[object, tuple[float, int]] = {}
 
+    def forget(self) -> None:
+        self._repeats = {}
+
     def circuit_changed(self, before: State, after: State, why: str) -> None:
         # A failed trial is the same outage going on.
         if after in _STATES and (before, after) != ("half_open", "open"):

@@ -21,8 +21,7 @@ def guard_async(gate: Gate, function: AsyncFunction, fallback: Callable[[GuardEr
         reported: GuardError | None = None
         while True:
             tries += 1
-            plan = gate.plan
-            now, deadlines = plan.on_loop.get(loop) or gate.meet_loop(plan, loop)
+            plan, now, deadlines = gate.plan.on_loop.get(loop) or gate.meet_loop(loop)
             bulkhead, began = plan.bulkhead, now()
             ticket = gate.admit(plan, began, has_fallback)
             failure: GuardError | None = ticket if isinstance(ticket, Rejected) else None

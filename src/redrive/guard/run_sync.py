@@ -55,9 +55,9 @@ class _Work:
 
 
 def guard_sync(gate: Gate, function: Function, fallback: Callable[[GuardError], Any] | None) -> Function:
-    has_fallback, now = fallback is not None, gate.clock.now
+    has_fallback = fallback is not None
 
-    def try_once(plan: Plan, args: Any, kwargs: Any) -> _Work | GuardError:
+    def try_once(plan: Plan, now: Now, args: Any, kwargs: Any) -> _Work | GuardError:
         bulkhead, timeout, admitted = plan.bulkhead, plan.settings.timeout, now()
         ticket = gate.admit(plan, admitted, has_fallback)
         if isinstance(ticket, Rejected):
@@ -89,7 +89,8 @@ def guard_sync(gate: Gate, function: Function, fallback: Callable[[GuardError], 
         reported: GuardError | None = None
         while True:
             tries += 1
-            outcome = try_once(gate.plan, args, kwargs)
+            plan, now = gate.for_thread()
+            outcome = try_once(plan, now, args, kwargs)
             if isinstance(outcome, _Work):
                 if reported is not None:
                     gate.journal.recovered(tries, reported)

@@ -59,7 +59,13 @@ def updated(layer: Layer, options: Options) -> Layer:
     return {**kept, **options, **given, "breaker": breaker is not None}
 
 
-def resolve(layer: Layer) -> Settings:
+def resolve(*layers: Layer) -> Settings:
+    """Later layers beat earlier ones."""
+    layer: dict[str, Any] = {}
+    for higher in layers:
+        if "retry" in higher:  # The whole beats the parts that lie under it.
+            layer = {name: value for name, value in layer.items() if not name.startswith("retry.")}
+        layer |= higher
     concurrency, retry, passthrough = layer.get("concurrency"), layer.get("retry"), layer.get("passthrough")
     if concurrency is not None and not isinstance(concurrency, Bulkhead):
         whole_number(concurrency, "concurrency", least=1)

@@ -16,7 +16,7 @@ class Turns:
     def book(self, now: float, soonest: float, gap: float, chance: Callable[[], float]) -> float:
         """Returns the wait, which is at least `soonest`."""
         # Many callers never come back. After a spell with no refusal, their turns are given out again.
-        if now - self._last_asked > max(_QUIET_SPELL, 8 * gap):
+        if abs(now - self._last_asked) > max(_QUIET_SPELL, 8 * gap):
             self._next = -math.inf
         self._last_asked = now
         wait = max(self._next - now, soonest)

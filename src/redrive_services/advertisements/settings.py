@@ -1,0 +1,112 @@
+"""The original's settings: environment variables, and JVM system properties given as `-Dname=value`."""
+
+import logging
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from urllib.request import url2pathname
+
+import msgspec
+from yarl import URL
+
+from redrive import ConfigError, ServiceOptions
+from redrive_services.common.store_url import PostgresUrl, SqliteFile, parse_store
+
+logger = logging.getLogger("redrive.services")
+
+SHIPPED_PROPERTIES = {"hystrix.command.User.getById.execution.isolation.thread.timeoutInMilliseconds": "6000"}
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    user_route: str = field(repr=False)
+    proxy: str | None
+    store: SqliteFile | PostgresUrl
+    http: tuple[str, int]
+    instance_index: str
+    files: list[str]
+    properties: dict[str, str] = field(repr=False)
+
+
+class _Binding(msgspec.Struct):
+    credentials: dict[str, object] | None = None
+
+
+def read_settings(environment: Mapping[str, str], options: ServiceOptions) -> Settings:
+    properties = _system_properties(environment)
+    return Settings(
+        user_route=_user_route(environment.get("USER_ROUTE", "").strip()),
+        proxy=_proxy(properties),
+        store=parse_store(options.store or _bound_database(environment.get("VCAP_SERVICES") or "{}")),
+        http=options.http or _address(environment),
+        instance_index=environment.get("CF_INSTANCE_INDEX", "0"),
+        files=_files(properties),
+        properties=properties,
+    )
+
+
+def _user_route(route: str) -> str:
+    try:
+        usable = URL(route).scheme in ("http", "https") and URL(route).host
+    except ValueError:
+        usable = False
+    if not usable:
+        raise ConfigError("Set USER_ROUTE to the User service's address, as in USER_ROUTE=http://127.0.0.1:8081.")
+    return route.rstrip("/")
+
+
+def _bound_database(vcap_services: str) -> str:
+    try:
+        bound = msgspec.json.decode(vcap_services, type=dict[str, list[_Binding]])
+    except msgspec.DecodeError as error:
+        raise ConfigError(f"VCAP_SERVICES is not a JSON object of lists of services: {error}.") from None
+    uris = {str((binding.credentials or {}).get("uri")) for bindings in bound.values() for binding in bindings}
+    databases = [uri for uri in uris if uri.startswith(("postgres://", "postgresql://"))]
+    if len(databases) > 1:
+        raise ConfigError("VCAP_SERVICES binds several PostgreSQL databases. Choose one with --store.")
+    if not databases:
+        raise ConfigError(
+            "There is no store. Give --store sqlite:///ads.db or --store postgresql://USER@HOST/DATABASE, "
+            "or bind a PostgreSQL service with a credentials.uri in VCAP_SERVICES."
+        )
+    return databases[0]
+
+
+def _address(environment: Mapping[str, str]) -> tuple[str, int]:
+    # Cloud Foundry's router comes from outside the container.
+    host = "0.0.0.0" if environment.get("VCAP_APPLICATION") else "127.0.0.1"
+    return host, _port(environment.get("PORT") or "8080", "PORT")
+
+
+def _port(text: str, name: str) -> int:
+    if not text.strip().isdecimal() or len(text) > 10 or int(text) > 65535:
+        raise ConfigError(f"{name} must be a port number; got {text!r}.")
+    return int(text)
+
+
+def _system_properties(environment: Mapping[str, str]) -> dict[str, str]:
+    properties: dict[str, str] = {}
+    for variable in ("JAVA_TOOL_OPTIONS", "JAVA_OPTS"):
+        try:
+            words = shlex.split(environment.get(variable, ""))
+        except ValueError as error:
+            raise ConfigError(f"Cannot read {variable}: {error}.") from None
+        properties |= dict(word[2:].partition("=")[::2] for word in words if word.startswith("-D"))
+    return properties
+
+
+def _proxy(properties: Mapping[str, str]) -> str | None:
+    host, port = properties.get("http.proxyHost"), properties.get("http.proxyPort")
+    return f"http://{host}:{_port(port, 'http.proxyPort')}" if host and port else None
+
+
+def _files(properties: Mapping[str, str]) -> list[str]:
+    files = [properties.get("archaius.configurationSource.defaultFileName", "config.properties")]
+    for url in filter(
+        None, map(str.strip, properties.get("archaius.configurationSource.additionalUrls", "").split(","))
+    ):
+        if url.startswith("file:"):
+            files.append(url2pathname(URL(url).raw_path))
+        else:
+            logger.warning("A URL in archaius.configurationSource.additionalUrls is left out: only file: is read.")
+    return files

@@ -1,0 +1,39 @@
+"""What the API needs from a store."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Protocol
+
+from redrive_services.advertisements.model import Ad
+from redrive_services.advertisements.postgres_store import SCHEMA, PostgresAds
+from redrive_services.advertisements.sqlite_store import MIGRATIONS, SqliteAds
+from redrive_services.common.postgres import open_postgres
+from redrive_services.common.sqlite import open_sqlite
+from redrive_services.common.store_url import PostgresUrl, SqliteFile
+
+
+class Store(Protocol):
+    """A change is durable once its method returns, and an id is never used twice."""
+
+    async def get(self, id: int) -> Ad | None: ...
+
+    async def by_id(self, skip: int, count: int) -> list[Ad]: ...
+
+    async def add(self, title: str) -> Ad: ...
+
+    async def retitle(self, id: int, title: str, version: int) -> Ad | None:
+        """`None` unless the ad exists at that version."""
+
+    async def delete(self, id: int) -> bool: ...
+
+    async def delete_all(self) -> None: ...
+
+
+@asynccontextmanager
+async def open_store(where: SqliteFile | PostgresUrl) -> AsyncIterator[Store]:
+    if isinstance(where, SqliteFile):
+        async with open_sqlite(where.path, "advertisements", MIGRATIONS) as sqlite:
+            yield SqliteAds(sqlite)
+    else:
+        async with open_postgres(where.url, "advertisements", SCHEMA) as postgres:
+            yield PostgresAds(postgres)

@@ -1,0 +1,70 @@
+"""Asks the User service whether the user may advertise. When in doubt, the answer is no."""
+
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+import aiohttp
+import msgspec
+
+from redrive import GuardError, Status
+from redrive.guard import Bulkhead, Guard
+from redrive_services.advertisements.settings import Settings
+
+logger = logging.getLogger("redrive.services")
+
+_USER_ID = 42
+_LARGEST_REPLY = 2**20
+# The guard's time-out is the only one, so that raising it works. These apply when it is turned off.
+_GUARDED = aiohttp.ClientTimeout()
+_UNGUARDED = aiohttp.ClientTimeout(connect=2 + 3, sock_connect=3, sock_read=4)
+
+IsPremium = Callable[[], Awaitable[bool]]
+
+
+class _User(msgspec.Struct, rename="camel"):
+    premium_user: bool | None = False
+
+
+def user_guard() -> Guard:
+    """Its time-out, breaker and sizes are Hystrix's defaults, which come with the properties file."""
+    return Guard("User.getById", concurrency=Bulkhead(name="User"), passthrough=Status(range(400, 500)))
+
+
+@asynccontextmanager
+async def open_users(settings: Settings, guard: Guard) -> AsyncIterator[IsPremium]:
+    url = f"{settings.user_route}/api/v1.0/users/{_USER_ID}"
+
+    @guard.with_fallback(lambda failure: False)
+    async def ask() -> bool:
+        limits = _UNGUARDED if guard.snapshot().settings.timeout is None else _GUARDED
+        async with session.get(url, proxy=settings.proxy, timeout=limits) as reply:
+            body = await _read(reply)
+        user = msgspec.json.decode(body, type=_User | None, strict=False) if body.strip() else None
+        return bool(user and user.premium_user)
+
+    async def is_premium() -> bool:
+        try:
+            return await ask()
+        except aiohttp.ClientResponseError as error:
+            logger.warning("The User service answered %d, so the user is not taken to be premium.", error.status)
+        except GuardError as failure:
+            logger.warning("The fallback is disabled, and %s", failure)
+        return False
+
+    async with aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=500, limit_per_host=100),
+        headers={"Accept": "application/json"},
+        cookie_jar=aiohttp.DummyCookieJar(),
+        raise_for_status=True,
+    ) as session:
+        yield is_premium
+
+
+async def _read(reply: aiohttp.ClientResponse) -> bytearray:
+    body = bytearray()
+    async for chunk in reply.content.iter_any():
+        body += chunk
+        if len(body) > _LARGEST_REPLY:
+            raise ValueError(f"the reply is over {_LARGEST_REPLY} bytes")
+    return body

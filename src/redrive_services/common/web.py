@@ -1,0 +1,95 @@
+"""A Litestar app that limits what it reads, says what is wrong with a request, and never shows internal text."""
+
+import codecs
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+
+import msgspec
+from litestar import Litestar, Request, Response, get
+from litestar.exceptions import HTTPException
+from litestar.openapi import OpenAPIConfig
+from litestar.openapi.plugins import JsonRenderPlugin
+from litestar.types import ControllerRouterHandler
+
+from redrive import Unavailable
+
+logger = logging.getLogger("redrive.services")
+
+LARGEST_BODY = 2**20
+JSON = "application/json;charset=UTF-8"
+
+AnyRequest = Request[Any, Any, Any]
+# Builds an error's body from its status, its message and the request's path.
+ErrorBody = Callable[[int, str, str], object]
+
+
+def refuse(status: int, message: str) -> HTTPException:
+    """Raise the result. The client sees `message`."""
+    return HTTPException(detail=message, status_code=status)
+
+
+class _JsonRequest(AnyRequest):
+    async def json(self) -> Any:
+        media_type = self.content_type[0].lower()
+        if media_type != "application/json" and not media_type.endswith("+json"):
+            raise refuse(415, "Send the body as JSON, with the header Content-Type: application/json.")
+        try:
+            return msgspec.json.decode((await self.body()).removeprefix(codecs.BOM_UTF8))
+        except UnicodeDecodeError:
+            raise refuse(400, "The body is not UTF-8.") from None
+        except RecursionError:
+            raise refuse(400, "The body is nested too deeply.") from None
+        except msgspec.DecodeError as error:
+            raise refuse(
+                400, f"The body is not valid JSON: {str(error).removeprefix('JSON is malformed: ')}."
+            ) from None
+
+
+@get("/openapi.json", include_in_schema=False)
+async def _openapi(request: AnyRequest) -> dict[str, Any]:
+    return request.app.openapi_schema.to_schema()
+
+
+def web_app(
+    title: str,
+    routes: Sequence[ControllerRouterHandler],
+    *,
+    error_body: ErrorBody,
+    lifespan: Sequence[Callable[[Litestar], AbstractAsyncContextManager[Any]]] = (),
+    largest_body: int = LARGEST_BODY,
+) -> Litestar:
+    """Serves its own description at `/openapi.json`. `Unavailable` is answered with 503."""
+
+    def answer(request: AnyRequest, error: Exception) -> Response[bytes]:
+        status, message = _explain(error, largest_body)
+        body = msgspec.json.encode(error_body(status, message, request.scope["path"]))
+        headers = error.headers if isinstance(error, HTTPException) else None
+        return Response(body, status_code=status, media_type=JSON, headers=headers)
+
+    return Litestar(
+        [*routes, _openapi],
+        lifespan=list(lifespan),
+        request_class=_JsonRequest,
+        request_max_body_size=largest_body,
+        exception_handlers={Exception: answer},
+        # The other plugins are pages that load scripts from the internet.
+        openapi_config=OpenAPIConfig(title, "1", render_plugins=[JsonRenderPlugin()], use_handler_docstrings=True),
+        logging_config=None,
+        debug=False,
+    )
+
+
+def _explain(error: Exception, largest_body: int) -> tuple[int, str]:
+    if isinstance(error, HTTPException) and error.status_code != 500:
+        if error.status_code == 413:
+            return 413, f"The body is over the limit of {largest_body} bytes."
+        faults = error.extra if isinstance(error.extra, list) else []
+        listed = "; ".join(f"{fault.get('key', 'body')}: {fault.get('message')}" for fault in faults)
+        return error.status_code, listed or error.detail
+    if isinstance(error, Unavailable):
+        logger.warning("A request was answered with 503: %s", error)
+        return 503, "The service cannot reach something that it depends on. Try again shortly."
+    logger.error("A request failed", exc_info=error)
+    return 500, "The request failed on the server. The cause is in its log."

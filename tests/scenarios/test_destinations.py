@@ -1,0 +1,79 @@
+import asyncio
+import time
+from contextlib import ExitStack
+
+import pytest
+
+from redrive import DeadLetter, Invalid, Message, Policy, RetryLater, Rule
+from tests.scenarios.waiting import until
+
+
+async def test_one_apps_failures_are_not_seen_by_another_on_the_same_topic(broker):
+    billing, shipping, billed, shipped = broker.app(), broker.app("shipping"), [], []
+
+    @billing.consumer(broker.topic, policy=Policy(Rule(ValueError, RetryLater(2, 0.05), DeadLetter())))
+    async def bill(number: int):
+        billed.append(number)
+        if number == 3:
+            raise ValueError
+
+    @shipping.consumer(broker.topic)
+    async def ship(number: int):
+        shipped.append(number)
+
+    await broker.declare(shipping)
+    await broker.run(billing, range(5), key="k")
+    await broker.run(shipping)
+    assert (sorted(billed), shipped) == ([0, 1, 2, 3, 3, 3, 4], [0, 1, 2, 3, 4])
+    assert ([letter.body for letter in await broker.letters(billing)], await broker.letters(shipping)) == ([b"3"], [])
+
+
+async def test_destinations_can_be_renamed(broker):
+    app, attempts = broker.app(), []
+    names = {route: f"{broker.topic}-our-{route}" for route in ("retry", "invalid", "error")}
+
+    @app.consumer(broker.topic, policy=Policy(Rule(ValueError, RetryLater(1, 0.05), DeadLetter())), **names)
+    async def handle(number: int, message: Message):
+        attempts.append(message.attempt)
+        raise ValueError
+
+    await broker.run(app, [b"1", b"{"])
+    assert attempts == [1, 2]
+    assert {letter.kind: letter.body for letter in await broker.letters(app)} == {"error": b"1", "invalid": b"{"}
+    assert broker.stored_size(names["error"]) and broker.stored_size(names["invalid"])
+
+
+@pytest.mark.parametrize(
+    ("route", "step"), [("error", DeadLetter()), ("invalid", Invalid()), ("retry", RetryLater(1, 0))]
+)
+async def test_a_refused_copy_holds_the_original_and_readiness_says_why(broker, route, step):
+    app, tries = broker.app(), []
+    destination = f"{broker.topic}.{broker.group}.{route}"
+
+    @app.consumer(broker.topic, policy=Policy(Rule(ValueError, step)))
+    async def handle(number: int):
+        tries.append(number)
+        if number == 0 and len(tries) <= 2:
+            raise ValueError
+
+    def names_the_destination(runtime):
+        return any(destination in reason for reason in runtime.not_ready())
+
+    await broker.fill(app, [0, 1], key="k")
+    with ExitStack() as refusal:
+        refusal.enter_context(broker.refusing(destination))
+        async with broker.running(app) as runtime:
+            await until(lambda: names_the_destination(runtime))
+            before = time.process_time()
+            await asyncio.sleep(1)
+            assert time.process_time() - before < 0.5, "It is looping."
+            assert tries == [0]
+
+        # The original was not settled, so it comes again; and this time the refusal ends while the app runs.
+        async with broker.running(app) as runtime:
+            await until(lambda: names_the_destination(runtime))
+            refusal.close()
+            await broker.idle(runtime)
+            await until(lambda: not runtime.not_ready())
+    letters = [(letter.kind, letter.body) for letter in await broker.letters(app)]
+    assert (sorted(tries), letters) == (([0, 0, 0, 1], []) if route == "retry" else ([0, 0, 1], [(route, b"0")]))

@@ -1,0 +1,77 @@
+"""Real processes and real signals, under the default policy."""
+
+import asyncio
+import time
+
+import pytest
+
+from tests.scenarios.keys import among, by_key, first_times
+from tests.scenarios.waiting import until
+
+
+@pytest.mark.parametrize("trouble", ["hang", "fail"])
+async def test_an_unfinished_message_comes_again_though_later_ones_succeeded(broker, trouble):
+    processes = broker.processes
+    # With no order kept between them, all ten still share one partition.
+    await broker.fill(processes.app(), range(10), key="k")
+    process = await processes.start(unordered=True, **{trouble: [0]})
+    await until(lambda: len(processes.numbers("succeeded")) == 9)
+    await asyncio.sleep(1.5)  # Time to commit too much.
+    await processes.kill(process)
+
+    assert await processes.finish(unordered=True) == 0
+    assert set(processes.numbers("succeeded")) == set(range(10))
+
+
+@pytest.mark.parametrize("kills", [3, pytest.param(20, marks=[pytest.mark.soak, pytest.mark.timeout(900)])])
+async def test_repeated_kills_lose_nothing_and_blame_no_message(broker, kills):
+    processes, key, delays, count = broker.processes, among(100), [], 0
+    await broker.declare(app := processes.app())
+    for _ in range(kills):
+        await broker.publish(range(count, count + 600), key=key)
+        count += 600
+        started = time.monotonic()
+        process = await processes.start(work=0.01)
+        await until(lambda process=process: processes.numbers("succeeded", process))
+        delays.append(time.monotonic() - started)
+        await until(lambda count=count: len(set(processes.numbers("succeeded"))) >= count - 300)
+        await processes.kill(process)
+
+    assert await processes.finish() == 0
+    succeeded = processes.numbers("succeeded")
+    assert by_key(first_times(succeeded), key) == by_key(range(count), key)
+    assert await broker.letters(app) == []
+    print(
+        f"\n{broker.kind}: working again within {max(delays[1:]):.1f} s of a restart; "
+        f"{(len(succeeded) - count) / kills:.0f} duplicates a kill"
+    )
+
+
+async def test_a_message_that_kills_the_process_is_dead_lettered_and_no_other_is(broker):
+    processes = broker.processes
+    await broker.fill(app := processes.app(), range(100), key=among(20))
+    for _ in range(9):
+        if await processes.finish(kill=[42]) == 0:
+            break
+    assert [(letter.body, letter.failure.error_type) for letter in await broker.letters(app)] == [(b"42", "Crashed")]
+    assert set(processes.numbers("succeeded")) == set(range(100)) - {42}
+
+
+async def test_sigterm_settles_what_finishes_and_returns_the_rest_with_no_try_spent(broker):
+    processes, finishing, hanging, failing = broker.processes, 0, 1, 2
+    await broker.fill(processes.app(), range(8), key=among(4))
+    first = await processes.start(gated=[finishing], hang=[hanging], fail=[failing], grace=3)
+    await until(lambda: set(processes.numbers("began")) == {0, 1, 2, 3, 7} and len(processes.numbers("succeeded")) == 2)
+    first.terminate()
+    await asyncio.sleep(0.3)
+    processes.open_gate()
+    assert await processes.exit_status(first) == 0
+    assert finishing in processes.numbers("succeeded", first)
+
+    second = await processes.start("--until-idle")
+    assert await processes.exit_status(second) == 0
+    assert sorted(processes.numbers("succeeded")) == list(range(8))
+    attempts = {entry.number: entry.attempt for entry in processes.entries("began", second)}
+    failures = len(processes.entries("failed")) if broker.keeps_tries else 0
+    assert (attempts.pop(hanging), attempts.pop(failing)) == (1, 1 + failures)
+    assert set(attempts.values()) == {1}

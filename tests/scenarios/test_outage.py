@@ -1,0 +1,63 @@
+"""Under the default policy."""
+
+import asyncio
+import random
+import time
+
+import pytest
+
+from tests.scenarios.keys import among, by_key
+from tests.scenarios.waiting import until
+
+
+def most_probes(seconds):
+    """The default wait between probes doubles from 0.1 s to 5 s; jitter takes up to a tenth off the longest."""
+    return 7 + seconds / 4.5
+
+
+@pytest.mark.parametrize("seconds", [2, pytest.param(60, marks=pytest.mark.soak)])
+async def test_an_outage_pauses_consumption_and_costs_no_message(broker, seconds):
+    app, handled, calls, key = broker.app(), [], [], among(200)
+    mended_at = None
+
+    @app.consumer(broker.topic)
+    async def handle(number: int):
+        calls.append(number)
+        await asyncio.sleep(0.002)
+        if len(handled) >= 300 and mended_at is None:
+            raise ConnectionRefusedError("payments is down")
+        handled.append(number)
+
+    await broker.fill(app, range(2000), key=key)
+    async with broker.running(app) as runtime:
+        await until(lambda: any("payments is down" in reason for reason in runtime.not_ready()))
+        before = len(calls)
+        await asyncio.sleep(seconds)
+        probes = len(calls) - before
+        assert probes <= most_probes(seconds)
+        assert runtime.not_ready() and not runtime.not_live()
+
+        mended_at = time.monotonic()
+        await until(lambda: len(handled) > 300)
+        print(f"\n{broker.kind}: {probes} probes in {seconds} s; working {time.monotonic() - mended_at:.1f} s after")
+        await broker.idle(runtime)
+        assert not runtime.not_ready()
+    assert by_key(handled, key) == by_key(range(2000), key)
+    assert await broker.letters(app) == []
+
+
+async def test_calls_that_fail_at_random_cost_no_message(broker):
+    app, handled, chance, key = broker.app(), [], random.Random(1), among(500)
+    failures_left = chance.choices([0, 1, 2, 3], weights=[70, 21, 6, 3], k=1000)
+
+    @app.consumer(broker.topic)
+    async def handle(number: int):
+        await asyncio.sleep(0.002)
+        if failures_left[number]:
+            failures_left[number] -= 1
+            raise ConnectionResetError
+        handled.append(number)
+
+    await broker.run(app, range(1000), key=key)
+    assert by_key(handled, key) == by_key(range(1000), key)
+    assert await broker.letters(app) == []

@@ -1,0 +1,56 @@
+"""The promises that a choice of queue or option gives up, for start-up to say."""
+
+from collections.abc import Iterator
+
+from redrive.brokers.rabbitmq.layout import DEAD_LETTER_EXCHANGE, SINGLE_ACTIVE, Layout
+from redrive.brokers.rabbitmq.settings import Options
+
+
+def option_caveats(options: Options) -> Iterator[str]:
+    if not options.confirm:
+        yield "confirm=false: a publish returns before RabbitMQ has the message, which may be lost with no error."
+    if not options.persistent:
+        yield "persistent=false: a classic queue loses its messages when RabbitMQ restarts."
+
+
+def source_caveats(layout: Layout) -> Iterator[str]:
+    given, arguments = layout.given, layout.source.arguments or {}
+    name, kind = given.name, given.type or layout.source.type
+    if given.auto_ack:
+        yield f"{name} has auto_ack=True: a stop or a crash loses every message that was delivered and not finished."
+    if given.exclusive:
+        yield f"{name} is exclusive: it goes, with its messages, whenever this process loses its connection."
+    elif not given.durable:
+        yield f"{name} is transient: it goes, with its messages, when RabbitMQ restarts."
+    elif kind == "classic":
+        yield f"{name} is a classic queue: it is on one node, and its messages are only as safe as that node's disk."
+    if kind == "stream":
+        yield (
+            f"{name} is a stream: one process of the group reads it at a time, retention removes messages whether "
+            "read or not, RabbitMQ confirms them before they reach the disk, and it drops table and array headers."
+        )
+        return
+    if layout.subscription.order != "none" and not (arguments.get(SINGLE_ACTIVE) or given.exclusive):
+        yield f"{name} is not known to have a single active consumer: keys keep their order in one process only."
+    if "x-consumer-timeout" not in arguments:
+        yield (
+            f"{name} may have RabbitMQ's consumer time-out (30 min by default): a longer pause or backoff makes it "
+            "deliver again all that this process holds."
+        )
+    if kind != "classic" and "x-delivery-limit" not in arguments:
+        yield (
+            f"If {name} is a quorum queue, its delivery limit (20 by default) counts every restart, and then "
+            "dead-letters or drops the message. Raise it with a policy."
+        )
+    if "x-message-ttl" in arguments:
+        end = "is dead-lettered" if DEAD_LETTER_EXCHANGE in arguments else "may be dropped"
+        yield f"{name} has a TTL: a message that waits longer {end} without being handled."
+    if {"x-max-length", "x-max-length-bytes"} & set(arguments) and arguments.get(
+        "x-overflow", "drop-head"
+    ) == "drop-head":
+        yield f"{name} removes its oldest messages when full. Set x-overflow to reject-publish to refuse new ones."
+    if layout.rejects:
+        yield (
+            f"{name} dead-letters by reject: RabbitMQ does not confirm the move, and the letter carries no cause. "
+            "Name error= and invalid= for confirmed copies with their cause."
+        )

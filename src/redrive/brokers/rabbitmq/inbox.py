@@ -1,0 +1,108 @@
+"""Deliveries on their way from a connection's thread to the event loop."""
+
+import asyncio
+import os
+import tempfile
+import threading
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+import msgspec
+
+from redrive.brokers.rabbitmq.frames import Content
+
+_MEMORY_LIMIT = 16 * 2**20
+_SEGMENT_SIZE = 256 * 2**20
+
+
+class _Segment:
+    """A temporary file with no name, which goes when its last batch has been read."""
+
+    def __init__(self) -> None:
+        self.file = tempfile.TemporaryFile()  # noqa: SIM115
+        self.size = 0
+
+    def __del__(self) -> None:
+        if hasattr(self, "file"):
+            self.file.close()
+
+
+class _Spilled(NamedTuple):
+    segment: _Segment
+    offset: int
+    length: int
+
+    def read(self) -> list[Content]:
+        data = os.pread(self.segment.file.fileno(), self.length, self.offset)
+        return msgspec.msgpack.decode(data, type=list[Content])
+
+
+class Inbox:
+    """Holds a bounded number of bytes in memory, and the rest on disk.
+
+    A prefetch limits the count alone and is fixed, and RabbitMQ drops a client that stops reading.
+    """
+
+    def __init__(self, wake: Callable[[], None]) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._wake = wake
+        self._lock = threading.Lock()
+        # Each with the bytes that it holds in memory.
+        self._batches: deque[tuple[list[Content] | _Spilled | OSError, int]] = deque()
+        self._segment: _Segment | None = None
+        self._in_memory = 0
+        self.count = 0
+
+    def put(self, batch: list[Content]) -> None:
+        """Called on the connection's thread."""
+        entry = (batch, _size(batch)) if self._in_memory < _MEMORY_LIMIT else (self._spill(batch), 0)
+        with self._lock:
+            self._batches.append(entry)
+            self._in_memory += entry[1]
+            was_empty = not self.count
+            self.count += len(batch)
+        if was_empty:
+            self._loop.call_soon_threadsafe(self._wake)
+
+    async def take(self, count: int, size: int) -> list[Content]:
+        """Those at hand, up to about `count` and `size` bytes. Raises `OSError` if the disk failed us."""
+        taken: list[Content] = []
+        while self.count and len(taken) < count and size > 0:
+            batch, held = self._batches[0]
+            if isinstance(batch, OSError):
+                raise batch
+            batch, whole = (
+                (await asyncio.to_thread(batch.read), batch.length) if isinstance(batch, _Spilled) else (batch, held)
+            )
+            part = min(len(batch), count - len(taken), max(1, len(batch) * size // max(whole, 1)))
+            rest = _size(batch[part:])
+            taken += batch[:part]
+            size -= whole - rest
+            with self._lock:
+                self._batches.popleft()
+                if part < len(batch):
+                    self._batches.appendleft((batch[part:], rest))
+                self._in_memory += rest - held
+                self.count -= part
+                if not self.count:
+                    self._segment = None
+        return taken
+
+    def _spill(self, batch: list[Content]) -> _Spilled | OSError:
+        data = msgspec.msgpack.encode(batch)
+        try:
+            segment = self._segment
+            if segment is None or segment.size > _SEGMENT_SIZE:
+                segment = self._segment = _Segment()
+            segment.file.write(data)
+            segment.file.flush()
+        except OSError as error:
+            self._segment = None
+            return error.with_traceback(None)
+        segment.size += len(data)
+        return _Spilled(segment, segment.size - len(data), len(data))
+
+
+def _size(batch: list[Content]) -> int:
+    return sum([len(header) + len(body) for _, header, body in batch])

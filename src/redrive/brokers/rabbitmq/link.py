@@ -1,0 +1,97 @@
+"""A connection that comes back by itself, on whichever host answers."""
+
+import asyncio
+import random
+from collections.abc import Iterator
+
+from redrive.brokers.rabbitmq.connection import Connection
+from redrive.brokers.rabbitmq.diagnosis import describe, misconfiguration
+from redrive.brokers.rabbitmq.settings import Settings, spell_host
+from redrive.errors import BrokerUnreachable, ConfigError
+from redrive.telemetry.health import Health
+
+
+def pauses(first: float = 0.1, longest: float = 5.0) -> Iterator[float]:
+    while True:
+        yield first * random.uniform(1, 1.25)
+        first = min(first * 2, longest)
+
+
+async def stop(task: asyncio.Task[None] | None) -> None:
+    if task:
+        task.cancel()
+        await asyncio.wait([task])
+
+
+async def connect(settings: Settings, purpose: str) -> Connection:
+    """Tries each host once, in random order, which spreads clients over a cluster."""
+    reasons, fault = [], None
+    for host in random.sample(settings.hosts, len(settings.hosts)):
+        connection = Connection(await asyncio.to_thread(settings.parameters, host, purpose))
+        if await connection.established():
+            return connection
+        assert connection.error
+        reasons.append(f"{spell_host(host)}: {describe(connection.error)}")
+        if advice := misconfiguration(connection.error, settings):
+            fault = ConfigError(f"RabbitMQ at {spell_host(host)} {advice}")
+    raise fault or BrokerUnreachable(f"Could not reach RabbitMQ at {'; '.join(reasons)}.")
+
+
+class Link:
+    def __init__(self, settings: Settings, health: Health, purpose: str) -> None:
+        self._settings = settings
+        self._health = health
+        self._purpose = purpose
+        self._subject = f"broker connection for {purpose}"
+        self._connection: Connection | None = None
+        self._up = asyncio.Event()
+        self._keeper: asyncio.Task[None] | None = None
+        self.trouble = "Not connected to RabbitMQ."
+
+    async def open(self) -> None:
+        if self._keeper is None:
+            self._connection = await connect(self._settings, self._purpose)
+            self._keeper = asyncio.create_task(self._keep(self._connection))
+
+    async def close(self) -> None:
+        keeper, self._keeper = self._keeper, None
+        await stop(keeper)
+        self._health.clear(self._subject)
+        if connection := self._connection:
+            self._connection = None
+            await connection.close()
+
+    @property
+    def current(self) -> Connection | None:
+        return self._connection if self._connection and not self._connection.error else None
+
+    def require(self) -> Connection:
+        if connection := self.current:
+            return connection
+        raise BrokerUnreachable(self.trouble)
+
+    async def connected(self) -> Connection:
+        while not (connection := self.current):
+            self._up.clear()
+            await self._up.wait()
+        return connection
+
+    async def _keep(self, connection: Connection) -> None:
+        while True:
+            self._connection = connection
+            self._up.set()
+            await connection.over.wait()
+            assert connection.error
+            self._report(f"Lost the connection to RabbitMQ: {describe(connection.error)}. Reconnecting.")
+            for pause in pauses():
+                await asyncio.sleep(pause)
+                try:
+                    connection = await connect(self._settings, self._purpose)
+                    break
+                except (BrokerUnreachable, ConfigError) as error:
+                    self._report(str(error))
+            self._health.clear(self._subject)
+
+    def _report(self, text: str) -> None:
+        self.trouble = text
+        self._health.report(self._subject, text)

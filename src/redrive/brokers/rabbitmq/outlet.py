@@ -1,0 +1,173 @@
+"""Pipelined, confirmed publishing to one exchange. It has a channel of its own, since an error closes a channel."""
+
+import asyncio
+import math
+import re
+from collections import deque
+from itertools import takewhile
+from typing import Any
+
+from msgspec import Struct
+from pika import spec
+
+from redrive.brokers.rabbitmq import frames
+from redrive.brokers.rabbitmq.connection import ACCESS_REFUSED, NOT_FOUND, PRECONDITION_FAILED, Channel, Closed
+from redrive.brokers.rabbitmq.link import Link, stop
+from redrive.errors import PublishError, PublishRefused, PublishTimedOut, TooLarge, Unroutable
+
+_SIZE_LIMIT = re.compile(r"larger than (?:configured )?max size (\d+)")
+# Sent and not confirmed. This bounds the duplicates after a lost connection.
+_WINDOW = 10_000
+
+
+class Outgoing(Struct, gc=False):
+    routing_key: str | bytes
+    properties: bytes
+    body: bytes
+    # Occurs in the properties of this message alone, and so identifies it when it is returned.
+    token: bytes
+    future: asyncio.Future[None]
+    deadline: float
+    returned: bool = False
+
+
+class Outlet:
+    def __init__(self, link: Link, exchange: str, *, confirm: bool) -> None:
+        self._link = link
+        self._exchange = exchange
+        self._confirm = confirm
+        self._waiting: deque[Outgoing] = deque()
+        self._unconfirmed: dict[int, Outgoing] = {}
+        self._size_limit = math.inf
+        self._work = asyncio.Event()
+        self._task = asyncio.create_task(self._run())
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._waiting or self._unconfirmed)
+
+    def add(self, outgoing: Outgoing) -> None:
+        if not self._waiting:
+            self._work.set()
+        self._waiting.append(outgoing)
+
+    def expire(self, now: float, why: str) -> None:
+        """Also sends what was held back while the connection was blocked."""
+        late = list(takewhile(lambda number: self._unconfirmed[number].deadline <= now, self._unconfirmed))
+        expired = [self._unconfirmed.pop(number) for number in late]
+        while self._waiting and self._waiting[0].deadline <= now:
+            expired.append(self._waiting.popleft())
+        for outgoing in expired:
+            self._fail(outgoing, PublishTimedOut, f"was not confirmed in time, and may yet be stored. {why}".strip())
+        self._work.set()
+
+    async def close(self) -> None:
+        await stop(self._task)
+        self.expire(math.inf, "The app has stopped.")
+
+    async def _run(self) -> None:
+        while True:
+            while not self._waiting:
+                self._work.clear()
+                await self._work.wait()
+            try:
+                await self._serve(await (await self._link.connected()).channel())
+            except Closed as error:
+                self._recover(error)
+                if not error.code:
+                    await asyncio.sleep(0.1)
+
+    async def _serve(self, channel: Channel) -> None:
+        channel.on_end, channel.on_confirm = self._work.set, self._answered
+        # The numbers of the last message sent, confirmed along with all before it, and returned.
+        self._sent = self._confirmed = self._returned = 0
+        if self._confirm:
+            await channel.call(spec.Confirm.Select())
+        while not channel.error:
+            self._work.clear()
+            if not channel.connection.blocked_by:
+                self._send(channel)
+            await self._work.wait()
+        raise channel.error
+
+    def _send(self, channel: Channel) -> None:
+        pieces: list[bytes] = []
+        routing_key, opening = None, b""
+        waiting, unconfirmed, room = self._waiting, self._unconfirmed, channel.connection.room
+        for _ in range(min(len(waiting), _WINDOW - len(unconfirmed))):
+            outgoing = waiting.popleft()
+            if len(outgoing.properties) + frames.PROPERTIES_AT > room:
+                self._fail(outgoing, TooLarge, f"has more than the {room} bytes of headers that RabbitMQ takes.")
+                continue
+            if outgoing.routing_key != routing_key:
+                routing_key = outgoing.routing_key
+                opening = frames.publish_opening(channel.number, self._exchange, routing_key)
+            if len(outgoing.body) > self._size_limit:
+                self._fail_as_too_large(outgoing)
+                continue
+            frames.add_message(pieces, channel.number, opening, outgoing.properties, outgoing.body, room)
+            if self._confirm:
+                self._sent += 1
+                unconfirmed[self._sent] = outgoing
+            elif not outgoing.future.done():
+                outgoing.future.set_result(None)
+        if pieces:
+            channel.send(b"".join(pieces))
+        if waiting and len(unconfirmed) < _WINDOW:
+            self._work.set()
+
+    def _answered(self, method: Any, content: frames.Content) -> None:
+        if isinstance(method, spec.Basic.Return):
+            self._mark_returned(content[1])
+            return
+        first = last = method.delivery_tag
+        if method.multiple:
+            first, self._confirmed = self._confirmed + 1, max(self._confirmed, last)
+        refused = isinstance(method, spec.Basic.Nack)
+        for number in range(first, last + 1):
+            if (outgoing := self._unconfirmed.pop(number, None)) is None:
+                continue
+            if outgoing.returned:
+                self._fail(outgoing, Unroutable, "would reach no queue. Start its consumer, or apply its topology.")
+            elif refused:
+                self._fail(outgoing, PublishRefused, "was refused: a queue is full, or its node is down.")
+            elif not outgoing.future.done():
+                outgoing.future.set_result(None)
+        if self._waiting:
+            self._work.set()
+
+    def _mark_returned(self, header: bytes) -> None:
+        # Returns come in the order of publishing, each before its confirm.
+        for number in range(max(self._returned, self._confirmed) + 1, self._sent + 1):
+            if (outgoing := self._unconfirmed.get(number)) and outgoing.token in header:
+                outgoing.returned, self._returned = True, number
+                return
+
+    def _recover(self, error: Closed) -> None:
+        """What was not confirmed goes again, in order, unless the broker has said no."""
+        self._waiting.extendleft(reversed(self._unconfirmed.values()))
+        self._unconfirmed.clear()
+        for outgoing in self._waiting:
+            outgoing.returned = False
+        if limit := _SIZE_LIMIT.search(str(error)):
+            self._size_limit = int(limit[1])
+        elif error.code in (NOT_FOUND, ACCESS_REFUSED, PRECONDITION_FAILED):
+            missing = error.code == NOT_FOUND
+            text = "has nowhere to go. Start its consumer, or apply its topology" if missing else "was refused"
+            while self._waiting:
+                self._fail(self._waiting.popleft(), Unroutable if missing else PublishRefused, f"{text} ({error}).")
+        elif not error.code:
+            # Another node, or a restarted one, may take more.
+            self._size_limit = math.inf
+
+    def _fail_as_too_large(self, outgoing: Outgoing) -> None:
+        size = len(outgoing.body)
+        self._fail(outgoing, TooLarge, f"has {size} bytes, and RabbitMQ's max_message_size is {self._size_limit}.")
+
+    def _fail(self, outgoing: Outgoing, kind: type[PublishError], text: str) -> None:
+        key = outgoing.routing_key
+        place = f"the queue {key!r}"
+        if self._exchange:
+            place = repr(self._exchange) + (f" with the routing key {key!r}" if key else "")
+        if not outgoing.future.done():
+            outgoing.future.set_exception(kind(f"A message for {place} {text}"))

@@ -1,0 +1,116 @@
+"""Publishing, on a connection of its own: when RabbitMQ blocks it, acknowledgements still flow."""
+
+import asyncio
+import itertools
+import secrets
+import time
+from contextlib import suppress
+
+from redrive.brokers.rabbitmq import properties
+from redrive.brokers.rabbitmq.envelope import record_table
+from redrive.brokers.rabbitmq.layout import route_to
+from redrive.brokers.rabbitmq.link import Link, stop
+from redrive.brokers.rabbitmq.outlet import Outgoing, Outlet
+from redrive.brokers.rabbitmq.properties import short, write_properties
+from redrive.brokers.rabbitmq.settings import Settings
+from redrive.brokers.records import Record
+from redrive.brokers.subscription import Address
+from redrive.errors import PublishTimedOut, Unroutable
+from redrive.rabbitmq import Exchange
+from redrive.telemetry.health import Health
+
+_TICK = 0.2
+_CLOSE_TIMEOUT = 10.0
+_BLOCKED = "broker alarm"
+
+
+class Publisher:
+    def __init__(self, settings: Settings, health: Health) -> None:
+        self._link = Link(settings, health, "publishing")
+        self._options = settings.options
+        self._health = health
+        self._outlets: dict[tuple[str, bool], Outlet] = {}
+        self._ids = map((secrets.token_hex(8).encode() + b"-%012x").__mod__, itertools.count())
+        # Counts only the time in which the loop runs, so that a blocked loop times nothing out.
+        self._clock = 0.0
+        self._ticker: asyncio.Task[None] | None = None
+
+    async def open(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        await self._link.open()
+        self._ticker = self._ticker or asyncio.create_task(self._tick())
+
+    async def close(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_CLOSE_TIMEOUT):
+                while self.able and any(outlet.busy for outlet in self._outlets.values()):
+                    await asyncio.sleep(0.01)
+        ticker, self._ticker = self._ticker, None
+        await stop(ticker)
+        while self._outlets:
+            await self._outlets.popitem()[1].close()
+        self._health.clear(_BLOCKED)
+        await self._link.close()
+
+    @property
+    def able(self) -> bool:
+        connection = self._link.current
+        return connection is not None and not connection.blocked_by
+
+    @property
+    def room(self) -> int:
+        """The most bytes of properties that a message may have."""
+        connection = self._link.current
+        return connection.room if connection else self._options.frame_max
+
+    def publish(self, destination: Address, record: Record, *, safely: bool = False) -> asyncio.Future[None]:
+        """`safely` overrides the options that trade safety for speed."""
+        message_id = next(self._ids)
+        persistent = safely or self._options.persistent
+        fields = {
+            properties.DELIVERY_MODE: properties.PERSISTENT if persistent else properties.TRANSIENT,
+            properties.MESSAGE_ID: short(message_id),
+            properties.TIMESTAMP: int(time.time()).to_bytes(8),
+        }
+        if isinstance(destination, Exchange):
+            if destination.content_type:
+                fields[properties.CONTENT_TYPE] = short(destination.content_type.encode())
+            if destination.content_encoding:
+                fields[properties.CONTENT_ENCODING] = short(destination.content_encoding.encode())
+        for name, value in record.headers:
+            if name == "content-type" and value is not None and len(value) < 256:
+                fields[properties.CONTENT_TYPE] = short(value)
+        encoded = write_properties(fields, record_table(record))
+        confirm = safely or self._options.confirm
+        return self.send(*route_to(destination), encoded, record.body or b"", message_id, confirm)
+
+    def send(
+        self, exchange: str, routing_key: str | bytes, encoded: bytes, body: bytes, token: bytes, confirm: bool = True
+    ) -> asyncio.Future[None]:
+        future: asyncio.Future[None] = self._loop.create_future()
+        if (outlet := self._outlets.get((exchange, confirm))) is None:
+            if self._ticker is None:
+                future.set_exception(PublishTimedOut("The message was not sent, since the app has stopped."))
+                return future
+            if len(exchange.encode()) > 255:
+                future.set_exception(Unroutable("A name on RabbitMQ has at most 255 bytes. Choose a shorter one."))
+                return future
+            outlet = self._outlets[exchange, confirm] = Outlet(self._link, exchange, confirm=confirm)
+        deadline = self._clock + self._options.publish_timeout + _TICK
+        outlet.add(Outgoing(routing_key, encoded, body, token, future, deadline))
+        return future
+
+    async def _tick(self) -> None:
+        while True:
+            await asyncio.sleep(_TICK)
+            self._clock += _TICK
+            connection = self._link.current
+            why = "" if connection else self._link.trouble
+            if connection and connection.blocked_by:
+                why = f"RabbitMQ has blocked publishing: {connection.blocked_by}."
+                # Consuming is what clears an alarm, so the app stays ready.
+                self._health.report(_BLOCKED, why, "notice")
+            else:
+                self._health.clear(_BLOCKED)
+            for outlet in self._outlets.values():
+                outlet.expire(self._clock, why)

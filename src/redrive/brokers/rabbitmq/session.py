@@ -1,0 +1,108 @@
+"""One queue, for the life of one channel: its deliveries and their acknowledgements."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from redrive.brokers.rabbitmq import frames
+from redrive.brokers.rabbitmq.connection import Channel, Closed
+from redrive.brokers.rabbitmq.envelope import FAILURE, REPLAYED, unwrap
+from redrive.brokers.rabbitmq.failures import read_stamp
+from redrive.brokers.rabbitmq.frames import Content, tag_and_flag
+from redrive.brokers.rabbitmq.inbox import Inbox
+from redrive.brokers.rabbitmq.properties import Table, read_table
+from redrive.brokers.records import Delivery, Shard
+
+# Messages finish a little out of order. After this wait, one acknowledgement covers most of them.
+_ACK_DELAY = 0.005
+
+
+class Session(Shard):
+    def __init__(self, queue: str, channel: Channel, prefetch: int, wake: Callable[[], None], *, retry: bool) -> None:
+        super().__init__(queue, retry=retry)
+        self.channel = channel
+        self.prefetch = prefetch
+        self.inbox = Inbox(wake)
+        self.paused = False
+        self.auto_ack = False
+        self.received = 0
+        # By position, in order.
+        self.unsettled: dict[int, Delivery] = {}
+        self.to_reject: set[int] = set()
+        self._finished: list[int] = []
+        self._timer: asyncio.TimerHandle | None = None
+        self._unflushed = False
+
+    async def begin(self) -> None:
+        await self.channel.consume(self.source, self.inbox, self.prefetch, no_ack=self.auto_ack)
+
+    def admit(self, contents: list[Content]) -> tuple[list[Delivery], list[Delivery]]:
+        """Returns the deliveries, and those of them that some process has had before."""
+        deliveries, redelivered = [], []
+        for content in contents:
+            tag, again = tag_and_flag(content[0])
+            deliveries.append(delivery := self._deliver(content, tag, *read_table(content[1])))
+            if again:
+                redelivered.append(delivery)
+        self.received += len(contents)
+        return deliveries, redelivered
+
+    def finish(self, position: int) -> None:
+        if self.unsettled.pop(position, None) is not None and not self.auto_ack:
+            self._finished.append(position)
+
+    def acknowledge_soon(self) -> None:
+        if len(self._finished) * 4 >= self.prefetch:
+            self._acknowledge()
+        elif self._finished and self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_ACK_DELAY, self._acknowledge)
+
+    async def flush(self) -> None:
+        self._acknowledge()
+        if self._unflushed:
+            # Acknowledgements have no reply, but this call goes to the queue behind them.
+            self._unflushed = False
+            with suppress(Closed):
+                await self.channel.count(self.source)
+
+    async def leave(self, *, clean: bool) -> None:
+        await self.flush()
+
+    async def close(self) -> None:
+        self.unsettled.clear()
+        await self.channel.close()
+
+    def _deliver(self, content: Content, position: int, table: Table, content_type: bytes | None) -> Delivery:
+        _, header, raw_body = content
+        key, body, headers = unwrap(table, content_type, raw_body, failed=self.retry)
+        delivery = self.unsettled[position] = Delivery(
+            self, position, key, body, headers, len(header) + len(raw_body), content
+        )
+        if self.retry:
+            delivery.replayed = REPLAYED in table
+            if FAILURE in table and (stamp := read_stamp(table)):
+                if stamp.route == "retry":
+                    delivery.tries, delivery.suspect = stamp.tries, stamp.tries.crashes > 0
+                else:  # Someone moved a dead letter here with RabbitMQ's own tools.
+                    delivery.replayed = True
+        return delivery
+
+    def _acknowledge(self) -> None:
+        """In the order of settlement, so that a cut connection never keeps just a key's later message."""
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        finished, self._finished = self._finished, []
+        if not finished:
+            return
+        number, rejected = self.channel.number, self.to_reject
+        if rejected and not rejected.isdisjoint(finished):
+            pieces = [(frames.reject if tag in rejected else frames.ack)(number, tag) for tag in finished]
+            rejected.difference_update(finished)
+        else:
+            lowest = next(iter(self.unsettled), self.received + 1)
+            prefix = max([tag for tag in finished if tag < lowest], default=0)
+            pieces = [frames.ack(number, prefix, multiple=True)] if prefix else []
+            pieces += [frames.ack(number, tag) for tag in finished if tag > lowest]
+        self.channel.send(b"".join(pieces))
+        self._unflushed = True

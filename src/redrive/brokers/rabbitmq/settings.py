@@ -1,0 +1,168 @@
+"""The URL, options and environment, turned into what a connection needs."""
+
+import ipaddress
+import os
+import re
+import ssl
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import parse_qsl, unquote
+
+import msgspec
+import pika
+from msgspec import Meta, Struct
+from pika.credentials import ExternalCredentials, PlainCredentials
+
+from redrive.errors import ConfigError
+
+Host = tuple[str, int]
+
+_HOST = re.compile(
+    r"(?:\[(?P<v6>[0-9a-fA-F:.]+)\]|(?P<name>[\w-]{1,63}(?:\.[\w-]{1,63})*\.?))(?::(?P<port>[0-9]{1,5}))?"
+)
+_FORM = "amqp[s]://USER:PASSWORD@HOST:PORT[,HOST:PORT]/VHOST"
+_CONNECT_TIMEOUT = 5.0
+
+
+class Options(Struct, frozen=True):
+    username: str | None = None
+    password: str | None = None
+    password_file: str | None = None
+    ca_file: str | None = None
+    cert_file: str | None = None
+    key_file: str | None = None
+    ssl_context: Any = None
+    declare: bool = True
+    confirm: bool = True
+    persistent: bool = True
+    publish_timeout: Annotated[float, Meta(gt=0, le=86_400)] = 30.0
+    prefetch: Annotated[int, Meta(ge=1, le=65_535)] | None = None
+    # The rest are pika's.
+    heartbeat: Annotated[int, Meta(ge=0, le=65_535)] = 30
+    frame_max: Annotated[int, Meta(ge=8192, le=131_072)] = 131_072
+    socket_timeout: Annotated[float, Meta(gt=0, le=3600)] = _CONNECT_TIMEOUT
+    stack_timeout: Annotated[float, Meta(gt=0, le=3600)] = 2 * _CONNECT_TIMEOUT
+    tcp_options: dict[str, int] | None = None
+    client_properties: dict[str, Any] = {}
+
+
+class Settings:
+    """No error quotes the URL, since a password can be anywhere in a malformed one."""
+
+    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
+        scheme, _, rest = url.partition("://")
+        # The last "@", since passwords come with unescaped "@", "/" and "?" in them.
+        userinfo, _, rest = rest.rpartition("@")
+        rest, _, query = rest.partition("?")
+        hosts, _, path = rest.partition("/")
+        self.secure = scheme == "amqps"
+        self.hosts = [self._host(text.strip()) for text in hosts.split(",")]
+        self.virtual_host = unquote(path) or "/"
+        self.options = _options(dict(parse_qsl(query, keep_blank_values=True)) | dict(options))
+        self._username, self._password = (unquote(part) for part in userinfo.partition(":")[::2])
+        files = self.options.ca_file or self.options.cert_file or self.options.key_file
+        if not self.secure and (files or self.options.ssl_context):
+            raise ConfigError("TLS options were given, but the URL begins with amqp://. Use amqps://.")
+
+    def parameters(self, host: Host, purpose: str) -> pika.ConnectionParameters:
+        """Reads the files again each time, so that a reconnection picks up a rotated password or certificate."""
+        options = self.options
+        return pika.ConnectionParameters(
+            *host,
+            virtual_host=self.virtual_host,
+            credentials=self._credentials(),
+            ssl_options=pika.SSLOptions(self._tls_context(), host[0]) if self.secure else None,
+            heartbeat=options.heartbeat,
+            frame_max=options.frame_max,
+            socket_timeout=options.socket_timeout,
+            stack_timeout=options.stack_timeout,
+            tcp_options=options.tcp_options,
+            client_properties={"connection_name": f"redrive {purpose}"} | options.client_properties,
+        )
+
+    def _host(self, text: str) -> Host:
+        found = _HOST.fullmatch(text)
+        port = int(found["port"] or (5671 if self.secure else 5672)) if found else 0
+        if not found or not 0 < port < 65_536:
+            raise ConfigError(f"The RabbitMQ URL has a missing or malformed host or port. Use {_FORM}.")
+        return found["v6"] or found["name"], port
+
+    def _credentials(self) -> PlainCredentials | ExternalCredentials:
+        options, environment = self.options, os.environ
+        username = self._username or options.username or environment.get("REDRIVE_RABBITMQ_USERNAME")
+        password = (
+            self._password
+            or options.password
+            or _read_secret(options.password_file)
+            or environment.get("REDRIVE_RABBITMQ_PASSWORD")
+            or _read_secret(environment.get("REDRIVE_RABBITMQ_PASSWORD_FILE"))
+        )
+        if username and password:
+            return PlainCredentials(username, password)
+        if not username and not password:
+            if options.cert_file:
+                return ExternalCredentials()
+            if all(_is_loopback(name) for name, _ in self.hosts):
+                return PlainCredentials("guest", "guest")
+        raise ConfigError(
+            f"No RabbitMQ {'password' if username else 'user name'} was given. Put the credentials in the URL, or set "
+            "REDRIVE_RABBITMQ_USERNAME and either REDRIVE_RABBITMQ_PASSWORD or REDRIVE_RABBITMQ_PASSWORD_FILE."
+        )
+
+    def _tls_context(self) -> ssl.SSLContext:
+        options = self.options
+        if isinstance(options.ssl_context, ssl.SSLContext):
+            return options.ssl_context
+        reading = f"ca_file ({options.ca_file})"
+        try:
+            context = ssl.create_default_context(cafile=options.ca_file)
+            if options.cert_file:
+                reading = f"cert_file ({options.cert_file}) with key_file ({options.key_file})"
+                # Without a password, OpenSSL would ask on the terminal for that of an encrypted key.
+                context.load_cert_chain(options.cert_file, options.key_file, password="")
+        except OSError as error:
+            raise ConfigError(f"Could not load {reading}: {error}. Give unencrypted PEM files.") from None
+        return context
+
+
+def spell_host(host: Host) -> str:
+    name, port = host
+    return f"[{name}]:{port}" if ":" in name else f"{name}:{port}"
+
+
+def _options(given: Mapping[str, Any]) -> Options:
+    known = Options.__struct_fields__
+    values = {}
+    for name, value in given.items():
+        field = name.strip().lower().replace("-", "_")
+        if field not in known:
+            raise ConfigError(f"RabbitMQ has no option {name!r}. The options are: {', '.join(known)}.")
+        values[field] = os.fspath(value) if isinstance(value, os.PathLike) else value
+    try:
+        options = msgspec.convert(values, Options, strict=False)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise ConfigError(f"A RabbitMQ option has a bad value: {error}.") from None
+    if not isinstance(options.ssl_context, ssl.SSLContext | None):
+        raise ConfigError("ssl_context must be an ssl.SSLContext. For a private authority, give ca_file.")
+    if options.key_file and not options.cert_file:
+        raise ConfigError("key_file was given without cert_file. Give both.")
+    return options
+
+
+def _read_secret(path: str | None) -> str | None:
+    if not path:
+        return None
+    try:
+        return Path(path).read_text(encoding="utf-8-sig").strip("\r\n")
+    except OSError as error:
+        raise ConfigError(f"Could not read the RabbitMQ password file {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"The RabbitMQ password file {path} is not UTF-8. Save it as UTF-8.") from None
+
+
+def _is_loopback(name: str) -> bool:
+    try:
+        return ipaddress.ip_address(name).is_loopback
+    except ValueError:
+        return name.lower() == "localhost"

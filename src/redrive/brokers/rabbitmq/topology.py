@@ -1,0 +1,187 @@
+"""Describes, checks and declares what the layouts need."""
+
+import asyncio
+import re
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from pika import spec
+from pika.amqp_object import Method
+from pika.exceptions import AMQPError
+
+from redrive.brokers.port import Findings, Resource
+from redrive.brokers.rabbitmq.connection import ACCESS_REFUSED, NOT_FOUND, PRECONDITION_FAILED, Closed, Connection
+from redrive.brokers.rabbitmq.layout import ExchangeSpec, Layout, QueueSpec
+from redrive.errors import ConfigError
+
+_Spec = TypeVar("_Spec", QueueSpec, ExchangeSpec)
+_MISMATCH = re.compile(r"inequivalent arg '(?P<name>[^']*)'.*: received (?P<ours>.*) but current is (?P<theirs>.*)")
+_VALUE = re.compile(r"(?:the value )?('.*?')(?: of type '\w+')?")
+
+
+class Topology:
+    def __init__(self, layouts: Sequence[Layout]) -> None:
+        self.exchanges = _once([exchange for layout in layouts for exchange in layout.exchanges])
+        self.queues = _once([queue for layout in layouts for queue in layout.queues])
+        for queue in self.queues:
+            try:
+                _declaration(queue).encode()
+            except (AMQPError, TypeError, ValueError):
+                raise ConfigError(f"{queue.name}: arguments must map names to numbers, text or booleans.") from None
+
+    def resources(self) -> list[Resource]:
+        found = [Resource("exchange", it.name, it.purpose, {"type": _type_of(it)}) for it in self.exchanges]
+        for queue in self.queues:
+            settings = {"durable": queue.durable, **({"exclusive": True} if queue.exclusive else {})}
+            found.append(Resource("queue", queue.name, queue.purpose, settings | dict(queue.arguments or {})))
+            found += [
+                Resource("binding", f"{exchange.name} -> {queue.name}", queue.purpose, {"routing_key": key})
+                for exchange, key in queue.bindings
+            ]
+        return found
+
+    def definitions(self, virtual_host: str) -> dict[str, Any]:
+        """In the form that `rabbitmqctl import_definitions` takes. It leaves out what we cannot describe in full."""
+        queues = [queue for queue in self.queues if queue.arguments is not None and not queue.exclusive]
+        common = {"vhost": virtual_host, "auto_delete": False}
+        return {
+            "exchanges": [
+                {"name": it.name, **common, "type": _type_of(it), "durable": True, "internal": False, "arguments": {}}
+                for it in self.exchanges
+                if (it.declare or it.types) and not it.name.startswith("amq.")
+            ],
+            "queues": [
+                {"name": it.name, **common, "durable": it.durable, "arguments": dict(it.arguments or {})}
+                for it in queues
+            ],
+            "bindings": [
+                {
+                    "source": exchange.name,
+                    "vhost": virtual_host,
+                    "destination": queue.name,
+                    "destination_type": "queue",
+                    "routing_key": key,
+                    "arguments": {},
+                }
+                for queue in queues
+                for exchange, key in queue.bindings
+            ],
+        }
+
+
+class Survey:
+    """One pass over a topology. Raises `Closed` if the connection is lost."""
+
+    def __init__(self, connection: Connection, *, declare: bool) -> None:
+        self._connection = connection
+        self._declare = declare
+        self._faults: list[str] = []
+        self._notes: list[str] = []
+        self._uncompared: list[str] = []
+        self._unbound: list[str] = []
+        self._absent: set[str] = set()
+
+    async def run(self, exchanges: Sequence[ExchangeSpec], queues: Sequence[QueueSpec]) -> Findings:
+        await asyncio.gather(*map(self._exchange, exchanges))
+        await asyncio.gather(*map(self._queue, queues))
+        if self._uncompared:
+            self._notes.append(f"Could not verify the type and arguments of {', '.join(sorted(self._uncompared))}.")
+        if self._unbound:
+            self._notes.append(
+                f"AMQP cannot show bindings, so those of {', '.join(sorted(self._unbound))} are not verified."
+            )
+        return Findings(sorted(self._faults), sorted(self._notes))
+
+    async def _exchange(self, exchange: ExchangeSpec) -> None:
+        declaration = spec.Exchange.Declare(exchange=exchange.name, type=_type_of(exchange), durable=True)
+        absent = await self._refusal(spec.Exchange.Declare(exchange=exchange.name, passive=True))
+        if absent and absent.code == NOT_FOUND:
+            if not await self._create("exchange", exchange, declaration):
+                self._absent.add(exchange.name)
+        elif exchange.types:
+            refusal = await self._refusal(declaration)
+            if refusal and not any(f"current is '{kind}'" in str(refusal) for kind in exchange.types):
+                self._differs("exchange", exchange.name, refusal)
+
+    async def _queue(self, queue: QueueSpec) -> None:
+        absent = await self._refusal(spec.Queue.Declare(queue=queue.name, passive=True))
+        if queue.exclusive and not self._declare:
+            return
+        if absent and absent.code == NOT_FOUND:
+            if not await self._create("queue", queue, _declaration(queue)):
+                return
+        elif queue.arguments is None:
+            self._uncompared.append(queue.name)
+        # Declaring what exists changes nothing, and is the only way to compare it.
+        elif refusal := await self._refusal(_declaration(queue)):
+            self._differs("queue", queue.name, refusal)
+            if refusal.code != ACCESS_REFUSED:
+                return
+        await self._bind(queue)
+
+    async def _bind(self, queue: QueueSpec) -> None:
+        if queue.bindings and not (self._declare and queue.declare):
+            self._unbound.append(queue.name)
+            return
+        for exchange, key in queue.bindings:
+            binding = spec.Queue.Bind(queue=queue.name, exchange=exchange.name, routing_key=key)
+            if exchange.name not in self._absent and (refusal := await self._refusal(binding)):
+                self._faults.append(
+                    f"Could not bind {queue.name} to {exchange.name}: {refusal}. Grant the permission, or have the "
+                    "topology applied and run with the option declare=false."
+                )
+
+    async def _create(self, kind: str, wanted: QueueSpec | ExchangeSpec, declaration: Method) -> bool:
+        problem = "does not exist"
+        if self._declare and wanted.declare:
+            if (refusal := await self._refusal(declaration)) is None:
+                return True
+            problem = f"does not exist and could not be declared ({refusal})"
+        if wanted.if_missing is None:
+            way_out = "Run `redrive topology TARGET apply` as a user who may configure it"
+            way_out = way_out if wanted.declare else "Check the name and the virtual host, or ask its owner for it"
+            self._faults.append(f"The {kind} {wanted.name} {problem}. {way_out}.")
+        elif kind == "queue":
+            self._notes.append(f"The queue {wanted.name} {problem}, so {wanted.if_missing}.")
+        return False
+
+    def _differs(self, kind: str, name: str, refusal: Closed) -> None:
+        if refusal.code == ACCESS_REFUSED:
+            self._uncompared += [name] if kind == "queue" else []
+        elif refusal.code == PRECONDITION_FAILED and (found := _MISMATCH.search(str(refusal))):
+            ours, theirs = (_VALUE.sub(r"\1", found[side]).replace("none", "not set") for side in ("ours", "theirs"))
+            self._faults.append(
+                f"The {kind} {name} differs: {found['name']} is {theirs} on the broker and {ours} in the app. Describe "
+                f"it as it is with rabbitmq.{kind.title()}(...), or delete it once it is not in use and apply again."
+            )
+        else:
+            self._faults.append(f"The {kind} {name} cannot be used: {refusal}.")
+
+    async def _refusal(self, method: Method) -> Closed | None:
+        try:
+            async with self._connection.spare_channel() as channel:
+                await channel.call(method)
+        except Closed as error:
+            # A classic queue whose node is down is "not found" too, but will be back.
+            if not error.code or "is down or inaccessible" in str(error):
+                raise
+            return error
+        return None
+
+
+def _declaration(queue: QueueSpec) -> Method:
+    arguments = dict(queue.arguments or {})
+    return spec.Queue.Declare(queue=queue.name, durable=queue.durable, exclusive=queue.exclusive, arguments=arguments)
+
+
+def _type_of(exchange: ExchangeSpec) -> str:
+    return exchange.types[0] if exchange.types else "topic"
+
+
+def _once(specs: list[_Spec]) -> list[_Spec]:
+    """Where one consumer only refers to what another declares, the declaration stands."""
+    chosen: dict[str, _Spec] = {}
+    for found in specs:
+        if found.name not in chosen or (found.declare and not chosen[found.name].declare):
+            chosen[found.name] = found
+    return list(chosen.values())

@@ -1,0 +1,146 @@
+"""What survives publishing, retrying and dead-lettering, and what other clients see of it."""
+
+import asyncio
+import json
+import struct
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import pytest
+
+from redrive import Backoff, BadMessage, DeadLetter, Policy, RetryLater, Rule
+from redrive.brokers.rabbitmq import properties
+from redrive.brokers.rabbitmq.inbox import Inbox
+from redrive.brokers.rabbitmq.properties import to_field, write_properties
+from redrive.errors import ConfigError
+from redrive.rabbitmq import Exchange, Queue
+from tests.rabbitmq.support import NO_RETRY, bodies, fail, fill, until
+
+LATER = Policy(Rule(Exception, RetryLater(2, Backoff(0.05, factor=1)), DeadLetter()))
+
+
+async def test_odd_keys_headers_and_bodies_survive_every_hop(other):
+    headers = [("z", b"1"), ("a", None), ("z", b"\xff"), ("CC", b"q"), ("x-death", b""), ("n" * 300, b"v"), ("b", b"")]
+    headers += [("redrive-key", b"not the key"), ("x-delivery-count", b"7")]
+    sent = [(b"\xff\x00", None, headers), (None, b"", []), (b"", b"null", [("b", b"2"), ("a", b"1")])]
+    app = other.app(handler=fail, policy=LATER)
+    async with app.running(other.url) as runtime:
+        for key, body, pairs in sent:
+            await app.publish(other.name, body, key=key, headers=pairs)
+        await runtime.until_idle()
+    for expected in sent:
+        assert [m.attempt for m in app.seen if (m.key, m.body, m.headers.items()) == expected] == [1, 2, 3]
+    letters = await other.letters(app)
+    assert sorted(repr((it.key, it.body, list(it.headers))) for it in letters) == sorted(map(repr, sent))
+    assert {(it.kind, it.failure.tries.failed, it.origin.source) for it in letters} == {("error", 3, other.name)}
+
+
+async def test_a_foreign_message_keeps_its_types_and_gains_springs_headers(other):
+    when = datetime(2030, 1, 2, tzinfo=UTC)
+    typed = {"n": 5, "yes": True, "none": None, "when": when, "sum": Decimal("1.50"), "map": {"a": [1.5, "x"]}}
+    source, copied = Queue(other.name, bind=Exchange(other.name, "a.#")), f"{other.name}.cc"
+    app = other.app(source, fail, policy=LATER)
+    async with app.running(other.url) as runtime:
+        user = other.url.split("//")[1].split(":")[0]
+        fields = {"content_type": "text/plain", "priority": 3, "user_id": user, "expiration": "600000"}
+        other.publish(other.name, "a.b", b"x", headers=typed | {"CC": [copied]}, **fields)
+        await until(lambda: app.seen)
+        await runtime.until_idle()
+    expected = {"n": b"5", "yes": b"true", "none": None, "when": b"2030-01-02T00:00:00Z", "sum": b"1.50"}
+    expected |= {"map": b'{"a":[1.5,"x"]}', "CC": f'["{copied}"]'.encode(), "content-type": b"text/plain"}
+    assert [dict(message.headers) for message in app.seen] == [expected] * 3
+    found, _ = other.take(f"{other.name}.g.error")
+    assert (found.content_type, found.priority, found.delivery_mode) == ("text/plain", 3, 2)
+    assert (found.user_id, found.expiration, found.headers["redrive-original-expiration"]) == (None, None, "600000")
+    assert found.headers.items() >= {"x-original-exchange": other.name, "x-original-routingKey": "a.b"}.items()
+    assert {name: found.headers[name] for name in typed} == typed
+    assert found.headers["x-exception-message"] == "no"
+    assert "ValueError" in found.headers["x-exception-stacktrace"]
+    assert not {"CC", "x-death"} & set(found.headers)
+    assert json.loads(found.headers["redrive-failure"])["version"] == 1
+
+
+async def test_headers_that_pika_would_widen_or_reject_are_copied_exactly(other):
+    deep = b"V"
+    for _ in range(200):
+        deep = b"A" + len(deep).to_bytes(4) + deep
+    table = {b"deep": deep, b"short": b"s\x00\x07", b"single": b"f" + struct.pack(">f", 1.5), b"text": b"S\0\0\0\1\xff"}
+    app = other.app(handler=fail, policy=NO_RETRY)
+    async with app.running(other.url) as runtime:
+        await runtime.broker._publisher.send(other.name, "", write_properties({}, table), b"x", b"")
+        await runtime.until_idle()
+        inbox, channel = Inbox(lambda: None), await runtime.broker._link.require().channel()
+        await channel.consume(f"{other.name}.g.error", inbox, 1)
+        await until(lambda: inbox.count)
+        [(_, header, _)] = await inbox.take(1, 1)
+    assert properties.read_table(header)[0].items() >= table.items()
+
+
+async def test_huge_error_text_beside_huge_headers_never_closes_the_connection(other):
+    async def shout(message):
+        raise ValueError("é" * 1_000_000)
+
+    app = other.app(handler=shout, policy=LATER)
+    async with app.running(other.url) as runtime:
+        await app.publish(other.name, b"x", headers={"big": b"v" * 127_000})
+        await app.publish(other.name, b"y")
+        await runtime.until_idle()
+    assert len(app.seen) == 6
+    letters = {letter.body: letter for letter in await other.letters(app)}
+    assert list(letters[b"x"].headers) == [("big", b"v" * 127_000)]
+    assert 0 < len(letters[b"x"].failure.error_message) < len(letters[b"y"].failure.error_message) <= 1024
+
+
+async def test_a_dead_letter_moved_to_the_retry_queue_starts_afresh_and_reaches_one_group(other):
+    async def refuse(message):
+        if not message.replayed:
+            raise BadMessage("no")
+
+    app, bystander = other.app(handler=refuse), other.app(group="h")
+    async with app.running(other.url) as runtime, bystander.running(other.url) as watching:
+        await app.publish(other.name, b"x", key="k")
+        found, body = await until(lambda: other.take(f"{other.name}.g.invalid"))
+        other.publish("", f"{other.name}.g.retry", body, headers=found.headers)
+        await runtime.until_idle()
+        await watching.until_idle()
+    assert [(m.key, m.attempt, m.replayed, len(m.headers)) for m in app.seen] == [
+        (b"k", 1, False, 0),
+        (b"k", 1, True, 0),
+    ]
+    assert bodies(bystander) == [b"x"]
+
+
+async def test_a_header_of_a_newer_format_stops_the_app_and_loses_nothing(other):
+    app = other.app()
+    with pytest.raises(ConfigError, match=r"format 2.*Upgrade"):
+        async with app.running(other.url) as runtime:
+            encoded = write_properties({}, {b"redrive-failure": to_field(b'{"version":2}')})
+            await runtime.broker._publisher.send("", f"{other.name}.g.retry", encoded, b"x", b"")
+            await asyncio.sleep(60)
+    await until(lambda: other.count(f"{other.name}.g.retry") == 1)
+
+
+async def test_looking_at_dead_letters_neither_uses_them_up_nor_reorders_them(other):
+    app, queue = other.app(), f"{other.name}.g.error"
+    async with app.running(other.url):
+        await fill(app, queue, 2500)
+    first = await other.letters(app)
+    assert [int(letter.body) for letter in first] == list(range(2500))
+    async with other.broker() as broker:
+        abandoned = broker.dead_letters(app.subscription)
+        await anext(abandoned)
+        await abandoned.aclose()
+    assert await asyncio.gather(other.letters(app), other.letters(app)) == [first, first]
+
+
+async def test_spring_amqps_dead_letters_are_read(other):
+    app = other.app()
+    async with app.running(other.url):
+        trace = "org.example.Failed: outer\n\tat a.b(C.java:1)\nCaused by: java.io.IOException: inner"
+        headers = {"x-exception-message": "inner", "x-exception-stacktrace": trace, "mine": "v"}
+        for _ in range(2):
+            other.publish("", f"{other.name}.g.error", b"x", headers=headers)
+    first, twin = await other.letters(app)
+    assert (first.failure.error_type, first.failure.cause_type) == ("org.example.Failed", "java.io.IOException")
+    assert (first.failure.error_message, first.headers) == ("inner", [("mine", b"v")])
+    assert first.id != twin.id

@@ -19,6 +19,7 @@ from redrive.errors import (
     Unavailable,
     Unroutable,
 )
+from redrive.guard import Breaker, Bulkhead, Guard, LiveSettings, Rate
 from redrive.message import Headers, Message
 from redrive.policy.backoff import Backoff
 from redrive.policy.matchers import Status, When
@@ -32,22 +33,27 @@ __all__ = [
     "App",
     "Backoff",
     "BadMessage",
+    "Breaker",
     "BrokerUnreachable",
+    "Bulkhead",
     "CircuitOpen",
     "Codec",
     "ConfigError",
     "DeadLetter",
+    "Guard",
     "GuardError",
     "Headers",
     "Ignore",
     "Invalid",
     "Json",
+    "LiveSettings",
     "Message",
     "Pause",
     "Policy",
     "PublishError",
     "PublishRefused",
     "PublishTimedOut",
+    "Rate",
     "Rejected",
     "Retry",
     "RetryLater",

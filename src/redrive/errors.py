@@ -30,6 +30,8 @@ class TimedOut(Unavailable, TimeoutError):
 class GuardError(Exception):
     """A call through the named guard did not succeed. The dependency's own error, if any, is the `__cause__`."""
 
+    reason = "error"
+
     def __init__(self, text: str, *, guard: str) -> None:
         super().__init__(text)
         self.guard = guard
@@ -38,6 +40,8 @@ class GuardError(Exception):
 class Rejected(GuardError):
     """A guard refused to make the call, which may be tried again in `retry_after` seconds."""
 
+    reason = "rejected"
+
     def __init__(self, text: str, *, guard: str, retry_after: float) -> None:
         super().__init__(text, guard=guard)
         self.retry_after = retry_after
@@ -45,6 +49,8 @@ class Rejected(GuardError):
 
 class CircuitOpen(Rejected):
     """The guard's breaker is open. Inside a consumer this pauses consumption."""
+
+    reason = "circuit_open"
 
 
 class Crashed(Exception):

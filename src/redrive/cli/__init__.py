@@ -1,8 +1,10 @@
 """The `redrive` command."""
 
+import importlib.util
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
@@ -19,6 +21,7 @@ _COMMANDS = {
     "topology": "Print, check or create an app's topics and queues.",
     "dlq": "Look at an app's dead letters.",
 }
+BUNDLED = "redrive_services"
 _TIME_FOR_EXIT_HANDLERS = 5.0
 
 
@@ -68,7 +71,17 @@ def _parser() -> App:
     )
     for place, (name, summary) in enumerate(_COMMANDS.items()):
         parser.command(f"redrive.cli.commands.{name}:{name}", name=name, help=summary, sort_key=place)
+    for package in _services_with_commands():
+        name = package.replace("_", "-")
+        parser.command(f"{BUNDLED}.{package}.commands:commands", name=name, help=f"Tools of the {name} service.")
     return parser
+
+
+def _services_with_commands() -> list[str]:
+    """Found on disk, since importing a service takes long."""
+    spec = importlib.util.find_spec(BUNDLED)
+    folders = (spec and spec.submodule_search_locations) or ()
+    return sorted(path.parent.name for folder in folders for path in Path(folder).glob("*/commands.py"))
 
 
 def _complain(text: str, status: Exit) -> Exit:

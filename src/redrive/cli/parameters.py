@@ -23,7 +23,7 @@ Options = Annotated[
         help=f"An option for the broker's client; repeat for more. Put secrets in {_OPTION_VARIABLE}_* variables.",
     ),
 ]
-AsJson = Annotated[bool, Parameter(help="Write one JSON object a line.")]
+AsJson = Annotated[bool, Parameter(name="--json", help="Write one JSON object a line.")]
 
 
 def client_options(given: Sequence[str] | None) -> dict[str, str]:

@@ -1,7 +1,6 @@
 """Finds the app or service that a command names."""
 
 import importlib
-import importlib.util
 import inspect
 import os
 import pkgutil
@@ -13,13 +12,12 @@ from pathlib import Path
 from types import ModuleType
 
 from redrive.app import App
+from redrive.cli import BUNDLED
 from redrive.cli.blame import blame
 from redrive.cli.parameters import client_options
 from redrive.errors import ConfigError
 from redrive.extras import needs_extra
 from redrive.service import Service, ServiceOptions
-
-_BUNDLED = "redrive_services"
 
 
 def load_service(target: str, overrides: ServiceOptions, options: list[str] | None = None) -> Service:
@@ -61,11 +59,11 @@ def _is_factory(found: object) -> bool:
 
 
 def _bundled(target: str) -> object:
-    packages = pkgutil.iter_modules(importlib.import_module(_BUNDLED).__path__)
+    packages = pkgutil.iter_modules(importlib.import_module(BUNDLED).__path__)
     names = [package.name for package in packages if package.ispkg]
     if (name := target.lower().replace("-", "_")) in names:
         with needs_extra("services"):
-            if service := getattr(importlib.import_module(f"{_BUNDLED}.{name}"), "service", None):
+            if service := getattr(importlib.import_module(f"{BUNDLED}.{name}"), "service", None):
                 return service
     raise ConfigError(
         f"{target!r} is not a bundled service. To run your own app, name its module and its variable, "

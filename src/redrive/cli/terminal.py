@@ -51,5 +51,5 @@ def count(number: int, noun: str) -> str:
 
 def write_records(records: Iterable[Mapping[str, Any]]) -> None:
     """One JSON object a line, in ASCII, so that it is safe on a terminal too."""
-    sys.stdout.writelines(f"{json.dumps(record)}\n" for record in records)
+    sys.stdout.writelines(f"{json.dumps(record, default=str)}\n" for record in records)
     sys.stdout.flush()

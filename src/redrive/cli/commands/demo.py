@@ -1,0 +1,79 @@
+"""`redrive demo`."""
+
+import asyncio
+import secrets
+from contextlib import suppress
+from tempfile import TemporaryDirectory
+from urllib.parse import quote
+
+from redrive.brokers.port import Broker
+from redrive.brokers.records import Record
+from redrive.brokers.subscription import Subscription
+from redrive.cli.connection import connected, terminal_health
+from redrive.cli.demo.ledger import draw_up
+from redrive.cli.demo.payments import Payments
+from redrive.cli.demo.screen import Screen, print_ledger
+from redrive.cli.demo.shop import Sent, build_app, make_orders
+from redrive.cli.exits import Exit, Failed
+from redrive.cli.loop import run_cancellable
+from redrive.cli.parameters import BrokerUrl, Options, client_options
+from redrive.cli.terminal import out
+from redrive.errors import PublishError
+from redrive.runtime import Runtime
+
+_ORDERS = 2000
+_OUTAGE_AFTER = 800
+# A run that is not done by then gets its ledger all the same.
+_PATIENCE = 90.0
+
+
+def demo(*, broker: BrokerUrl = None, option: Options = None) -> None:
+    """Watch a consumer meet a flaky dependency, an outage and bad messages.
+
+    Without a broker it runs on a temporary SQLite file, which it removes.
+    """
+    # A new topic each time, so that no run meets another's messages.
+    topic = f"redrive-demo-{secrets.token_hex(4)}"
+    with TemporaryDirectory(prefix="redrive-demo-") as folder:
+        run_cancellable(_perform(broker or f"sqlite:///{quote(folder)}/demo.db", client_options(option), topic))
+    if broker:
+        out.print(f"The run's messages stay on the broker, under names that start with {topic}.")
+
+
+async def _perform(url: str, options: dict[str, str], topic: str) -> None:
+    orders, payments = make_orders(_ORDERS), Payments(_OUTAGE_AFTER)
+    app = build_app(topic, payments)
+    subscription = app.consumers[0].subscription
+    async with connected(app.broker(url, options, terminal_health())) as broker:
+        out.print(f"Billing {len(orders):,} orders, some of them bad, through a payment service that drops one")
+        out.print("call in ten and goes down for a while. Each customer's orders keep their order.\n")
+        await _stock(broker, subscription, orders)
+        runtime = app.running(url, options=options)
+        await _consume(runtime, Screen(runtime, payments, len(orders)))
+        letters = [letter async for batch in broker.dead_letters(subscription) for letter in batch]
+    ledger = draw_up(orders, payments.charged, letters)
+    print_ledger(ledger, letters)
+    if not ledger.balances:
+        raise Failed("The ledger does not balance.")
+
+
+async def _stock(broker: Broker, subscription: Subscription, orders: list[Sent]) -> None:
+    if faults := (await broker.apply([subscription])).faults:
+        raise Failed("\n".join(faults), Exit.BROKER)
+    try:
+        await asyncio.gather(*{broker.publish(subscription.source, Record(sent.body, sent.key)) for sent in orders})
+    except PublishError as error:
+        raise Failed(f"The orders could not be published: {error}", Exit.BROKER) from None
+
+
+async def _consume(runtime: Runtime, screen: Screen) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_PATIENCE), runtime:
+            work = [asyncio.create_task(runtime.until_idle()), asyncio.create_task(screen.show())]
+            try:
+                ended, _ = await asyncio.wait(work, return_when=asyncio.FIRST_COMPLETED)
+                ended.pop().result()
+            finally:
+                for task in work:
+                    task.cancel()
+                await asyncio.wait(work)

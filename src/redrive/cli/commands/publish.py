@@ -1,0 +1,173 @@
+"""`redrive publish`."""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Annotated, BinaryIO
+
+from cyclopts import Parameter
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from redrive.brokers.choose import broker_url, build_broker
+from redrive.brokers.port import Broker
+from redrive.cli.connection import connected, terminal_health
+from redrive.cli.exits import Exit, Failed
+from redrive.cli.jsonlines import BadLine, Lines, record_of
+from redrive.cli.loop import run_cancellable
+from redrive.cli.parameters import BrokerUrl, Options, client_options
+from redrive.cli.receipts import Receipts
+from redrive.cli.terminal import count, err, out, remark
+from redrive.errors import BrokerUnreachable, ConfigError
+from redrive.values import whole_number
+
+_PLAIN_PROGRESS_INTERVAL = 5.0
+_PROGRESS_INTERVAL = 0.1
+
+
+def publish(
+    destination: str,
+    file: Annotated[str, Parameter(allow_leading_hyphen=True)] = "-",
+    /,
+    *,
+    key: Annotated[str | None, Parameter(metavar="FIELD")] = None,
+    from_line: Annotated[int, Parameter(metavar="N")] = 1,
+    broker: BrokerUrl = None,
+    option: Options = None,
+) -> None:
+    """Publish JSON Lines, each line as one message. Stops at the first bad line.
+
+    Args:
+        destination: The topic.
+        file: The file to read; - is standard input.
+        key: The field that holds each message's key, such as id or customer.id.
+        from_line: Pass over the lines before this one, to carry on after a stop.
+    """
+    whole_number(from_line, "--from-line", least=1)
+    if not destination or destination != destination.strip() or not destination.isprintable():
+        raise ConfigError(f"The destination must be a topic's name; got {destination!r}.")
+    if key is not None and not all(key.split(".")):
+        raise ConfigError(f"--key takes a field's name or a dotted path, such as customer.id; got {key!r}.")
+    if file == "-" and os.path.isfile(destination) and destination.endswith((".jsonl", ".ndjson", ".json")):
+        raise ConfigError(f"{destination} is a file. Name the topic first: redrive publish TOPIC {destination}")
+    url, options = broker_url(broker), client_options(option)
+    with _opened(file) as source:
+        sending = _Sending(source, destination, key, from_line)
+
+        async def send() -> None:
+            async with connected(build_broker(url, options, terminal_health())) as adapter:
+                await sending.run(adapter)
+
+        try:
+            run_cancellable(send())
+        except BrokerUnreachable as error:
+            raise Failed(f"{error}\nPublished: nothing.", Exit.BROKER) from None
+        except KeyboardInterrupt:
+            sending.stop = sending.stop or Failed("Interrupted.", Exit.INTERRUPTED)
+    sending.report()
+
+
+class _Sending:
+    def __init__(self, source: BinaryIO, destination: str, key_field: str | None, from_line: int) -> None:
+        self.stop: Failed | None = None
+        self._source = source
+        self._lines = Lines(source.fileno())
+        self._receipts = Receipts()
+        self._destination = destination
+        self._key_field = key_field
+        self._from_line = from_line
+        # The first line that has not gone to the broker.
+        self._line = 1
+        self._at_end = False
+        self._last_body = b""
+
+    async def run(self, broker: Broker) -> None:
+        if self._source.isatty():
+            remark("Note", "Reading JSON Lines from the terminal. Ctrl-D ends them.")
+        with _progress(self._source) as show:
+            watcher = asyncio.create_task(self._watch(show))
+            try:
+                await self._send_all(broker)
+            except BadLine as error:
+                self.stop = Failed(f"Line {self._line} {error}", Exit.BAD_INPUT)
+            except OSError as error:
+                self.stop = Failed(f"Cannot read line {self._line}: {error.strerror}.", Exit.BAD_INPUT)
+            except asyncio.CancelledError:
+                self.stop = Failed("Interrupted.", Exit.INTERRUPTED)
+            try:
+                await self._receipts.finish()
+            finally:
+                watcher.cancel()
+
+    def report(self) -> None:
+        receipts, stop = self._receipts, self.stop
+        if receipts.failure:
+            line, error = receipts.failure
+            status = Exit.USAGE if isinstance(error, ConfigError) else Exit.BROKER
+            stop = Failed(f"Line {line} was not confirmed. {str(error).rstrip('.')}.", status)
+        if stop:
+            unsent = max(self._line, self._from_line)
+            lines = [str(stop), *receipts.account(None if self._at_end else unsent)]
+            if receipts.confirmed:
+                lines.append(f"To carry on, add --from-line {receipts.resume_from(unsent)}.")
+            raise Failed("\n".join(lines), stop.status)
+        out.print(f"Published {count(receipts.confirmed, 'message')} to {self._destination}.")
+        if receipts.confirmed == 1 and self._last_body.lstrip().startswith(b"[{"):
+            remark("Warning", "That message is a whole JSON array. For one message an item, use `jq -c '.[]'` first.")
+
+    async def _send_all(self, broker: Broker) -> None:
+        receipts = self._receipts
+        async for batch in self._lines.batches():
+            receipts.collect()
+            for line in batch:
+                if receipts.failure:
+                    return
+                record = record_of(line, self._key_field) if self._line >= self._from_line else None
+                if record:
+                    self._last_body = line
+                    confirmation = broker.publish(self._destination, record)
+                    receipts.expect(self._line, len(line), confirmation)
+                self._line += 1
+                # A refusal on the spot, as of a message that is too large, must not let later lines overtake it.
+                if record and confirmation.done() and confirmation.exception():
+                    return
+                if receipts.full:
+                    await receipts.make_room()
+        self._at_end = True
+
+    async def _watch(self, show: Callable[[int, int], None]) -> None:
+        while True:
+            await asyncio.sleep(_PROGRESS_INTERVAL)
+            self._receipts.collect()
+            show(self._lines.bytes_read, self._receipts.confirmed)
+
+
+def _opened(file: str) -> BinaryIO:
+    try:
+        return open(0 if file == "-" else file, "rb", buffering=0, closefd=file != "-")
+    except OSError as error:
+        if file.startswith("--"):
+            raise ConfigError(f"Unknown option {file.partition('=')[0]}. See `redrive publish --help`.") from None
+        raise ConfigError(f"Cannot read {file}: {error.strerror}.") from None
+
+
+@contextmanager
+def _progress(source: BinaryIO) -> Iterator[Callable[[int, int], None]]:
+    """Gives a function of the bytes read and the messages confirmed."""
+    size = os.fstat(source.fileno()).st_size if source.seekable() else 0
+    columns = (BarColumn(), TaskProgressColumn(), TextColumn("{task.description}"), TimeRemainingColumn())
+    live = err.is_terminal and not source.isatty()
+    next_line_at = time.monotonic() + _PLAIN_PROGRESS_INTERVAL
+    progress = Progress(*columns, console=err, transient=True)
+    task = progress.add_task("", total=size or None)
+
+    def show(read: int, confirmed: int) -> None:
+        nonlocal next_line_at
+        progress.update(task, completed=read, description=f"{confirmed:,} confirmed")
+        if not err.is_terminal and time.monotonic() >= next_line_at:
+            next_line_at += _PLAIN_PROGRESS_INTERVAL
+            err.print(f"{confirmed:,} confirmed" + (f", {read / size:.0%} read" if size else ""))
+
+    with progress if live else nullcontext():
+        yield show

@@ -1,0 +1,93 @@
+"""`redrive topology`."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+from rich.table import Column
+
+from redrive.brokers.port import Broker, Resource
+from redrive.brokers.subscription import Subscription
+from redrive.cli.connection import connected, terminal_health
+from redrive.cli.exits import Failed
+from redrive.cli.loop import run_cancellable
+from redrive.cli.parameters import AsJson, BrokerUrl, Options, TargetName
+from redrive.cli.target import app_of, load_service
+from redrive.cli.terminal import count, out, remark, table, write_records
+from redrive.errors import ConfigError
+from redrive.service import ServiceOptions
+
+
+def topology(
+    target: TargetName,
+    action: Literal["print", "check", "apply"],
+    /,
+    *,
+    broker: BrokerUrl = None,
+    option: Options = None,
+    as_json: AsJson = False,
+    definitions: Annotated[bool, Parameter(help="With print, on RabbitMQ: write a definitions file.")] = False,
+) -> None:
+    """Print, check or create an app's topics and queues.
+
+    Args:
+        action: print makes no connection. check changes nothing. apply creates what is missing.
+    """
+    if definitions and action != "print":
+        raise ConfigError("--definitions goes with `print`.")
+    service = load_service(target, ServiceOptions(broker), option)
+    app = app_of(service, target)
+    subscriptions = [consumer.subscription for consumer in app.consumers]
+
+    async def act() -> None:
+        adapter = app.broker(service.broker, service.options, terminal_health(), declare=action == "apply")
+        resources = adapter.plan(subscriptions)
+        if definitions:
+            _print_definitions(adapter, subscriptions)
+        elif action == "print":
+            _print_plan(resources, as_json)
+        else:
+            await _compare(adapter, subscriptions, action, as_json)
+            if not as_json:
+                out.print(f"All that {app.name} needs is in place: {_summary(resources)}.")
+
+    run_cancellable(act())
+
+
+def _print_definitions(broker: Broker, subscriptions: Sequence[Subscription]) -> None:
+    build = getattr(broker, "definitions", None)
+    if build is None:
+        raise ConfigError("--definitions is RabbitMQ's format. Give an amqp:// broker, or use --json.")
+    print(json.dumps(build(subscriptions), indent=2))
+
+
+def _print_plan(resources: Sequence[Resource], as_json: bool) -> None:
+    if as_json:
+        return write_records(map(asdict, resources))
+    grid = table(Column("kind", no_wrap=True), Column("name", overflow="fold"), Column("for", overflow="fold"))
+    for resource in resources:
+        settings = [f"  {name}={value}" for name, value in resource.settings.items()]
+        grid.add_row(resource.kind, resource.name, "\n".join([resource.purpose, *settings]))
+    return out.print(grid)
+
+
+async def _compare(broker: Broker, subscriptions: Sequence[Subscription], action: str, as_json: bool) -> None:
+    async with connected(broker):
+        findings = await (broker.apply if action == "apply" else broker.check)(subscriptions)
+    if as_json:
+        kinds = {"fault": findings.faults, "note": findings.notes}
+        write_records({"kind": kind, "text": text} for kind, texts in kinds.items() for text in texts)
+    else:
+        for note in findings.notes:
+            remark("Note", note)
+    if findings.faults:
+        raise Failed(
+            "\n  ".join([f"The broker's topology has {count(len(findings.faults), 'fault')}:", *findings.faults])
+        )
+
+
+def _summary(resources: Sequence[Resource]) -> str:
+    return ", ".join(count(number, kind) for kind, number in Counter(found.kind for found in resources).items())

@@ -1,0 +1,60 @@
+"""The demo's app and its orders."""
+
+import random
+from dataclasses import dataclass
+
+import msgspec
+
+from redrive.app import App
+from redrive.cli.demo.payments import Payments
+from redrive.errors import Unavailable
+from redrive.policy.backoff import Backoff
+from redrive.policy.rule import Rule
+from redrive.policy.steps import DeadLetter, Pause, Retry
+from redrive.policy.table import Policy
+
+_CUSTOMERS = 100
+_MALFORMED_EVERY = 160
+_BUGGY_EVERY = 310
+
+POLICY = Policy(
+    Rule(Unavailable, Pause(Backoff(0.1, max=1)), Retry(20, Backoff(0.02, max=0.5)), DeadLetter()),
+    Rule(Exception, Retry(2, Backoff(0.05)), DeadLetter()),
+)
+
+
+class Order(msgspec.Struct):
+    id: int
+    pence: int
+
+
+@dataclass(frozen=True, slots=True)
+class Sent:
+    """An order as it was published. Ids rise in the order of publishing."""
+
+    id: int
+    key: bytes
+    body: bytes
+    healthy: bool
+
+
+def build_app(topic: str, payments: Payments) -> App:
+    app = App("billing", lifespan=payments.serving)
+
+    @app.consumer(topic, policy=POLICY, concurrency=16)
+    async def bill(order: Order) -> None:
+        if order.pence < 0:
+            raise ValueError("cannot charge a negative amount")
+        await payments.charge(order.id)
+
+    return app
+
+
+def make_orders(count: int) -> list[Sent]:
+    orders = []
+    for number in range(1, count + 1):
+        malformed, buggy = number % _MALFORMED_EVERY == 0, number % _BUGGY_EVERY == 0
+        pence = "lots" if malformed else random.randint(1, 9999) * (-1 if buggy else 1)
+        key = b"customer-%d" % random.randrange(_CUSTOMERS)
+        orders.append(Sent(number, key, msgspec.json.encode({"id": number, "pence": pence}), not (malformed or buggy)))
+    return orders

@@ -1,0 +1,102 @@
+"""Shows a rule's schedule, for people and as a record."""
+
+import math
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.text import Text
+
+from redrive.brokers.subscription import Subscription, name_of
+from redrive.cli.terminal import numbers, table
+from redrive.policy.rule import Rule
+from redrive.policy.schedule import Schedule, Stage, schedule
+from redrive.policy.steps import Ending, Ignore, Invalid, Pause, RetryLater, Stop
+from redrive.values import spell_duration, spell_tries
+
+
+def ladder(title: str, rule: Rule, ending: str) -> RenderableType:
+    plan = schedule(rule)
+    parts: list[RenderableType] = [Text(_pause(step)) for step in rule.steps if isinstance(step, Pause)]
+    if plan.stages:
+        parts.append(_tries(plan))
+    if plan.tries is None:
+        parts.append(Text("It never gives up."))
+    else:
+        waited = f" and {spell_duration(plan.total)} of waiting" if plan.stages else ""
+        parts.append(Text(f"After {spell_tries(plan.tries)}{waited}: {ending}."))
+    return Group(Text(title, "bold"), Padding(Group(*parts), (0, 0, 0, 2), expand=False), Text())
+
+
+def ending_of(rule: Rule, subscription: Subscription) -> str:
+    ending: Ending | None = schedule(rule).ending
+    match ending:
+        case Invalid():
+            return f"set aside as invalid, in {name_of(subscription.destination('invalid'))}"
+        case Ignore():
+            return "ignored, and gone for good"
+        case Stop():
+            return "the app stops, and the message stays on the broker"
+    return f"dead-lettered to {name_of(subscription.destination('error'))}"
+
+
+def ladder_record(rule: Rule) -> dict[str, Any]:
+    """Times are in seconds, and `None` is no limit."""
+    plan = schedule(rule)
+    retries = [
+        {
+            "first_try": stage.first,
+            "last_try": stage.last,
+            "step": type(stage.step).__name__,
+            "wait": stage.wait,
+            "last_wait": stage.last_wait,
+            "total_wait": None if stage.total == math.inf else stage.total,
+        }
+        for stage in plan.stages
+    ]
+    return {
+        "matches": rule.name,
+        "pause": any(isinstance(step, Pause) for step in rule.steps),
+        "retries": retries,
+        "ending": plan.ending and type(plan.ending).__name__,
+    }
+
+
+def _tries(plan: Schedule) -> RenderableType:
+    grid = table(numbers("try"), numbers("wait"), numbers("total wait"), "")
+    grid.add_row("1", "-", "-", "")
+    step = None
+    for stage in plan.stages:
+        total = "no limit" if stage.last is None else spell_duration(stage.total)
+        grid.add_row(_span(stage), _wait(stage), total, "" if stage.step is step else _manner(stage))
+        step = stage.step
+    return grid
+
+
+def _span(stage: Stage) -> str:
+    if stage.last is None:
+        return f"{stage.first} on"
+    return str(stage.first) if stage.first == stage.last else f"{stage.first}-{stage.last}"
+
+
+def _wait(stage: Stage) -> str:
+    wait = spell_duration(stage.wait)
+    if stage.last_wait != stage.wait:
+        return f"{wait} to {spell_duration(stage.last_wait)}"
+    return wait if stage.first == stage.last else f"{wait} each"
+
+
+def _manner(stage: Stage) -> str:
+    manner = "later, through the broker" if isinstance(stage.step, RetryLater) else "in place"
+    jitter = stage.step.backoff.jitter
+    return f"{manner}, with {jitter:.0%} jitter" if jitter else manner
+
+
+def _pause(pause: Pause) -> str:
+    first, longest = spell_duration(pause.backoff.initial), pause.backoff.max
+    apart = f"{first} or more" if longest is None else f"{first} to {spell_duration(longest)}"
+    limit = "" if pause.limit is None else f", or once it has been held for {spell_duration(pause.limit)}"
+    return (
+        f"Pause: a message's tries count only while others succeed{limit}.\n"
+        f"After {pause.after} such failures in a row, probes go out {apart} apart."
+    )

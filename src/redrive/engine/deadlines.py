@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from redrive.engine.timers import RESOLUTION
+from redrive.engine.timers import RESOLUTION, SLACK
 from redrive.engine.workers import Worker, Workers
 
 # Time for a cancelled handler to clean up, however short its time-out.
@@ -14,20 +14,27 @@ class Deadlines:
     """Interrupts a try after `timeout`. One that is still running after a further `timeout` is stuck."""
 
     def __init__(
-        self, workers: Workers, timeout: float, now: Callable[[], float], on_stuck: Callable[[Worker], None]
+        self, workers: Workers, timeout: float | None, now: Callable[[], float], on_stuck: Callable[[Worker], None]
     ) -> None:
         self._workers = workers
-        self._timeout = timeout
+        self._timeout = timeout or 0.0
         self._now = now
         self._on_stuck = on_stuck
         self._interrupted_at: dict[Worker, float] = {}
-        self._timer = asyncio.get_running_loop().call_later(timeout, self._check)
+        self._timer: asyncio.TimerHandle | None = None
+
+    def watch(self) -> None:
+        """Call before waking a worker. The timer lapses when all of them are idle."""
+        if self._timeout and not self._timer:
+            self._timer = asyncio.get_running_loop().call_later(self._timeout, self._check)
 
     def close(self) -> None:
-        self._timer.cancel()
+        self._timeout = 0.0
+        if self._timer:
+            self._timer.cancel()
 
     def _check(self) -> None:
-        now = self._now()
+        now = self._now() + SLACK
         next_check = now + self._timeout
         interrupted_at, self._interrupted_at = self._interrupted_at, {}
         for worker in self._workers.running():
@@ -43,4 +50,5 @@ class Deadlines:
                     self._on_stuck(worker)
             if deadline > now:
                 next_check = min(next_check, deadline)
-        self._timer = asyncio.get_running_loop().call_later(max(next_check - now, RESOLUTION), self._check)
+        wait = max(next_check - self._now(), RESOLUTION)
+        self._timer = asyncio.get_running_loop().call_later(wait, self._check) if self._workers.any_awake else None

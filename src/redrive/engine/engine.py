@@ -1,29 +1,27 @@
 """The consumer loop. A message flows one way: feed, lane, worker, handler, and then settlement or recovery."""
 
 import asyncio
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from redrive.brokers.port import Broker, Feed
 from redrive.brokers.records import UNTRIED, Delivery, Shard
 from redrive.consumer import Consumer
+from redrive.engine.blockages import Blockages
 from redrive.engine.deadlines import Deadlines
+from redrive.engine.draining import TIME_TO_UNWIND, drop_waiting, end_work
+from redrive.engine.intake import Intake
 from redrive.engine.invoker import Drained, Invoker, confirm_publishes
-from redrive.engine.lanes import Lanes, drop_disowned
+from redrive.engine.lanes import Lanes
 from redrive.engine.lookahead import LookAhead
 from redrive.engine.outages import Outages
 from redrive.engine.quarantine import MAX_CRASHES
 from redrive.engine.recovery import Recovery
 from redrive.engine.surroundings import Surroundings
-from redrive.engine.timers import Timers
 from redrive.engine.workers import Worker, Workers
 from redrive.errors import Crashed, Skip
 from redrive.values import spell_duration
 
-# Fetching rests while this many messages could start: a longer queue would only cost memory.
-_ENOUGH_READY = 512
-_POLL = 0.005
-_TIME_TO_UNWIND = 2.0
-_BLOCKAGE_CHECK = 1.0
+_TIME_FOR_TASKS_TO_END = 0.005
 
 
 class Engine:
@@ -40,6 +38,7 @@ class Engine:
         self.look_ahead = LookAhead(subscription.max_messages, subscription.max_bytes)
         self.workers = Workers(self, subscription.concurrency, surroundings.clock.now, surroundings.fail)
         self.outages = Outages(consumer.name, self.lanes.ready, subscription.concurrency, self.wake, surroundings)
+        self.intake = Intake(self.lanes, self.look_ahead, subscription.concurrency, surroundings.clock, self.wake)
         self._surroundings = surroundings
         self._quarantine = surroundings.quarantine
         self._quarantine.pools.append(self.workers)
@@ -48,38 +47,37 @@ class Engine:
         self._ready = self.lanes.ready
         self._call = consumer.binding.call if consumer.binding.is_async else None
         self._invoker = Invoker(consumer)
-        self._not_due = Timers(self._now, self._enter_lanes)
-        self._enough_ready = max(_ENOUGH_READY, 2 * subscription.concurrency)
-        self._hungry = asyncio.Event()
+        self._deadlines = Deadlines(self.workers, subscription.timeout, self._now, self._stuck)
+        self._blockages = Blockages(self, surroundings.health)
         self._settled: list[Delivery] = []
         self._tidying = False
-        self._tasks: list[asyncio.Task[None]] = []
-        self._deadlines: Deadlines | None = None
+        self._fetching: asyncio.Task[None] | None = None
 
     async def start(self, broker: Broker) -> None:
-        subscription = self.consumer.subscription
-        self.feed = await broker.subscribe(subscription, self)
+        self.feed = await broker.subscribe(self.consumer.subscription, self)
         self.recovery = Recovery(self, self.consumer, self.feed, self._surroundings)
-        if subscription.timeout is not None:
-            self._deadlines = Deadlines(self.workers, subscription.timeout, self._now, self._stuck)
         self.halted = False
-        self._tasks = [asyncio.create_task(self._fetch_forever()), asyncio.create_task(self._report_blockages())]
+        self._fetching = asyncio.create_task(self._fetch_forever())
 
     async def close(self) -> None:
         """Drains. A handler that outlasts the grace period and its cancellation is left behind, unsettled."""
+        assert self._fetching
         self.halted = True
-        for task in self._tasks:
-            task.cancel()
+        self._fetching.cancel()
         grace = self._surroundings.grace
         try:
-            await self._give_up(list(self.look_ahead.shards), grace, None if grace is None else grace + _TIME_TO_UNWIND)
+            await self._give_up(list(self.look_ahead.shards), grace, None if grace is None else grace + TIME_TO_UNWIND)
         finally:
-            if self._deadlines:
-                self._deadlines.close()
-            self.outages.close()
-            self._invoker.close()
-            await asyncio.wait([*self._tasks, *self.workers.close()], timeout=_POLL)
+            for part in (self._deadlines, self._blockages, self.outages, self._invoker):
+                part.close()
+            await asyncio.wait([self._fetching, *self.workers.close()], timeout=_TIME_FOR_TASKS_TO_END)
             await self.feed.close()
+
+    async def _fetch_forever(self) -> None:
+        try:
+            await self.intake.fetch_forever(self.feed, self._blockages.watch)
+        except Exception as error:
+            self._surroundings.fail(error)
 
     # What the feed calls.
 
@@ -88,36 +86,19 @@ class Engine:
 
     async def revoked(self, shards: Collection[Shard], *, lost: bool) -> None:
         # Lost shards are already someone else's, so waiting for a thread would protect nothing.
-        await self._give_up(shards, 0 if lost else self._surroundings.grace, _TIME_TO_UNWIND if lost else None)
+        await self._give_up(shards, 0 if lost else self._surroundings.grace, TIME_TO_UNWIND if lost else None)
 
-    # Fetching.
+    async def _give_up(self, shards: Collection[Shard], grace: float | None, limit: float | None) -> None:
+        for shard in shards:
+            shard.owned = False
+        self.look_ahead.remove(shards)
+        if self._fetching:  # The feed may lose a shard before `subscribe` has returned.
+            drop_waiting(self)
+            await end_work(self, self._now, grace, limit)
+            self._quarantine.withdraw_unstarted()
+            self.tidy()
 
-    async def _fetch_forever(self) -> None:
-        try:
-            while True:
-                while not self._wants_more():
-                    self._hungry.clear()
-                    await self._hungry.wait()
-                self._admit(await self.feed.fetch(*self.look_ahead.next_batch()))
-                await asyncio.sleep(0)
-        except Exception as error:
-            self._surroundings.fail(error)
-
-    def _wants_more(self) -> bool:
-        return len(self._ready) < self._enough_ready and not self.look_ahead.full
-
-    def _admit(self, batch: Sequence[Delivery]) -> None:
-        now = self._surroundings.clock.wall()
-        due = [delivery for delivery in batch if delivery.due <= now and delivery.shard.owned]
-        early = [] if len(due) == len(batch) else [found for found in batch if found.due > now and found.shard.owned]
-        for delivery in early:
-            self._not_due.add(delivery, delivery.due - now)
-        self.look_ahead.hold(due + early, dict.fromkeys(delivery.shard for delivery in early), self.feed)
-        self._enter_lanes(due)
-
-    def _enter_lanes(self, deliveries: list[Delivery]) -> None:
-        self.lanes.admit(deliveries)
-        self.workers.wake()
+    # What recovery calls.
 
     def make_ready(self, deliveries: list[Delivery]) -> None:
         self._ready.extend(deliveries)
@@ -131,6 +112,7 @@ class Engine:
     def startable(self) -> int:
         if self.halted or self._quarantine.busy:
             return 0
+        self._deadlines.watch()
         return self.outages.may_probe() if self.outages.down else len(self._ready)
 
     def take(self) -> Delivery | None:
@@ -148,7 +130,11 @@ class Engine:
         worker.delivery, worker.began, worker.running = delivery, self._now(), True
         error: BaseException | None = None
         try:
-            await (self._call(delivery) if self._call else self._invoker.on_thread(worker, delivery))
+            try:
+                await (self._call(delivery) if self._call else self._invoker.on_thread(worker, delivery))
+            except Skip:
+                await confirm_publishes(worker)
+                raise
             if worker.publishes:
                 await confirm_publishes(worker)
         except BaseException as raised:
@@ -190,11 +176,6 @@ class Engine:
 
     def _probe_ended(self) -> None:
         self.outages.probe = None
-        # With no message left that needs a guard, no success through it would ever come to end its pause.
-        for guard in [name for name in self.outages.down if name is not None]:
-            holds = self.recovery.holds.items()
-            if not any(hold.guard == guard and held not in self._settled for held, hold in holds):
-                self.outages.end(guard)
         self.workers.wake()
 
     # Crashes.
@@ -237,7 +218,7 @@ class Engine:
     def abandon(self, delivery: Delivery) -> None:
         """Lets go of a lane's head without settling it, so that the broker delivers it again."""
         self.lanes.advance(delivery)
-        self._forget([delivery])
+        self.forget([delivery])
         self.workers.wake()
 
     def _tidy_soon(self) -> None:
@@ -251,65 +232,13 @@ class Engine:
         settled, self._settled = self._settled, []
         if settled:
             self.feed.settle(settled)
-        self._forget(settled)
+        self.forget(settled)
 
-    def _forget(self, deliveries: list[Delivery]) -> None:
+    def forget(self, deliveries: list[Delivery]) -> None:
         self.look_ahead.release(deliveries, self.feed)
         if holds := self.recovery.holds:
             for delivery in deliveries:
                 holds.pop(delivery, None)
-        if self._wants_more():
-            self._hungry.set()
-
-    # Draining.
-
-    async def _give_up(self, shards: Collection[Shard], grace: float | None, limit: float | None) -> None:
-        """Starts nothing more from these shards, cancels their work after `grace`, and waits for it up to `limit`."""
-        for shard in shards:
-            shard.owned = False
-        self.look_ahead.remove(shards)
-        if not self._tasks:  # The feed may lose a shard before `subscribe` has returned.
-            return
-        self._forget(self.lanes.drop_queued() + self._not_due.remove(_is_disowned))
-        waiting = self.recovery.retries.remove(_is_disowned)
-        for head in drop_disowned(self._ready) + drop_disowned(self.outages.set_back) + waiting:
-            self.abandon(head)
-
-        began, handoffs = self._now(), self.recovery.handoffs
-        while True:
-            running = [
-                worker for worker in self.workers.running() if _is_disowned(worker.delivery) and not worker.stuck
-            ]
-            moving = [delivery for delivery in handoffs.tasks if _is_disowned(delivery)]
-            waited = self._now() - began
-            if not (running or moving) or (limit is not None and waited >= limit):
-                break
-            overdue = grace is not None and waited >= grace
-            for worker in running if overdue else ():
-                worker.interrupt("drain")
-            for delivery in moving:
-                if handoffs.is_refused(delivery) or (grace is not None and waited >= grace + _TIME_TO_UNWIND / 2):
-                    handoffs.tasks[delivery].cancel()
-            await asyncio.sleep(_POLL)
-        self._quarantine.withdraw_unstarted()
-        self.tidy()
-
-    async def _report_blockages(self) -> None:
-        subject = f"The full look-ahead of {self.consumer.name}"
-        while True:
-            await asyncio.sleep(_BLOCKAGE_CHECK)
-            paused = self.look_ahead.paused
-            blockers = [held for held in self.recovery.holds if held.shard in paused] if paused else []
-            if blockers and not self.outages.down:
-                worst = max(blockers, key=self.lanes.queued_behind)
-                text = (
-                    f"{worst.shard} is held up: its look-ahead is full, with {self.lanes.queued_behind(worst)} "
-                    f"messages queued behind {worst}, which is failing. Raise max_messages and max_bytes."
-                )
-                self._surroundings.health.report(subject, text, "notice")
-            elif not blockers:
-                self._surroundings.health.clear(subject)
-
-
-def _is_disowned(delivery: Delivery) -> bool:
-    return not delivery.shard.owned
+        if self.outages.down:
+            self.outages.end_unneeded(holds.values())
+        self.intake.room_made()

@@ -1,7 +1,8 @@
 """Bounds what a consumer holds, by count and by bytes, for each shard and in all.
 
 Pausing a shard makes Kafka fetch it again, so any shard may grow until the budget comes under pressure. From then on
-each is held to its share, which keeps room for every shard however many others are blocked.
+each is held to its share, which keeps room for every shard however many others are blocked: it is paused at half of
+its share, and no batch is larger than the other half.
 """
 
 from collections.abc import Collection, Sequence
@@ -37,10 +38,10 @@ class LookAhead:
 
     def next_batch(self) -> tuple[int, int]:
         """The count and bytes to ask for: small enough that one batch cannot take the other shards' shares."""
-        room = min(1 - self._fill(self.count, self.size), max(self._headroom(), self._share()))
+        room = min(1 - self._fill(self.count, self.size), max(self._headroom(), self._share() / 2))
         return (
-            max(1, min(_BATCH_COUNT, round(self._max_count * room))),
-            max(1, min(_BATCH_SIZE, round(self._max_size * room))),
+            max(1, min(_BATCH_COUNT, int(self._max_count * room))),
+            max(1, min(_BATCH_SIZE, int(self._max_size * room))),
         )
 
     def hold(self, deliveries: Sequence[Delivery], early: Collection[Shard], feed: Feed) -> None:
@@ -54,7 +55,7 @@ class LookAhead:
         self.count += len(deliveries)
         self.size += size
         for shard in early if self._headroom() > 0 else self.shards:
-            if shard not in self.paused and self._fill(shard.held_count, shard.held_size) >= self._share():
+            if shard not in self.paused and self._fill(shard.held_count, shard.held_size) >= self._share() / 2:
                 self.paused[shard] = shard in early
                 feed.pause(shard)
 
@@ -68,7 +69,7 @@ class LookAhead:
         self.count -= len(deliveries)
         self.size -= size
         if self.paused:
-            low_water, relaxed = self._share() / 2, self._headroom() > 0.25
+            low_water, relaxed = self._share() / 4, self._headroom() > 0.25
             for shard, early in list(self.paused.items()):
                 if (relaxed and not early) or self._fill(shard.held_count, shard.held_size) <= low_water:
                     del self.paused[shard]

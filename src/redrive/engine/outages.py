@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from typing import Protocol
 
 from redrive.brokers.records import Delivery
 from redrive.engine.surroundings import Surroundings
@@ -25,6 +26,10 @@ class _Dependency:
     # The number of the latest-begun try that succeeded.
     proven: int = 0
     failures_in_a_row: int = 0
+
+
+class _Held(Protocol):
+    guard: str | None
 
 
 class Outages:
@@ -55,7 +60,7 @@ class Outages:
                 dependency.proven = max(dependency.proven, number)
                 dependency.failures_in_a_row = 0
                 if name in self.down:
-                    self.end(name)
+                    self._end(name)
 
     def proven_since(self, guard: str | None, number: int) -> bool:
         """The charging rule: whether a message has succeeded that began after try `number` did."""
@@ -89,7 +94,12 @@ class Outages:
         self.probe = (self._ready or self.set_back).popleft()
         return self.probe
 
-    def end(self, guard: str | None) -> None:
+    def end_unneeded(self, held: Collection[_Held]) -> None:
+        """With no message left that needs a dependency, no success need ever come to end its pause."""
+        for guard in [name for name in self.down if not any(hold.guard == name for hold in held)]:
+            self._end(guard)
+
+    def _end(self, guard: str | None) -> None:
         del self.down[guard]
         self.dependencies[guard].failures_in_a_row = 0
         if not self.down:

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from redrive.brokers.port import Feed
 from redrive.brokers.records import Delivery
+from redrive.engine.timers import poll_interval
 from redrive.engine.workers import Workers
 
 MAX_CRASHES = 3
-_POLL = 0.005
 
 
 class Quarantine:
@@ -27,8 +27,10 @@ class Quarantine:
         """Charges the crash beforehand, durably, since a dead process can record nothing."""
         self.busy = True
         try:
+            loop = asyncio.get_running_loop()
+            began = loop.time()
             while delivery.shard.owned and any(pool.running() for pool in self.pools):
-                await asyncio.sleep(_POLL)
+                await asyncio.sleep(poll_interval(loop.time() - began))
             if delivery.shard.owned:
                 self.charge(delivery, feed)
                 await feed.flush()

@@ -137,7 +137,7 @@ class Recovery:
 
         def ended(confirmed: bool) -> None:
             if confirmed and route != "retry":
-                self._gave_up(delivery, hold, route, delivery.tries.failed)
+                self._gave_up(delivery, hold, route, delivery.tries.failed + delivery.tries.crashes)
             (self._host.settle if confirmed else self._host.abandon)(delivery)
             self._host.wake()
 

@@ -9,6 +9,13 @@ from redrive.brokers.records import Delivery
 
 # An event loop may round a wait down; asking again for less than this would spin.
 RESOLUTION = 0.001
+# A loop also runs timers that are a hair short of due.
+SLACK = 1e-6
+
+
+def poll_interval(waited: float) -> float:
+    """Short waits end promptly, and long ones cost little."""
+    return min(max(waited / 10, RESOLUTION), 0.05)
 
 
 class Timers:
@@ -43,7 +50,7 @@ class Timers:
             self._timer = asyncio.get_running_loop().call_later(wait, self._fire)
 
     def _fire(self) -> None:
-        now, due = self._now(), []
+        now, due = self._now() + SLACK, []
         while self._heap and self._heap[0][0] <= now:
             due.append(heapq.heappop(self._heap)[2])
         self._arm()

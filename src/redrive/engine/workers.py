@@ -57,6 +57,10 @@ class Workers:
         # Doubles while handlers wait on I/O. Handlers that never wait need one worker, and keep it at one.
         self._burst = 1
 
+    @property
+    def any_awake(self) -> bool:
+        return len(self.all) > len(self._idle)
+
     def running(self) -> list[Worker]:
         return [worker for worker in self.all if worker.running]
 

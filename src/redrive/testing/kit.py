@@ -67,8 +67,8 @@ class Kit:
         whole_number(members, "members", least=0)
         self._apps = apps
         chance = (lambda: 0.0) if seed is None else random.Random(seed).random
-        self._clock = Clock(lambda: self._loop.time(), lambda: _EPOCH + self._loop.time(), chance)
-        self.server = MemoryServer(partitions=partitions, clock=self._clock)
+        self.clock = Clock(lambda: self._loop.time(), lambda: _EPOCH + self._loop.time(), chance)
+        self.server = MemoryServer(partitions=partitions, clock=self.clock)
         self._loop = VirtualLoop(lambda: sum(member.busy_threads() for member in self.members), patience)
         self._loop.set_exception_handler(self._callback_failed)
         self._log = TryLog(lambda: self.now)
@@ -181,7 +181,7 @@ class Kit:
         """One more process of `app`, by default the first. Its groups rebalance."""
         app = app or self._apps[0]
         name = f"{app.name}-{len(self.members) + len(self.ended) + 1}"
-        member = Member(app, name, self._loop, self.server, self._clock, self._log, self._member_ended)
+        member = Member(app, name, self._loop, self.server, self.clock, self._log, self._member_ended)
         member.runtime.listeners.append(lambda event: self.events.append((self.now, event)))
         self.members.append(member)
         return member

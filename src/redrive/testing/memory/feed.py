@@ -10,6 +10,7 @@ from redrive.brokers.port import Feed, Listener
 from redrive.brokers.records import UNTRIED, Delivery, Failure, Origin, Route, Shard, Tries
 from redrive.brokers.subscription import Subscription, name_of
 from redrive.errors import BrokerUnreachable
+from redrive.message import Headers
 from redrive.telemetry.health import Health
 from redrive.testing.faults import Fault
 from redrive.testing.memory.groups import Progress
@@ -119,9 +120,8 @@ class MemoryFeed(Feed):
         found: Published = delivery.raw
         origin = found.origin if delivery.shard.retry else None
         origin = origin or Origin(delivery.shard.source, delivery.shard.partition, delivery.position, found.at)
-        copy = Published(
-            self._server.clock.now(), found.key, found.body, found.headers, failure, origin, found.replayed
-        )
+        now, headers = self._server.clock.now(), Headers(delivery.headers)
+        copy = Published(now, delivery.key, delivery.body, headers, failure, origin, delivery.replayed)
         retry = self._server.retry_topic(self._subscription, failure.delay)
         destination = retry if route == "retry" else name_of(self._subscription.destination(route))
         await asyncio.shield(self._server.send(destination, copy))

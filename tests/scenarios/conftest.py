@@ -3,11 +3,19 @@
 import pytest
 
 from tests.scenarios.brokers.sqlite import SqliteHarness
+from tests.scenarios.processes import Processes
 
 HARNESSES = {"sqlite": SqliteHarness}
 
 
-@pytest.fixture(params=HARNESSES)
+def pytest_generate_tests(metafunc):
+    if "harness" in metafunc.fixturenames:
+        needs_processes = "processes" in metafunc.fixturenames
+        names = [name for name, harness in HARNESSES.items() if harness.spans_processes or not needs_processes]
+        metafunc.parametrize("harness", names, indirect=True)
+
+
+@pytest.fixture
 def harness(request, tmp_path):
     # Not async, so that it can ask for a server's fixture.
     return HARNESSES[request.param](request, tmp_path)
@@ -17,3 +25,10 @@ def harness(request, tmp_path):
 async def broker(harness):
     async with harness.opened():
         yield harness
+
+
+@pytest.fixture
+async def processes(broker, tmp_path):
+    processes = Processes(broker, tmp_path)
+    yield processes
+    await processes.close()

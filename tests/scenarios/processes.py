@@ -26,15 +26,6 @@ class Processes:
         (folder / "journal").touch()
         self._read_up_to = 0
 
-    def app(self):
-        """The workers' twin, for declaring their topology and reading their dead letters."""
-        app = self._harness.app()
-
-        @app.consumer(self._harness.topic)
-        async def handle(number: int): ...
-
-        return app
-
     async def start(self, *arguments, **behaviour):
         """worker.py lists the behaviours."""
         harness = self._harness

@@ -60,7 +60,7 @@ async def test_a_message_is_not_settled_until_what_it_published_is_confirmed(bro
 
 
 async def test_a_message_over_the_brokers_limit_is_refused_to_its_publisher(broker):
-    await broker.declare(broker.processes.app())
+    await broker.declare(broker.idle_app())
     with pytest.raises(TooLarge):
         await broker.publish([b"x" * (broker.largest_body + 1000)])
     await broker.publish([1])

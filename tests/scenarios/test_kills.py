@@ -10,10 +10,9 @@ from tests.scenarios.waiting import until
 
 
 @pytest.mark.parametrize("trouble", ["hang", "fail"])
-async def test_an_unfinished_message_comes_again_though_later_ones_succeeded(broker, trouble):
-    processes = broker.processes
+async def test_an_unfinished_message_comes_again_though_later_ones_succeeded(broker, processes, trouble):
     # With no order kept between them, all ten still share one partition.
-    await broker.fill(processes.app(), range(10), key="k")
+    await broker.fill(broker.idle_app(), range(10), key="k")
     process = await processes.start(unordered=True, **{trouble: [0]})
     await until(lambda: len(processes.numbers("succeeded")) == 9)
     await asyncio.sleep(1.5)  # Time to commit too much.
@@ -24,9 +23,9 @@ async def test_an_unfinished_message_comes_again_though_later_ones_succeeded(bro
 
 
 @pytest.mark.parametrize("kills", [3, pytest.param(20, marks=[pytest.mark.soak, pytest.mark.timeout(900)])])
-async def test_repeated_kills_lose_nothing_and_blame_no_message(broker, kills):
-    processes, key, delays, count = broker.processes, among(100), [], 0
-    await broker.declare(app := processes.app())
+async def test_repeated_kills_lose_nothing_and_blame_no_message(broker, processes, kills):
+    key, delays, count = among(100), [], 0
+    await broker.declare(app := broker.idle_app())
     for _ in range(kills):
         await broker.publish(range(count, count + 600), key=key)
         count += 600
@@ -47,9 +46,8 @@ async def test_repeated_kills_lose_nothing_and_blame_no_message(broker, kills):
     )
 
 
-async def test_a_message_that_kills_the_process_is_dead_lettered_and_no_other_is(broker):
-    processes = broker.processes
-    await broker.fill(app := processes.app(), range(100), key=among(20))
+async def test_a_message_that_kills_the_process_is_dead_lettered_and_no_other_is(broker, processes):
+    await broker.fill(app := broker.idle_app(), range(100), key=among(20))
     for _ in range(9):
         if await processes.finish(kill=[42]) == 0:
             break
@@ -57,9 +55,9 @@ async def test_a_message_that_kills_the_process_is_dead_lettered_and_no_other_is
     assert set(processes.numbers("succeeded")) == set(range(100)) - {42}
 
 
-async def test_sigterm_settles_what_finishes_and_returns_the_rest_with_no_try_spent(broker):
-    processes, finishing, hanging, failing = broker.processes, 0, 1, 2
-    await broker.fill(processes.app(), range(8), key=among(4))
+async def test_sigterm_settles_what_finishes_and_returns_the_rest_with_no_try_spent(broker, processes):
+    finishing, hanging, failing = 0, 1, 2
+    await broker.fill(broker.idle_app(), range(8), key=among(4))
     first = await processes.start(gated=[finishing], hang=[hanging], fail=[failing], grace=3)
     await until(lambda: set(processes.numbers("began")) == {0, 1, 2, 3, 7} and len(processes.numbers("succeeded")) == 2)
     first.terminate()

@@ -1,6 +1,9 @@
 import asyncio
+import sqlite3
 import time
+from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 from redrive.brokers.records import Record, Tries
 from tests.sqlite.support import ORDERS, failure, letters, numbers, publish, until
@@ -146,3 +149,14 @@ async def test_the_file_stops_growing(file):
         await until(lambda: file.count("redrive_messages") == 0)
         pages.append(file.sql("PRAGMA page_count")[0][0])
     assert pages[-1] < 1.2 * pages[0]
+
+
+async def test_the_documented_way_to_forget_a_group_frees_its_messages(file):
+    page = (Path(__file__).parents[2] / "docs/sqlite.md").read_text()
+    broker = await file.open(retention=0)
+    await broker.apply([ORDERS])
+    await publish(broker, range(10))
+    with closing(sqlite3.connect(file.path, timeout=60)) as connection:
+        connection.executescript(page.partition("```sql")[2].partition("```")[0])
+    await until(lambda: file.count("redrive_messages") == 0)
+    assert await (await file.join()).feed.backlog() == 0

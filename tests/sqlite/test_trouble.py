@@ -70,3 +70,11 @@ async def test_opening_a_locked_file_may_be_tried_again(file):
     with locked(file), pytest.raises(BrokerUnreachable, match="is locked"):
         await file.open()
     await publish(await file.open(), [1])
+
+
+async def test_a_publish_that_cannot_be_stored_fails_no_other_in_its_commit(file):
+    broker = await file.open()
+    good, bad = broker.publish("orders", Record(b"1")), broker.publish("not \udc80 Unicode", Record(b"2"))
+    await good
+    with pytest.raises(PublishRefused):
+        await bad

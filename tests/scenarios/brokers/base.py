@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager
 from typing import Any, ClassVar
 
 from redrive import App
-from tests.scenarios.processes import Processes
 from tests.scenarios.waiting import PATIENCE, until
 
 
@@ -20,6 +19,8 @@ class Harness(ABC):
     # Options under which a member that sends no heartbeat for `silence` seconds is put out of its group.
     impatient: ClassVar[dict[str, Any]]
     silence: float
+    # Whether another process can reach the broker by its URL.
+    spans_processes = True
     # Whether several members work at once when keys are kept in order.
     shares_keys = True
     # Whether tries in place are still counted after a clean restart.
@@ -31,7 +32,6 @@ class Harness(ABC):
         # All that a test creates on a server has a name that starts with this.
         self.topic = f"t{uuid.uuid4().hex[:12]}"
         self.group = f"{self.topic}-billing"
-        self.processes = Processes(self, folder)
 
     @asynccontextmanager
     async def opened(self):
@@ -41,11 +41,19 @@ class Harness(ABC):
                 self._adapter = runtime.broker
                 yield
         finally:
-            await self.processes.close()
             await asyncio.to_thread(self.clean_up)
 
     def app(self, name="billing", *, options=None, **settings):
         return App(f"{self.topic}-{name}", **{self.kind: self.options | (options or {})}, **settings)
+
+    def idle_app(self):
+        """An app that consumes the topic and does nothing, for declaring it and reading its dead letters."""
+        app = self.app()
+
+        @app.consumer(self.topic)
+        async def handle(number: int): ...
+
+        return app
 
     def running(self, app):
         return app.running(self.url)

@@ -4,8 +4,9 @@ import asyncio
 import math
 import sqlite3
 import time
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from redrive.brokers.port import Feed, Listener
 from redrive.brokers.records import Delivery, Failure, Origin, Route, Shard
@@ -212,10 +213,10 @@ class SqliteFeed(Feed):
         presence.listen(self._hear)
 
     async def _keep_place(self) -> None:
-        while True:
+        while not self._fault:
             term = self._term
             if term.lost:
-                await self._rejoin(term)
+                await self._rejoin()
                 continue
             await self._review(term)
             await _wait(self._group_changed, _TICK if term.presence.pipe is not None else _TICK_WITHOUT_PIPE)
@@ -236,9 +237,11 @@ class SqliteFeed(Feed):
             self._leaving_slots |= surplus
             term.look_ahead.drop_slots(surplus)
             # In a task of its own, since a slow handler must not delay taking over from a member that dies.
-            handover = asyncio.create_task(self._hand_over(term, surplus))
-            self._handovers.add(handover)
-            handover.add_done_callback(self._check_task)
+            self._begin_handover(self._hand_over(term, surplus))
+
+    def _begin_handover(self, work: Coroutine[Any, Any, None]) -> None:
+        self._handovers.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._check_task)
 
     async def _hand_over(self, term: Term, slots: int) -> None:
         await self._listener.revoked(term.shards_of(slots), lost=False)
@@ -249,13 +252,12 @@ class SqliteFeed(Feed):
             self._leaving_slots &= ~slots
             self._group_changed.set()
 
-    async def _rejoin(self, term: Term) -> None:
+    async def _rejoin(self) -> None:
         self._shared.health.note(
             f"{self._subscription.name}: this process was silent for longer than its lease, so another took over its "
             "messages. It is joining again.",
             warning=True,
         )
-        await self._listener.revoked(term.lost_shards, lost=True)
         await asyncio.gather(*self._handovers)
         await self._join()
 
@@ -270,7 +272,8 @@ class SqliteFeed(Feed):
 
     def _lose(self, term: Term) -> None:
         if not term.lost:
-            term.lost_shards = list(term.shards)
+            if not self._closed:
+                self._begin_handover(self._listener.revoked(list(term.shards), lost=True))
             self._end(term)
             self._group_changed.set()
 

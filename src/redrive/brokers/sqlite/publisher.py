@@ -94,12 +94,18 @@ class Publisher:
         return batch
 
     async def _write_all(self) -> None:
+        # After a commit fails, its batches go one at a time, so that only those at fault fail.
+        singly = 0
         while self._waiting:
-            batches = self._seal()
+            batches = self._seal(1 if singly > 0 else _BATCHES_A_COMMIT)
+            singly -= 1
             try:
                 await self._database.persist(self._write, batches, deadline=batches[0].deadline)
             except Exception as error:
-                self._give_up(batches[0], error)
+                if len(batches) > 1:
+                    singly = len(batches)
+                else:
+                    self._give_up(batches[0], error)
                 continue
             for batch in batches:
                 self._waiting.popleft()
@@ -110,11 +116,11 @@ class Publisher:
                 elif not batch.stored.done():
                     batch.stored.set_result(None)
 
-    def _seal(self) -> list[_Batch]:
+    def _seal(self, most: int) -> list[_Batch]:
         batches: list[_Batch] = []
         size = 0
         for batch in self._waiting:
-            if size >= _BATCH_BYTES or len(batches) == _BATCHES_A_COMMIT:
+            if size >= _BATCH_BYTES or len(batches) == most:
                 break
             if self._filling.get(batch.target) is batch:
                 del self._filling[batch.target]

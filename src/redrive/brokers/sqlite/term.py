@@ -38,7 +38,6 @@ class Term:
         # Deliveries of any other shard are stale.
         self.shards: set[Shard] = set()
         self.lost = False
-        self.lost_shards: list[Shard] = []
 
     def add_slots(self, slots: int) -> list[Shard]:
         if self._subscription.order in EXCLUSIVE:

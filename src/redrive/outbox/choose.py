@@ -1,0 +1,44 @@
+"""Picks the store for a database, and imports only that one's client."""
+
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from redrive.errors import ConfigError
+from redrive.outbox.drivers import Driver, PostgresDriver, SqliteDriver
+from redrive.outbox.sql import SqlInbox, SqlOutbox
+from redrive.outbox.store import InboxStore, OutboxStore
+
+
+def outbox_store(database: Any, table: str) -> OutboxStore:
+    if not _is_firestore(database):
+        return SqlOutbox(_driver(database), table)
+    from redrive.outbox.firestore import FirestoreOutbox
+
+    return FirestoreOutbox(database, table)
+
+
+def inbox_store(database: Any, table: str) -> InboxStore:
+    if not _is_firestore(database):
+        return SqlInbox(_driver(database), table)
+    from redrive.outbox.firestore import FirestoreInbox
+
+    return FirestoreInbox(database, table)
+
+
+def _is_firestore(database: object) -> bool:
+    return any(kind.__module__.endswith("firestore_v1.async_client") for kind in type(database).__mro__)
+
+
+def _driver(url: object) -> Driver:
+    scheme, _, rest = url.strip().partition("://") if isinstance(url, str) else ("", "", "")
+    kind = scheme.lower().partition("+")[0]  # SQLAlchemy's URLs name their driver.
+    file = unquote(rest.partition("?")[0][1:])
+    if kind == "sqlite" and rest.startswith("/") and file not in ("", ":memory:"):
+        return SqliteDriver(Path(file).expanduser())
+    if kind in ("postgresql", "postgres"):
+        return PostgresDriver(f"postgresql://{rest}")
+    # The URL is not quoted, since it may hold a password.
+    raise ConfigError(
+        "The database must be sqlite:///FILE, postgresql://USER:PASSWORD@HOST/NAME or Firestore's AsyncClient."
+    )

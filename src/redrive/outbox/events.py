@@ -1,0 +1,121 @@
+"""An event as it is stored, and as an operator sees it."""
+
+import hashlib
+import os
+from dataclasses import dataclass, field, fields
+from functools import lru_cache
+from typing import Any, Literal, cast
+
+import msgspec
+from msgspec import Struct
+
+from redrive.brokers.records import Record
+from redrive.brokers.subscription import Address, name_of
+from redrive.errors import ConfigError
+from redrive.rabbitmq import Exchange, Queue
+
+# The same on every copy of an event, so that an inbox can tell a repeat.
+ID_HEADER = "outbox-id"
+
+# "behind" waits for an earlier event of its key, which is "deferred", "set_aside" or "discarded".
+State = Literal["ready", "deferred", "set_aside", "discarded", "behind"]
+
+
+class Payload(Struct, array_like=True, gc=False):
+    """The stored form relies on the order of the fields."""
+
+    kind: Literal["topic", "queue", "exchange"]
+    # The topic's or queue's name, or the fields of the exchange as JSON.
+    target: str
+    key: bytes | None
+    headers: list[tuple[str, bytes | None]]
+    body: bytes | None
+
+    def destination(self) -> Address:
+        return self.target if self.kind == "topic" else _endpoint(self.kind, self.target)
+
+
+class Row(Struct, array_like=True, gc=False):
+    id: int | str
+    # A hash of the key. `None` for an event with no key, which has no order.
+    lane: int | None
+    state: State
+    tries: int
+    created: float
+    error: str | None
+    payload: str
+
+
+class Hold(Struct, gc=False):
+    """Takes an event out of the flow, until `due` if that is given."""
+
+    id: int | str
+    lane: int | None
+    state: State
+    tries: int = 0
+    due: float | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class OutboxEvent:
+    id: str
+    state: State
+    destination: str
+    created: float
+    tries: int
+    error: str | None
+    # Kept out of the repr, which ends up in logs.
+    key: bytes | None = field(repr=False)
+    body: bytes | None = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class OutboxSnapshot:
+    """`depth` counts every unsent event, those `deferred` and `set_aside` included. `oldest_age` is in seconds."""
+
+    name: str
+    depth: int
+    oldest_age: float
+    deferred: int
+    set_aside: int
+
+
+_encode = msgspec.json.Encoder().encode
+unpack = msgspec.json.Decoder(Payload).decode
+
+
+def pack(destination: Address, record: Record) -> str:
+    headers = list(record.headers)
+    if all(name != ID_HEADER for name, _ in headers):
+        headers.append((ID_HEADER, os.urandom(16).hex().encode()))
+    return _encode(Payload(*_target(cast(Any, destination)), record.key, headers, record.body)).decode()
+
+
+def lane_of(key: bytes | None) -> int | None:
+    return None if key is None else int.from_bytes(hashlib.blake2b(key, digest_size=8).digest(), signed=True)
+
+
+def shown(row: Row) -> OutboxEvent:
+    try:
+        payload = unpack(row.payload)
+        destination, key, body = name_of(payload.destination()), payload.key, payload.body
+    except msgspec.DecodeError:
+        destination, key, body = "(unreadable)", None, None
+    return OutboxEvent(str(row.id), row.state, destination, row.created, row.tries, row.error, key, body)
+
+
+@lru_cache(maxsize=1024)
+def _target(destination: Any) -> tuple[Literal["topic", "queue", "exchange"], str]:
+    if isinstance(destination, Exchange):
+        return "exchange", _encode({item.name: getattr(destination, item.name) for item in fields(Exchange)}).decode()
+    if isinstance(destination, Queue):
+        return "queue", destination.name
+    if not isinstance(destination, str) or not destination or not destination.isprintable():
+        raise ConfigError(f"The destination must be a topic's name, an Exchange or a Queue; got {destination!r:.80}.")
+    return "topic", destination
+
+
+@lru_cache(maxsize=1024)
+def _endpoint(kind: str, target: str) -> Address:
+    return Queue(target, declare=False) if kind == "queue" else msgspec.json.decode(target, type=Exchange)

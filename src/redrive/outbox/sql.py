@@ -1,0 +1,145 @@
+"""The outbox and the inbox in SQLite and PostgreSQL."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from redrive.errors import ConfigError
+from redrive.outbox.drivers import Driver, Statement
+from redrive.outbox.events import Hold, Row, State
+from redrive.outbox.store import BATCH_BYTES, VERSION, Deposed, InboxStore, OutboxStore, Store, refuse_newer
+from redrive.outbox.transactions import execute, execute_sync
+
+_TABLES = """CREATE TABLE IF NOT EXISTS redrive_tables (
+    name TEXT PRIMARY KEY, version INTEGER NOT NULL, leader TEXT, lease_ends DOUBLE PRECISION NOT NULL DEFAULT 0)"""
+_BLOCKING = "state IN ('deferred', 'set_aside', 'discarded')"
+
+
+class _Table(Store):
+    def __init__(self, driver: Driver, name: str) -> None:
+        if not re.fullmatch(r"[a-z_][a-z0-9_]{0,49}", name):
+            raise ConfigError(f"A table's name takes up to 50 small letters, digits and underscores; got {name!r}.")
+        self._driver, self._name, self._table = driver, name, f'"{name}"'
+
+    async def close(self) -> None:
+        await self._driver.close()
+
+    async def _create(self, *statements: str) -> None:
+        driver, name = self._driver, self._name
+        await driver.create([*driver.before_creating, _TABLES])
+        if known := await driver.read("version", "redrive_tables WHERE name = :name", {"name": name}):
+            refuse_newer(f"The table {name}", known[0][0])
+            return
+        enrol = f"INSERT INTO redrive_tables (name, version) VALUES ('{name}', {VERSION}) ON CONFLICT DO NOTHING"
+        await driver.create([*driver.before_creating, *statements, enrol])
+
+
+class SqlOutbox(_Table, OutboxStore):
+    longest_poll = 0.05
+    lease = 5.0
+
+    def __init__(self, driver: Driver, name: str) -> None:
+        super().__init__(driver, name)
+        self._insert = f"""INSERT INTO {self._table} (lane, created, size, payload)
+            SELECT CAST(:lane AS BIGINT), {driver.now}, :size, :payload {driver.take_turn}"""
+
+    async def prepare(self) -> None:
+        name, table = self._name, self._table
+        await self._create(
+            f"""CREATE TABLE IF NOT EXISTS {table} (
+                id {self._driver.identity}, lane BIGINT, state TEXT NOT NULL DEFAULT 'ready',
+                tries INTEGER NOT NULL DEFAULT 0, due DOUBLE PRECISION, error TEXT, created DOUBLE PRECISION NOT NULL,
+                size INTEGER NOT NULL, payload TEXT NOT NULL) {self._driver.queue_settings}""",
+            f"CREATE INDEX IF NOT EXISTS {name}_state ON {table} (state, id)",
+            f"CREATE INDEX IF NOT EXISTS {name}_blocking ON {table} (lane) WHERE {_BLOCKING}",
+            f"CREATE INDEX IF NOT EXISTS {name}_behind ON {table} (lane, state) WHERE state = 'behind'",
+            f"CREATE INDEX IF NOT EXISTS {name}_due ON {table} (due) WHERE due IS NOT NULL",
+        )
+
+    async def add(self, transaction: Any, lane: int | None, payload: str) -> None:
+        await execute(transaction, self._insert, {"lane": lane, "size": len(payload), "payload": payload})
+
+    def add_sync(self, transaction: Any, lane: int | None, payload: str) -> None:
+        execute_sync(transaction, self._insert, {"lane": lane, "size": len(payload), "payload": payload})
+
+    async def lead(self, term: str, seconds: float) -> bool:
+        now = self._driver.now
+        claim = f"""UPDATE redrive_tables SET leader = :term, lease_ends = {now} + :seconds
+            WHERE name = :name AND (leader = :term OR lease_ends <= {now})"""
+        return bool(await self._driver.write((claim, {"term": term, "seconds": seconds, "name": self._name})))
+
+    async def oldest(self, state: State, limit: int) -> list[Row]:
+        # A range, so that only the index on both columns gives this order.
+        return await self._rows("state BETWEEN :state AND :state ORDER BY state, id", limit, state=state)
+
+    async def due(self, now: float, limit: int) -> list[Row]:
+        return await self._rows("due <= :now ORDER BY due", limit, now=now)
+
+    async def _rows(self, choice: str, limit: int, **values: object) -> list[Row]:
+        source = f"""(SELECT *, sum(size) OVER (ORDER BY id) - size AS earlier
+            FROM (SELECT * FROM {self._table} WHERE {choice} LIMIT {limit:d}) AS chosen) AS sized
+            WHERE earlier < {BATCH_BYTES}"""
+        rows = await self._driver.read(", ".join(Row.__struct_fields__), source, values)
+        return sorted((Row(*row) for row in rows), key=lambda row: row.id)
+
+    async def blocked(self, lanes: Collection[int]) -> set[int]:
+        source = f"{self._table} WHERE {_BLOCKING} AND lane {self._driver.among('lanes')}"
+        return {lane for (lane,) in await self._driver.read("lane", source, {"lanes": list(lanes)})}
+
+    async def settle(self, term: str, done: Sequence[Row], holds: Sequence[Hold]) -> None:
+        table, among = self._table, self._driver.among("these")
+        # Writing the lease's row holds off a new leader until we have committed.
+        fence = "UPDATE redrive_tables SET leader = leader WHERE name = :name AND leader = :term"
+        statements: list[Statement] = [(fence, {"name": self._name, "term": term})]
+        if freed := [row.lane for row in done if row.state != "ready" and row.lane is not None]:
+            release = f"UPDATE {table} SET state = 'ready' WHERE state = 'behind' AND lane {among}"
+            statements.append((release, {"these": freed}))
+        if done:
+            statements.append((f"DELETE FROM {table} WHERE id {among}", {"these": [row.id for row in done]}))
+        alike = defaultdict(list)
+        for hold in holds:
+            alike[hold.state, hold.tries, hold.due, hold.error].append(hold.id)
+        update = f"""UPDATE {table} SET state = :state, tries = :tries, due = :due, error = :error
+            WHERE id {among} AND state <> 'discarded'"""
+        for (state, tries, due, error), ids in alike.items():
+            statements.append((update, {"state": state, "tries": tries, "due": due, "error": error, "these": ids}))
+        if not await self._driver.write(*statements):
+            raise Deposed
+
+    async def decide(self, id: str, state: State) -> bool:
+        if not re.fullmatch(r"[0-9]{1,18}", id):
+            return False
+        update = (
+            f"UPDATE {self._table} SET state = :state, due = 0 WHERE id = :id AND state IN ('deferred', 'set_aside')"
+        )
+        return bool(await self._driver.write((update, {"state": state, "id": int(id)})))
+
+    async def measure(self) -> tuple[int, float | None, int, int]:
+        counts = f"(SELECT state, count(*) AS events FROM {self._table} GROUP BY state) AS counts"
+        by_state = {row[0]: row[1] for row in await self._driver.read("state, events", counts, {})}
+        first = await self._driver.read("created", f"(SELECT created FROM {self._table} ORDER BY id LIMIT 1) AS it", {})
+        oldest = first[0][0] if first else None
+        return sum(by_state.values()), oldest, by_state.get("deferred", 0), by_state.get("set_aside", 0)
+
+
+class SqlInbox(_Table, InboxStore):
+    def __init__(self, driver: Driver, name: str) -> None:
+        super().__init__(driver, name)
+        self._insert = f"INSERT INTO {self._table} (digest, expires) VALUES (:digest, :expires) ON CONFLICT DO NOTHING"
+
+    async def prepare(self) -> None:
+        await self._create(
+            f"CREATE TABLE IF NOT EXISTS {self._table} (digest TEXT PRIMARY KEY, expires DOUBLE PRECISION NOT NULL)",
+            f"CREATE INDEX IF NOT EXISTS {self._name}_expires ON {self._table} (expires)",
+        )
+
+    async def mark(self, transaction: Any, digest: str, expires: float) -> bool:
+        return bool(await execute(transaction, self._insert, {"digest": digest, "expires": expires}))
+
+    def mark_sync(self, transaction: Any, digest: str, expires: float) -> bool:
+        return bool(execute_sync(transaction, self._insert, {"digest": digest, "expires": expires}))
+
+    async def prune(self, now: float, limit: int) -> int:
+        expired = f"SELECT digest FROM {self._table} WHERE expires < :now ORDER BY expires LIMIT {limit:d}"
+        return await self._driver.write((f"DELETE FROM {self._table} WHERE digest IN ({expired})", {"now": now}))

@@ -1,0 +1,66 @@
+"""Runs one statement in the user's own SQL transaction, whichever client that belongs to."""
+
+import re
+import sqlite3
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+Values = Mapping[str, Any]
+
+_PLACEHOLDER = re.compile(r"(?<!:):(\w+)")
+_NO_TRANSACTION = "The connection has no transaction open, so this would be committed apart from your own writes. "
+
+
+@lru_cache(maxsize=256)
+def _numbered(statement: str) -> tuple[str, list[str]]:
+    names = list(dict.fromkeys(_PLACEHOLDER.findall(statement)))
+    return _PLACEHOLDER.sub(lambda found: f"${names.index(found[1]) + 1}", statement), names
+
+
+def for_asyncpg(statement: str, values: Values) -> tuple[Any, ...]:
+    """The arguments of asyncpg's `execute` for a statement with `:name` placeholders."""
+    numbered, names = _numbered(statement)
+    return numbered, *(values[name] for name in names)
+
+
+async def execute(transaction: Any, statement: str, values: Values) -> int:
+    """Returns the number of rows written."""
+    if hasattr(transaction, "is_in_transaction"):
+        if not transaction.is_in_transaction():
+            raise RuntimeError(_NO_TRANSACTION + "Use `async with connection.transaction():`.")
+        return int((await transaction.execute(*for_asyncpg(statement, values))).rpartition(" ")[2])
+    if hasattr(transaction, "run_sync"):
+        return int(await transaction.run_sync(execute_sync, statement, values))
+    raise _wrong_kind(transaction)
+
+
+def execute_sync(transaction: Any, statement: str, values: Values) -> int:
+    if isinstance(transaction, sqlite3.Connection | sqlite3.Cursor):
+        connection = transaction.connection if isinstance(transaction, sqlite3.Cursor) else transaction
+        begins_itself = connection.isolation_level is not None and getattr(connection, "autocommit", None) is not True
+        if not connection.in_transaction and not begins_itself:
+            raise RuntimeError(_NO_TRANSACTION + 'Run "BEGIN IMMEDIATE" first.')
+        return connection.execute(statement, values).rowcount
+    if (
+        hasattr(transaction, "in_transaction")
+        and hasattr(transaction, "scalar")
+        and not hasattr(transaction, "run_sync")
+    ):
+        return int(transaction.execute(_sqlalchemy_text(statement), values).rowcount)
+    raise _wrong_kind(transaction)
+
+
+@lru_cache(maxsize=256)
+def _sqlalchemy_text(statement: str) -> Any:
+    from sqlalchemy import text
+
+    return text(statement)
+
+
+def _wrong_kind(transaction: object) -> TypeError:
+    return TypeError(
+        f"Cannot write in a {type(transaction).__name__} this way. Await the method with an asyncpg connection, or "
+        "SQLAlchemy's AsyncSession or AsyncConnection. Call its _sync twin with a sqlite3 connection, or SQLAlchemy's "
+        "Session or Connection."
+    )

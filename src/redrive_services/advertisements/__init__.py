@@ -29,6 +29,6 @@ def service(options: ServiceOptions) -> Service:
             with live:
                 yield
 
-    routes = (ads_routes(), *status_routes(settings.instance_index))
+    routes = [ads_routes(), status_routes(settings.instance_index)]
     web = web_app("Advertisements", routes, error_body=error_body, lifespan=[lifespan], largest_body=_LARGEST_BODY)
     return Service(web=web, http=settings.http)

@@ -1,13 +1,12 @@
 """The routes that say that the service is there."""
 
-from litestar import get
-from litestar.handlers import HTTPRouteHandler
+from litestar import Router, get
 from litestar.params import FromPath
 
 from redrive_services.common.web import JSON
 
 
-def status_routes(instance_index: str) -> list[HTTPRouteHandler]:
+def status_routes(instance_index: str) -> Router:
     @get("/")
     async def root() -> str:
         return "ok"
@@ -24,4 +23,4 @@ def status_routes(instance_index: str) -> list[HTTPRouteHandler]:
     async def health() -> dict[str, str]:
         return {"status": "UP"}
 
-    return [root, hello, instance, health]
+    return Router("/", route_handlers=[root, hello, instance, health])

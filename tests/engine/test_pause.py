@@ -162,6 +162,17 @@ def test_scattered_failures_cost_no_throughput(start):
     assert kit.now < 1.4
 
 
+@pytest.mark.parametrize(("failures", "begins"), [(5, [0.01] * 7), (100, [0.01] * 5 + [0.1, 0.3])])
+def test_idle_slots_let_a_few_new_messages_tell_bad_luck_from_an_outage_at_once(start, failures, begins):
+    kit = start(Rule(Unavailable, Pause(), Retry(3, 60)), keys="abcde")
+    kit.fail(Unavailable, times=failures)
+    kit.run_for(0.01)
+    for _ in range(7):
+        kit.publish("in", -1)
+    kit.run_for(1)
+    assert [found.at for found in kit.tries[5:]] == begins
+
+
 # Through a guard.
 
 

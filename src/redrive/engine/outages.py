@@ -12,7 +12,8 @@ from redrive.engine.timers import RESOLUTION
 from redrive.policy.steps import Pause
 
 # Tries in flight when a pause begins usually end it at once if the failures were only bad luck. A handler that fails
-# without waiting has none in flight, so this many of its idle slots stand in for them.
+# without waiting has none in flight, so this many of its idle slots stand in for them. If nothing is ready for those
+# slots, they are kept for untried messages that arrive before the pause is announced.
 _SPARE_TRIES = 5
 # A pause shorter than this was bad luck, and is not worth a log line or a failed readiness check.
 _ANNOUNCE_AFTER = 0.2
@@ -46,6 +47,7 @@ class Outages:
         self._name = name
         self._ready = ready
         self._spare = min(_SPARE_TRIES, slots - 1)
+        self._spare_left = 0
         self._wake = wake
         self._clock = surroundings.clock
         self._health = surroundings.health
@@ -73,24 +75,30 @@ class Outages:
         begins = not self.down and beyond >= 0 and (not self._ready or beyond + in_flight >= self._spare)
         if begins or (self.down and beyond >= 0):
             self.down[guard] = cause
-        if begins or (self.down and delivery is self.probe):
+        if begins:
+            self._spare_left = self._spare - beyond - in_flight
+        if begins or (self.down and delivery is self.probe and self._probe_timer is None):
             self._failed_probes += 1
             self._probe_after(pause.backoff.jittered(self._failed_probes, self._clock.chance()))
 
     def circuit_opened(self, guard: str, retry_after: float, cause: str) -> None:
         self.dependencies.setdefault(guard, _Dependency())
         self.down[guard] = cause
+        self._spare_left = 0
         backoff = _CIRCUIT_PAUSE.backoff
         self._probe_after(min(max(retry_after, RESOLUTION), backoff.max or retry_after))
 
     def may_probe(self) -> bool:
-        return self.probe is None and self._probe_timer is None and bool(self._ready or self.set_back)
+        if self.probe or (self._probe_timer and self._spare_left <= 0):
+            return False
+        while self._ready and self._ready[0].tries.failed:
+            self.set_back.append(self._ready.popleft())
+        return bool(self._ready or (self.set_back and not self._probe_timer))
 
     def take_probe(self) -> Delivery | None:
         if not self.may_probe():
             return None
-        while self._ready and self._ready[0].tries.failed:
-            self.set_back.append(self._ready.popleft())
+        self._spare_left -= 1
         self.probe = (self._ready or self.set_back).popleft()
         return self.probe
 
@@ -138,6 +146,6 @@ class Outages:
         self._wake()
 
     def _announce(self) -> None:
-        self._announcement = None
+        self._announcement, self._spare_left = None, 0
         text = f"{self._name} is paused, and probes with one message at a time until one succeeds: {self.reason}"
         self._health.report(self._subject, text)

@@ -1,0 +1,145 @@
+"""One checker for each promise. Each yields a sentence for every breach that it finds in a finished run."""
+
+import itertools
+import math
+from collections import defaultdict
+
+from tests.simulation.schedule import ENDINGS, SECRET
+from tests.simulation.world import POISON_TRIES, id_of
+
+_OUTAGE_ERRORS = ("ConnectionError", "TimedOut", "PublishRefused", "PublishTimedOut", "GuardError")
+
+
+def nothing_is_lost(world):
+    finished = world.finished_at()
+    for number, at in world.commits:
+        if finished.get(number, math.inf) > at:
+            yield f"#{number} was committed at {at}, before it was finished"
+    ended = {id_of(found) for found in (*world.outputs, *world.letters)}
+    ended |= {id_of(found) for found in world.tries if found.outcome == "skipped"}
+    for planned in () if world.stall else world.messages:
+        if planned.id not in ended:
+            yield f"#{planned.id} is settled, but has neither an output nor a dead letter"
+
+
+def keys_keep_their_order(world):
+    """Tries from a retry destination are left out, since RetryLater gives order up."""
+    lanes, tries, finished = defaultdict(list), defaultdict(list), world.finished_at()
+    by_partition = world.schedule.order == "partition"
+    lane_of = {}
+    for partition, log in enumerate(world.kit.server.topics["in"].partitions):
+        for message in log:
+            lane = lane_of[id_of(message)] = partition if by_partition else message.key
+            lanes[lane].append(id_of(message))
+    for found in world.tries:
+        if found.message.startswith("in[") and lane_of[id_of(found)] is not None:
+            tries[lane_of[id_of(found)]].append(found)
+    can_rewind_in_place = any(f.kind in ("disconnect", "broker down", "fail commits") for f in world.schedule.faults)
+
+    for lane, history in tries.items():
+        order = lanes[lane]
+        for found in history:
+            for earlier in order[: order.index(id_of(found))]:
+                if finished.get(earlier, math.inf) > found.at:
+                    yield f"#{id_of(found)} began at {found.at}, before #{earlier} was finished"
+        for before, after in itertools.pairwise(history):
+            one, other = id_of(before), id_of(after)
+            # A killer's last delivery goes to the error destination without a try.
+            passed_over = [n for n in order if one < n < other and world.messages[n].kind != "killer"]
+            if before.ended_at is None or before.ended_at > after.at:
+                yield f"#{other} began at {after.at}, while #{one} was running"
+            elif passed_over:
+                yield f"#{other} followed #{one} at {after.at}, passing over #{passed_over[0]}"
+            elif other < one and before.member == after.member and not can_rewind_in_place:
+                yield f"#{other} followed #{one} at {after.at}, with no crash between"
+
+
+def an_outage_is_not_the_messages_fault(world):
+    for letter in world.letters:
+        if _is_good(world, letter) and letter.failure.error_type in _OUTAGE_ERRORS:
+            yield f"#{id_of(letter)} was dead-lettered for an outage: {letter.failure.error_type}"
+    # A consumer notices an outage within its concurrency and a few tries more, and soon probes only every 5 s.
+    # It has to notice anew after each fault and in each process.
+    schedule = world.schedule
+    lasted = sum(fault.duration for fault in schedule.faults if fault.kind == "outage")
+    noticings = len(schedule.faults) + len(world.kit.ended)
+    allowed = noticings * (min(schedule.concurrency, len(schedule.messages)) + 16) + len(world.kit.ended) * lasted / 4
+    if len(world.failed_calls) > allowed:
+        yield f"The dependency was called {len(world.failed_calls)} times while down for {lasted} s"
+
+
+def every_other_failure_ends(world):
+    if world.stall:
+        yield world.stall
+        return
+    lettered = {id_of(letter) for letter in world.letters}
+    for planned in world.messages:
+        if planned.kind in ENDINGS and planned.id not in lettered:
+            yield f"#{planned.id} ({planned.kind}) did not reach a dead-letter destination"
+    for letter in world.letters:
+        if _is_good(world, letter) and letter.failure.error_type not in _OUTAGE_ERRORS:
+            yield f"#{id_of(letter)} was dead-lettered though it is sound: {letter.failure.error_type}"
+        if world.messages[id_of(letter)].kind == "poison" and letter.failure.tries.failed != POISON_TRIES:
+            yield f"#{id_of(letter)} had {letter.failure.tries.failed} tries, not {POISON_TRIES}"
+    for letter in world.kit.server.topics["in.audit.error"].messages:
+        yield f"#{id_of(letter)} was dead-lettered by the consumer beside it: {letter.failure.error_type}"
+    for planned in world.messages:
+        # Two unclean ends make a suspect, and three more convict it. A fault may make the broker forget the first two.
+        deaths = sum(id_of(found) == planned.id for found in world.tries) if planned.kind == "killer" else 0
+        if deaths > 5 + 2 * len(world.schedule.faults):
+            yield f"#{planned.id} ran {deaths} times before it was quarantined"
+
+
+def a_dead_letter_can_be_understood_and_sent_again(world):
+    for letter in world.letters:
+        planned, origin = world.messages[id_of(letter)], letter.origin
+        if (letter.key, letter.body, list(letter.headers)) != (planned.key, planned.body, planned.headers):
+            yield f"#{planned.id}'s dead letter is not an exact copy"
+        if origin.source != "in" or id_of(_at(world, origin)) != planned.id:
+            yield f"#{planned.id}'s dead letter gives the wrong origin"
+        failure = letter.failure
+        if planned.kind in ENDINGS:
+            kind, cause = ENDINGS[planned.kind]
+            if letter.kind != kind or cause not in (failure.error_type, failure.cause_type):
+                yield f"#{planned.id} ({planned.kind}) is filed as {letter.kind}: {failure.error_type}"
+        if not failure.error_message or failure.error_type not in failure.traceback:
+            yield f"#{planned.id}'s dead letter does not say what went wrong"
+    if world.stall:
+        return
+    if any(found.group != "app" for found in world.tries_after_replay):
+        yield "A replay reached another consumer"
+    handled = {id_of(found) for found in world.tries_after_replay if found.outcome == "succeeded"}
+    for letter in world.letters:
+        if letter.kind == "error" and id_of(letter) not in handled:
+            yield f"#{id_of(letter)} was replayed but not handled"
+
+
+def nothing_leaks(world):
+    copies = [message for topic in world.kit.server.topics.values() for message in topic.messages]
+    for text in (*world.log, *world.kit.events, *(message.failure for message in copies), world.stall):
+        if SECRET in str(text):
+            yield f"A secret is in {text}"
+
+
+def a_clean_stop_repeats_nothing(world):
+    if world.schedule.mode == "clean" and world.duplicates():
+        yield f"{world.duplicates()} duplicates, with no unclean end"
+
+
+CHECKERS = [
+    nothing_is_lost,
+    keys_keep_their_order,
+    an_outage_is_not_the_messages_fault,
+    every_other_failure_ends,
+    a_dead_letter_can_be_understood_and_sent_again,
+    nothing_leaks,
+    a_clean_stop_repeats_nothing,
+]
+
+
+def _is_good(world, letter):
+    return world.messages[id_of(letter)].kind not in ENDINGS
+
+
+def _at(world, origin):
+    return world.kit.server.topics[origin.source].partitions[origin.partition][origin.position]

@@ -1,0 +1,142 @@
+"""Each checker catches an engine that is broken on purpose."""
+
+import asyncio
+
+import pytest
+
+import redrive.app
+from redrive.consumer import Consumer
+from redrive.engine import engine, recovery
+from redrive.engine.engine import Engine
+from redrive.engine.handoffs import HandOffs
+from redrive.engine.lanes import Lanes
+from redrive.engine.outages import Outages
+from redrive.engine.quarantine import Quarantine
+from redrive.engine.recovery import Recovery
+from redrive.testing.memory.feed import MemoryFeed
+from tests.simulation.run import simulate
+
+
+def before(patch, owner, name, action):
+    original = getattr(owner, name)
+
+    def replacement(*arguments, **options):
+        action(*arguments)
+        return original(*arguments, **options)
+
+    patch(owner, name, replacement)
+
+
+async def at_once(*_):
+    pass
+
+
+def commit_too_early(patch):
+    before(patch, Engine, "run", lambda self, _, delivery: self.feed.settle([delivery]))
+
+
+def skip_the_handlers_confirm(patch):
+    async def forget(worker):
+        worker.publishes.clear()
+
+    patch(engine, "confirm_publishes", forget)
+
+
+def skip_the_copys_confirm(patch):
+    async def send_and_hope(self, *copy):
+        await asyncio.gather(self._feed.forward(*copy), return_exceptions=True)
+
+    patch(HandOffs, "_forward", send_and_hope)
+
+
+def ignore_the_key(patch):
+    patch(Consumer, "lane_finder", lambda _: lambda _: None)
+
+
+def free_the_key_during_a_backoff(patch):
+    def free(self, delivery, *_):
+        self._host.lanes.advance(delivery)
+        delivery.lane = None
+
+    before(patch, Recovery, "_retry_in_place", free)
+
+
+def hand_over_while_running(patch):
+    patch(engine, "end_work", at_once)
+
+
+def take_a_keys_latest_first(patch):
+    before(patch, Lanes, "advance", lambda self, head: (queue := self._behind.get(head.lane)) and queue.reverse())
+
+
+def charge_during_an_outage(patch):
+    patch(Recovery, "_is_free", lambda *_: False)
+
+
+def count_successes_that_bypass_the_guard(patch):
+    succeeded = Outages.succeeded
+    patch(Outages, "succeeded", lambda self, number, _: succeeded(self, number, list(self.dependencies)))
+
+
+def never_pause(patch):
+    patch(Outages, "_probe_after", lambda *_: None)
+
+
+def never_charge(patch):
+    patch(Recovery, "_is_free", lambda _, verdict, hold: verdict.pause is not None)
+
+
+def never_convict(patch):
+    patch(engine, "MAX_CRASHES", 40)
+
+
+def blame_the_neighbours(patch):
+    patch(Quarantine, "busy", property(lambda _: False, lambda *_: None), raising=False)
+    patch(Quarantine, "pools", property(lambda _: [], lambda *_: None), raising=False)
+
+
+def drop_a_header(patch):
+    before(patch, HandOffs, "start", lambda _, delivery, *__: setattr(delivery, "headers", delivery.headers[:2]))
+
+
+def lose_the_cause(patch):
+    patch(recovery, "trace_of", lambda *_: "")
+
+
+def do_not_redact(patch):
+    patch(redrive.app, "redactor", lambda _: str)
+
+
+def leave_without_committing(patch):
+    before(patch, MemoryFeed, "close", lambda self: [shard.settled.clear() for shard in self._shards])
+
+
+@pytest.mark.parametrize(
+    ("damage", "checker"),
+    [
+        (commit_too_early, "nothing_is_lost"),
+        (skip_the_handlers_confirm, "nothing_is_lost"),
+        (skip_the_copys_confirm, "nothing_is_lost"),
+        (ignore_the_key, "keys_keep_their_order"),
+        (free_the_key_during_a_backoff, "keys_keep_their_order"),
+        (hand_over_while_running, "keys_keep_their_order"),
+        (take_a_keys_latest_first, "keys_keep_their_order"),
+        (charge_during_an_outage, "an_outage_is_not_the_messages_fault"),
+        (count_successes_that_bypass_the_guard, "an_outage_is_not_the_messages_fault"),
+        (never_pause, "an_outage_is_not_the_messages_fault"),
+        (never_charge, "every_other_failure_ends"),
+        (never_convict, "every_other_failure_ends"),
+        (blame_the_neighbours, "every_other_failure_ends"),
+        (drop_a_header, "a_dead_letter_can_be_understood_and_sent_again"),
+        (lose_the_cause, "a_dead_letter_can_be_understood_and_sent_again"),
+        (do_not_redact, "nothing_leaks"),
+        (leave_without_committing, "a_clean_stop_repeats_nothing"),
+    ],
+)
+def test_a_broken_engine_is_caught_with_its_seed(monkeypatch, damage, checker):
+    damage(monkeypatch.setattr)
+    reports = ((seed, simulate(seed)[1]) for seed in range(100))
+    seed, report = next(((seed, report) for seed, report in reports if f"  {checker}: " in report), (None, ""))
+    assert report.endswith(f"Reproduce it with: uv run python -m tests.simulation --seed {seed} --trace")
+    monkeypatch.undo()
+    assert not simulate(seed)[1]

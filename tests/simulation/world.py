@@ -1,0 +1,226 @@
+"""Runs a schedule on the real engine, and keeps what the checkers need."""
+
+import asyncio
+import json
+import logging
+import random
+from collections import defaultdict
+from contextlib import contextmanager
+from functools import partial
+
+import msgspec
+
+from redrive import App, Backoff, Message, Pause, Policy, Retry, RetryLater, Rule, Skip, Unavailable
+from redrive.clock import Clock
+from redrive.guard import Breaker, Guard
+from redrive.testing import Kit, NeverIdle, kill_process
+from tests.simulation.schedule import BUSY_PERIOD, COSTS, SECRET, Planned
+
+POISON_TRIES = 4
+# Longer than all of a schedule's faults together.
+_PAUSE_LIMIT = 300
+_LEAK = f"GET https://bob:{SECRET}@db.test/cards?token={SECRET} failed"
+
+
+class Body(msgspec.Struct):
+    id: int
+    card: list[str]
+
+
+def id_of(message):
+    return json.loads(message.body)["id"]
+
+
+class World:
+    def __init__(self, schedule):
+        self.schedule = schedule
+        self.messages = []
+        self.log = []
+        # When each message was committed in the source, and when and where the dependency was called in vain.
+        self.commits = []
+        self.failed_calls = []
+        self.stall = None
+        self._mended = False
+        self._down_until = 0
+        with (
+            _capturing(self.log),
+            Kit(
+                self._build_app(), members=schedule.members, partitions=schedule.partitions, seed=schedule.seed
+            ) as self.kit,
+        ):
+            self._run()
+
+    def _build_app(self):
+        schedule = self.schedule
+        app = App("app", grace=schedule.grace)
+        # The ladder has no rung to spare, so any wrong charge makes a healthy message a dead letter.
+        rungs = max(sum(COSTS.get(fault.kind, 0) for fault in schedule.faults), 1)
+        policy = Policy(
+            Rule(Unavailable, Pause(limit=_PAUSE_LIMIT if schedule.can_be_blocked else None), Retry(rungs, 0.2)),
+            Rule(KeyError, RetryLater(2, Backoff(1, factor=5))),
+            Rule(ValueError, Retry(POISON_TRIES - 2, Backoff(0.3)), RetryLater(1, 2)),
+        )
+        call = self._dependency
+        if schedule.guard:
+            clock = Clock(lambda: self.kit.clock.now(), lambda: self.kit.clock.wall(), lambda: self.kit.clock.chance())
+            breaker = Breaker(minimum_calls=4) if schedule.guard == "breaker" else None
+            call = Guard("db", timeout=None, breaker=breaker, clock=clock)(call)
+        limits = {"concurrency": schedule.concurrency, "max_messages": schedule.max_messages, "timeout": 3}
+
+        @app.consumer("in", policy=policy, order=schedule.order, **limits)
+        async def handle(body: Body, message: Message):
+            planned = self.messages[body.id]
+            kind = "healthy" if self._mended else planned.kind
+            if planned.takes:
+                await asyncio.sleep(planned.takes)
+            await _misbehave(kind, message.attempt)
+            if planned.calls_dependency or kind == "sick":
+                await call(kind)
+            confirmation = app.publish("out", {"id": body.id}, key=message.key)
+            await confirmation if planned.awaits_publish else confirmation.close()
+
+        @app.consumer("in", group="audit")
+        async def audit(body: bytes):
+            await asyncio.sleep(0.01)
+
+        return app
+
+    async def _dependency(self, kind):
+        if self.kit.now < self._down_until:
+            self.failed_calls.append(self.kit.now)
+        elif kind != "sick":
+            return
+        raise ConnectionError(_LEAK)
+
+    def _run(self):
+        kit, schedule = self.kit, self.schedule
+        kit.server.latency = partial(random.Random(schedule.seed).uniform, 0, schedule.latency)
+        kit.server.commit_interval = schedule.commit_interval
+        kit.server.confirm_timeout = 1
+        for progress in kit.server.groups["in", "app"].progress[: schedule.partitions]:
+            progress.finish = partial(self._committed, progress, progress.finish)
+        for at in sorted({planned.at for planned in schedule.messages}):
+            kit.after(at, partial(self._publish, *(found for found in schedule.messages if found.at == at)))
+        for fault in schedule.faults:
+            kit.after(fault.at, partial(self._strike, fault))
+        kit.run_for(max(BUSY_PERIOD, *(fault.at + fault.duration for fault in schedule.faults)) + 1)
+        if not schedule.can_be_blocked:
+            self._trickle()
+        self._settle()
+        self.letters = kit.dead_letters()
+        self.ended = list(kit.ended)
+        self.tries = [found for found in kit.tries if found.group == "app"]
+        self.outputs = kit.published("out")
+
+        self._mended, before = True, len(kit.tries)
+        if not self.stall:
+            kit.replay()
+            self._settle()
+        self.tries_after_replay = kit.tries[before:]
+
+    def _settle(self):
+        try:
+            self.kit.run_until_idle(limit=20 * _PAUSE_LIMIT, max_tries=10_000)
+        except NeverIdle as stall:
+            self.stall = str(stall)
+
+    def _publish(self, *messages):
+        for planned in messages:
+            self.messages.append(planned)
+            self.kit.publish("in", planned.body, key=planned.key, headers=planned.headers)
+
+    def _trickle(self):
+        """A message that fails as an outage does uses up its tries only as others succeed."""
+        for _ in range(300):
+            if not self.kit.server.groups["in", "app"].backlog:
+                return
+            for _ in range(self.schedule.partitions):
+                self._publish(Planned(len(self.messages), self.kit.now, None, "healthy", 0))
+            self.kit.run_for(5)
+
+    def _committed(self, progress, finish, position):
+        self.commits.append((id_of(progress.log[position]), self.kit.now))
+        finish(position)
+
+    def _strike(self, fault):
+        kit = self.kit
+        running = [member for member in kit.members if member.runtime.state == "running"]
+        member = running[fault.choice % len(running)] if running else None
+        destination = [None, "out", "in.app.error", "in.app.retry.2s"][fault.choice % 4]
+        match fault.kind:
+            case "kill" if member:
+                member.kill()
+            case "deploy" | "leave" if member:
+                member.stop()
+                kit.after(0 if fault.kind == "deploy" else fault.duration, kit.start_member)
+            case "join":
+                kit.start_member()
+            case "disconnect" if member:
+                member.disconnect(fault.duration)
+            case "outage":
+                self._down_until = max(self._down_until, kit.now + fault.duration)
+            case "refuse":
+                kit.refuse_publishes(destination, duration=fault.duration)
+            case "lose confirms":
+                kit.lose_confirms(destination, duration=fault.duration)
+            case "fail commits":
+                kit.fail_commits(duration=fault.duration)
+            case "broker down":
+                kit.broker_down(fault.duration)
+
+    def finished_at(self):
+        """When each message first had its lasting effect: an output, a skip, or a copy at another destination."""
+        times = defaultdict(list)
+        for name, topic in self.kit.server.topics.items():
+            for message in topic.messages if name != "in" else ():
+                times[id_of(message)].append(round(message.at, 3))
+        for found in self.tries:
+            if found.outcome == "skipped":
+                times[id_of(found)].append(found.ended_at)
+        return {number: min(found) for number, found in times.items()}
+
+    def duplicates(self):
+        ids = [id_of(found) for found in (*self.outputs, *self.letters)]
+        return len(ids) - len(set(ids))
+
+    def trace(self):
+        """All that happened, in order of time."""
+        lines = [
+            (found.at, f"{found.member} {found.group} #{id_of(found)} {found.message} try {found.attempt}: "
+             f"{found.outcome} at {found.ended_at}")
+            for found in self.kit.tries
+        ]  # fmt: skip
+        lines += [(at, repr(event)) for at, event in self.kit.events]
+        lines += [(at, f"#{number} committed") for number, at in self.commits]
+        for name, topic in self.kit.server.topics.items():
+            lines += [(round(message.at, 3), f"#{id_of(message)} stored in {name}") for message in topic.messages]
+        return "\n".join(f"{at:9.3f} {text}" for at, text in sorted(lines, key=lambda line: line[0]))
+
+
+async def _misbehave(kind, attempt):
+    if kind == "poison" or (kind == "flaky" and attempt <= 2):
+        raise ValueError(_LEAK)
+    if kind == "deferred" and attempt <= 2:
+        raise KeyError(_LEAK)
+    if kind == "skipped":
+        raise Skip
+    if kind == "hang":
+        await asyncio.Event().wait()
+    if kind == "killer":
+        await kill_process()
+
+
+@contextmanager
+def _capturing(lines):
+    logger, handler = logging.getLogger("redrive"), logging.Handler()
+    handler.emit = lambda record: lines.append(f"{record.getMessage()} {getattr(record, 'fields', '')}")
+    level, propagate = logger.level, logger.propagate
+    logger.addHandler(handler)
+    logger.setLevel(logging.DEBUG)
+    logger.propagate = False
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagate

@@ -2,10 +2,11 @@
 
 import pytest
 
+from tests.scenarios.brokers.rabbitmq import RabbitHarness
 from tests.scenarios.brokers.sqlite import SqliteHarness
 from tests.scenarios.processes import Processes
 
-HARNESSES = {"sqlite": SqliteHarness}
+HARNESSES = {"sqlite": SqliteHarness, "rabbitmq": RabbitHarness}
 
 
 def pytest_generate_tests(metafunc):

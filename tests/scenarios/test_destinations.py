@@ -1,6 +1,6 @@
 import asyncio
 import time
-from contextlib import ExitStack
+from contextlib import AsyncExitStack
 
 import pytest
 
@@ -44,14 +44,15 @@ async def test_destinations_can_be_renamed(broker):
 
 
 @pytest.mark.parametrize(
-    ("route", "step"), [("error", DeadLetter()), ("invalid", Invalid()), ("retry", RetryLater(1, 0))]
+    ("route", "step"), [("error", DeadLetter()), ("invalid", Invalid()), ("retry", RetryLater(1, 0.05))]
 )
 async def test_a_refused_copy_holds_the_original_and_readiness_says_why(broker, route, step):
-    app, tries = broker.app(), []
+    app, tries, refusing = broker.app(), [], asyncio.Event()
     destination = f"{broker.topic}.{broker.group}.{route}"
 
     @app.consumer(broker.topic, policy=Policy(Rule(ValueError, step)))
     async def handle(number: int):
+        await refusing.wait()
         tries.append(number)
         if number == 0 and len(tries) <= 2:
             raise ValueError
@@ -60,20 +61,22 @@ async def test_a_refused_copy_holds_the_original_and_readiness_says_why(broker, 
         return any(destination in reason for reason in runtime.not_ready())
 
     await broker.fill(app, [0, 1], key="k")
-    with ExitStack() as refusal:
-        refusal.enter_context(broker.refusing(destination))
-        async with broker.running(app) as runtime:
-            await until(lambda: names_the_destination(runtime))
-            before = time.process_time()
-            await asyncio.sleep(1)
-            assert time.process_time() - before < 0.5, "It is looping."
-            assert tries == [0]
+    async with AsyncExitStack() as refusal, broker.running(app) as runtime:
+        await refusal.enter_async_context(broker.refusing(destination))
+        refusing.set()
+        await until(lambda: names_the_destination(runtime))
+        before = time.process_time()
+        await asyncio.sleep(1)
+        assert time.process_time() - before < 0.5, "It is looping."
+        assert tries == [0]
 
-        # The original was not settled, so it comes again; and this time the refusal ends while the app runs.
-        async with broker.running(app) as runtime:
+    # The original was not settled, so it comes again; and this time the refusal ends while the app runs.
+    refusing.clear()
+    async with broker.running(app) as runtime:
+        async with broker.refusing(destination):
+            refusing.set()
             await until(lambda: names_the_destination(runtime))
-            refusal.close()
-            await broker.idle(runtime)
-            await until(lambda: not runtime.not_ready())
+        await broker.idle(runtime)
+        await until(lambda: not runtime.not_ready())
     letters = [(letter.kind, letter.body) for letter in await broker.letters(app)]
     assert (sorted(tries), letters) == (([0, 0, 0, 1], []) if route == "retry" else ([0, 0, 1], [(route, b"0")]))

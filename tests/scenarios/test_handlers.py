@@ -50,11 +50,11 @@ async def test_a_message_is_not_settled_until_what_it_published_is_confirmed(bro
         received.append(number)
 
     await broker.declare(mail)
-    await broker.fill(app, [7])
-    with broker.refusing(receipts):
-        async with broker.running(app) as runtime:
+    async with broker.running(app) as runtime:
+        async with broker.refusing(receipts):
+            await broker.publish([7])
             await until(lambda: len(attempts) >= 2 and runtime.held())
-    await broker.run(app)
+        await broker.idle(runtime)
     await broker.run(mail)
     assert received == [7]
 

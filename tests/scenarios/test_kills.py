@@ -12,7 +12,7 @@ from tests.scenarios.waiting import until
 @pytest.mark.parametrize("trouble", ["hang", "fail"])
 async def test_an_unfinished_message_comes_again_though_later_ones_succeeded(broker, processes, trouble):
     # With no order kept between them, all ten still share one partition.
-    await broker.fill(broker.idle_app(), range(10), key="k")
+    await broker.fill(broker.idle_app(order=None), range(10), key="k")
     process = await processes.start(unordered=True, **{trouble: [0]})
     await until(lambda: len(processes.numbers("succeeded")) == 9)
     await asyncio.sleep(1.5)  # Time to commit too much.

@@ -95,7 +95,8 @@ async def test_a_failing_body_just_under_the_size_limit_is_kept_or_held_with_an_
 async def test_large_bodies_behind_a_blocked_key_stay_on_the_broker_and_stay_whole(broker):
     app, sums, mended = broker.app(), [], False
     chance = random.Random(1)
-    bodies = [chance.randbytes(2**18) for _ in range(160)]
+    # 80 MiB: several times the fixed buffer that a client may keep besides `max_bytes`.
+    bodies = [chance.randbytes(2**18) for _ in range(320)]
 
     @app.consumer(broker.topic, policy=Policy(Rule(ValueError, Retry(None, 0.05))), max_bytes=2**21)
     async def handle(body: bytes):

@@ -32,6 +32,7 @@ class Harness(ABC):
         # All that a test creates on a server has a name that starts with this.
         self.topic = f"t{uuid.uuid4().hex[:12]}"
         self.group = f"{self.topic}-billing"
+        self.apps = []
 
     @asynccontextmanager
     async def opened(self):
@@ -44,13 +45,15 @@ class Harness(ABC):
             await asyncio.to_thread(self.clean_up)
 
     def app(self, name="billing", *, options=None, **settings):
-        return App(f"{self.topic}-{name}", **{self.kind: self.options | (options or {})}, **settings)
+        app = App(f"{self.topic}-{name}", **{self.kind: self.options | (options or {})}, **settings)
+        self.apps.append(app)
+        return app
 
-    def idle_app(self):
+    def idle_app(self, **settings):
         """An app that consumes the topic and does nothing, for declaring it and reading its dead letters."""
         app = self.app()
 
-        @app.consumer(self.topic)
+        @app.consumer(self.topic, **settings)
         async def handle(number: int): ...
 
         return app
@@ -61,6 +64,11 @@ class Harness(ABC):
     async def declare(self, *apps):
         findings = await self._adapter.apply([consumer.subscription for app in apps for consumer in app.consumers])
         assert not findings.faults
+
+    def planned(self, kind):
+        """The names of the topics, queues or exchanges that the test's apps need."""
+        plans = (self._adapter.plan([consumer.subscription]) for app in self.apps for consumer in app.consumers)
+        return {resource.name for plan in plans for resource in plan if resource.kind == kind}
 
     async def publish(self, values, *, key=None, headers=None):
         """`key` is one key for all, or a function of the value."""
@@ -101,7 +109,7 @@ class Harness(ABC):
 
     @abstractmethod
     def refusing(self, destination):
-        """A context manager in which the destination takes no message."""
+        """An async context manager, for when the apps have started, in which the destination takes no message."""
 
     @abstractmethod
     def stored_size(self, destination):

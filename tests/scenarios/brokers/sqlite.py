@@ -1,5 +1,5 @@
 import sqlite3
-from contextlib import closing, contextmanager
+from contextlib import asynccontextmanager, closing
 from typing import ClassVar
 
 from tests.scenarios.brokers.base import Harness
@@ -18,8 +18,8 @@ class SqliteHarness(Harness):
         self._path = folder / "broker.db"
         self.url = f"sqlite:///{self._path}"
 
-    @contextmanager
-    def refusing(self, destination):
+    @asynccontextmanager
+    async def refusing(self, destination):
         self._execute(
             f"""CREATE TRIGGER refuse BEFORE INSERT ON redrive_messages WHEN NEW.{_IN_TOPIC.format(destination)}
             BEGIN SELECT RAISE(ABORT, 'refused'); END"""

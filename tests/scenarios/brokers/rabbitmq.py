@@ -1,0 +1,47 @@
+from contextlib import asynccontextmanager, contextmanager
+from typing import ClassVar
+
+import pika
+
+from tests.scenarios.brokers.base import Harness
+
+
+class RabbitHarness(Harness):
+    kind = "rabbitmq"
+    impatient: ClassVar = {"heartbeat": 2}
+    silence = 4
+    shares_keys = False
+    keeps_tries = False
+    largest_body = 16 * 2**20 - 10
+
+    def __init__(self, request, folder):
+        super().__init__(request, folder)
+        self.url = request.getfixturevalue("rabbitmq_url")
+
+    @asynccontextmanager
+    async def refusing(self, destination):
+        """Removes the way in: the destination's exchange, and the delay queues that lead to it."""
+        with self._channel() as channel:
+            channel.exchange_delete(destination)
+            for queue in self.planned("queue"):
+                if queue.startswith(f"{destination}.") and queue.endswith("ms"):
+                    channel.queue_delete(queue)
+        yield
+        await self.declare(*self.apps)
+
+    def stored_size(self, destination):
+        with self._channel() as channel:
+            _, properties, body = channel.basic_get(destination)
+            return len(body) + len(b"".join(properties.encode()))
+
+    def clean_up(self):
+        with self._channel() as channel:
+            for queue in self.planned("queue"):
+                channel.queue_delete(queue)
+            for exchange in self.planned("exchange"):
+                channel.exchange_delete(exchange)
+
+    @contextmanager
+    def _channel(self):
+        with pika.BlockingConnection(pika.URLParameters(self.url)) as connection:
+            yield connection.channel()

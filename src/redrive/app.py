@@ -47,6 +47,8 @@ class App:
         self.name = _checked_name(name, "The app's name")
         self.consumers: list[Consumer] = []
         self.grace = optional_seconds(grace, "grace")
+        # The latest run, from the moment that it is asked for: a health endpoint's way to it.
+        self.runtime: Runtime | None = None
         self._lifespan = lifespan or nullcontext
         self._redact = redactor(redact)
         self._options = {"kafka": kafka or {}, "rabbitmq": rabbitmq or {}, "sqlite": sqlite or {}}
@@ -131,7 +133,9 @@ class App:
 
     def runtime_on(self, build: Callable[[Health], Broker], clock: Clock, topology: Topology = "apply") -> Runtime:
         """`running`, for a transport and a clock of your own."""
-        return Runtime(Setup(list(self.consumers), build, self._open_for_publishing, topology, self.grace, clock))
+        setup = Setup(list(self.consumers), build, self._open_for_publishing, topology, self.grace, clock)
+        self.runtime = Runtime(setup)
+        return self.runtime
 
     def broker(
         self, url: str | None, options: Mapping[str, Any] | None, health: Health, *, declare: bool = True

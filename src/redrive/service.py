@@ -21,7 +21,8 @@ class Service:
     """Returned by a function of `ServiceOptions`, which only reads settings: `explain` calls it too.
 
     `app`'s lifespan opens first, then its consumers start, then `web` is served on `http`. They end in reverse.
-    A service with no `app` needs no broker.
+    A service with no `app` needs no broker. One that publishes through an outbox can say `web_needs_broker=False`,
+    and `web` is then served first, also while the broker is down.
     """
 
     app: App | None = None
@@ -29,3 +30,4 @@ class Service:
     options: Mapping[str, Any] = field(default_factory=dict)
     web: Callable[..., Any] | None = None
     http: tuple[str, int] | None = None
+    web_needs_broker: bool = True

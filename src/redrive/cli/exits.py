@@ -13,6 +13,7 @@ class Exit(IntEnum):
     NOT_IDLE = 4
     STOPPED = 5
     BAD_INPUT = 6
+    STUCK = 7
     INTERRUPTED = 130
     PIPE_CLOSED = 141
 

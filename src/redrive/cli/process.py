@@ -8,6 +8,7 @@ from redrive.cli.exits import Exit, Failed, exit_within
 from redrive.cli.front import Front
 from redrive.cli.loop import on_stop_signals
 from redrive.engine.status import HeldMessage
+from redrive.errors import Stopped
 from redrive.runtime import Runtime, Topology
 from redrive.service import Service
 from redrive.telemetry.events import Event, ProblemBegan
@@ -41,11 +42,18 @@ class Process:
             loop.call_later(max_wait, self._give_up, max_wait)
         with on_stop_signals(lambda: loop.call_soon_threadsafe(self._signalled), lambda number: os._exit(128 + number)):
             await asyncio.wait([work])
-        if not (work.cancelled() and self._stop.is_set()):
-            work.result()
+        try:
+            if not (work.cancelled() and self._stop.is_set()):
+                work.result()
+        except Stopped as error:
+            raise Failed(f"The app stopped itself: {error}", self._failure_status) from None
         if self._gave_up:
             raise self._gave_up
         logger.info("Stopped")
+
+    @property
+    def _failure_status(self) -> Exit:
+        return Exit.STUCK if self.runtime and self.runtime.stuck else Exit.STOPPED
 
     async def _work(self, until_idle: bool) -> None:
         service = self._service
@@ -93,7 +101,9 @@ class Process:
     def _bound_a_failure(self, event: Event) -> None:
         """A lifespan that waits for what a stuck handler holds would otherwise keep the process for ever."""
         if isinstance(event, ProblemBegan) and event.severity == "dead" and self._grace is not None:
-            exit_within(self._grace + _TIME_TO_CLOSE, Exit.STOPPED)
+            patience = self._grace + _TIME_TO_CLOSE
+            # By the next turn of the loop, the runtime knows why it is stopping.
+            asyncio.get_running_loop().call_soon(lambda: exit_within(patience, self._failure_status))
 
 
 def _not_idle(runtime: Runtime, waited: float) -> str:

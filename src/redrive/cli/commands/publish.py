@@ -86,9 +86,10 @@ class _Sending:
         if self._source.isatty():
             remark("Note", "Reading JSON Lines from the terminal. Ctrl-D ends them.")
         with _progress(self._source) as show:
-            watcher = asyncio.create_task(self._watch(show))
+            sender = asyncio.create_task(self._send_all(broker))
+            watcher = asyncio.create_task(self._watch(sender, show))
             try:
-                await self._send_all(broker)
+                await sender
             except BadLine as error:
                 self.stop = Failed(f"Line {self._line} {error}", Exit.BAD_INPUT)
             except OSError as error:
@@ -136,10 +137,12 @@ class _Sending:
                     await receipts.make_room()
         self._at_end = True
 
-    async def _watch(self, show: Callable[[int, int], None]) -> None:
+    async def _watch(self, sender: asyncio.Task[None], show: Callable[[int, int], None]) -> None:
         while True:
             await asyncio.sleep(_PROGRESS_INTERVAL)
             self._receipts.collect()
+            if self._receipts.failure:
+                sender.cancel()  # It may be waiting for input that is long in coming.
             show(self._lines.bytes_read, self._receipts.confirmed)
 
 

@@ -12,7 +12,7 @@ from redrive.cli.loop import on_stop_signals, run_loop
 from redrive.cli.parameters import BrokerUrl, Options, TargetName, http_address
 from redrive.cli.process import Process
 from redrive.cli.target import app_of, load_service
-from redrive.errors import ConfigError, Stopped
+from redrive.errors import ConfigError
 from redrive.runtime import Topology
 from redrive.service import Service, ServiceOptions
 from redrive.telemetry.logs import logger
@@ -58,8 +58,6 @@ def run(
         run_loop(_serve(service, topology, until_idle, max_wait))
     except Failed:
         raise
-    except Stopped as error:
-        raise Failed(f"The app stopped itself: {error}", Exit.STOPPED) from None
     except Exception as error:
         logger.debug("The traceback of the error that follows", exc_info=True)
         status = Exit.USAGE if isinstance(error, ConfigError) else Exit.FAILED

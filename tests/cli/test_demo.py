@@ -1,0 +1,60 @@
+import re
+
+import pytest
+
+from redrive.brokers.records import UNTRIED, Failure, Letter, Origin
+from redrive.cli.demo.ledger import draw_up
+from redrive.cli.demo.payments import Payments
+from redrive.cli.demo.shop import Sent
+
+SENT = [Sent(1, b"a", b"1", True), Sent(2, b"a", b"2", True), Sent(3, b"b", b"3", False)]
+
+
+def letter(key, body):
+    return Letter("id", "error", key, body, (), Failure("", "", "", "", UNTRIED, None), Origin("orders"))
+
+
+def test_the_demo_balances_on_each_broker(shell, any_broker, monkeypatch):
+    if any_broker == "sqlite":
+        monkeypatch.delenv("REDRIVE_BROKER")
+    monkeypatch.setenv("TMPDIR", str(shell.folder))
+    result = shell.run("demo")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "2,000 published = 1,982 handled + 12 invalid + 6 dead-lettered" in result.stdout
+    assert "Payments goes down" in result.stdout
+    assert "\x1b" not in result.stdout
+    assert [path.name for path in shell.folder.iterdir()] == ["stderr"]
+
+
+def test_a_lost_order_fails_the_demo_and_leaves_no_trace_in_the_next(call, monkeypatch):
+    monkeypatch.setattr("redrive.cli.commands.demo._ORDERS", 170)
+    charge = Payments.charge
+    with monkeypatch.context() as patch:
+
+        async def forgetful(self, order):
+            if order != 7:
+                await charge(self, order)
+
+        patch.setattr(Payments, "charge", forgetful)
+        result = call("demo")
+    assert (result.returncode, result.stderr) == (1, "Error: The ledger does not balance.\n")
+    assert re.search(r"^lost +1 *$", result.stdout, re.MULTILINE)
+    assert "170 published = 169 handled + 1 invalid + 0 dead-lettered" in call("demo").stdout
+
+
+@pytest.mark.parametrize(
+    ("charged", "letters", "fault"),
+    [
+        ([2, 1], [letter(b"b", b"3")], "out_of_order"),
+        ([1, 2], [letter(b"b", b"3 ")], "lost"),
+        ([1], [letter(b"a", b"2"), letter(b"b", b"3")], "wrongly_set_aside"),
+    ],
+)
+def test_the_ledger_finds_each_fault(charged, letters, fault):
+    ledger = draw_up(SENT, charged, letters)
+    assert (getattr(ledger, fault), ledger.balances) == (1, False)
+
+
+def test_a_repeat_is_counted_and_allowed():
+    ledger = draw_up(SENT, [1, 2, 1, 2], [letter(b"b", b"3")])
+    assert (ledger.repeated, ledger.balances) == (2, True)

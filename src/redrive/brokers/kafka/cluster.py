@@ -1,0 +1,251 @@
+"""Questions and orders to the cluster, through the admin client, and whether it answers."""
+
+import asyncio
+import re
+import time
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from confluent_kafka import (
+    ConsumerGroupTopicPartitions,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType  # type: ignore[attr-defined]
+from confluent_kafka.cimpl import NewTopic
+
+from redrive.brokers.kafka.options import Options
+from redrive.errors import BrokerUnreachable, ConfigError
+from redrive.telemetry.health import Health
+
+_K = TypeVar("_K")
+# A topic and a partition number.
+Place = tuple[str, int]
+
+_TIMEOUT = 4.0
+_CREATE_TIMEOUT = 15.0
+_PROBE_INTERVAL = 2.0
+_SUBJECT = "The connection to Kafka"
+_ABSENT = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.TOPIC_EXCEPTION)
+_DENIED = (
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.GROUP_AUTHORIZATION_FAILED,
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
+)
+# Besides the client's own codes, which are negative.
+_PASSING = (
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.REQUEST_TIMED_OUT,
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.NOT_COORDINATOR,
+    KafkaError.NOT_CONTROLLER,
+    KafkaError.THROTTLING_QUOTA_EXCEEDED,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Topic:
+    name: str
+    # It changes when a topic is deleted and made again.
+    id: str
+    partitions: int
+
+    @property
+    def places(self) -> list[Place]:
+        return [(self.name, number) for number in range(self.partitions)]
+
+
+class Cluster:
+    """Every question is answered within seconds, or raises `BrokerUnreachable`."""
+
+    def __init__(self, options: Options, health: Health) -> None:
+        self._options = options
+        self._health = health
+        self._client: AdminClient | None = None
+        self._watcher: asyncio.Task[None] | None = None
+        self._last_error: KafkaError | None = None
+
+    async def open(self) -> None:
+        if self._client is None:
+            self._client = self._options.build(AdminClient, self._options.admin(self._heard))
+        probe = asyncio.ensure_future(self._probe())
+        try:
+            while not probe.done():
+                await asyncio.wait([probe], timeout=0.02)
+                self._admin.poll(0)
+                self._raise_if_refused()
+            probe.result()
+        finally:
+            probe.cancel()
+        self._watcher = self._watcher or asyncio.create_task(self._watch())
+
+    async def close(self) -> None:
+        if self._watcher:
+            self._watcher.cancel()
+        clients, self._client, self._watcher = [self._client], None, None
+        # The client has no close(): it ends, which can block, when its last reference goes.
+        await asyncio.to_thread(clients.clear)
+
+    async def topics(self, names: Collection[str]) -> dict[str, Topic]:
+        """Those that exist, and that we may see."""
+        asked = self._admin.describe_topics(TopicCollection(list(set(names))), request_timeout=_TIMEOUT)
+        found = {}
+        for name, answer in (await _answers(asked)).items():
+            if not isinstance(answer, KafkaError):
+                found[name] = Topic(name, str(answer.topic_id), len(answer.partitions))
+            elif answer.code() not in _ABSENT:
+                raise self.unreachable(answer)
+        return found
+
+    async def settings(self, names: Collection[str]) -> dict[str, dict[str, str]]:
+        """The settings of those topics whose settings we may read."""
+        resources = [ConfigResource(ResourceType.TOPIC, name) for name in set(names)]
+        asked = self._admin.describe_configs(resources, request_timeout=_TIMEOUT) if resources else {}
+        found = {}
+        for resource, answer in (await _answers(asked)).items():
+            if not isinstance(answer, KafkaError):
+                found[resource.name] = {key: entry.value for key, entry in answer.items()}
+            elif answer.code() < 0:
+                raise self.unreachable(answer)
+        return found
+
+    async def create(self, topics: list[NewTopic]) -> dict[str, str]:
+        """Returns once they can be used, with the broker's reason for each that it would not create."""
+        asked = self._admin.create_topics(topics, request_timeout=_CREATE_TIMEOUT, operation_timeout=_CREATE_TIMEOUT)
+        refused = {}
+        for name, answer in (await _answers(asked)).items():
+            if isinstance(answer, KafkaError) and answer.code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                if _is_passing(answer):
+                    raise self.unreachable(answer)
+                refused[name] = answer.str().rstrip(".")
+        made, deadline = asked.keys() - refused.keys(), time.monotonic() + _CREATE_TIMEOUT
+        while made and len(await self.topics(made)) < len(made):
+            if time.monotonic() > deadline:
+                raise BrokerUnreachable(f"Kafka at {self._options.servers} has yet to show the topics that it created")
+            await asyncio.sleep(0.02)
+        return refused
+
+    async def starts(self, places: Iterable[Place]) -> dict[Place, int]:
+        return await self._offsets(places, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
+
+    async def ends(self, places: Iterable[Place], *, stable: bool = False) -> dict[Place, int]:
+        """With `stable`, each ends before its first open transaction."""
+        return await self._offsets(places, OffsetSpec.latest(), stable=stable)  # type: ignore[no-untyped-call]
+
+    async def commits(self, group: str, places: Iterable[Place]) -> dict[Place, tuple[int, str]]:
+        """The offset and metadata of those that have a commit."""
+        request = [ConsumerGroupTopicPartitions(group, [TopicPartition(*place) for place in places])]
+
+        async def ask() -> dict[Place, tuple[int, str]]:
+            asked = self._admin.list_consumer_group_offsets(request, request_timeout=_TIMEOUT)
+            found = {}
+            for commit in (await asyncio.wrap_future(asked[group])).topic_partitions:
+                if commit.error:
+                    raise KafkaException(commit.error)
+                if commit.offset >= 0:
+                    found[commit.topic, commit.partition] = (commit.offset, commit.metadata or "")
+            return found
+
+        return await self._insist(ask, f"read the offsets of the group {group!r}")
+
+    def unreachable(self, error: KafkaError) -> BrokerUnreachable:
+        """A time-out says little, so the connection's own last error is given where there is one."""
+        self._admin.poll(0)
+        cause = self._last_error if self._last_error and error.code() < 0 else error
+        return BrokerUnreachable(f"Kafka at {self._options.servers} does not answer: {self._plain(cause)}")
+
+    @property
+    def _admin(self) -> AdminClient:
+        if self._client is None:
+            raise BrokerUnreachable(f"The connection to Kafka at {self._options.servers} is not open")
+        return self._client
+
+    async def _offsets(self, places: Iterable[Place], which: OffsetSpec, *, stable: bool = False) -> dict[Place, int]:
+        request = {TopicPartition(*place): which for place in places}
+        level = IsolationLevel.READ_COMMITTED if stable else IsolationLevel.READ_UNCOMMITTED
+
+        async def ask() -> dict[Place, int]:
+            asked = self._admin.list_offsets(request, isolation_level=level, request_timeout=_TIMEOUT)
+            found = {}
+            for place, answer in (await _answers(asked)).items():
+                if isinstance(answer, KafkaError):
+                    raise KafkaException(answer)
+                found[place.topic, place.partition] = answer.offset
+            return found
+
+        return await self._insist(ask, "read a topic's offsets") if request else {}
+
+    async def _insist(self, ask: Callable[[], Awaitable[_K]], purpose: str) -> _K:
+        """A new topic or group has no leader for a moment."""
+        deadline = time.monotonic() + _TIMEOUT
+        while True:
+            try:
+                return await ask()
+            except KafkaException as raised:
+                error: KafkaError = raised.args[0]
+            if error.code() in _DENIED:
+                raise ConfigError(f"Kafka does not allow this user to {purpose}. Grant it Describe and Read.")
+            if time.monotonic() > deadline:
+                raise self.unreachable(error)
+            await asyncio.sleep(0.05)
+
+    async def _probe(self) -> None:
+        answer = (await _answers({"": self._admin.describe_cluster(request_timeout=_TIMEOUT)}))[""]
+        if isinstance(answer, KafkaError):
+            raise self.unreachable(answer)
+        self._admin.poll(0)
+        self._last_error = None
+
+    async def _watch(self) -> None:
+        while True:
+            await asyncio.sleep(_PROBE_INTERVAL)
+            try:
+                await self._probe()
+            except BrokerUnreachable as error:
+                self._health.report(_SUBJECT, f"{error}. Trying again until it does.")
+            else:
+                self._health.clear(_SUBJECT)
+
+    def _heard(self, error: KafkaError) -> None:
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+            self._last_error = error
+
+    def _raise_if_refused(self) -> None:
+        ways_out = {
+            KafkaError._AUTHENTICATION: "security.protocol, sasl.mechanism, sasl.username and sasl.password",
+            KafkaError._SSL: "security.protocol, ssl.ca.location and the host name in the URL",
+        }
+        error = self._last_error
+        if error and error.code() in ways_out and "Disconnected" not in error.str():
+            raise ConfigError(
+                f"Kafka at {self._options.servers} and this client do not accept each other: {self._plain(error)}. "
+                f"Check {ways_out[error.code()]}."
+            )
+
+    def _plain(self, error: KafkaError) -> str:
+        """Without the connection's name before the cause, and its state after it."""
+        text = re.sub(r"^\S+/(bootstrap|-?\d+): | \(after \d+ms in state .*", "", error.str())
+        return self._options.without_secrets(text).rstrip(".")
+
+
+async def _answers(asked: Mapping[_K, Future[Any]]) -> dict[_K, Any]:
+    """Each result, or its `KafkaError`."""
+    answers = {}
+    for key, future in asked.items():
+        try:
+            answers[key] = future.result() if future.done() else await asyncio.wrap_future(future)
+        except KafkaException as raised:
+            answers[key] = raised.args[0]
+    return answers
+
+
+def _is_passing(error: KafkaError) -> bool:
+    return error.code() < 0 or error.code() in _PASSING

@@ -1,0 +1,89 @@
+"""One consumer's feed: its source and retry topics, read by one group or two."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import cast
+
+from redrive.brokers.kafka.headers import failure_headers
+from redrive.brokers.kafka.member import Context
+from redrive.brokers.kafka.partition import Partition
+from redrive.brokers.kafka.publisher import Publisher
+from redrive.brokers.kafka.reader import Reader
+from redrive.brokers.kafka.topology import former_retry_topics, retry_topics, topic_for
+from redrive.brokers.port import Feed
+from redrive.brokers.records import Delivery, Failure, Record, Route, Shard
+from redrive.errors import TooLarge
+
+
+class KafkaFeed(Feed):
+    def __init__(self, context: Context, publisher: Publisher, repair: Callable[[], Awaitable[object]] | None) -> None:
+        self._subscription = subscription = context.subscription
+        self._inbox = context.inbox
+        self._publisher = publisher
+        source, retries, former = subscription.name, retry_topics(subscription), former_retry_topics(subscription)
+        if subscription.retry_group in (None, subscription.group):
+            self._readers = [Reader(context, subscription.group, [source, *retries], former, repair)]
+        else:
+            self._readers = [
+                Reader(context, subscription.group, [source], [], repair),
+                Reader(context, subscription.retry_group or "", retries, former, repair),
+            ]
+
+    async def start(self) -> None:
+        try:
+            for reader in self._readers:
+                await reader.start()
+        except BaseException:
+            await self.close()
+            raise
+
+    async def fetch(self, count: int, size: int) -> Sequence[Delivery]:
+        while True:
+            deliveries = await self._inbox.take(count, size)
+            self._touch()
+            if deliveries:
+                return deliveries
+
+    def settle(self, deliveries: Sequence[Delivery]) -> None:
+        # A stale delivery's partition has an empty ledger, which nobody commits.
+        for delivery in deliveries:
+            delivery.shard.ledger.unfinished.pop(delivery.position, None)  # type: ignore[attr-defined]
+        self._touch()
+
+    def remember(self, delivery: Delivery) -> None:
+        cast(Partition, delivery.shard).ledger.remember(delivery)
+        self._touch()
+
+    async def flush(self) -> None:
+        for reader in self._readers:
+            if reader.member:
+                await reader.member.committer.flush()
+
+    async def forward(self, delivery: Delivery, route: Route, failure: Failure) -> None:
+        partition = cast(Partition, delivery.shard)
+        topic, birth = topic_for(self._subscription, route, failure.delay), partition.birth_of(delivery)
+        for headers in failure_headers(delivery.headers, birth, route, failure, replayed=delivery.replayed):
+            record = Record(delivery.body, delivery.key, headers)
+            try:
+                return await asyncio.shield(self._publisher.publish(topic, record, partition.place[1]))
+            except TooLarge:
+                continue
+        raise TooLarge(f"{delivery} is too large for the topic {topic!r}. Raise that topic's max.message.bytes")
+
+    def pause(self, shard: Shard) -> None:
+        self._inbox.pause(cast(Partition, shard))
+
+    def resume(self, shard: Shard) -> None:
+        self._inbox.resume(cast(Partition, shard))
+
+    async def backlog(self) -> int:
+        # Commits are read before the ends, and the source before the retries: so a message on the move is seen.
+        return sum([await reader.backlog() for reader in self._readers])
+
+    async def close(self, *, clean: bool = True) -> None:
+        await asyncio.gather(*(reader.close(clean=clean) for reader in self._readers))
+
+    def _touch(self) -> None:
+        for reader in self._readers:
+            if reader.member:
+                reader.member.committer.touch()

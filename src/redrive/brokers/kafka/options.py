@@ -1,0 +1,193 @@
+"""Turns a URL and the user's options into the settings of each librdkafka client."""
+
+import logging
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from confluent_kafka import KafkaError, KafkaException, Producer
+
+from redrive.errors import ConfigError
+
+_Client = TypeVar("_Client")
+
+_ADDRESS = re.compile(r"(?:[\w.-]+|\[[0-9a-fA-F:.]+\])(?::(?P<port>\d{1,5}))?", re.ASCII)
+_SECRET = re.compile(r"password|secret|passphrase|jaas|\.pem$|oauthbearer\.config|private")
+_LAST_KEY = "redrive.end.of.options"
+_YES, _NO, _ALL = ("true", "t", "1"), ("false", "f", "0"), ("all", "-1")
+_EARLIEST, _LATEST = ("earliest", "smallest", "beginning"), ("latest", "largest", "end")
+
+# The keys that our promises rest on: the values that each may have, and why.
+_GUARDED: dict[str, tuple[tuple[str, ...], str]] = {
+    "bootstrap.servers": ((), "the brokers belong in the URL"),
+    "metadata.broker.list": ((), "the brokers belong in the URL"),
+    "group.id": ((), "the group is the app's name, or a consumer's group="),
+    "transactional.id": ((), "redrive does not publish in transactions"),
+    "error_cb": ((), "redrive needs it to report the broker's state"),
+    "default.topic.config": ((), "its settings can be given as options of their own"),
+    "enable.auto.commit": (_NO, "messages would be committed before they are handled"),
+    "enable.partition.eof": (_YES, "a partition that ends in a transaction marker would never be finished"),
+    "enable.idempotence": (_YES, "published messages could be reordered"),
+    "acks": (_ALL, "a confirmed message could be lost"),
+    "request.required.acks": (_ALL, "a confirmed message could be lost"),
+    "delivery.report.only.error": (_NO, "nothing published would ever be confirmed"),
+    "auto.offset.reset": (_EARLIEST + _LATEST, "a new group must start at either earliest or latest"),
+}
+_COMMON = {
+    "client.id": "redrive",
+    "allow.auto.create.topics": False,
+    "reconnect.backoff.max.ms": 2000,
+}
+_PRODUCER = {
+    "enable.idempotence": True,
+    "partitioner": "murmur2_random",
+    "linger.ms": 1,
+    "delivery.timeout.ms": 30_000,
+    "topic.metadata.propagation.max.ms": 5000,
+    # The topic's limit decides. The client's default is lower, and would refuse records that we have consumed.
+    "message.max.bytes": 100 * 2**20,
+    "queue.buffering.max.kbytes": 128 * 2**10,
+}
+_READER = {
+    "enable.auto.commit": False,
+    "enable.auto.offset.store": False,
+    "enable.partition.eof": True,
+    "isolation.level": "read_committed",
+    "queued.min.messages": 40_000,
+    "queued.max.messages.kbytes": 16 * 2**10,
+    "fetch.queue.backoff.ms": 5,
+    # A resumed partition waits out the fetch in flight.
+    "fetch.wait.max.ms": 100,
+}
+_FETCH_BYTES = 8 * 2**20
+# The least that a broker with stock settings allows. A killed member keeps its partitions for this long.
+_SESSION_MS = 6000
+
+
+class _ClientLog:
+    """librdkafka repeats itself at every reconnection. `Health` tells the user once, so its lines are for debugging."""
+
+    def log(self, level: int, text: str, *values: object) -> None:
+        logging.getLogger("redrive.kafka").debug(text, *values)
+
+
+class Options:
+    def __init__(self, url: str, given: Mapping[str, Any]) -> None:
+        self.servers = _servers(url)
+        self._given = {key: value.strip() if _is_padded(key, value) else value for key, value in given.items()}
+        self.partitions = self._number("redrive.partitions", 12)
+        # -1 is the broker's default.
+        self.replication = self._number("redrive.replication", -1)
+        self._given.pop("redrive.partitions", None)
+        self._given.pop("redrive.replication", None)
+        self._check_guarded()
+        self._check_names()
+        timeout_key = "message.timeout.ms" if "message.timeout.ms" in self._given else "delivery.timeout.ms"
+        self.publish_timeout = self._number(timeout_key, 30_000) / 1000
+        self.starts_at_end = self._word("auto.offset.reset", "earliest") in _LATEST
+        self._classic = self._word("group.protocol", "classic") == "classic"
+        strategy = self._word("partition.assignment.strategy", "cooperative-sticky")
+        self.cooperative = not self._classic or "cooperative" in strategy
+        poll_limit = self._number("max.poll.interval.ms", 300_000)
+        self._session_ms = self._number("session.timeout.ms", min(_SESSION_MS, poll_limit))
+        self._fetch_bytes = max(_FETCH_BYTES, self._number("message.max.bytes", _FETCH_BYTES))
+
+    def admin(self, on_error: Callable[[KafkaError], None]) -> dict[str, Any]:
+        return self._settings({}) | {"error_cb": on_error}
+
+    def producer(self, on_error: Callable[[KafkaError], None]) -> dict[str, Any]:
+        return self._settings(_PRODUCER) | {"error_cb": on_error}
+
+    def reader(self, group: str) -> dict[str, Any]:
+        """For a consumer that chooses its own offsets: one out of range must be noticed, and not passed over."""
+        defaults = _READER | {"fetch.max.bytes": self._fetch_bytes}
+        settings = self._settings(defaults) | {"group.id": group, "auto.offset.reset": "error"}
+        settings.pop("group.instance.id", None)
+        return settings
+
+    def member(self, group: str, source: str) -> dict[str, Any]:
+        defaults: dict[str, Any] = {"group.protocol": "consumer"}
+        if self._classic:
+            defaults = {
+                "group.protocol": "classic",
+                "partition.assignment.strategy": "cooperative-sticky",
+                "session.timeout.ms": self._session_ms,
+                # A member learns of a rebalance from its next heartbeat.
+                "heartbeat.interval.ms": max(1, min(500, self._session_ms // 4)),
+            }
+        if instance := self._given.get("group.instance.id"):
+            # An app's consumers share a group, and would fence each other under one id.
+            defaults["group.instance.id"] = f"{instance}.{source}"
+        return defaults | self.reader(group)
+
+    def build(self, client: Callable[[dict[str, Any]], _Client], settings: dict[str, Any]) -> _Client:
+        try:
+            return client(settings)
+        except (KafkaException, TypeError, ValueError, AttributeError) as error:
+            raise self._refusal(error) from None
+
+    def without_secrets(self, text: str) -> str:
+        for key, value in self._given.items():
+            if _SECRET.search(key) and str(value):
+                text = text.replace(str(value), "***")
+        return text
+
+    def _settings(self, defaults: Mapping[str, Any]) -> dict[str, Any]:
+        return {"bootstrap.servers": self.servers, "logger": _ClientLog(), **_COMMON, **defaults, **self._given}
+
+    def _word(self, key: str, default: str) -> str:
+        return str(self._given.get(key, default)).lower()
+
+    def _number(self, key: str, default: int) -> int:
+        if key not in self._given:
+            return default
+        text = str(self._given[key])
+        if not re.fullmatch(r"0*[1-9][0-9]{0,9}", text):
+            raise ConfigError(f"The Kafka option {key} must be a whole number, 1 or more; got {text!r}.")
+        return int(text)
+
+    def _check_guarded(self) -> None:
+        for key, value in self._given.items():
+            if value is None:
+                raise ConfigError(f"The Kafka option {key} has no value. Give it one, or leave it out.")
+            allowed, reason = _GUARDED.get(key.removeprefix("topic."), (None, ""))
+            if allowed is not None and str(value).lower() not in allowed:
+                setting = f"be {value!r}" if allowed else "be set"
+                raise ConfigError(f"The Kafka option {key} cannot {setting}: {reason}. Leave it out.")
+
+    def _check_names(self) -> None:
+        """librdkafka stops at the first bad option, so a last one that is always bad tests the rest with no I/O."""
+        try:
+            Producer({**self._given, _LAST_KEY: ""})
+        except (KafkaException, TypeError, ValueError, AttributeError) as error:
+            if _LAST_KEY not in str(error):
+                raise self._refusal(error) from None
+
+    def _refusal(self, error: Exception) -> ConfigError:
+        cause = error.args[0].str() if isinstance(error, KafkaException) else str(error)
+        return ConfigError(
+            f"The Kafka client refuses its options: {self.without_secrets(cause).rstrip('.')}. "
+            "They are librdkafka's: see its CONFIGURATION.md."
+        )
+
+
+def _is_padded(key: object, value: object) -> bool:
+    if not isinstance(key, str):
+        raise ConfigError(f"A Kafka option's name must be text, such as 'linger.ms'; got {key!r}.")
+    return isinstance(value, str) and not _SECRET.search(key)
+
+
+def _servers(url: str) -> str:
+    rest = url.partition("://")[2].rstrip("/")
+    if "@" in rest or "?" in rest:
+        raise ConfigError(
+            "A Kafka URL takes no credentials or query. Use kafka://HOST:PORT, and give the rest as options: "
+            "security.protocol, sasl.mechanism, sasl.username and sasl.password."
+        )
+    addresses = [address.strip().removeprefix("kafka://") for address in rest.split(",")]
+    for number, address in enumerate(addresses, 1):
+        found = _ADDRESS.fullmatch(address)
+        if not found or not 0 < int(found["port"] or 9092) < 65536:
+            # It is not quoted, since it may be a misplaced password.
+            raise ConfigError(f"Address {number} of the Kafka URL is not valid. Use kafka://HOST:PORT[,HOST:PORT...].")
+    return ",".join(addresses)

@@ -1,0 +1,116 @@
+"""One partition for the length of one assignment: its fetched records, and their way to the engine."""
+
+import time
+from bisect import bisect_left
+from collections.abc import Callable
+
+from confluent_kafka import Message
+
+from redrive.brokers.kafka.checkpoint import Checkpoint
+from redrive.brokers.kafka.cluster import Place
+from redrive.brokers.kafka.headers import Birth, Trail
+from redrive.brokers.kafka.ledger import Ledger
+from redrive.brokers.records import Delivery, Shard
+from redrive.message import HeaderPairs
+
+# About what a record costs in memory besides its body.
+OVERHEAD = 250
+offset_of: Callable[[Message], int] = Message.offset  # type: ignore[assignment]
+
+
+class Flow:
+    """One unbroken stretch of fetching. Records that arrive for a flow that has since been stopped are dropped."""
+
+    def __init__(self, partition: "Partition", position: int) -> None:
+        self.partition = partition
+        # The next offset wanted. Only the event loop moves it, so the polling thread may always seek back to it.
+        self.position = position
+
+
+class Partition(Shard):
+    def __init__(self, place: Place, group: str, *, retry: bool) -> None:
+        super().__init__(*place, retry=retry)
+        self.place = place
+        self.group = group
+        # Replaced once its commit has been read.
+        self.ledger = Ledger(Checkpoint(0, 0))
+        # Whether the engine knows of it; whether it is being handed over; and whether it is already someone else's.
+        self.active = self.withdrawn = self.lost = False
+        self.paused = False
+        self.flow: Flow | None = None
+        # Fetched, and not yet delivered.
+        self.waiting: list[Message] = []
+        self.waiting_size = 0
+        # The offset after the last record that arrived, or after the markers that follow it.
+        self.arrived = 0
+        self.saw_newer_headers = False
+
+    @property
+    def position(self) -> int:
+        """Every record before this has been delivered or passed over."""
+        return offset_of(self.waiting[0]) if self.waiting else self.arrived
+
+    def receive(self, records: list[Message]) -> None:
+        if offset_of(records[0]) < self.arrived:  # Fetched again, after a seek.
+            records = records[bisect_left(records, self.arrived, key=offset_of) :]
+        if records:
+            self.waiting += records
+            self.waiting_size += weight(records)
+            self.reach(offset_of(records[-1]) + 1)
+
+    def reach(self, offset: int) -> None:
+        self.arrived = max(self.arrived, offset)
+        if self.flow:
+            self.flow.position = self.arrived
+
+    def forget_waiting(self) -> None:
+        """They will be fetched again. The flow must have been stopped."""
+        self.arrived, self.waiting, self.waiting_size = self.position, [], 0
+
+    def take(self, count: int, size: int) -> tuple[list[Delivery], int]:
+        """Up to `count` deliveries and about `size` bytes, and their size."""
+        deliveries, total, taken = [], 0, self.waiting[:count]
+        for record in taken:
+            key, body, headers = record.key(), record.value(), headers_of(record)
+            length = (len(key) if key else 0) + (len(body) if body else 0)
+            for name, value in headers:
+                length += len(name) + (len(value) if value else 0)
+            deliveries.append(Delivery(self, offset_of(record), key, body, headers, length, record.timestamp()))
+            total += length
+            if total >= size:
+                del taken[len(deliveries) :]
+                break
+        del self.waiting[: len(taken)]
+        self.waiting_size -= weight(taken)
+        if self.retry:
+            for delivery in deliveries:
+                self._read_trail(delivery)
+        return self.ledger.admit(deliveries, time.time()), total
+
+    def birth_of(self, delivery: Delivery) -> Birth:
+        """`raw` is the record's timestamp, unless its headers tell of an earlier record."""
+        if isinstance(delivery.raw, Birth):
+            return delivery.raw
+        return Birth.of(*self.place, delivery.position, delivery.raw, self.group)
+
+    def _read_trail(self, delivery: Delivery) -> None:
+        trail = Trail(delivery.headers)
+        delivery.headers, delivery.tries, delivery.due = trail.headers, trail.tries, trail.due
+        delivery.replayed, delivery.suspect = trail.replayed, delivery.tries.crashes > 0
+        delivery.raw = trail.birth or delivery.raw
+        delivery.size = len(delivery.key or b"") + len(delivery.body or b"")
+        delivery.size += sum(len(name) + len(value or b"") for name, value in trail.headers)
+        self.saw_newer_headers |= trail.newer
+
+
+def weight(records: list[Message]) -> int:
+    return sum(map(len, records)) + OVERHEAD * len(records)
+
+
+def headers_of(record: Message) -> HeaderPairs:
+    """Call it once for a record: after a failure the client keeps a half-built list."""
+    try:
+        return record.headers() or ()  # type: ignore[return-value]
+    except (UnicodeDecodeError, SystemError):
+        # Kafka's protocol has header names in UTF-8, and the client cannot show a record's headers if one is not.
+        return ()

@@ -1,0 +1,206 @@
+"""Confirmed publishing. The producer is polled on the event loop: a thread would fight for the GIL at each report."""
+
+import asyncio
+import time
+from collections import deque
+from functools import partial
+from typing import Any
+
+from confluent_kafka import KafkaError, KafkaException, Producer
+
+from redrive.brokers.kafka.cluster import Cluster
+from redrive.brokers.kafka.options import Options
+from redrive.brokers.kafka.topology import NAME_RULE, Topology, is_topic_name
+from redrive.brokers.records import Record
+from redrive.errors import BrokerUnreachable, PublishError, PublishRefused, PublishTimedOut, TooLarge, Unroutable
+
+ANY_PARTITION = -1
+_SHORTEST_POLL = 0.001
+_IDLE_POLL = 1.0
+_LONGEST_POLL = 0.05
+_CLOSE_TIMEOUT = 10.0
+_TOO_LARGE = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE)
+_MISSING = (
+    KafkaError._UNKNOWN_TOPIC,
+    KafkaError._UNKNOWN_PARTITION,
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+    KafkaError.UNKNOWN_TOPIC_ID,
+)
+_UNCONFIRMED = (
+    KafkaError._MSG_TIMED_OUT,
+    KafkaError._TIMED_OUT,
+    KafkaError._PURGE_QUEUE,
+    KafkaError._PURGE_INFLIGHT,
+    KafkaError.REQUEST_TIMED_OUT,
+)
+# A record, its wanted partition, its future and its deadline.
+_Waiting = tuple[Record, int, asyncio.Future[None], float]
+
+
+class Publisher:
+    def __init__(self, cluster: Cluster, topology: Topology, options: Options, *, declare: bool) -> None:
+        self._cluster = cluster
+        self._topology = topology
+        self._options = options
+        self._declare = declare
+        self._producer: Producer | None = None
+        # The topics known to exist, and how many partitions each has.
+        self._partitions: dict[str, int] = {}
+        # Records wait here, in order, while their topic is looked up or the client's queue is full.
+        self._waiting: dict[str, deque[_Waiting]] = {}
+        self._senders: set[asyncio.Task[None]] = set()
+        self._in_flight = 0
+        self._interval = _IDLE_POLL
+        self._broken = False
+
+    def open(self) -> None:
+        if self._producer is None:
+            self._producer = self._options.build(Producer, self._options.producer(self._heard))
+            self._loop = asyncio.get_running_loop()
+            self._timer = self._loop.call_later(_IDLE_POLL, self._poll)
+
+    async def close(self) -> None:
+        if self._producer is None:
+            return
+        deadline = time.monotonic() + _CLOSE_TIMEOUT
+        while (self._in_flight or self._waiting) and time.monotonic() < deadline:
+            await asyncio.sleep(0.005)
+        for sender in self._senders:
+            sender.cancel()
+        for topic in list(self._waiting):
+            self._fail_waiting(topic, PublishTimedOut(f"The app stopped before a message for {topic!r} was sent"))
+        self._timer.cancel()
+        self._give_up_in_flight()
+        producers, self._producer = [self._producer], None
+        await asyncio.to_thread(producers.clear)
+
+    def publish(self, topic: str, record: Record, partition: int = ANY_PARTITION) -> asyncio.Future[None]:
+        """`partition` is used if the topic has it."""
+        if self._producer is None:
+            raise PublishError(f"Cannot publish to {topic!r}: the connection to Kafka is not open")
+        future = self._loop.create_future()
+        if topic in self._waiting or topic not in self._partitions or not self._send(topic, record, partition, future):
+            if topic not in self._waiting:
+                self._waiting[topic] = deque()
+                sender = self._loop.create_task(self._send_waiting(topic))
+                self._senders.add(sender)
+                sender.add_done_callback(self._senders.discard)
+            self._waiting[topic].append((record, partition, future, time.monotonic() + self._options.publish_timeout))
+        return future
+
+    def _send(self, topic: str, record: Record, partition: int, future: asyncio.Future[None]) -> bool:
+        """False if the client has no room for it yet."""
+        assert self._producer is not None
+        if partition >= self._partitions[topic]:
+            partition = ANY_PARTITION
+        confirm = partial(self._confirm, topic, future)
+        try:
+            if record.headers:
+                self._producer.produce(topic, record.body, record.key, partition, confirm, headers=_checked(record))
+            else:
+                self._producer.produce(topic, record.body, record.key, partition, confirm)
+        except BufferError:
+            return False
+        except KafkaException as raised:
+            future.set_exception(self._failure(topic, raised.args[0]))
+        except PublishError as error:
+            future.set_exception(error)
+        else:
+            self._in_flight += 1
+            if self._interval > _SHORTEST_POLL:
+                self._timer.cancel()
+                self._poll_in(_SHORTEST_POLL)
+        return True
+
+    async def _send_waiting(self, topic: str) -> None:
+        waiting = self._waiting[topic]
+        while waiting:
+            cause = "the client's queue stayed full"
+            try:
+                if topic not in self._partitions:
+                    await self._find(topic)
+            except PublishError as error:
+                return self._fail_waiting(topic, error)
+            except BrokerUnreachable as error:
+                cause = str(error)
+            while waiting and topic in self._partitions and self._send(topic, *waiting[0][:3]):
+                waiting.popleft()
+            while waiting and waiting[0][3] < time.monotonic():
+                waiting.popleft()[2].set_exception(PublishTimedOut(f"A message for {topic!r} was not sent: {cause}"))
+            if waiting:
+                await asyncio.sleep(0.005)
+        del self._waiting[topic]
+        return None
+
+    async def _find(self, topic: str) -> None:
+        if not is_topic_name(topic):
+            raise PublishError(f"Cannot publish to {topic!r}: {NAME_RULE}")
+        while not (found := (await self._cluster.topics([topic])).get(topic)):
+            if not self._declare:
+                raise Unroutable(f"The topic {topic!r} does not exist, or this user may not see it. Create it first")
+            if refused := await self._cluster.create([self._topology.new_topic(topic)]):
+                raise Unroutable(f"The topic {topic!r} does not exist, and Kafka would not create it: {refused[topic]}")
+        # Left alone, the producer learns of a topic at its next scan, up to a second later.
+        assert self._producer is not None
+        try:
+            await asyncio.to_thread(self._producer.list_topics, topic, 4)
+        except KafkaException as raised:
+            raise self._cluster.unreachable(raised.args[0]) from None
+        self._partitions[topic] = found.partitions
+
+    def _fail_waiting(self, topic: str, error: PublishError) -> None:
+        for _, _, future, _ in self._waiting.pop(topic):
+            future.set_exception(type(error)(*error.args))
+
+    def _poll_in(self, interval: float) -> None:
+        self._interval = interval
+        self._timer = self._loop.call_later(interval, self._poll)
+
+    def _poll(self) -> None:
+        assert self._producer is not None
+        served = self._producer.poll(0)
+        if self._broken:
+            self._give_up_in_flight()
+            self._producer = self._options.build(Producer, self._options.producer(self._heard))
+            self._broken = False
+        if self._in_flight:
+            self._poll_in(_SHORTEST_POLL if served else min(self._interval * 1.1, _LONGEST_POLL))
+        else:
+            self._poll_in(_IDLE_POLL)
+
+    def _give_up_in_flight(self) -> None:
+        assert self._producer is not None
+        if self._in_flight:
+            self._producer.purge()
+            self._producer.flush(1)
+
+    def _confirm(self, topic: str, future: asyncio.Future[None], error: KafkaError | None, _: object) -> None:
+        self._in_flight -= 1
+        if future.done():
+            return
+        if error is None:
+            future.set_result(None)
+        else:
+            future.set_exception(self._failure(topic, error))
+
+    def _heard(self, error: KafkaError) -> None:
+        """An idempotent producer that can no longer vouch for its sequence numbers stops for good."""
+        self._broken |= error.fatal()
+
+    def _failure(self, topic: str, error: KafkaError) -> PublishError:
+        if error.code() in _TOO_LARGE:
+            return TooLarge(f"A message is too large for the topic {topic!r}. Raise its max.message.bytes")
+        if error.code() in _MISSING:
+            self._partitions.pop(topic, None)
+            return Unroutable(f"The topic {topic!r} no longer exists")
+        if error.code() in _UNCONFIRMED:
+            return PublishTimedOut(f"Kafka at {self._options.servers} did not confirm a message for {topic!r} in time")
+        return PublishRefused(f"Kafka refused a message for {topic!r}: {error.str()}")
+
+
+def _checked(record: Record) -> list[Any]:
+    """The client cuts a header's name short at a NUL, and crashes on one that is not valid Unicode."""
+    for name, _ in record.headers:
+        if not name.isprintable() and ("\0" in name or any("\ud800" <= letter <= "\udfff" for letter in name)):
+            raise PublishError(f"The header name {name!r} cannot be sent to Kafka: it must be valid text without NUL")
+    return list(record.headers)

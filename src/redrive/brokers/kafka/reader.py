@@ -1,0 +1,104 @@
+"""Keeps a member in one group, and replaces it when its topics change or its client gives up."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from contextlib import suppress
+
+from confluent_kafka import Consumer
+
+from redrive.brokers.kafka import checkpoint
+from redrive.brokers.kafka.cluster import Topic
+from redrive.brokers.kafka.member import Context, Member
+from redrive.errors import BrokerUnreachable
+
+_WATCH_INTERVAL = 2.0
+
+
+class Reader:
+    """`needed` topics must exist, and `repair` may make them again. `former` ones are read if they exist now."""
+
+    def __init__(
+        self,
+        context: Context,
+        group: str,
+        needed: Collection[str],
+        former: Collection[str],
+        repair: Callable[[], Awaitable[object]] | None,
+    ) -> None:
+        self.member: Member | None = None
+        self._context = context
+        self._group = group
+        self._needed = needed
+        self._names = [*needed, *former]
+        self._repair = repair
+        self._subject = f"The topics of {context.subscription.name!r} in the group {group!r}"
+        self._watcher: asyncio.Task[None] | None = None
+
+    async def start(self) -> None:
+        topics = await self._look()
+        self._names = [name for name in self._names if name in topics or name in self._needed]
+        self._join(topics)
+        self._watcher = asyncio.create_task(self._watch())
+
+    async def close(self, *, clean: bool) -> None:
+        if self._watcher:
+            self._watcher.cancel()
+            await asyncio.wait([self._watcher])
+        member, self.member = self.member, None
+        if member:
+            await member.leave(clean=clean)
+        self._context.health.clear(self._subject)
+
+    async def backlog(self) -> int:
+        cluster = self._context.cluster
+        topics = await cluster.topics(self._names)
+        places = [place for topic in topics.values() for place in topic.places]
+        commits = await cluster.commits(self._group, places) if places else {}
+        starts, ends = await cluster.starts(places), await cluster.ends(places)
+        total = 0
+        for place in places:
+            offset, metadata = commits.get(place, (starts[place], ""))
+            point = checkpoint.Checkpoint(offset, offset)
+            with suppress(checkpoint.NewerFormat):
+                point = checkpoint.read(offset, metadata)
+            if point.end > ends[place] or point.topic_id not in ("", topics[place[0]].id):
+                total += ends[place] - starts[place]
+            else:
+                total += len(point.unfinished) + ends[place] - max(point.end, starts[place])
+        return total
+
+    def _join(self, topics: Mapping[str, Topic]) -> None:
+        if topics:
+            options = self._context.options
+            consumer = options.build(Consumer, options.member(self._group, self._context.subscription.name))
+            self.member = Member(self._context, self._group, topics, consumer)
+
+    async def _look(self) -> dict[str, Topic]:
+        found = await self._context.cluster.topics(self._names)
+        if missing := [repr(name) for name in self._needed if name not in found]:
+            self._context.health.report(self._subject, f"Kafka no longer has the topic {', '.join(missing)}.")
+        else:
+            self._context.health.clear(self._subject)
+        return {name: found[name] for name in self._names if name in found}
+
+    async def _watch(self) -> None:
+        """The client would carry its offsets over to a topic made again under the same name, and skip its start."""
+        try:
+            while True:
+                await asyncio.sleep(_WATCH_INTERVAL)
+                with suppress(BrokerUnreachable):
+                    await self._mend(await self._look())
+        except Exception as error:
+            self._context.inbox.fail(error)
+
+    async def _mend(self, topics: Mapping[str, Topic]) -> None:
+        member = self.member
+        if member and (member.spent or topics != member.topics):
+            void = [name for name, old in member.topics.items() if name not in topics or topics[name].id != old.id]
+            await member.leave(drain=True, void=void)
+            self.member = None
+        if self._repair and any(name not in topics for name in self._needed):
+            await self._repair()
+            topics = await self._look()
+        if self.member is None:
+            self._join(topics)

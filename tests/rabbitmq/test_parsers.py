@@ -1,0 +1,81 @@
+"""Garbage gives a clear error or a harmless reading, and what we write reads back."""
+
+from contextlib import suppress
+from itertools import pairwise
+
+import msgspec
+import pika
+from hypothesis import given
+from hypothesis import strategies as st
+from pika.frame import Body, Header, Method
+
+from redrive import ConfigError
+from redrive.brokers.rabbitmq import envelope, properties
+from redrive.brokers.rabbitmq.failures import Copy, read_letter
+from redrive.brokers.rabbitmq.frames import Splitter
+from redrive.brokers.rabbitmq.settings import Options, Settings
+from redrive.brokers.records import Failure, Origin, Record, Tries
+
+SPECIAL = [b"redrive-key", b"redrive-exact", b"redrive-failure", b"redrive-original-CC", b"CC", b"x-death"]
+SPECIAL += [b"x-exception-message", b"x-exception-stacktrace", b"x-original-routingKey", b"x-delivery-count"]
+DELIVER = Method(1, pika.spec.Basic.Deliver("redrive", 1, False, "exchange", "key")).marshal()[7:-1]
+
+names = st.sampled_from(SPECIAL) | st.binary(max_size=5)
+optional_bytes = st.none() | st.binary(max_size=20)
+leaves = optional_bytes | st.booleans() | st.integers(-(2**63), 2**63 - 1) | st.text(max_size=9)
+values = st.recursive(
+    leaves, lambda inner: st.lists(inner) | st.dictionaries(names | st.text(max_size=5), inner), max_leaves=6
+)
+lookalikes = st.lists(leaves, max_size=3).map(lambda items: msgspec.msgpack.encode([1, *items]))
+url_parts = st.sampled_from([*"@:/?&=,[]%#", "host", "5672", *Options.__struct_fields__]) | st.text(max_size=3)
+
+
+def content(encoded, body=b""):
+    return DELIVER, bytes(12) + encoded, body
+
+
+@given(st.lists(url_parts, max_size=12).map("".join))
+def test_any_url_is_read_or_explained(rest):
+    with suppress(ConfigError):
+        settings = Settings(f"amqp://{rest}", {})
+        assert all(name and 0 < port < 65_536 for name, port in settings.hosts)
+
+
+@given(
+    optional_bytes, optional_bytes, st.lists(st.tuples(names.map(lambda name: name.decode("latin-1")), optional_bytes))
+)
+def test_a_record_reads_back_however_rabbitmq_sorts_its_headers(body, key, headers):
+    table = envelope.record_table(Record(body, key, headers))
+    encoded = properties.write_properties({}, dict(sorted(table.items())))
+    found = envelope.unwrap(*properties.read_table(content(encoded)[1]), body or b"", failed=True)
+    assert (found[0], found[1], list(found[2])) == (key, body, headers)
+
+
+@given(st.dictionaries(names, values | lookalikes, max_size=6), st.booleans())
+def test_any_headers_can_be_listed_and_copied(headers, retried):
+    original = content(b"".join(pika.BasicProperties(headers=headers, reply_to="r", timestamp=5).encode()), b"x")
+    assert read_letter(original, "error", "s").body == b"x"
+    failure = Failure("E", "\ud800 text", "C", "trace", Tries(2, (2,)), 1.0)
+    copy = content(Copy(original, "invalid", failure, Origin("s"), retried=retried).properties(131_000), b"x")
+    decoded = pika.BasicProperties().decode(copy[1], 12)
+    assert (decoded.reply_to, decoded.timestamp) == ("r", 5)
+    letter = read_letter(copy, "error", "other")
+    assert letter.failure.error_type == "NewerFormat" or (letter.kind, letter.failure.tries) == (
+        "invalid",
+        failure.tries,
+    )
+
+
+@given(st.lists(st.lists(st.binary(min_size=1), max_size=3), max_size=4), st.lists(st.integers(0, 300)))
+def test_frames_come_apart_the_same_wherever_the_stream_is_cut(messages, cuts):
+    stream = b""
+    for pieces in messages:
+        frames = [Method(1, pika.spec.Basic.Deliver("redrive", 1, False, "", ""))]
+        frames += [Header(1, len(b"".join(pieces)), pika.BasicProperties()), pika.frame.Heartbeat()]
+        stream += b"".join(frame.marshal() for frame in [*frames, *(Body(1, piece) for piece in pieces)])
+    beats, found = [], []
+    splitter = Splitter(beats.append)
+    for start, end in pairwise([0, *sorted(cuts), None]):
+        found += splitter.split(stream[start:end])[0].get(1, [])
+    assert [body for _, _, body in found] == [b"".join(pieces) for pieces in messages]
+    assert len(beats) == len(messages)

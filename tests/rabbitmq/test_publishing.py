@@ -44,7 +44,7 @@ async def test_a_full_queue_refuses_and_drops_nothing(other):
 
 
 async def test_a_message_is_persistent_and_has_the_exchanges_content_type(other):
-    app = other.app(Queue(other.name, bind=Exchange(other.name, "a.*")))
+    app = other.app(Queue(other.name, bind=Exchange(other.name, "a.*")), order=None)
     destination = Exchange(other.name, "a.b", content_type="application/json", content_encoding="UTF-8")
     async with other.broker() as broker:
         await broker.apply([app.subscription])

@@ -82,7 +82,7 @@ async def test_start_up_lists_what_it_cannot_verify_about_a_foreign_queue(other)
         ({"source": "s", "error": Queue("e", type="stream")}, "durable quorum or classic"),
         ({"source": "s", "retry": Exchange("r")}, "cannot be read"),
         ({"source": "s", "delays": (1e9,)}, "over a year"),
-        ({"source": "s" * 250}, "too long"),
+        ({"source": "s" * 243}, "too long"),
     ],
 )
 def test_what_cannot_be_honoured_is_refused_with_no_connection(settings, words):

@@ -87,6 +87,10 @@ class Outlet:
             self._work.clear()
             if not channel.connection.blocked_by:
                 self._send(channel)
+            if not self._confirm and self._sent >= _WINDOW:
+                # With no confirms, only a call's reply shows that RabbitMQ keeps up.
+                await channel.call(spec.Basic.Qos())
+                self._sent = 0
             await self._work.wait()
         raise channel.error
 
@@ -106,8 +110,8 @@ class Outlet:
                 self._fail_as_too_large(outgoing)
                 continue
             frames.add_message(pieces, channel.number, opening, outgoing.properties, outgoing.body, room)
+            self._sent += 1
             if self._confirm:
-                self._sent += 1
                 unconfirmed[self._sent] = outgoing
             elif not outgoing.future.done():
                 outgoing.future.set_result(None)

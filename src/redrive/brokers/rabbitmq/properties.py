@@ -107,5 +107,5 @@ def field_bytes(field: bytes) -> bytes | None:
     value = field_value(field)
     if value is None or isinstance(value, bytes):
         return value
-    text = msgspec.json.encode(value)
+    text = msgspec.json.encode(value, enc_hook=int)  # pika has its own type for 64-bit numbers.
     return text.strip(b'"') if field[0] == ord("D") or isinstance(value, datetime) else text

@@ -1,0 +1,104 @@
+"""Declares and fills a queue for each run, checks what the run left in it, and removes it afterwards."""
+
+import asyncio
+import os
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from itertools import islice
+from typing import Any
+
+import msgspec
+import pika
+
+from benchmarks.harness import Job, Measurement
+from benchmarks.harness.data import Order, orders
+from benchmarks.harness.rows import shorten
+from benchmarks.harness.workloads import always_fails
+from redrive.brokers.rabbitmq.broker import RabbitBroker
+from redrive.brokers.records import Record
+from redrive.brokers.subscription import Subscription
+from redrive.rabbitmq import Queue
+from redrive.telemetry.health import Health
+
+_SETTLING_TRIES = 100
+
+
+def source_of(job: Job) -> str | Queue:
+    """The topic, or with `settings` in the job, a queue of that kind on it."""
+    return Queue(job["queue"], bind=job["source"], **job["settings"]) if "settings" in job else job["source"]
+
+
+def backlog(size: int) -> Callable[[bool], AbstractContextManager[Job]]:
+    """A contender's own `count` overrides the size, since a slow one would never reach the end."""
+
+    def prepare(quick: bool) -> AbstractContextManager[Job]:
+        url = os.environ["RABBITMQ_URL"]
+        return nullcontext({"broker": url, "pika_url": url.rstrip("/") + "/%2F", "count": size, "quick": quick})
+
+    return prepare
+
+
+@contextmanager
+def stage(job: Job) -> Iterator[None]:
+    """Every contender gets the same queue, the one that redrive declares by default."""
+    job |= {"source": job["run"], "group": "g", "queue": f"{job['run']}.g"}
+    if job["quick"]:
+        job["count"] //= 5
+        shorten(job)
+    subscription = Subscription(source_of(job), "g")
+    try:
+        asyncio.run(_fill(job, subscription))
+        yield
+    finally:
+        with _channel(job) as channel:
+            for resource in _broker(job).plan([subscription]):
+                if resource.kind != "binding":
+                    getattr(channel, f"{resource.kind}_delete")(resource.name)
+            for dramatiqs in ("DQ", "XQ"):
+                channel.queue_delete(f"{job['queue']}.{dramatiqs}")
+
+
+def verify(job: Job, measurement: Measurement) -> None:
+    """All that was published must be there. What was consumed must be gone, and nothing else."""
+    settings = job.get("settings", {})
+    if settings.get("type") == "stream" or settings.get("auto_ack"):
+        return  # A stream's count is that of its last statistics, and auto_ack loses messages by design.
+    dead = asyncio.run(_dead_letters(job))
+    if healthy := sum(job.get("work") != "faulty" or not always_fails(order) for order in dead):
+        raise RuntimeError(f"{healthy:,} healthy messages were dead-lettered.")
+    least = measurement.done if job.get("publishes") else job["count"] - measurement.done - len(dead)
+    most = job["count"] if job.get("publishes") else least + job.get("unacknowledged", 0)
+    with _channel(job) as channel:
+        for _ in range(_SETTLING_TRIES):
+            left = channel.queue_declare(job["queue"], passive=True).method.message_count
+            if least <= left <= most:
+                return
+            channel.connection.sleep(0.1)
+    raise RuntimeError(f"The queue holds {left:,} messages, and should hold from {least:,} to {most:,}.")
+
+
+def _broker(job: Job) -> RabbitBroker:
+    return RabbitBroker(job["broker"], {}, Health())
+
+
+@contextmanager
+def _channel(job: Job) -> Iterator[Any]:
+    with pika.BlockingConnection(pika.URLParameters(job["pika_url"])) as connection:
+        yield connection.channel()
+
+
+async def _fill(job: Job, subscription: Subscription) -> None:
+    broker = _broker(job)
+    await broker.open()
+    try:
+        await broker.apply([subscription])
+        messages = orders(0 if job.get("publishes") else job["count"])
+        while batch := [broker.publish(job["source"], Record(body, key)) for key, body in islice(messages, 10_000)]:
+            await asyncio.gather(*batch)
+    finally:
+        await broker.close()
+
+
+async def _dead_letters(job: Job) -> list[Order]:
+    batches = _broker(job).dead_letters(Subscription(source_of(job), "g"))
+    return [msgspec.json.decode(letter.body or b"", type=Order) async for batch in batches for letter in batch]

@@ -6,8 +6,7 @@ from contextlib import asynccontextmanager
 
 from litestar import Litestar
 
-from redrive import Service, ServiceOptions
-from redrive.guard import LiveSettings
+from redrive import LiveSettings, Service, ServiceOptions
 from redrive_services.advertisements.api import ads_routes, error_body
 from redrive_services.advertisements.settings import SHIPPED_PROPERTIES, read_settings
 from redrive_services.advertisements.status import status_routes

@@ -6,7 +6,7 @@ from typing import Annotated
 from litestar import Response, Router, delete, get, post, put
 from litestar.exceptions import HTTPException
 from litestar.openapi.datastructures import ResponseSpec
-from litestar.params import PathParameter
+from litestar.params import JSONBody, PathParameter
 
 from redrive_services.advertisements.model import Ad, Detail, Error, ErrorBody, GivenAd, Page
 from redrive_services.advertisements.store import Store
@@ -50,7 +50,7 @@ async def read(request: AnyRequest, id: Number) -> Ad:
 
 
 @post(media_type=JSON, responses=_errors({400: "A bad title, or an id", 403: "The user is not known to be premium"}))
-async def create(request: AnyRequest, data: GivenAd) -> Response[Ad]:
+async def create(request: AnyRequest, data: JSONBody[GivenAd]) -> Response[Ad]:
     """Only a premium user may advertise."""
     title = _title(data)
     if data.id:
@@ -66,7 +66,7 @@ async def create(request: AnyRequest, data: GivenAd) -> Response[Ad]:
     media_type=JSON,
     responses=_errors({400: "A bad title or id", 404: "No such advertisement", 409: "The version is out of date"}),
 )
-async def update(request: AnyRequest, id: Number, data: GivenAd) -> Ad:
+async def update(request: AnyRequest, id: Number, data: JSONBody[GivenAd]) -> Ad:
     """Changes the title. The body holds the id, and the `metadata.version` that was last read."""
     number, store = _whole(id, "id"), _store(request)
     if data.id != number:

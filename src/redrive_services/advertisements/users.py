@@ -7,8 +7,7 @@ from contextlib import asynccontextmanager
 import aiohttp
 import msgspec
 
-from redrive import GuardError, Status
-from redrive.guard import Bulkhead, Guard
+from redrive import Bulkhead, Guard, GuardError, Status
 from redrive_services.advertisements.settings import Settings
 
 logger = logging.getLogger("redrive.services")

@@ -25,11 +25,12 @@ class Postgres:
 
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[Any]:
+        connection = None
         try:
             async with self._pool.acquire(timeout=_PATIENCE) as connection:
                 yield connection
-        except (*_OUTAGES, asyncpg.InterfaceError) as error:
-            if isinstance(error, asyncpg.InterfaceError) and not _is_lost_connection(error):
+        except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+            if connection is not None and not _is_outage(error):
                 raise
             raise Unavailable(f"PostgreSQL is not answering: {type(error).__name__}") from error
 
@@ -40,8 +41,10 @@ class Postgres:
             return rows
 
 
-def _is_lost_connection(error: Exception) -> bool:
-    return "closed" in str(error) or "released back" in str(error)
+def _is_outage(error: Exception) -> bool:
+    if isinstance(error, asyncpg.InterfaceError):
+        return "closed" in str(error) or "released back" in str(error)
+    return isinstance(error, _OUTAGES)
 
 
 async def _leave_as_is(connection: object) -> None:

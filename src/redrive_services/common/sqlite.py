@@ -2,6 +2,7 @@
 
 import asyncio
 import sqlite3
+import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing
@@ -103,10 +104,23 @@ def _connect(path: Path) -> sqlite3.Connection:
     return sqlite3.connect(path, timeout=_LOCK_WAIT, isolation_level=None, check_same_thread=False)
 
 
+def _use_wal(connection: sqlite3.Connection) -> None:
+    # This statement does not wait for its lock, which another instance holds if both meet a new file.
+    deadline = time.monotonic() + _LOCK_WAIT
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+
+
 def _prepare(path: Path, owner: str, migrations: Sequence[Sequence[str]]) -> sqlite3.Connection:
     writer = _connect(path)
     try:
-        writer.execute("PRAGMA journal_mode = WAL")
+        _use_wal(writer)
         writer.execute("PRAGMA synchronous = FULL")
         with writer:
             writer.execute("BEGIN IMMEDIATE")

@@ -13,7 +13,7 @@ from litestar.openapi import OpenAPIConfig
 from litestar.openapi.plugins import JsonRenderPlugin
 from litestar.types import ControllerRouterHandler
 
-from redrive import Unavailable
+from redrive import ConfigError, Unavailable
 
 logger = logging.getLogger("redrive.services")
 
@@ -47,6 +47,23 @@ class _JsonRequest(AnyRequest):
             ) from None
 
 
+class _Web(Litestar):
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        """Reports a `ConfigError` at start-up as its text, where Litestar would give a traceback."""
+        if scope["type"] != "lifespan":
+            await super().__call__(scope, receive, send)
+            return
+        await receive()
+        try:
+            async with self.lifespan():
+                await send({"type": "lifespan.startup.complete"})
+                await receive()
+        except* ConfigError as errors:
+            await send({"type": "lifespan.startup.failed", "message": str(errors.exceptions[0])})
+        else:
+            await send({"type": "lifespan.shutdown.complete"})
+
+
 @get("/openapi.json", include_in_schema=False)
 async def _openapi(request: AnyRequest) -> dict[str, Any]:
     return request.app.openapi_schema.to_schema()
@@ -68,7 +85,7 @@ def web_app(
         headers = error.headers if isinstance(error, HTTPException) else None
         return Response(body, status_code=status, media_type=JSON, headers=headers)
 
-    return Litestar(
+    return _Web(
         [*routes, _openapi],
         lifespan=list(lifespan),
         request_class=_JsonRequest,
@@ -86,10 +103,17 @@ def _explain(error: Exception, largest_body: int) -> tuple[int, str]:
         if error.status_code == 413:
             return 413, f"The body is over the limit of {largest_body} bytes."
         faults = error.extra if isinstance(error.extra, list) else []
-        listed = "; ".join(f"{fault.get('key', 'body')}: {fault.get('message')}" for fault in faults)
-        return error.status_code, listed or error.detail
+        return error.status_code, "; ".join(map(_word_fault, faults)) or error.detail
     if isinstance(error, Unavailable):
         logger.warning("A request was answered with 503: %s", error)
         return 503, "The service cannot reach something that it depends on. Try again shortly."
     logger.error("A request failed", exc_info=error)
     return 500, "The request failed on the server. The cause is in its log."
+
+
+def _word_fault(fault: dict[str, str]) -> str:
+    # Litestar calls the body "data", and that is all that it says of a missing one.
+    if fault.get("message") == "'data'":
+        return "The request needs a JSON body."
+    key = fault.get("key", "data")
+    return f"{'body' if key == 'data' else key}: {fault.get('message')}"

@@ -1,0 +1,44 @@
+"""`redrive run advertisements`, as a process."""
+
+import time
+from pathlib import Path
+
+import pytest
+
+TIMEOUT = "hystrix.command.User.getById.execution.isolation.thread.timeoutInMilliseconds"
+
+
+def test_the_time_out_follows_the_file_with_no_restart_and_ads_survive_a_kill(run, users):
+    def edit(value, logged):
+        before = log.read_text().count(logged)
+        Path("config.properties").write_text(f"{TIMEOUT}={value}\n")
+        deadline = time.monotonic() + 60
+        while log.read_text().count(logged) == before:
+            assert time.monotonic() < deadline, log.read_text()
+            time.sleep(0.02)
+        return client.post("/api/v1/ads", json={"title": str(value)}).status_code
+
+    users.delay = 0.2
+    process, client, log = run("--store", "sqlite:///ads.db")
+    assert edit(20, "Applied") == 403
+    assert edit(60000, "Applied") == 201
+    assert edit("20ms", f"{TIMEOUT}: expected a whole number") == 201
+    process.kill()
+    process.wait()
+
+    Path("config.properties").unlink()
+    process, client, log = run("--store", "sqlite:///ads.db")
+    assert [ad["title"] for ad in client.get("/api/v1/ads").json()["value"]] == ["60000", "20ms"]
+    process.terminate()
+    assert process.wait(60) == 0
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+def test_a_store_that_cannot_be_opened_stops_it_with_the_cause(run, request, kind):
+    store, cause = "sqlite:///no/folder.db", "Check the path"
+    if kind == "postgresql":
+        store, cause = request.getfixturevalue("postgres_url") + "_missing", "does not exist"
+    process, _, log = run("--store", store)
+    assert process.wait(60) != 0
+    assert cause in log.read_text()
+    assert "Traceback" not in log.read_text()

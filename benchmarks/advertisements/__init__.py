@@ -1,0 +1,1 @@
+"""The advertisement service, beside the least that a Python route can do."""

@@ -1,0 +1,48 @@
+"""Each library's time-out, breaker, bulkhead and retry around a function. An open breaker stays open for the run."""
+
+import asyncio
+import inspect
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+TIMEOUT, SLOTS, TRIES, OPEN_FOR = 5, 10, 3, 3600
+
+
+def redrive(function, timeout):
+    from redrive import Breaker, Guard, Retry
+
+    breaker = Breaker(open_for=OPEN_FOR)
+    return Guard("dependency", timeout=timeout, breaker=breaker, concurrency=SLOTS, retry=Retry(TRIES - 1))(function)
+
+
+def pyresilience(function, timeout):
+    from pyresilience import BulkheadConfig, CircuitBreakerConfig, RetryConfig, TimeoutConfig, resilient
+
+    return resilient(
+        timeout=timeout and TimeoutConfig(seconds=timeout),
+        circuit_breaker=CircuitBreakerConfig(recovery_timeout=OPEN_FOR),
+        bulkhead=BulkheadConfig(max_concurrent=SLOTS),
+        retry=RetryConfig(max_attempts=TRIES, retry_on=(ConnectionError,)),
+    )(function)
+
+
+def tenacity(function, timeout):
+    """With circuitbreaker, a semaphore, and `asyncio.timeout` or an executor."""
+    from circuitbreaker import circuit
+    from tenacity import retry, retry_if_exception_type, stop_after_attempt
+
+    if inspect.iscoroutinefunction(function):
+        slots = asyncio.Semaphore(SLOTS)
+
+        async def limited():
+            async with slots, asyncio.timeout(timeout):
+                return await function()
+    else:
+        slots, threads = threading.Semaphore(SLOTS), ThreadPoolExecutor(SLOTS)
+
+        def limited():
+            with slots:
+                return threads.submit(function).result(timeout) if timeout else function()
+
+    retrying = retry(stop=stop_after_attempt(TRIES), retry=retry_if_exception_type(ConnectionError), reraise=True)
+    return retrying(circuit(recovery_timeout=OPEN_FOR)(limited))

@@ -68,7 +68,7 @@ def test_a_plain_handler_publishes_with_publish_sync_only(app, start):
     kit.lose_confirms("out", times=1)
     kit.run_until_idle()
     assert "use publish_sync()" in kit.dead_letters()[0].failure.error_message
-    assert [(found.json(), found.at) for found in kit.published("out")] == [(1, 0), (1, pytest.approx(31))]
+    assert [(found.json(), found.at) for found in kit.published("out")] == [(1, 0), (1, 31)]
 
 
 @pytest.mark.parametrize(

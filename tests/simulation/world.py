@@ -173,7 +173,7 @@ class World:
         times = defaultdict(list)
         for name, topic in self.kit.server.topics.items():
             for message in topic.messages if name != "in" else ():
-                times[id_of(message)].append(round(message.at, 3))
+                times[id_of(message)].append(message.at)
         for found in self.tries:
             if found.outcome == "skipped":
                 times[id_of(found)].append(found.ended_at)
@@ -193,7 +193,7 @@ class World:
         lines += [(at, repr(event)) for at, event in self.kit.events]
         lines += [(at, f"#{number} committed") for number, at in self.commits]
         for name, topic in self.kit.server.topics.items():
-            lines += [(round(message.at, 3), f"#{id_of(message)} stored in {name}") for message in topic.messages]
+            lines += [(message.at, f"#{id_of(message)} stored in {name}") for message in topic.messages]
         return "\n".join(f"{at:9.3f} {text}" for at, text in sorted(lines, key=lambda line: line[0]))
 
 

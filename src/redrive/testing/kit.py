@@ -17,7 +17,7 @@ from redrive.message import Headers, HeadersLike, to_bytes
 from redrive.publishing import make_record
 from redrive.telemetry.events import Event
 from redrive.testing.faults import Fault
-from redrive.testing.loop import VirtualLoop
+from redrive.testing.loop import Process, VirtualLoop
 from redrive.testing.members import Member, kill_process
 from redrive.testing.memory.server import MemoryServer, Trouble
 from redrive.testing.memory.topics import Published
@@ -69,7 +69,8 @@ class Kit:
         chance = (lambda: 0.0) if seed is None else random.Random(seed).random
         self.clock = Clock(lambda: self._loop.time(), lambda: _EPOCH + self._loop.time(), chance)
         self.server = MemoryServer(partitions=partitions, clock=self.clock)
-        self._loop = VirtualLoop(lambda: sum(member.busy_threads() for member in self.members), patience)
+        self._loop = VirtualLoop(self._busy_threads, patience)
+        self._test = Process(self._loop)
         self._loop.set_exception_handler(self._callback_failed)
         self._log = TryLog(lambda: self.now)
         # Every try so far, in the order in which they began; and every event, with its time.
@@ -103,7 +104,7 @@ class Kit:
     ) -> None:
         """As `App.publish`, but at once and untouched by faults."""
         record = make_record(value, key, headers, codec)
-        self.server.store(name_of(destination), Published(self.now, record.key, record.body, Headers(record.headers)))
+        self.server.store(name_of(destination), Published(record.key, record.body, Headers(record.headers)))
 
     def published(self, destination: Address) -> list[Published]:
         return list(self.server.topic(name_of(destination)).messages)
@@ -137,7 +138,7 @@ class Kit:
     def run(self, coroutine: Coroutine[Any, Any, _T], *, limit: Duration = _WEEK) -> _T:
         """Runs your own coroutine in virtual time, beside the app, and returns its result."""
         self._run(lambda: True, 0)  # Lets the members start.
-        task: asyncio.Task[_T] = self._loop.create_task(coroutine)
+        task = self._test.start(coroutine)
         self._run_or_fail(task.done, "The coroutine has not returned", limit, None)
         return task.result()
 
@@ -230,6 +231,9 @@ class Kit:
                 f"{text} after {spell_duration(self.now - began)} and {len(self.tries) - tries} tries "
                 f"(see limit= and max_tries=).\n{describe_stall(self.server, self.members, self.tries)}"
             )
+
+    def _busy_threads(self) -> int:
+        return self._test.thread_balance + sum(member.busy_threads() for member in self.members)
 
     def _subscriptions(self) -> list[Subscription]:
         return [consumer.subscription for app in self._apps for consumer in app.consumers]

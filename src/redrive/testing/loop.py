@@ -23,6 +23,11 @@ class Process:
         self.thread_balance = 0
         self.deferred: list[Callable[[], object]] = []
 
+    def start(self, coroutine: Coroutine[Any, Any, _T]) -> asyncio.Task[_T]:
+        context = copy_context()
+        context.run(current_process.set, self)
+        return self.loop.create_task(coroutine, context=context)
+
     def thaw(self) -> None:
         self.frozen = False
         while self.deferred:

@@ -3,7 +3,6 @@
 import asyncio
 import copy
 from collections.abc import Callable
-from contextvars import copy_context
 from typing import Literal
 
 from redrive.app import App
@@ -47,9 +46,7 @@ class Member(Process):
         own.consumers = [log.watching(consumer, name) for consumer in app.consumers]
         self.runtime = own.runtime_on(self._connect, clock)
         self.runtime.stop_when_stuck = True
-        context = copy_context()
-        context.run(current_process.set, self)
-        self._task = loop.create_task(self._live(), context=context)
+        self._task = self.start(self._live())
 
     def __repr__(self) -> str:
         return f"<Member {self.name}: {self.ending or self.runtime.state}>"

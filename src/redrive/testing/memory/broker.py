@@ -40,7 +40,7 @@ class MemoryBroker(Broker):
             await asyncio.wait(sent, timeout=self._server.confirm_timeout)
 
     def publish(self, destination: Address, record: Record) -> asyncio.Future[None]:
-        message = Published(self._server.clock.now(), record.key, record.body, Headers(tuple(record.headers)))
+        message = Published(record.key, record.body, Headers(tuple(record.headers)))
         return self._server.send(name_of(destination), message)
 
     def plan(self, subscriptions: Sequence[Subscription]) -> list[Resource]:

@@ -119,9 +119,8 @@ class MemoryFeed(Feed):
     async def forward(self, delivery: Delivery, route: Route, failure: Failure) -> None:
         found: Published = delivery.raw
         origin = found.origin if delivery.shard.retry else None
-        origin = origin or Origin(delivery.shard.source, delivery.shard.partition, delivery.position, found.at)
-        now, headers = self._server.clock.now(), Headers(delivery.headers)
-        copy = Published(now, delivery.key, delivery.body, headers, failure, origin, delivery.replayed)
+        origin = origin or Origin(delivery.shard.source, delivery.shard.partition, delivery.position)
+        copy = Published(delivery.key, delivery.body, Headers(delivery.headers), failure, origin, delivery.replayed)
         retry = self._server.retry_topic(self._subscription, failure.delay)
         destination = retry if route == "retry" else name_of(self._subscription.destination(route))
         await asyncio.shield(self._server.send(destination, copy))

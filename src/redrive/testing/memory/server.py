@@ -6,6 +6,8 @@ from collections.abc import Callable
 from contextvars import Context
 from typing import Literal
 
+from msgspec.structs import replace
+
 from redrive.brokers.records import Letter, LetterKind
 from redrive.brokers.subscription import Subscription, name_of
 from redrive.clock import Clock
@@ -87,7 +89,7 @@ class MemoryServer:
 
     def store(self, destination: str, message: Published) -> None:
         topic = self.topic(destination)
-        topic.append(message)
+        topic.append(replace(message, at=round(self.clock.now(), 3)))
         for group in self.groups.values():
             for member in group.members if topic in group.topics else ():
                 member.messages_arrived()
@@ -143,7 +145,7 @@ class MemoryServer:
         ]
 
     def replay(self, subscription: Subscription, letter: Letter) -> None:
-        copy = Published(self.clock.now(), letter.key, letter.body, Headers(letter.headers), None, letter.origin, True)
+        copy = Published(letter.key, letter.body, Headers(letter.headers), None, letter.origin, True)
         self.store(self.retry_topic(subscription), copy)
         self._replayed.add(letter.id)
 

@@ -10,9 +10,8 @@ from redrive.message import Headers
 
 
 class Published(msgspec.Struct, frozen=True):
-    """A message in a topic. `at` is when it was stored, by the broker's clock."""
+    """A message in a topic. `at` is when it was stored, by the broker's clock, to the millisecond."""
 
-    at: float
     key: bytes | None
     body: bytes | None
     headers: Headers
@@ -20,6 +19,7 @@ class Published(msgspec.Struct, frozen=True):
     failure: Failure | None = None
     origin: Origin | None = None
     replayed: bool = False
+    at: float = 0.0
 
     @property
     def size(self) -> int:

@@ -1,0 +1,38 @@
+import time
+from typing import ClassVar
+
+import msgspec
+
+from redrive import App
+from redrive.clock import Clock
+from redrive.testing import Fault, MemoryServer
+from tests.scenarios.brokers.base import Harness
+
+
+class MemoryHarness(Harness):
+    kind = "memory"
+    # Its members send no heartbeats, so none can be put out for silence.
+    impatient: ClassVar = {}
+    silence = 0
+    spans_processes = False
+    largest_body = 2**20 - 10
+
+    def __init__(self, request, folder):
+        super().__init__(request, folder)
+        self._server = MemoryServer()
+
+    def app(self, name="billing", *, options=None, **settings):
+        return App(f"{self.topic}-{name}", **settings)
+
+    def running(self, app):
+        return app.runtime_on(self._server.connect, Clock())
+
+    def refusing(self, destination):
+        return self._server.inject("refuse", destination, Fault(time.monotonic))
+
+    def stored_size(self, destination):
+        message = self._server.topic(destination).messages[0]
+        return message.size + len(msgspec.msgpack.encode((message.failure, message.origin)))
+
+    def clean_up(self):
+        pass

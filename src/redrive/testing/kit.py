@@ -14,8 +14,9 @@ from redrive.clock import Clock
 from redrive.codecs import Codec, Json
 from redrive.errors import ConfigError
 from redrive.message import Headers, HeadersLike, to_bytes
-from redrive.publishing import make_record
+from redrive.publishing import Publisher, make_record
 from redrive.telemetry.events import Event
+from redrive.telemetry.health import Health
 from redrive.testing.faults import Fault
 from redrive.testing.loop import Process, VirtualLoop
 from redrive.testing.members import Member, kill_process
@@ -83,6 +84,7 @@ class Kit:
         self._restarts: list[asyncio.TimerHandle] = []
         for subscription in self._subscriptions():
             self.server.group(subscription)
+        self.run(self._open_for_publishing())
         for app in apps * members:
             self.start_member(app)
 
@@ -137,7 +139,7 @@ class Kit:
 
     def run(self, coroutine: Coroutine[Any, Any, _T], *, limit: Duration = _WEEK) -> _T:
         """Runs your own coroutine in virtual time, beside the app, and returns its result."""
-        self._run(lambda: True, 0)  # Lets the members start.
+        self._run(lambda: True, 0)  # Lets the members' lifespans open.
         task = self._test.start(coroutine)
         self._run_or_fail(task.done, "The coroutine has not returned", limit, None)
         return task.result()
@@ -149,6 +151,9 @@ class Kit:
     # Faults in handlers. Each takes the place of the handler's call.
 
     def fail(self, error: BaseException | Callable[[], BaseException], **aim: Unpack[Aimed]) -> Fault:
+        if not (isinstance(error, BaseException) or callable(error)):
+            raise TypeError(f"fail() takes an exception, or a class or function that makes one; got {error!r}.")
+
         async def raise_error() -> None:
             raise error.with_traceback(None) if isinstance(error, BaseException) else error()
 
@@ -215,6 +220,11 @@ class Kit:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    async def _open_for_publishing(self) -> None:
+        """Members run copies of an app, but its handlers publish through the original."""
+        for app in self._apps:
+            app._publisher = Publisher(self.server.connect(Health()))
 
     def _run(self, done: Callable[[], object], duration: float) -> None:
         self._loop.run_until(lambda: self._errors or done(), self._loop.time() + duration)

@@ -7,7 +7,6 @@ from typing import Literal
 
 from redrive.app import App
 from redrive.clock import Clock
-from redrive.publishing import Publisher
 from redrive.telemetry.health import Health
 from redrive.testing.faults import Fault
 from redrive.testing.loop import Process, VirtualLoop, current_process
@@ -83,8 +82,6 @@ class Member(Process):
         return self._broker
 
     async def _live(self) -> None:
-        # Handlers publish through the original, not the copy.
-        self.app._publisher = self.app._publisher or Publisher(self._server.connect(Health()))
         try:
             async with self.runtime:
                 await self._stop.wait()

@@ -1,4 +1,5 @@
 import time
+from contextlib import asynccontextmanager
 from typing import ClassVar
 
 import msgspec
@@ -27,8 +28,10 @@ class MemoryHarness(Harness):
     def running(self, app):
         return app.runtime_on(self._server.connect, Clock())
 
-    def refusing(self, destination):
-        return self._server.inject("refuse", destination, Fault(time.monotonic))
+    @asynccontextmanager
+    async def refusing(self, destination):
+        with self._server.inject("refuse", destination, Fault(time.monotonic)):
+            yield
 
     def stored_size(self, destination):
         message = self._server.topic(destination).messages[0]

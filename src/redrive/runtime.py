@@ -53,7 +53,8 @@ class Runtime:
         # Each is called on the event loop with every event.
         self.listeners: list[Emit] = [log_event]
         self.health = Health(self._emit, setup.clock)
-        self.broker = setup.build_broker(self.health)
+        self._broker_health = Health(self._emit, setup.clock)
+        self.broker = setup.build_broker(self._broker_health)
         self.engines: list[Engine] = []
         self.state: Literal["starting", "running", "stopping"] = "starting"
         # For a process that exists only to run this app, and that something will restart.
@@ -69,6 +70,7 @@ class Runtime:
         self.loop = asyncio.get_running_loop()
         async with AsyncExitStack() as stack:
             stack.callback(self.health.close)
+            stack.callback(self._broker_health.close)
             stack.push_async_callback(self.broker.close)
             await self._prepare_broker()
             await stack.enter_async_context(self._setup.lifespan(self))
@@ -92,11 +94,16 @@ class Runtime:
 
     def not_ready(self) -> list[str]:
         """Why the app is not ready; empty when it is."""
-        return self.health.not_ready() or ([] if self.state == "running" else [f"The app is {self.state}"])
+        problems = self._broker_health.not_ready() + self.health.not_ready()
+        return problems or ([] if self.state == "running" else [f"The app is {self.state}"])
 
     def not_live(self) -> list[str]:
         """Why the process should be restarted; empty when it should not."""
-        return self.health.not_live()
+        return self._broker_health.not_live() + self.health.not_live()
+
+    def broker_reachable(self) -> bool:
+        """Whether the app has started and its broker reports no trouble. A paused consumer does not count."""
+        return self.state == "running" and not self._broker_health.not_ready()
 
     def held(self) -> list[HeldMessage]:
         """The messages that have failed here and are not settled, oldest first."""

@@ -153,3 +153,28 @@ def test_until_idle_waits_for_retries_through_the_broker(start):
     kit.fail(KeyError, times=1)
     kit.run(kit.members[0].runtime.until_idle())
     assert 30 < kit.now < 31
+
+
+def test_a_shutdown_waits_for_a_second_try_at_a_copy_too(start):
+    kit = start(STRICT, keys="a")
+    kit.server.latency = lambda: 2
+    kit.fail(KeyError)
+    kit.refuse_publishes(times=1)
+    kit.run_for(3)
+    kit.restart()
+    kit.run_until_idle()
+    assert len(kit.dead_letters()) == 1
+
+
+def test_only_the_brokers_own_trouble_makes_it_unreachable(start):
+    kit = start(keys="abcde")
+    runtime = kit.members[0].runtime
+    assert not runtime.broker_reachable()
+    kit.fail(ConnectionError)
+    kit.run_for(10)
+    assert runtime.not_ready() and runtime.broker_reachable()
+    with kit.broker_down():
+        kit.run_for(10)
+        assert "does not answer" in runtime.not_ready()[0] and not runtime.broker_reachable()
+    kit.run_for(10)
+    assert runtime.broker_reachable()

@@ -36,7 +36,7 @@ async def end_work(engine: "Engine", now: Callable[[], float], grace: float | No
             for worker in running:
                 worker.interrupt("drain")
         for delivery in moving:
-            if handoffs.is_refused(delivery) or (grace is not None and waited >= grace + TIME_TO_UNWIND / 2):
+            if delivery in handoffs.backing_off or (grace is not None and waited >= grace + TIME_TO_UNWIND / 2):
                 handoffs.tasks[delivery].cancel()
         await asyncio.sleep(poll_interval(waited))
 

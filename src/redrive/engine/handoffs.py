@@ -21,6 +21,8 @@ _BACKOFF = Backoff(0.5, max=5)
 class HandOffs:
     def __init__(self, consumer: Consumer, feed: Feed, surroundings: Surroundings) -> None:
         self.tasks: dict[Delivery, asyncio.Task[None]] = {}
+        # Those that are between tries, so that cancelling them cannot leave a copy behind.
+        self.backing_off: set[Delivery] = set()
         self._consumer = consumer
         self._feed = feed
         self._surroundings = surroundings
@@ -32,6 +34,7 @@ class HandOffs:
 
         def ended(task: asyncio.Task[None]) -> None:
             del self.tasks[delivery]
+            self.backing_off.discard(delivery)
             self._refused[route].discard(delivery)
             if not self._refused[route]:
                 self._surroundings.health.clear(self._subject(route))
@@ -39,9 +42,6 @@ class HandOffs:
 
         self.tasks[delivery] = asyncio.create_task(self._forward(delivery, route, failure))
         self.tasks[delivery].add_done_callback(ended)
-
-    def is_refused(self, delivery: Delivery) -> bool:
-        return any(delivery in refused for refused in self._refused.values())
 
     async def _forward(self, delivery: Delivery, route: Route, failure: Failure) -> None:
         async with self._slots[route]:
@@ -55,7 +55,9 @@ class HandOffs:
                 destination = name_of(self._consumer.subscription.destination(route))
                 text = f"{delivery} is held, because its copy cannot be put in {destination}: {cause}"
                 self._surroundings.health.report(self._subject(route), text)
+                self.backing_off.add(delivery)
                 await asyncio.sleep(_BACKOFF.jittered(number, self._surroundings.clock.chance()))
+                self.backing_off.discard(delivery)
 
     def _subject(self, route: Route) -> str:
         return f"The failure to write to {name_of(self._consumer.subscription.destination(route))}"

@@ -43,7 +43,7 @@ class Member(Process):
         own = copy.copy(app)
         own._publisher = None
         own.consumers = [log.watching(consumer, name) for consumer in app.consumers]
-        self.runtime = own.runtime_on(self._connect, clock)
+        self.runtime = app.runtime = own.runtime_on(self._connect, clock)
         self.runtime.stop_when_stuck = True
         self._task = self.start(self._live())
 

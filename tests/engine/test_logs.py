@@ -15,15 +15,15 @@ def test_success_is_silent(start, log):
 @pytest.mark.parametrize(
     ("ending", "failures", "line"),
     [
-        (DeadLetter(), 4, "INFO in.app.retry.5s[0]@1 succeeded after 5 tries"),
+        (DeadLetter(), 4, "INFO in.app.retry[1]@1 succeeded after 5 tries"),
         (DeadLetter(), 2, "INFO in[0]@0 succeeded after 3 tries"),
-        (DeadLetter(), 5, "ERROR in.app.retry.5s[0]@1 failed after 5 tries and was dead-lettered: ValueError: no"),
+        (DeadLetter(), 5, "ERROR in.app.retry[1]@1 failed after 5 tries and was dead-lettered: ValueError: no"),
         (
             Invalid(),
             5,
-            "WARNING in.app.retry.5s[0]@1 failed after 5 tries and was set aside as invalid: ValueError: no",
+            "WARNING in.app.retry[1]@1 failed after 5 tries and was set aside as invalid: ValueError: no",
         ),
-        (Ignore(), 5, "WARNING in.app.retry.5s[0]@1 failed after 5 tries and was ignored: ValueError: no"),
+        (Ignore(), 5, "WARNING in.app.retry[1]@1 failed after 5 tries and was ignored: ValueError: no"),
     ],
 )
 def test_a_message_gets_one_summary(start, log, ending, failures, line):

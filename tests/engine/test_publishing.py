@@ -73,7 +73,7 @@ def test_a_plain_handler_publishes_with_publish_sync_only(app, start):
 
 @pytest.mark.parametrize(
     ("step", "destination"),
-    [(DeadLetter(), "in.app.error"), (RetryLater(1, 5), "in.app.retry.5s")],
+    [(DeadLetter(), "in.app.error"), (RetryLater(1, 5), "in.app.retry")],
     ids=["error", "retry"],
 )
 def test_a_refused_copy_holds_its_key_without_a_hot_loop_and_readiness_says_why(start, times, step, destination):

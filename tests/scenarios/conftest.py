@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.scenarios.brokers.rabbitmq import RabbitHarness
 from tests.scenarios.brokers.memory import MemoryHarness
+from tests.scenarios.brokers.rabbitmq import RabbitHarness
 from tests.scenarios.brokers.sqlite import SqliteHarness
 from tests.scenarios.processes import Processes
 

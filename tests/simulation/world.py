@@ -146,7 +146,7 @@ class World:
         kit = self.kit
         running = [member for member in kit.members if member.runtime.state == "running"]
         member = running[fault.choice % len(running)] if running else None
-        destination = [None, "out", "in.app.error", "in.app.retry.2s"][fault.choice % 4]
+        destination = [None, "out", "in.app.error", "in.app.retry"][fault.choice % 4]
         match fault.kind:
             case "kill" if member:
                 member.kill()

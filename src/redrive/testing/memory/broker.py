@@ -46,8 +46,7 @@ class MemoryBroker(Broker):
     def plan(self, subscriptions: Sequence[Subscription]) -> list[Resource]:
         purposes = {found.name: "source" for found in subscriptions}
         for found in subscriptions:
-            purposes |= {self._server.retry_topic(found, delay): "retry" for delay in (0.0, *found.delays)}
-            purposes |= {name_of(found.destination(kind)): kind for kind in ("invalid", "error")}
+            purposes |= {name_of(found.destination(kind)): kind for kind in ("retry", "invalid", "error")}
         return [Resource("topic", name, purpose, {}) for name, purpose in purposes.items()]
 
     async def check(self, subscriptions: Sequence[Subscription]) -> Findings:

@@ -121,9 +121,7 @@ class MemoryFeed(Feed):
         origin = found.origin if delivery.shard.retry else None
         origin = origin or Origin(delivery.shard.source, delivery.shard.partition, delivery.position)
         copy = Published(delivery.key, delivery.body, Headers(delivery.headers), failure, origin, delivery.replayed)
-        retry = self._server.retry_topic(self._subscription, failure.delay)
-        destination = retry if route == "retry" else name_of(self._subscription.destination(route))
-        await asyncio.shield(self._server.send(destination, copy))
+        await asyncio.shield(self._server.send(name_of(self._subscription.destination(route)), copy))
 
     def pause(self, shard: Shard) -> None:
         cast(_Assignment, shard).paused = True

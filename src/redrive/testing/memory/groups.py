@@ -48,16 +48,17 @@ class Group:
     def __init__(self) -> None:
         self.members: list[GroupMember] = []
         self.progress: list[Progress] = []
-        self.topics: list[Topic] = []
+        self.topics: dict[Topic, int] = {}
 
     @property
     def backlog(self) -> int:
         return sum(progress.backlog for progress in self.progress)
 
     def read(self, topic: Topic, *, retry: bool) -> None:
-        if topic not in self.topics:
-            self.topics.append(topic)
-            self.progress += [Progress(topic, number, retry=retry) for number in range(len(topic.partitions))]
+        """Takes in the partitions that it does not yet read."""
+        numbers = range(self.topics.get(topic, 0), len(topic.partitions))
+        self.progress += [Progress(topic, number, retry=retry) for number in numbers]
+        self.topics[topic] = len(topic.partitions)
 
     def due_to(self, member: GroupMember) -> list[Progress]:
         return self.progress[self.members.index(member) :: len(self.members)] if member in self.members else []

@@ -74,17 +74,14 @@ class MemoryServer:
             self.topics[name] = Topic(name, partitions or self.partitions)
         return self.topics[name]
 
-    def retry_topic(self, subscription: Subscription, delay: float = 0.0) -> str:
-        """Each delay has its own, so that short delays do not wait behind long ones."""
-        name = name_of(subscription.destination("retry"))
-        return f"{name}.{delay:g}s" if delay and subscription.retry is None else name
-
     def group(self, subscription: Subscription) -> Group:
-        """Creates what the subscription needs. Retry topics that an earlier policy left are still read."""
+        """Creates what the subscription needs. The delays of an earlier policy are still read."""
         group = self.groups.setdefault((subscription.name, subscription.group), Group())
         group.read(self.topic(subscription.name), retry=False)
+        retries = self.topic(name_of(subscription.destination("retry")), 1)
         for delay in (0.0, *subscription.delays):
-            group.read(self.topic(self.retry_topic(subscription, delay), 1), retry=True)
+            retries.add_delay(delay)
+        group.read(retries, retry=True)
         return group
 
     def store(self, destination: str, message: Published) -> None:
@@ -146,7 +143,7 @@ class MemoryServer:
 
     def replay(self, subscription: Subscription, letter: Letter) -> None:
         copy = Published(letter.key, letter.body, Headers(letter.headers), None, letter.origin, True)
-        self.store(self.retry_topic(subscription), copy)
+        self.store(name_of(subscription.destination("retry")), copy)
         self._replayed.add(letter.id)
 
 

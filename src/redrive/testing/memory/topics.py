@@ -35,8 +35,18 @@ class Topic:
         self.name = name
         self.messages: list[Published] = []
         self.partitions: list[list[Published]] = [[] for _ in range(partitions)]
+        # A retry topic has a partition for each delay, so that short delays do not wait behind long ones.
+        self.delays: list[float] = []
+
+    def add_delay(self, delay: float) -> None:
+        if delay not in self.delays:
+            self.delays.append(delay)
+            self.partitions += [[] for _ in range(len(self.delays) - len(self.partitions))]
 
     def append(self, message: Published) -> None:
-        spread = len(self.messages) if message.key is None else zlib.crc32(message.key)
+        if self.delays:
+            spread = self.delays.index(message.failure.delay) if message.failure and message.failure.due else 0
+        else:
+            spread = len(self.messages) if message.key is None else zlib.crc32(message.key)
         self.partitions[spread % len(self.partitions)].append(message)
         self.messages.append(message)

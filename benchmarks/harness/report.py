@@ -15,7 +15,7 @@ from rich.text import Text
 from benchmarks.harness.runner import RowResult, Verdict
 
 _HEADINGS = {"rate": "a second", "cpu_us": "CPU µs each", "peak_mb": "peak MB"}
-_console = Console(markup=False, highlight=False, width=110)
+_console = Console(markup=False, highlight=False, width=120)
 
 
 def describe_machine(packages: Collection[str]) -> dict[str, str]:

@@ -55,6 +55,8 @@ def test_keys_are_strings_or_numbers_at_a_dotted_path(publish):
     [
         (b'{"id": 2, secret}', "is not JSON"),
         (b'{"id": 2} {"id": 3}', "is not JSON"),
+        (b'{"id": 2, "n": NaN}', "has no NaN"),
+        (b"# orders", "has no comments"),
         (b'{"id": 2},', "Remove the comma"),
         (b'{"id": 2}\r{"id": 3}', "bare carriage return"),
         (b'{"id": 2, "n": "caf\xe9"}', "is not UTF-8, at byte 20"),

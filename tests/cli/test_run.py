@@ -135,6 +135,19 @@ def test_a_service_starts_and_ends_in_order_and_finishes_its_requests(shell):
     assert "private-path" not in shell.log()
 
 
+def test_a_service_that_needs_no_broker_to_answer_does_not_wait_for_it(shell, refused_port):
+    shell.write("shop.py", SERVICE.replace("web=web", "web=web, web_needs_broker=False"))
+    Path("release").touch()
+    broker = f"amqp://127.0.0.1:{refused_port}"
+    process = shell.start("run", "shop:service", "--http", "0", "--store", "7", "--broker", broker)
+    port = port_of(shell)
+    shell.wait_for(lambda: "Trying again" in shell.log())
+    assert (get(port, "/cases"), get(port, "/health/ready")[0]) == ((200, 7), 503)
+    process.terminate()
+    assert process.wait(60) == 0
+    assert Path("steps").read_text().splitlines() == ["web up", "answered", "web down"]
+
+
 def test_a_port_in_use_is_named(shell):
     shell.write("shop.py", SLOW)
     with socket.create_server(("127.0.0.1", 0)) as taken:

@@ -1,6 +1,7 @@
 """The `redrive` command."""
 
 import importlib.util
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -26,6 +27,8 @@ _TIME_FOR_EXIT_HANDLERS = 5.0
 
 
 def main() -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A message may hold what the locale cannot spell.
     status = execute(sys.argv[1:])
     exit_within(_TIME_FOR_EXIT_HANDLERS, status)
     sys.exit(status)

@@ -105,6 +105,10 @@ def _advice(body: bytes) -> str:
         return " If the file is one JSON array, give each item a line of its own with `jq -c '.[]'`."
     if start == b"{":
         return " If the file is pretty-printed, put each value on one line with `jq -c .`."
+    if start.startswith((b"#", b"//", b"```")):
+        return " JSON Lines has no comments or code fences: remove the line."
+    if b"NaN" in body or b"Infinity" in body:
+        return " JSON has no NaN or Infinity: use null."
     if b"\r" in body:
         return " If lines end with a bare carriage return, save the file with LF or CRLF endings."
     return " Remove the comma at its end." if body.rstrip().endswith(b"},") else ""

@@ -62,10 +62,14 @@ class Process:
                 from redrive.cli import server
 
                 await stack.enter_async_context(server.listening(self.front, *service.http))
+            web = await stack.enter_async_context(AsyncExitStack())
+            if service.web and not service.web_needs_broker:
+                await web.enter_async_context(server.hosting(self.front, service.web, self._grace))
             if self.runtime:
                 await stack.enter_async_context(self.runtime)
-            if service.web:
-                await stack.enter_async_context(server.hosting(self.front, service.web, self._grace))
+            stack.push_async_callback(web.aclose)  # Whenever it started, it ends before the consumers drain.
+            if service.web and service.web_needs_broker:
+                await web.enter_async_context(server.hosting(self.front, service.web, self._grace))
             self._starting = None
             consumers = [consumer.name for consumer in service.app.consumers] if service.app else []
             logger.info("Started%s", f": {', '.join(consumers)}" if consumers else "")

@@ -167,3 +167,15 @@ async def test_the_inbox_lets_each_message_through_once(store):
             assert await first_time(brief, "m/1")
             await eventually(lambda: first_time(brief, "m/1"))
         assert not await first_time(billing, "m/1")
+
+
+async def test_an_event_that_arrives_just_as_its_key_is_freed_is_not_left_behind(store, outbox, broker):
+    broker.refuse = {"a1": TooLarge()}
+    await add(store, outbox, "a1")
+    async with outbox.relaying(broker):
+        (event,) = await eventually(lambda: outbox.events("set_aside"))
+    await add(store, outbox, "a2")
+    await outbox.discard(event.id)
+    async with outbox.relaying(broker):
+        await eventually(lambda: broker.sent)
+    assert broker.sent == ["a2"]

@@ -151,7 +151,9 @@ class Outbox:
             if not (await persist(health, f"The count of {self.name}", self.snapshot)).deferred:
                 health.clear(relay.refusals)
             # Counting a deep backlog must not take much time from sending it.
-            await asyncio.sleep(max(_MEASURE_EVERY, min(20 * (time.monotonic() - began), 30)))
+            await asyncio.sleep(
+                max(_MEASURE_EVERY, 10 * self._store.longest_poll, min(20 * (time.monotonic() - began), 30))
+            )
 
 
 async def _join(task: asyncio.Task[None]) -> None:

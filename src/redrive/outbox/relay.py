@@ -100,6 +100,8 @@ class Relay:
             return False
         done = [row for row in rows if row.state == "discarded"]
         sent, failed = await self._send([row for row in rows if row.state != "discarded"])
+        freed = {row.lane for row in (*done, *sent)}
+        holds = [hold for hold in holds if hold.lane not in freed]
         # Repeated apart from the sending, or each failure of the store would send the batch again.
         settle = partial(self._settle, term, done + sent, holds + failed)
         await persist(self._health, f"The relay of {self._name}", settle)

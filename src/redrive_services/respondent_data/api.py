@@ -1,0 +1,156 @@
+"""The HTTP endpoints, and the original's error bodies."""
+
+import logging
+from collections.abc import Callable
+from datetime import UTC, datetime
+from http import HTTPStatus
+from importlib.metadata import version
+from typing import Any, TypeVar
+
+import msgspec
+from litestar import Litestar, Response, Router, get, post, put
+from litestar.params import FromPath
+
+from redrive import GuardError, Unavailable
+from redrive.outbox import BadData, Contention
+from redrive_services.common.web import AnyRequest, web_app
+from redrive_services.respondent_data import forms, operations
+from redrive_services.respondent_data.backend import Backend
+from redrive_services.respondent_data.products import Filter
+from redrive_services.respondent_data.properties import SWITCHES
+from redrive_services.respondent_data.reading import S, Unreadable, as_uprn, as_uuid, read
+from redrive_services.respondent_data.refusals import BadRequest, Malformed, Refusal
+
+logger = logging.getLogger("redrive.services")
+
+LARGEST_BODY = 64 * 1024
+Reply = Response[bytes]
+_AboutCase = TypeVar("_AboutCase", bound=forms.AddressChange | forms.Fulfilment)
+_encode = msgspec.json.Encoder().encode
+
+
+def web_application(backend: Backend, broker_is_up: Callable[[], bool]) -> Litestar:
+    build = {"name": "rhsvc", "version": version("redrive"), **backend.settings.build}
+
+    @get("/uacs/{uac_hash:str}")
+    async def authenticate(uac_hash: FromPath[str]) -> Reply:
+        return _reply(await operations.authenticate(backend, uac_hash))
+
+    @post("/uacs/{uac_hash:str}/link")
+    async def link(request: AnyRequest, uac_hash: FromPath[str]) -> Reply:
+        return _reply(await operations.link(backend, uac_hash, await _form(request, forms.AddressForm)))
+
+    @get("/cases/uprn/{uprn:str}")
+    async def find_case(uprn: FromPath[str]) -> Reply:
+        return _reply(await operations.find_case(backend, _path_value(as_uprn, uprn)))
+
+    @post("/cases/create")
+    async def create_case(request: AnyRequest) -> Reply:
+        return _reply(await operations.create_case(backend, await _form(request, forms.AddressForm)))
+
+    @put("/cases/{case_id:str}/address")
+    async def change_address(request: AnyRequest, case_id: FromPath[str]) -> Reply:
+        return _reply(await operations.change_address(backend, await _case_form(request, case_id, forms.AddressChange)))
+
+    @post("/cases/{case_id:str}/fulfilments/sms")
+    async def order_by_sms(request: AnyRequest, case_id: FromPath[str]) -> Reply:
+        await operations.order_by_sms(backend, await _case_form(request, case_id, forms.SmsFulfilment))
+        return _reply(None)
+
+    @post("/cases/{case_id:str}/fulfilments/post")
+    async def order_by_post(request: AnyRequest, case_id: FromPath[str]) -> Reply:
+        await operations.order_by_post(backend, await _case_form(request, case_id, forms.PostFulfilment))
+        return _reply(None)
+
+    @get("/fulfilments")
+    async def products(request: AnyRequest) -> Reply:
+        return _reply(backend.products.search(_filter(request)))
+
+    @post("/surveyLaunched")
+    async def launch_survey(request: AnyRequest) -> Reply:
+        await operations.launch_survey(backend, await _form(request, forms.SurveyLaunch))
+        return _reply(None)
+
+    @post("/webform")
+    async def send_webform(request: AnyRequest) -> Reply:
+        await operations.send_webform(backend, await _form(request, forms.Webform))
+        return _reply(None)
+
+    @get("/info")
+    async def info() -> Reply:
+        return _reply(build)
+
+    @get("/health")
+    async def health() -> Reply:
+        return _reply({"status": "UP"}) if broker_is_up() else _reply({"status": "DOWN"}, 503)
+
+    of_cases = [find_case, create_case, change_address, order_by_sms, order_by_post]
+    # Never 503, after which the web client would repeat a POST that may have had its effect.
+    failures: dict[Any, Any] = dict.fromkeys((GuardError, Unavailable, Contention, BadData, Unreadable), _failed)
+    router = Router(
+        "/",
+        route_handlers=[authenticate, link, *of_cases, products, launch_survey, send_webform, info, health],
+        exception_handlers={Refusal: _refused, **failures},
+    )
+    lifespan = [lambda _: backend.in_use()]
+    return web_app("Respondent Data", [router], error_body=_error_body, lifespan=lifespan, largest_body=LARGEST_BODY)
+
+
+def _reply(value: object, status: int = 200) -> Reply:
+    return Response(b"" if value is None else _encode(value), status_code=status, media_type="application/json")
+
+
+async def _form(request: AnyRequest, kind: type[S]) -> S:
+    try:
+        return read(kind, await request.json())
+    except Unreadable as error:
+        raise Malformed(error) from None
+
+
+async def _case_form(request: AnyRequest, case_id: str, kind: type[_AboutCase]) -> _AboutCase:
+    case_id = _path_value(as_uuid, case_id)
+    form = await _form(request, kind)
+    if form.case_id != case_id:
+        raise BadRequest("The path parameter caseId does not match the caseId in the request body")
+    return form
+
+
+def _path_value(parse: Callable[[str], str], text: str) -> str:
+    try:
+        return parse(text)
+    except ValueError:
+        raise Malformed from None
+
+
+def _filter(request: AnyRequest) -> Filter:
+    query: dict[str, Any] = {name: value.strip() for name, value in request.query_params.items() if value.strip()}
+    if individual := query.get("individual"):
+        query["individual"] = SWITCHES.get(individual.lower(), individual)
+    try:
+        return read(Filter, query)
+    except Unreadable:
+        raise Malformed from None
+
+
+def _refused(_: AnyRequest, refusal: Refusal) -> Reply:
+    return _reply(_error(refusal.code, str(refusal)), refusal.status)
+
+
+def _failed(request: AnyRequest, error: Exception) -> Reply:
+    # The handler's name, since the path may hold a UAC's hash.
+    logger.error("%s failed: %s", request.route_handler.handler_name, error)
+    return _reply(_error("SYSTEM_ERROR", "The request failed on the server. The cause is in its log."), 500)
+
+
+def _error(code: str, message: str) -> object:
+    return {"error": {"code": code, "timestamp": datetime.now().strftime("%Y%m%d%H%M%S%f")[:-3], "message": message}}
+
+
+def _error_body(status: int, message: str, path: str) -> object:
+    """For what goes wrong before, or apart from, an operation."""
+    if status == 404:
+        now = datetime.now(UTC).isoformat(timespec="milliseconds")
+        return {"timestamp": now, "status": 404, "error": HTTPStatus.NOT_FOUND.phrase, "message": "", "path": path}
+    if status == 400:
+        return _error(Malformed.code, str(Malformed(message)))
+    return _error("SYSTEM_ERROR" if status >= 500 else BadRequest.code, message)

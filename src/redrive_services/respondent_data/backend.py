@@ -1,0 +1,73 @@
+"""The store and the other services, each behind its guard. The consumers and the web application share them."""
+
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import TypeVar, TypeVarTuple
+
+import aiohttp
+
+from redrive import Guard, Unavailable
+from redrive.outbox import Contention
+from redrive_services.respondent_data.limiter import Limiter
+from redrive_services.respondent_data.notify import Notify
+from redrive_services.respondent_data.products import Catalogue
+from redrive_services.respondent_data.refusals import Refusal
+from redrive_services.respondent_data.settings import FirestoreProject, Protection, Settings
+from redrive_services.respondent_data.stores import open_store
+from redrive_services.respondent_data.stores.base import Store
+
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+logger = logging.getLogger("redrive.services")
+
+
+async def _call(function: Callable[[*Ts], Awaitable[T]], *arguments: *Ts) -> T:
+    return await function(*arguments)
+
+
+def _guard(name: str, protection: Protection) -> Guard:
+    return Guard(name, timeout=protection.timeout, breaker=protection.breaker)
+
+
+class Backend:
+    store: Store
+    limiter: Limiter
+    notify: Notify
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.products = Catalogue(settings.products)
+        # A busy Firestore also answers with the codes of an outage.
+        patient = isinstance(settings.store, FirestoreProject)
+        retry_on = (Contention, Unavailable) if patient else (Contention,)
+        self.write = Guard("store", retry=settings.contention, retry_on=retry_on, passthrough=Refusal)(_call)
+        self._limiter_guard = _guard("rate-limiter", settings.limiter.protection)
+        self._notify_guard = _guard("notify", settings.notify.protection)
+        self._users = 0
+        self._open = AsyncExitStack()
+
+    @asynccontextmanager
+    async def in_use(self) -> AsyncIterator[None]:
+        """The first user opens everything, and the last closes it."""
+        if not self._users:
+            await self._connect()
+        self._users += 1
+        try:
+            yield
+        finally:
+            self._users -= 1
+            if not self._users:
+                await self._open.aclose()
+
+    async def _connect(self) -> None:
+        settings = self.settings
+        if settings.retired:
+            logger.warning("These settings have no effect in this service: %s", ", ".join(settings.retired))
+        async with AsyncExitStack() as stack:
+            self.store = await stack.enter_async_context(open_store(settings.store))
+            # A pool each, so that a stalled limiter cannot keep e-mail from going out.
+            limiter, notify = [await stack.enter_async_context(aiohttp.ClientSession()) for _ in range(2)]
+            self.limiter = Limiter(settings.limiter, self._limiter_guard, limiter)
+            self.notify = Notify(settings.notify, self._notify_guard, notify)
+            self._open = stack.pop_all()

@@ -1,0 +1,83 @@
+"""Plays the rest of the platform: makes the events that it would send, and watches those that it would receive."""
+
+import asyncio
+import hashlib
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from redrive import App, BrokerUnreachable, Runtime
+from redrive.rabbitmq import Exchange, Queue
+from redrive_services.respondent_data.events import EXCHANGE, ROUTING_KEYS, envelope, json_to
+from redrive_services.respondent_data.inbound import CASE_KEY, UAC_KEY
+from redrive_services.respondent_data.model import Case, Uac
+from redrive_services.respondent_data.settings import Settings
+
+_PATIENCE = 15
+_OBSERVER = "respondent-data-observer"
+_HOUR_MS = 3_600_000
+
+
+def hash_of(code: str) -> str:
+    """As the web client makes it from what a respondent types."""
+    return hashlib.sha256("".join(code.split()).upper().encode()).hexdigest()
+
+
+def now() -> datetime:
+    return datetime.now(UTC).replace(microsecond=0)
+
+
+def event_for(record: Case | Uac) -> dict[str, Any]:
+    type, name = ("CASE_UPDATED", "collectionCase") if isinstance(record, Case) else ("UAC_UPDATED", "uac")
+    return envelope(type, {name: record}, "CASE_SERVICE", "RM")
+
+
+@asynccontextmanager
+async def connected(app: App, settings: Settings) -> AsyncIterator[Runtime]:
+    """Gives up on a broker that does not answer, where a service would wait."""
+    runtime = app.running(settings.broker)
+    async with AsyncExitStack() as stack:
+        try:
+            async with asyncio.timeout(_PATIENCE):
+                await stack.enter_async_context(runtime)
+        except TimeoutError:
+            raise BrokerUnreachable(f"The broker did not answer within {_PATIENCE} s. Check --broker.") from None
+        yield runtime
+
+
+async def send(settings: Settings, record: Case | Uac) -> None:
+    inbound = settings.inbound
+    name, routing_key = (inbound.case_queue, CASE_KEY) if isinstance(record, Case) else (inbound.uac_queue, UAC_KEY)
+    key = record.id if isinstance(record, Case) else record.questionnaire_id
+    app = App(_OBSERVER)
+    async with connected(app, settings):
+        await app.publish(json_to(routing_key) if _routes(settings) else name, event_for(record), key=key)
+
+
+async def observe(settings: Settings, seen: Callable[[bytes], object], wait: float) -> int:
+    """Passes on the events sent since the last look, having waited up to `wait` for the first. Returns how many."""
+    # The queue goes after an hour unused, so that a forgotten one cannot fill the broker.
+    arguments = {"x-expires": _HOUR_MS, "x-dead-letter-exchange": None, "x-dead-letter-routing-key": None}
+    bindings = [Exchange(EXCHANGE, routing_key) for routing_key in dict.fromkeys(ROUTING_KEYS.values())]
+    source = Queue(_OBSERVER, type="classic", bind=bindings, arguments=arguments) if _routes(settings) else EXCHANGE
+    app, arrived, count = App(_OBSERVER), asyncio.Event(), 0
+
+    @app.consumer(source, order="partition")
+    async def note(body: bytes) -> None:
+        nonlocal count
+        seen(body)
+        count += 1
+        arrived.set()
+
+    async with connected(app, settings) as runtime:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(arrived.wait(), wait)
+        with suppress(TimeoutError):  # A busy service never stops sending.
+            await asyncio.wait_for(runtime.until_idle(), _PATIENCE)
+    return count
+
+
+def _routes(settings: Settings) -> bool:
+    """Only RabbitMQ has routing keys. Elsewhere each queue, and the exchange, is a topic."""
+    return settings.broker.lower().startswith("amqp")

@@ -1,0 +1,63 @@
+"""Asks an Envoy-style rate limiter. Only its 429 refuses a request: if it is down or slow, requests go through."""
+
+import base64
+from ipaddress import IPv4Address
+
+import aiohttp
+
+from redrive import Guard
+from redrive_services.respondent_data.model import Case
+from redrive_services.respondent_data.products import Product
+from redrive_services.respondent_data.refusals import TooMany
+from redrive_services.respondent_data.settings import LimiterSettings
+
+_Descriptor = dict[str, str | None]
+
+
+class Limiter:
+    def __init__(self, settings: LimiterSettings, guard: Guard, session: aiohttp.ClientSession) -> None:
+        self._url, self._modulus, self._session = settings.url, settings.modulus, session
+        token = settings.credentials and base64.b64encode(":".join(settings.credentials).encode()).decode()
+        self._headers = {"Authorization": f"Basic {token}"} if token else {}
+        self._allows = guard.with_fallback(lambda _: True)(self._ask)
+
+    async def fulfilment(self, product: Product, case: Case, tel_no: str | None, client_ip: str | None) -> None:
+        channel: _Descriptor = {"deliveryChannel": product.delivery_channel}
+        individual = str(bool(product.individual)).lower()
+        kind = channel | {"productGroup": product.product_group, "individual": individual, "caseType": case.case_type}
+        uprn, phone = {"uprn": case.address.uprn}, {"telNo": tel_no}
+        await self._check(
+            kind | uprn, kind | phone, channel | uprn, channel | phone, channel | {"ipAddress": _ipv4(client_ip)}
+        )
+
+    async def survey_launch(self, client_ip: str | None) -> None:
+        if address := _ipv4(client_ip):
+            await self._check({"request": "EQLAUNCH", "modulo": str(int(address.rpartition(".")[2]) % self._modulus)})
+
+    async def webform(self, client_ip: str | None) -> None:
+        await self._check({"request": "WEBFORM", "ipAddress": _ipv4(client_ip)})
+
+    async def _check(self, *descriptors: _Descriptor) -> None:
+        """Leaves out any descriptor that lacks a value."""
+        complete = [
+            {"entries": [{"key": key, "value": value} for key, value in descriptor.items()]}
+            for descriptor in descriptors
+            if all(descriptor.values())
+        ]
+        if self._url and complete and not await self._allows(self._url, complete):
+            raise TooMany("Too many requests. Try again later.")
+
+    async def _ask(self, url: str, descriptors: object) -> bool:
+        body = {"domain": "respondenthome", "descriptors": descriptors}
+        async with self._session.post(url, json=body, headers=self._headers, allow_redirects=False) as reply:
+            if reply.status != 429:
+                reply.raise_for_status()
+                await reply.read()  # Or the connection could not be used again.
+            return reply.status != 429
+
+
+def _ipv4(text: str | None) -> str | None:
+    try:
+        return str(IPv4Address(text or ""))
+    except ValueError:
+        return None

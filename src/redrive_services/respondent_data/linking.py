@@ -1,0 +1,102 @@
+"""Decides what creating a case or linking a UAC changes. No I/O: a store may ask again after contention."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from redrive_services.respondent_data import establishments, events
+from redrive_services.respondent_data.events import Event
+from redrive_services.respondent_data.forms import AddressForm
+from redrive_services.respondent_data.model import Address, Case, Uac, latest
+from redrive_services.respondent_data.refusals import BadRequest, NotFound
+
+NO_UAC = "Failed to retrieve UAC"
+_CASE_TYPES_OF_FORM = {"H": ("HH", "SPG"), "I": ("HH", "SPG", "CE"), "C": ("CE",)}
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    """What a store read, and holds unchanged until the change is written."""
+
+    cases_at_address: Sequence[Case]
+    uac: Uac | None = None
+    case_of_uac: Case | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """`case` is the answer. With `relink`, the UAC is to point at it."""
+
+    case: Case
+    uac: Uac | None = None
+    relink: bool = False
+    new_cases: Sequence[Case] = ()
+    events: Sequence[Event] = ()
+
+
+def create(form: AddressForm, exercise: str, found: Found) -> Change:
+    if case := latest(found.cases_at_address, valid_only=False):
+        return Change(case)
+    case_type = _case_type(form)
+    case = _new_case(form, exercise, case_type, "E" if case_type == "CE" else "U")
+    return Change(case, new_cases=[case], events=[events.new_address_reported(case, case.ce_expected_capacity)])
+
+
+def link(form: AddressForm, exercise: str, found: Found) -> Change:
+    uac, current = found.uac, found.case_of_uac
+    if uac is None:
+        raise NotFound(NO_UAC)
+    existing = latest(found.cases_at_address, valid_only=True)
+    primary = existing or _new_case(form, exercise, _case_type(form), "E" if uac.form_type == "C" else "U")
+    if primary.case_type not in _CASE_TYPES_OF_FORM.get(uac.form_type or "", ()):
+        raise BadRequest(f"Case and UAC incompatible: {uac.form_type or 'null'}, {primary.case_type or 'null'}")
+    if uac.case_id == primary.id:
+        return Change(primary, uac)
+    needs_individual = uac.form_type == "I" and primary.case_type == "HH"
+    if needs_individual and existing and current and (current.case_type, current.address.uprn) == ("HI", form.uprn):
+        return Change(current, uac)
+
+    individual = _new_case(form, exercise, "HI", "U") if needs_individual else None
+    target = individual or primary
+    return Change(
+        target,
+        replace(uac, case_id=target.id),
+        relink=True,
+        new_cases=[case for case in (primary, individual) if case and case is not existing],
+        events=[
+            *([] if existing else [events.new_address_reported(primary, None)]),
+            events.questionnaire_linked(uac, primary, individual),
+            events.respondent_authenticated(uac, target, after=primary),
+        ],
+    )
+
+
+def _case_type(form: AddressForm) -> str:
+    return establishments.CASE_TYPES.get(establishments.code_of(form.estab_type), form.address_type)
+
+
+def _new_case(form: AddressForm, exercise: str, case_type: str, level: str) -> Case:
+    now = datetime.now(UTC)
+    return Case(
+        id=str(uuid.uuid4()),
+        case_type=case_type,
+        survey="CENSUS",
+        collection_exercise_id=exercise,
+        ce_expected_capacity=int(case_type == "CE"),
+        created_date_time=now.replace(microsecond=now.microsecond // 1000 * 1000),
+        address=Address(
+            address_line1=form.address_line1,
+            address_line2=form.address_line2,
+            address_line3=form.address_line3,
+            town_name=form.town_name,
+            postcode=form.postcode,
+            region=form.region,
+            uprn=form.uprn,
+            estab_type=establishments.code_of(form.estab_type),
+            address_type=case_type,
+            address_level=level,
+        ),
+    )

@@ -1,0 +1,77 @@
+"""The stored documents: cases and unique access codes (UACs)."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Annotated
+
+from msgspec import Meta, Struct, field
+
+
+class Shape(Struct, rename="camel", gc=False):
+    pass
+
+
+class ShortAddress(Shape):
+    address_line1: str | None = None
+    address_line2: str | None = None
+    address_line3: str | None = None
+    town_name: str | None = None
+    postcode: str | None = None
+    region: str | None = None
+    uprn: str | None = None
+    estab_type: str | None = None
+    organisation_name: str | None = None
+
+
+class Address(ShortAddress):
+    latitude: str | None = None
+    longitude: str | None = None
+    estab_uprn: str | None = None
+    address_type: str | None = None
+    address_level: str | None = None
+
+
+class Contact(Shape):
+    title: str | None = None
+    forename: str | None = None
+    surname: str | None = None
+    tel_no: str | None = None
+
+
+class Case(Shape):
+    id: str
+    case_ref: str | None = None
+    case_type: str | None = None
+    survey: str | None = None
+    collection_exercise_id: str | None = None
+    actionable_from: str | None = None
+    hand_delivery: bool = False
+    address_invalid: bool = False
+    ce_expected_capacity: Annotated[int, Meta(ge=-(2**31), lt=2**31)] | None = None
+    created_date_time: datetime | None = None
+    address: Address = field(default_factory=Address)
+    contact: Contact = field(default_factory=Contact)
+
+
+class Uac(Shape):
+    uac_hash: str
+    active: str | None = None
+    questionnaire_id: str | None = None
+    case_id: str | None = None
+    form_type: str | None = None
+
+
+def is_key(text: str) -> bool:
+    """Whether every store can keep a document under this id. Firestore's rules are the strictest."""
+    reserved = text in ("", ".", "..") or (len(text) > 3 and text.startswith("__") and text.endswith("__"))
+    return not reserved and "/" not in text and "\0" not in text and len(text.encode(errors="replace")) <= 1500
+
+
+def latest(cases: Iterable[Case], *, valid_only: bool) -> Case | None:
+    """Among an address's cases. One with no creation time counts as the oldest."""
+    eligible = (case for case in cases if case.case_type != "HI" and not (valid_only and case.address_invalid))
+    return min(eligible, key=_newest_first, default=None)
+
+
+def _newest_first(case: Case) -> tuple[float, str]:
+    return -case.created_date_time.timestamp() if case.created_date_time else float("inf"), case.id

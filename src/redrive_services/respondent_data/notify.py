@@ -1,0 +1,51 @@
+"""Sends a web form by e-mail, through GOV.UK Notify."""
+
+import base64
+import hmac
+import time
+import uuid
+
+import aiohttp
+import msgspec
+
+from redrive import Guard, Unavailable
+from redrive_services.respondent_data.forms import Webform
+from redrive_services.respondent_data.settings import NOTIFY_API, NotifySettings
+
+
+class Notify:
+    def __init__(self, settings: NotifySettings, guard: Guard, session: aiohttp.ClientSession) -> None:
+        self._settings, self._session = settings, session
+        self.send = guard(self._send)
+
+    async def _send(self, form: Webform) -> None:
+        settings = self._settings
+        if settings.url == NOTIFY_API and settings.api_key == "dummy-key":
+            raise Unavailable("The form was not sent to Notify, which would refuse it. Set NOTIFY_APIKEY.")
+        email = {
+            "template_id": settings.template_id,
+            "email_address": settings.addresses[form.language],
+            "reference": str(uuid.uuid4()),
+            "personalisation": {
+                "respondent_full_name": form.name,
+                "respondent_email": form.email,
+                "respondent_region": form.region,
+                "respondent_category": form.category,
+                "respondent_description": form.description,
+            },
+        }
+        url, headers = f"{settings.url}/v2/notifications/email", {"Authorization": f"Bearer {_token(settings.api_key)}"}
+        async with self._session.post(url, json=email, headers=headers, allow_redirects=False) as reply:
+            if reply.status != 201:
+                raise Unavailable(f"Notify answered with HTTP {reply.status}.")
+
+
+def _token(api_key: str) -> str:
+    """A JSON Web Token. The key ends with the service's id and the secret, each a UUID."""
+    claims = {"iss": api_key[-73:-37], "iat": int(time.time())}
+    signed = b".".join(_base64(msgspec.json.encode(part)) for part in ({"typ": "JWT", "alg": "HS256"}, claims))
+    return (signed + b"." + _base64(hmac.digest(api_key[-36:].encode(), signed, "sha256"))).decode()
+
+
+def _base64(data: bytes) -> bytes:
+    return base64.urlsafe_b64encode(data).rstrip(b"=")

@@ -1,0 +1,65 @@
+"""Finds a Spring property in the environment, however its name is punctuated."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+
+from redrive import ConfigError
+
+SWITCHES = dict.fromkeys(("true", "on", "yes", "1"), True) | dict.fromkeys(("false", "off", "no", "0"), False)
+_UNITS = {"ms": 0.001, "": 0.001, "s": 1, "m": 60, "h": 3600}
+
+
+def _letters(name: str) -> str:
+    return re.sub("[-_.]", "", name).upper()
+
+
+class Properties:
+    """An empty value counts as unset, except to `text`."""
+
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self._values: dict[str, dict[str, str]] = defaultdict(dict)
+        for name, value in environment.items():
+            self._values[_letters(name)][name] = value
+
+    def given_under(self, prefix: str) -> list[str]:
+        return [name for key, names in self._values.items() if key.startswith(_letters(prefix)) for name in names]
+
+    def text(self, name: str, default: str = "") -> str:
+        found = self._values.get(_letters(name), {})
+        if len(set(found.values())) > 1:
+            raise ConfigError(f"{' and '.join(found)} are the same setting, with different values. Keep one.")
+        return next(iter(found.values())).strip() if found else default
+
+    def number(self, name: str, default: float, least: float, most: float = 1e9) -> float:
+        try:
+            value = float(self.text(name) or default)
+        except ValueError:
+            value = math.nan
+        if not least <= value <= most:
+            raise self._fault(name, f"a number from {least:g} to {most:,.0f}")
+        return value
+
+    def whole(self, name: str, default: int, least: int, most: int = 10**9) -> int:
+        if (value := self.number(name, default, least, most)) % 1:
+            raise self._fault(name, "a whole number")
+        return int(value)
+
+    def switch(self, name: str, default: bool) -> bool:
+        return SWITCHES[self.choice(name, str(default).lower(), *SWITCHES)]
+
+    def choice(self, name: str, default: str, *others: str) -> str:
+        value = self.text(name).lower() or default
+        if value not in (default, *others):
+            raise self._fault(name, f"one of {', '.join(dict.fromkeys((default, *others)))}")
+        return value
+
+    def duration(self, name: str, default: str) -> float:
+        if not (found := re.fullmatch(r"([0-9]{1,9})(ms|s|m|h|)", self.text(name).lower() or default)):
+            raise self._fault(name, "a duration such as 30s or 500ms")
+        return int(found[1]) * _UNITS[found[2]]
+
+    def _fault(self, name: str, expected: str) -> ConfigError:
+        variable, value = next(iter(self._values[_letters(name)].items()))
+        return ConfigError(f"{variable} must be {expected}; got {value!r}.")

@@ -1,0 +1,28 @@
+"""Where cases, UACs and unsent events are kept."""
+
+from contextlib import AbstractAsyncContextManager
+
+from redrive import ConfigError
+from redrive_services.common.store_url import PostgresUrl, SqliteFile
+from redrive_services.respondent_data.settings import FirestoreProject
+from redrive_services.respondent_data.stores import postgres, sqlite
+from redrive_services.respondent_data.stores.base import Store
+
+
+def open_store(place: SqliteFile | PostgresUrl | FirestoreProject | None) -> AbstractAsyncContextManager[Store]:
+    if place is None:
+        raise ConfigError(
+            "There is no store. Give --store sqlite:///census.db or --store postgresql://USER@HOST/DATABASE, "
+            "or set GOOGLE_CLOUD_PROJECT to use Firestore."
+        )
+    if isinstance(place, SqliteFile):
+        return sqlite.opened(place)
+    if isinstance(place, PostgresUrl):
+        return postgres.opened(place)
+    try:
+        from redrive_services.respondent_data.stores import firestore
+    except ModuleNotFoundError:
+        raise ConfigError(
+            "Google's Firestore client is not installed. In a checkout of redrive, run: pip install '.[firestore]'"
+        ) from None
+    return firestore.opened(place)

@@ -1,0 +1,55 @@
+"""What the service needs from a store."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from redrive.outbox import Outbox
+from redrive_services.respondent_data.events import DESTINATIONS, HEADERS, Event
+from redrive_services.respondent_data.linking import Change, Found
+from redrive_services.respondent_data.model import Case, Uac
+
+Decide = Callable[[Found], Change]
+
+
+class Store(ABC):
+    """Failures are `Contention`, `Unavailable` or `BadData`. Ids and hashes must pass `is_key`.
+
+    `time` is that of the event, in milliseconds. A write older than the document's last one changes nothing.
+    """
+
+    outbox: Outbox
+
+    @abstractmethod
+    async def case(self, id: str) -> Case | None: ...
+
+    @abstractmethod
+    async def cases_at(self, uprn: str) -> Sequence[Case]:
+        """May leave out individual cases."""
+
+    @abstractmethod
+    async def uac(self, uac_hash: str) -> tuple[Uac | None, Case | None]:
+        """With the case that it points at."""
+
+    @abstractmethod
+    async def put_case(self, case: Case, time: int | None) -> None: ...
+
+    @abstractmethod
+    async def put_uac(self, uac: Uac, time: int | None) -> None:
+        """One with no case id keeps the link that is stored."""
+
+    @abstractmethod
+    async def announce(self, events: Sequence[Event]) -> None:
+        """Adds all the events to the outbox, or none."""
+
+    @abstractmethod
+    async def change(self, uprn: str, uac_hash: str | None, decide: Decide) -> Change:
+        """Reads, decides and writes in one transaction, alone among those for this address or UAC."""
+
+    async def _add(self, transaction: Any, events: Sequence[Event]) -> None:
+        for type, key, envelope in events:
+            await self.outbox.add(transaction, DESTINATIONS[type], envelope, key=key, headers=HEADERS[type])
+
+    def _add_sync(self, transaction: Any, events: Sequence[Event]) -> None:
+        for type, key, envelope in events:
+            self.outbox.add_sync(transaction, DESTINATIONS[type], envelope, key=key, headers=HEADERS[type])

@@ -1,0 +1,123 @@
+"""The store in PostgreSQL."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from operator import itemgetter
+from typing import Any
+
+from redrive import ConfigError
+from redrive.outbox import BadData, Outbox, store_errors
+from redrive_services.common.postgres import Postgres, open_postgres
+from redrive_services.common.store_url import PostgresUrl
+from redrive_services.respondent_data.events import Event
+from redrive_services.respondent_data.linking import Change, Found
+from redrive_services.respondent_data.model import Case, Uac
+from redrive_services.respondent_data.stores import tables
+from redrive_services.respondent_data.stores.base import Decide, Store
+
+_VERSION = 1
+_VERSIONS = [
+    "CREATE TABLE IF NOT EXISTS store_versions (owner TEXT PRIMARY KEY, version INTEGER NOT NULL)",
+    f"INSERT INTO store_versions VALUES ('{tables.OWNER}', {_VERSION}) ON CONFLICT DO NOTHING",
+]
+# CREATE INDEX would wait for every writer, and hold up the next ones, even where the index exists.
+_TABLES = f"DO $$ BEGIN IF to_regclass('cases_by_uprn') IS NULL THEN {'; '.join(tables.SCHEMA)}; END IF; END $$"
+# Each statement must see what was committed while the one before it waited for a lock.
+_ISOLATION = "read_committed"
+_LARGEST_BATCH = 256
+
+
+@asynccontextmanager
+async def opened(server: PostgresUrl) -> AsyncIterator[Store]:
+    async with open_postgres(server.url, tables.OWNER, [*_VERSIONS, _TABLES]) as database:
+        ((version,),) = await database.fetch("SELECT version FROM store_versions WHERE owner = $1", tables.OWNER)
+        if version > _VERSION:
+            raise ConfigError(f"The store was written by a newer redrive (format {version}). Upgrade redrive.")
+        async with Outbox(server.url) as outbox:
+            yield PostgresStore(database, outbox)
+
+
+class PostgresStore(Store):
+    def __init__(self, database: Postgres, outbox: Outbox) -> None:
+        self._database, self.outbox = database, outbox
+        self._cases, self._uacs = _Batches(database, tables.PUT_CASE), _Batches(database, tables.PUT_UAC)
+
+    async def case(self, id: str) -> Case | None:
+        return next(iter(tables.cases_of(await self._fetch(tables.CASE, id))), None)
+
+    async def cases_at(self, uprn: str) -> Sequence[Case]:
+        return tables.cases_of(await self._fetch(tables.CASES_AT, int(uprn)))
+
+    async def uac(self, uac_hash: str) -> tuple[Uac | None, Case | None]:
+        return tables.uac_of(await self._fetch(tables.UAC, uac_hash))
+
+    async def put_case(self, case: Case, time: int | None) -> None:
+        await self._cases.write(tables.case_row(case, time))
+
+    async def put_uac(self, uac: Uac, time: int | None) -> None:
+        await self._uacs.write(tables.uac_row(uac, time))
+
+    async def announce(self, events: Sequence[Event]) -> None:
+        with store_errors():
+            async with self._database.connection() as connection, connection.transaction():
+                await self._add(connection, events)
+
+    async def change(self, uprn: str, uac_hash: str | None, decide: Decide) -> Change:
+        with store_errors():
+            async with self._database.connection() as connection, connection.transaction(isolation=_ISOLATION):
+                await connection.execute("SELECT pg_advisory_xact_lock(hashtext('uprn'), hashtext($1))", uprn)
+                await connection.execute("SELECT FROM uacs WHERE hash = $1 FOR UPDATE", uac_hash)
+                cases = tables.cases_of(await connection.fetch(tables.CASES_AT, int(uprn)))
+                change = decide(Found(cases, *tables.uac_of(await connection.fetch(tables.UAC, uac_hash))))
+                for case in change.new_cases:
+                    await connection.execute(tables.PUT_CASE, *tables.case_row(case, None))
+                if change.relink:
+                    await connection.execute(tables.RELINK, uac_hash, change.case.id)
+                await self._add(connection, change.events)
+                return change
+
+    async def _fetch(self, query: str, value: object) -> list[Any]:
+        with store_errors():
+            return await self._database.fetch(query, value)
+
+
+_Write = tuple[str, tables.Row, asyncio.Future[None]]
+
+
+class _Batches:
+    """Group commit: the rows that arrive while one batch is being written make up the next."""
+
+    def __init__(self, database: Postgres, statement: str) -> None:
+        self._database, self._statement = database, statement
+        self._waiting: list[_Write] = []
+        self._writer: asyncio.Task[None] | None = None
+
+    def write(self, row: tables.Row) -> asyncio.Future[None]:
+        written: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._waiting.append((row[0], row, written))
+        self._writer = self._writer or asyncio.create_task(self._write_all())
+        return written
+
+    async def _write_all(self) -> None:
+        while self._waiting:
+            batch, self._waiting = self._waiting[:_LARGEST_BATCH], self._waiting[_LARGEST_BATCH:]
+            # Processes that lock rows in one order cannot deadlock.
+            await self._commit(sorted(batch, key=itemgetter(0)))
+        self._writer = None
+
+    async def _commit(self, batch: list[_Write]) -> None:
+        try:
+            with store_errors():
+                async with self._database.connection() as connection:
+                    await connection.executemany(self._statement, [row for _, row, _ in batch])
+        except Exception as error:
+            for write in batch:
+                if isinstance(error, BadData) and len(batch) > 1:
+                    await self._commit([write])  # One bad row must not take its neighbours with it.
+                elif not write[2].done():
+                    write[2].set_exception(error)
+        else:
+            for _, _, written in batch:
+                if not written.done():
+                    written.set_result(None)

@@ -1,0 +1,70 @@
+"""The store in a SQLite file."""
+
+import sqlite3
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from typing import TypeVar
+from urllib.parse import quote
+
+from redrive.outbox import Outbox, store_errors
+from redrive_services.common.sqlite import Sqlite, open_sqlite
+from redrive_services.common.store_url import SqliteFile
+from redrive_services.respondent_data.events import Event
+from redrive_services.respondent_data.linking import Change, Found
+from redrive_services.respondent_data.model import Case, Uac
+from redrive_services.respondent_data.stores import tables
+from redrive_services.respondent_data.stores.base import Decide, Store
+
+T = TypeVar("T")
+CASE, CASES_AT, UAC, RELINK, PUT_CASE, PUT_UAC = (
+    statement.replace("$", "?")
+    for statement in (tables.CASE, tables.CASES_AT, tables.UAC, tables.RELINK, tables.PUT_CASE, tables.PUT_UAC)
+)
+
+
+@asynccontextmanager
+async def opened(file: SqliteFile) -> AsyncIterator[Store]:
+    async with (
+        open_sqlite(file.path, tables.OWNER, [tables.SCHEMA]) as database,
+        Outbox(f"sqlite:///{quote(str(file.path))}") as outbox,
+    ):
+        yield SqliteStore(database, outbox)
+
+
+class SqliteStore(Store):
+    def __init__(self, database: Sqlite, outbox: Outbox) -> None:
+        self._database, self.outbox = database, outbox
+
+    async def case(self, id: str) -> Case | None:
+        return next(iter(tables.cases_of(self._database.read(CASE, id))), None)
+
+    async def cases_at(self, uprn: str) -> Sequence[Case]:
+        return tables.cases_of(self._database.read(CASES_AT, int(uprn)))
+
+    async def uac(self, uac_hash: str) -> tuple[Uac | None, Case | None]:
+        return tables.uac_of(self._database.read(UAC, uac_hash))
+
+    async def put_case(self, case: Case, time: int | None) -> None:
+        await self._write(lambda connection: connection.execute(PUT_CASE, tables.case_row(case, time)).rowcount)
+
+    async def put_uac(self, uac: Uac, time: int | None) -> None:
+        await self._write(lambda connection: connection.execute(PUT_UAC, tables.uac_row(uac, time)).rowcount)
+
+    async def announce(self, events: Sequence[Event]) -> None:
+        await self._write(lambda connection: self._add_sync(connection, events))
+
+    async def change(self, uprn: str, uac_hash: str | None, decide: Decide) -> Change:
+        def transact(connection: sqlite3.Connection) -> Change:
+            cases = tables.cases_of(connection.execute(CASES_AT, (int(uprn),)).fetchall())
+            change = decide(Found(cases, *tables.uac_of(connection.execute(UAC, (uac_hash,)).fetchall())))
+            connection.executemany(PUT_CASE, [tables.case_row(case, None) for case in change.new_cases])
+            if change.relink:
+                connection.execute(RELINK, (uac_hash, change.case.id))
+            self._add_sync(connection, change.events)
+            return change
+
+        return await self._write(transact)
+
+    async def _write(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        with store_errors():
+            return await self._database.write(work)

@@ -1,0 +1,56 @@
+"""The tables and statements that SQLite and PostgreSQL share. Documents are JSON, beside the columns that find them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from redrive_services.respondent_data.model import Case, Uac
+
+OWNER = "respondent-data"
+SCHEMA = [
+    "CREATE TABLE IF NOT EXISTS cases (id TEXT PRIMARY KEY, uprn BIGINT, event_time BIGINT, document TEXT NOT NULL)",
+    "CREATE INDEX IF NOT EXISTS cases_by_uprn ON cases (uprn)",
+    "CREATE TABLE IF NOT EXISTS uacs (hash TEXT PRIMARY KEY, case_id TEXT, event_time BIGINT, document TEXT NOT NULL)",
+]
+
+CASE = "SELECT document FROM cases WHERE id = $1"
+CASES_AT = "SELECT document FROM cases WHERE uprn = $1"
+UAC = """SELECT uacs.document, case_id, cases.document FROM uacs LEFT JOIN cases ON cases.id = case_id
+    WHERE hash = $1"""
+RELINK = "UPDATE uacs SET case_id = $2 WHERE hash = $1"
+_UNLESS_STALE = """event_time = coalesce(excluded.event_time, stored.event_time), document = excluded.document
+    WHERE coalesce(excluded.event_time >= stored.event_time, TRUE)"""
+PUT_CASE = f"""INSERT INTO cases AS stored (id, uprn, event_time, document) VALUES ($1, $2, $3, $4)
+    ON CONFLICT (id) DO UPDATE SET uprn = excluded.uprn, {_UNLESS_STALE}"""
+PUT_UAC = f"""INSERT INTO uacs AS stored (hash, case_id, event_time, document) VALUES ($1, $2, $3, $4)
+    ON CONFLICT (hash) DO UPDATE SET case_id = coalesce(excluded.case_id, stored.case_id), {_UNLESS_STALE}"""
+
+Row = tuple[str, object, int | None, str]
+_encode = msgspec.json.Encoder().encode
+_read_case = msgspec.json.Decoder(Case).decode
+_read_uac = msgspec.json.Decoder(Uac).decode
+
+
+def case_row(case: Case, time: int | None) -> Row:
+    uprn = case.address.uprn or ""
+    # An address may have thousands of individual cases, and no look-up wants them.
+    findable = case.case_type != "HI" and len(uprn) <= 13 and uprn.isdecimal() and uprn == str(int(uprn))
+    return case.id, int(uprn) if findable else None, time, _encode(case).decode()
+
+
+def uac_row(uac: Uac, time: int | None) -> Row:
+    return uac.uac_hash, uac.case_id, time, _encode(uac).decode()
+
+
+def cases_of(rows: Sequence[Any]) -> list[Case]:
+    return [_read_case(row[0]) for row in rows]
+
+
+def uac_of(rows: Sequence[Any]) -> tuple[Uac | None, Case | None]:
+    if not rows:
+        return None, None
+    document, case_id, case = rows[0]
+    uac = _read_uac(document)
+    uac.case_id = case_id
+    return uac, _read_case(case) if case else None

@@ -1,0 +1,170 @@
+"""What is particular to each store, and the service when its store fails."""
+
+import asyncio
+import json
+import logging
+import os
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+
+import asyncpg
+import httpx
+import pytest
+
+from redrive import App, ConfigError, Message, ServiceOptions
+from redrive.outbox import BadData
+from redrive_services.common.store_url import PostgresUrl
+from redrive_services.respondent_data import service
+from redrive_services.respondent_data.commands import send_backup
+from redrive_services.respondent_data.model import Case
+from redrive_services.respondent_data.stores import open_store
+from tests.outbox.firestore_standin import client_for
+from tests.outbox.fixtures import eventually
+from tests.services.respondent_data.rig import THEN, address_form, environment
+
+
+@pytest.fixture
+def configure(monkeypatch, tmp_path):
+    def configure(firestore, **settings):
+        quick = {"CLOUDSTORAGE_BACKOFF_INITIAL": "0", "MESSAGING_UACCASELISTENER_PROCESSINGBACKOFF_INITIAL": "1"}
+        places = {"GOOGLE_CLOUD_PROJECT": firestore.project, "REDRIVE_BROKER": f"sqlite:///{tmp_path}/broker.db"}
+        monkeypatch.delenv("REDRIVE_STORE", raising=False)
+        for name, value in environment(**quick | places | settings).items():
+            monkeypatch.setenv(name, value)
+
+    return configure
+
+
+@asynccontextmanager
+async def running():
+    built = service(ServiceOptions())
+    client = httpx.AsyncClient(transport=httpx.ASGITransport(built.web), base_url="http://127.0.0.1")
+    async with built.app.running(built.broker) as runtime, client:
+
+        async def send(kind, payload):
+            await built.app.publish(f"case.rh.{kind}", {"event": {"dateTime": THEN}, "payload": payload})
+            await runtime.until_idle()
+
+        yield send, client
+
+
+async def documents(firestore, suffix):
+    found = await client_for(firestore.project).collection(f"{firestore.project}-{suffix}").get()
+    return {document.id: document.to_dict() for document in found}
+
+
+def lines(caplog):
+    return [record.getMessage() for record in caplog.records if record.name.startswith("redrive")]
+
+
+async def test_firestore_holds_the_originals_collections_and_shapes(firestore, configure):
+    configure(firestore, CLOUD_STORAGE_UAC_SCHEMA_NAME="Codes", HOSTNAME="pod-1")
+    async with running() as (send, client):
+        await send("uac", {"uac": {"uacHash": "h", "active": True, "region": "E"}})
+        await send("case", {"collectionCase": {"id": "c", "createdDateTime": 1500, "ceExpectedCapacity": "3"}})
+        assert await documents(firestore, "codes") == {
+            "h": {"uacHash": "h", "active": "true", "questionnaireId": None, "caseId": None, "formType": None}
+        }
+        await client_for(firestore.project).document(f"{firestore.project}-codes/old").set({"caseId": ""})
+        assert (await client.get("/uacs/old")).json()["caseStatus"] == "UNLINKED"
+    address = "addressLine1 addressLine2 addressLine3 townName postcode region uprn estabType organisationName latitude"
+    assert (await documents(firestore, "case"))["c"] == {
+        **dict.fromkeys(("caseRef", "caseType", "survey", "collectionExerciseId", "actionableFrom")),
+        "id": "c",
+        "handDelivery": False,
+        "addressInvalid": False,
+        "ceExpectedCapacity": 3,
+        "createdDateTime": datetime.fromtimestamp(1.5, UTC),
+        "address": dict.fromkeys(f"{address} longitude estabUprn addressType addressLevel".split()),
+        "contact": dict.fromkeys(("title", "forename", "surname", "telNo")),
+    }
+    ((id, check),) = (await documents(firestore, "datastore-startup-check")).items()
+    assert id == f"{check['timestamp']}-pod-1" and check["hostname"] == "pod-1"
+
+
+async def test_a_failed_start_up_check_stops_the_service(faulty_firestore, configure):
+    configure(faulty_firestore)
+    faulty_firestore.standin.fail("Commit", "PERMISSION_DENIED", 1)
+    with pytest.raises(ConfigError, match=r"start-up check.*PermissionDenied"):
+        async with running():
+            pass
+
+
+async def test_contention_is_retried_inside_each_try_with_one_log_line(faulty_firestore, configure, caplog):
+    configure(faulty_firestore)
+    caplog.set_level(logging.DEBUG, "redrive")
+    standin = faulty_firestore.standin
+    async with running() as (send, client):
+        standin.fail("Commit", "ABORTED", 29, about="5ec2e7")
+        await send("uac", {"uac": {"uacHash": "5ec2e7"}})
+        (line,) = lines(caplog)
+        assert "succeeded after 30 tries" in line and list(await documents(faulty_firestore, "uac")) == ["5ec2e7"]
+
+        caplog.clear()
+        standin.fail("Commit", "ABORTED", 100, about="5ec2e7")
+        await send("uac", {"uac": {"uacHash": "5ec2e7-2"}})
+        assert standin.failures_left("Commit") == 100 - 3 * 30
+        assert len(lines(caplog)) == 4 and "failed after 3 tries and was dead-lettered" in lines(caplog)[-1]
+
+        standin.fail("Commit", "RESOURCE_EXHAUSTED", 5, about="Secret Lane")
+        assert (await client.post("/cases/create", json=address_form())).status_code == 200
+        assert standin.failures_left("Commit") == 0
+        assert "5ec2e7" not in " ".join(lines(caplog))
+
+
+async def test_an_outage_costs_no_message_and_a_failed_request_writes_nothing(faulty_firestore, configure, caplog):
+    configure(faulty_firestore, CLOUDSTORAGE_BACKOFF_MAXATTEMPTS="1")
+    async with running() as (send, client):
+        faulty_firestore.standin.fail("Commit", "UNAVAILABLE", 5, about="5ec2e7")
+        await send("uac", {"uac": {"uacHash": "5ec2e7", "formType": "I"}})
+        assert list(await documents(faulty_firestore, "uac")) == ["5ec2e7"]
+
+        faulty_firestore.standin.fail("Commit", "PERMISSION_DENIED", 1, about="5ec2e7")
+        reply = await client.post("/uacs/5ec2e7/link", json=address_form())
+        assert reply.status_code == 500 and "PermissionDenied" not in reply.text
+        assert await documents(faulty_firestore, "case") == await documents(faulty_firestore, "outbox") == {}
+
+        await send("uac", {"uac": {"uacHash": "5ec2e7", "formType": "x" * 2**20}})
+        assert "failed after 1 try and was set aside as invalid" in lines(caplog)[-1]
+        assert "5ec2e7" not in " ".join(lines(caplog))
+
+
+async def test_backed_up_events_are_sent_once_and_oldest_first(firestore, configure, monkeypatch, capsys):
+    configure(firestore)
+    monkeypatch.setattr("redrive_services.respondent_data.backup._PAGE", 2)
+    backups = client_for(firestore.project).collection(f"{firestore.project}-event-backup")
+    for id, failed, sent in (("a", 3, None), ("b", 1, None), ("c", 2, 9), ("d", 4, None), ("e", 0, None)):
+        backup = {"eventType": "OTHER" if id == "d" else "SURVEY_LAUNCHED", "event": f'{{\n  "id": "{id}"\n}}'}
+        times = {"messageFailureDateTimeInMillis": failed, "messageSentDateTimeInMillis": sent}
+        await backups.document(id).set(backup | times)
+
+    def run():
+        with pytest.raises(SystemExit, match="1 not sent"):
+            send_backup()
+        return json.loads(capsys.readouterr().out)
+
+    assert [await asyncio.to_thread(run) for _ in range(2)] == [{"sent": 3, "left": 1}, {"sent": 0, "left": 1}]
+    app, seen = App("platform"), []
+
+    @app.consumer("events", order="partition")
+    async def note(message: Message):
+        seen.append(message.body)
+
+    async with app.running(os.environ["REDRIVE_BROKER"]) as runtime:
+        await eventually(lambda: seen)
+        await runtime.until_idle()
+    assert seen == [b'{\n  "id": "%b"\n}' % id for id in (b"e", b"b", b"a")]
+
+
+async def test_a_row_that_postgres_refuses_spares_the_rest_of_its_batch(postgres_database):
+    connection = await asyncpg.connect(postgres_database)
+    async with open_store(PostgresUrl(postgres_database)) as store:
+        await connection.execute("ALTER TABLE cases ADD CHECK (id <> 'b')")
+        outcomes = await asyncio.gather(*(store.put_case(Case(id), 1) for id in "abc"), return_exceptions=True)
+        assert [type(outcome) for outcome in outcomes] == [type(None), BadData, type(None)]
+        assert [await store.case(id) for id in "abc"] == [Case("a"), None, Case("c")]
+    await connection.execute("UPDATE store_versions SET version = 2")
+    await connection.close()
+    with pytest.raises(ConfigError, match="newer redrive"):
+        async with open_store(PostgresUrl(postgres_database)):
+            pass

@@ -1,0 +1,1 @@
+"""The Respondent Data service."""

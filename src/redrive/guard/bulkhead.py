@@ -57,19 +57,25 @@ class Bulkhead:
             self._hand_on()
 
     def take(self, now: float) -> bool:
-        with self._lock:
+        self._lock.acquire()  # On the path of every call, this is measurably quicker than `with`.
+        try:
             if self.running >= self.limit:
                 return False
             self.running += 1
             self._last_taken = now
             return True
+        finally:
+            self._lock.release()
 
     def release(self, held: float) -> None:
-        with self._lock:
+        self._lock.acquire()
+        try:
             self.running -= 1
             self._usual_hold += (held - self._usual_hold) * 0.1
             if self._waiting:
                 self._hand_on()
+        finally:
+            self._lock.release()
 
     def wait_sync(self, patience: float | None) -> bool:
         """Queues for a slot, if there is room in the queue. Returns whether it got one."""

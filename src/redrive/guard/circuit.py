@@ -37,9 +37,9 @@ class Circuit:
 
     def __init__(self, breaker: Breaker, changed: Callable[[State, State, str], None]) -> None:
         self.state: State = "closed"
-        self._ticket = object()
+        self._ticket = 0
         # The ticket while every call may pass, which can be read without the lock.
-        self.free_pass: object | None = self._ticket
+        self.free_pass: int | None = self._ticket
         self._breaker = breaker
         self._changed = changed
         self._window = Window(breaker)
@@ -54,7 +54,7 @@ class Circuit:
             self._window = Window(breaker)
         self._fire("force_open" if breaker.force_open else "force_closed" if breaker.force_closed else "unforce")
 
-    def admit(self, now: float) -> object | None:
+    def admit(self, now: float) -> int | None:
         """A ticket, or `None` if the call is refused."""
         waited = now - self._since >= self._breaker.open_for
         if waited:
@@ -74,22 +74,23 @@ class Circuit:
         # A trial is expected to last as long again as it has so far.
         return remaining if self.state == "open" else min(max(elapsed, _SHORTEST_TRIAL), remaining)
 
-    def record(self, ticket: object, failed: bool, began: float, now: float) -> None:
-        if ticket is not self._ticket:
+    def record(self, ticket: int, failed: bool, began: float, now: float) -> None:
+        if ticket != self._ticket:
             return
-        slow_after = self._breaker.slow_after
-        any_bad = self._window.add(now, failed, slow_after is not None and now - began > slow_after)
-        if any_bad or self.free_pass is None:
+        window, slow_after = self._window, self._breaker.slow_after
+        window.add(now, failed, slow_after is not None and now - began > slow_after)
+        if window.failed or window.slow or self.free_pass is None:
             self._judge(now)
 
-    def withdraw(self, ticket: object) -> None:
+    def withdraw(self, ticket: int) -> None:
         """The call said nothing about the dependency, so another may take its place as a trial."""
-        if ticket is self._ticket and self.state == "half_open":
+        if ticket == self._ticket and self.state == "half_open":
             self._trials_begun -= 1
 
     def _judge(self, now: float) -> None:
         breaker, on_trial = self._breaker, self.state == "half_open"
-        calls, failed, slow = self._window.totals()
+        window = self._window
+        calls, failed, slow = window.added - window.expired, window.failed, window.slow
         needed = min(breaker.minimum_calls, breaker.last_calls or breaker.minimum_calls)
         if calls < (min(breaker.trials, self._trial_size) if on_trial else needed):
             return
@@ -104,7 +105,7 @@ class Circuit:
         before, after = self.state, TRANSITIONS.get((self.state, event))
         if after is None:
             return
-        self.state, self._ticket, self._trials_begun = after, object(), 0
+        self.state, self._ticket, self._trials_begun = after, self._ticket + 1, 0
         self.free_pass = self._ticket if after in ("closed", "forced_closed") else None
         if after == "half_open":
             self._trial_size = self._breaker.trials

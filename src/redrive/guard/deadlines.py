@@ -19,15 +19,15 @@ def loop_clock(loop: asyncio.AbstractEventLoop) -> Callable[[], float]:
 class Deadlines:
     """The calls in progress on one loop under one time-out. A call that is no longer in `pending` was cancelled."""
 
-    __slots__ = ("_loop", "_now", "_timeout", "_timer_set", "pending")
+    __slots__ = ("_loop", "_timeout", "_timer_set", "now", "pending")
 
     def __init__(self, loop: asyncio.AbstractEventLoop, now: Callable[[], float], timeout: float) -> None:
-        self._loop, self._now, self._timeout = loop, now, timeout
+        self._loop, self.now, self._timeout = loop, now, timeout
         self._timer_set = False
         self.pending: dict[object, tuple[float, asyncio.Task[Any]]] = {}
 
-    def watch(self, call: object, task: asyncio.Task[Any]) -> None:
-        deadline = self._now() + self._timeout
+    def watch(self, call: object, task: asyncio.Task[Any], began: float) -> None:
+        deadline = began + self._timeout
         self.pending[call] = deadline, task
         if not self._timer_set:
             self._set_timer(deadline)
@@ -35,11 +35,11 @@ class Deadlines:
     def _set_timer(self, deadline: float) -> None:
         self._timer_set = True
         # An empty context, or the timer would keep one caller's context variables alive.
-        self._loop.call_later(deadline - self._now(), self._expire, deadline, context=contextvars.Context())
+        self._loop.call_later(deadline - self.now(), self._expire, deadline, context=contextvars.Context())
 
     def _expire(self, due: float) -> None:
         # A loop may run a timer a little early.
-        now = max(self._now(), due)
+        now = max(self.now(), due)
         for call in list(takewhile(lambda call: self.pending[call][0] <= now, self.pending)):
             self.pending.pop(call)[1].cancel()
         self._timer_set = False

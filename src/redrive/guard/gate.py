@@ -20,6 +20,7 @@ from redrive.guard.snapshot import GuardSnapshot
 from redrive.policy.clients import retry_after
 from redrive.policy.matchers import chains, matches
 from redrive.policy.rule import Rule
+from redrive.policy.steps import Retry
 from redrive.values import spell_duration
 
 COUNTED = ("success", "error", "timeout", "rejected", "circuit_open", "passthrough", "cancelled", "retry", "fallback")
@@ -32,10 +33,12 @@ Now = Callable[[], float]
 class Plan:
     """The parts in force. A try reads its plan once, so a change of settings applies whole, to the next one."""
 
-    __slots__ = ("bulkhead", "circuit", "on_loop", "settings")
+    __slots__ = ("bulkhead", "circuit", "on_loop", "retries", "retries_refusals", "settings")
 
     def __init__(self, settings: Settings, circuit: Circuit | None, bulkhead: Bulkhead | None) -> None:
         self.settings, self.circuit, self.bulkhead = settings, circuit, bulkhead
+        self.retries = Rule(settings.retry_on, Retry(1))
+        self.retries_refusals = any(isinstance(kind, type) and issubclass(kind, Rejected) for kind in settings.retry_on)
         self.on_loop: dict[asyncio.AbstractEventLoop, Timing] = {}
 
 
@@ -104,11 +107,12 @@ class Gate:
             self.name, plan.settings, plan.circuit.state if plan.circuit else None, counts, running, queued
         )
 
-    def admit(self, plan: Plan, now: float, has_fallback: bool) -> object:
-        """The breaker's ticket for this try, or a `Rejected`."""
+    def admit(self, plan: Plan, now: float, has_fallback: bool) -> int | Rejected:
+        """The breaker's ticket for this try, or why it is refused."""
         circuit, rate = plan.circuit, plan.settings.rate
-        ticket = None if circuit is None else circuit.free_pass
-        if circuit is not None and ticket is None:
+        ticket = 0 if circuit is None else circuit.free_pass
+        if ticket is None:
+            assert circuit is not None
             with self._lock:
                 if (ticket := circuit.admit(now)) is None:
                     self._counts["circuit_open"] += 1
@@ -124,15 +128,18 @@ class Gate:
                 self._limiter.take(now)
         return ticket
 
-    def succeeded(self, plan: Plan, ticket: object, began: float, now: float) -> None:
-        with self._lock:
+    def succeeded(self, plan: Plan, ticket: int, began: float, now: float) -> None:
+        self._lock.acquire()  # On the path of every call, this is measurably quicker than `with`.
+        try:
             self._counts["success"] += 1
             if plan.circuit is not None:
                 plan.circuit.record(ticket, False, began, now)
+        finally:
+            self._lock.release()
         if (attempt := current_try.get()) is not None:
             attempt.guards.add(self.name)
 
-    def failed(self, plan: Plan, ticket: object, error: Exception, began: float, now: float) -> GuardError | None:
+    def failed(self, plan: Plan, ticket: int, error: Exception, began: float, now: float) -> GuardError | None:
         """`None` if the error is to reach the caller as it is."""
         leaves = list(chains(error))
         passing = (BadMessage, Skip, *plan.settings.passthrough)
@@ -147,12 +154,12 @@ class Gate:
         failure.__cause__ = error
         return failure
 
-    def timed_out(self, plan: Plan, ticket: object, began: float, now: float) -> GuardError:
+    def timed_out(self, plan: Plan, ticket: int, began: float, now: float) -> GuardError:
         self._count_failure(plan, ticket, "timeout", began, now)
         limit = spell_duration(plan.settings.timeout or 0)
         return CallTimedOut(f"the call through guard {self.name!r} timed out after {limit}", guard=self.name)
 
-    def full(self, plan: Plan, ticket: object, admitted: float, now: float, has_fallback: bool) -> GuardError:
+    def full(self, plan: Plan, ticket: int, admitted: float, now: float, has_fallback: bool) -> GuardError:
         assert plan.bulkhead is not None
         if plan.settings.rate is not None:
             with self._lock:
@@ -166,17 +173,19 @@ class Gate:
         text = f"guard {self.name!r} rejected the call: its bulkhead of {plan.bulkhead.limit} is full"
         return BulkheadFull(text, guard=self.name, retry_after=wait)
 
-    def cancelled(self, plan: Plan, ticket: object) -> None:
+    def cancelled(self, plan: Plan, ticket: int) -> None:
         self._uncounted(plan, ticket, "cancelled")
 
     def retry_wait(self, failure: GuardError, tries: int) -> float | None:
         """The wait before another try, or `None` if there is to be none."""
-        settings = self.plan.settings
-        retry = settings.retry
+        plan = self.plan
+        retry = plan.settings.retry
         if retry is None or (retry.n is not None and tries > retry.n):
             return None
-        rule, leaves = Rule(settings.retry_on, retry), list(chains(failure))
-        if not any(map(rule.applies_to, leaves)):
+        if isinstance(failure, Rejected) and not plan.retries_refusals:
+            return None
+        leaves = list(chains(failure))
+        if not any(map(plan.retries.applies_to, leaves)):
             return None
         asked = max(retry_after(link, self.clock.wall()) for chain in leaves for link in chain)
         if asked > max(_PATIENCE, retry.backoff.max or 0):
@@ -201,13 +210,13 @@ class Gate:
             error.__context__ = error.__context__ or failure
             self.journal.fallback_failed(error, now)
 
-    def _count_failure(self, plan: Plan, ticket: object, outcome: str, began: float, now: float) -> None:
+    def _count_failure(self, plan: Plan, ticket: int, outcome: str, began: float, now: float) -> None:
         with self._lock:
             self._counts[outcome] += 1
             if plan.circuit is not None:
                 plan.circuit.record(ticket, True, began, now)
 
-    def _uncounted(self, plan: Plan, ticket: object, outcome: str) -> None:
+    def _uncounted(self, plan: Plan, ticket: int, outcome: str) -> None:
         """An outcome that the breaker does not count."""
         with self._lock:
             self._counts[outcome] += 1

@@ -6,7 +6,7 @@ from asyncio import CancelledError, current_task, get_running_loop
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from redrive.errors import GuardError, Rejected
+from redrive.errors import GuardError
 from redrive.guard.gate import Gate, worth_reporting
 
 AsyncFunction = Callable[..., Coroutine[Any, Any, Any]]
@@ -24,9 +24,11 @@ def guard_async(gate: Gate, function: AsyncFunction, fallback: Callable[[GuardEr
             plan, now, deadlines = gate.plan.on_loop.get(loop) or gate.meet_loop(loop)
             bulkhead, began = plan.bulkhead, now()
             ticket = gate.admit(plan, began, has_fallback)
-            failure: GuardError | None = ticket if isinstance(ticket, Rejected) else None
+            failure: GuardError | None = None
 
-            if failure is None and bulkhead is not None and not bulkhead.take(began):
+            if not isinstance(ticket, int):
+                failure, ticket = ticket, 0
+            elif bulkhead is not None and not bulkhead.take(began):
                 try:
                     got_slot = await bulkhead.wait(plan.settings.timeout)
                 except BaseException:
@@ -37,22 +39,21 @@ def guard_async(gate: Gate, function: AsyncFunction, fallback: Callable[[GuardEr
                     failure = gate.full(plan, ticket, admitted, began, has_fallback)
 
             if failure is None:
-                call, error, late = object(), None, False
-                if deadlines is not None and (task := current_task(loop)) is not None:
-                    cancellations = task.cancelling()
-                    deadlines.watch(call, task)
-                else:
-                    deadlines = None
+                task, error, late = None, None, False
                 try:
-                    result = await function(*args, **kwargs)
+                    call = function(*args, **kwargs)
+                    if deadlines is not None and (task := current_task(loop)) is not None:
+                        cancellations = task.cancelling()
+                        deadlines.watch(call, task, began if now is deadlines.now else deadlines.now())
+                    result = await call
                 except BaseException as raised:
                     error = raised
                 ended = now()
                 if bulkhead is not None:
                     bulkhead.release(ended - began)
-                if deadlines is not None and deadlines.pending.pop(call, None) is None:
+                if deadlines is not None and task is not None and deadlines.pending.pop(call, None) is None:
                     # The cancellation was ours, unless someone else has asked for one too.
-                    late = task.uncancel() <= cancellations or not isinstance(error, CancelledError)  # type: ignore[union-attr]
+                    late = task.uncancel() <= cancellations or not isinstance(error, CancelledError)
 
                 if late and (error is None or isinstance(error, Exception | CancelledError)):
                     failure = gate.timed_out(plan, ticket, began, ended)

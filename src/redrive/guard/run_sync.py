@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from redrive.errors import ConfigError, GuardError, Rejected
+from redrive.errors import ConfigError, GuardError
 from redrive.guard import threads
 from redrive.guard.bulkhead import Bulkhead
 from redrive.guard.gate import Gate, Now, Plan, worth_reporting
@@ -60,7 +60,7 @@ def guard_sync(gate: Gate, function: Function, fallback: Callable[[GuardError], 
     def try_once(plan: Plan, now: Now, args: Any, kwargs: Any) -> _Work | GuardError:
         bulkhead, timeout, admitted = plan.bulkhead, plan.settings.timeout, now()
         ticket = gate.admit(plan, admitted, has_fallback)
-        if isinstance(ticket, Rejected):
+        if not isinstance(ticket, int):
             return ticket
         try:
             if bulkhead is not None and not (bulkhead.take(admitted) or bulkhead.wait_sync(timeout)):

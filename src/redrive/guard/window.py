@@ -9,36 +9,51 @@ _BUCKETS = 20
 
 
 class Window:
-    """Totals over the last `last_calls` calls, or else over `window` seconds, which expire a twentieth at a time."""
+    """The last `last_calls` calls, or else those of `window` seconds, which expire a twentieth at a time."""
 
-    __slots__ = ("_bucket_ends", "_by_count", "_marks", "_span", "_width", "added", "failed", "slow")
+    __slots__ = (
+        "_buckets",
+        "_by_count",
+        "_ends",
+        "_next_move",
+        "_span",
+        "_width",
+        "added",
+        "expired",
+        "failed",
+        "slow",
+    )
 
     def __init__(self, breaker: Breaker) -> None:
         self._by_count = breaker.last_calls is not None
         self._span = breaker.last_calls or breaker.window
         self._width = 1 if self._by_count else breaker.window / _BUCKETS
-        # Running totals, so that a call adds to one number. Each bucket marks its start and the totals until then.
-        self.added = self.failed = self.slow = 0
-        self._marks: deque[tuple[float, int, int, int]] = deque()
-        self._bucket_ends = -math.inf
+        # `failed` and `slow` are of the calls that have been added and have not expired.
+        self.added = self.expired = self.failed = self.slow = 0
+        # For each: where it begins, how many calls came before it, and its failed and its slow calls.
+        self._buckets: deque[tuple[float, int, list[int]]] = deque()
+        self._ends = self._next_move = -math.inf
 
-    def add(self, now: float, failed: bool, slow: bool) -> bool:
-        """Returns whether the window holds any failed or slow call."""
+    def add(self, now: float, failed: bool, slow: bool) -> None:
         position = self.added if self._by_count else now
-        marks = self._marks
-        if position >= self._bucket_ends:
-            self._bucket_ends = position + self._width
-            marks.append((position, self.added, self.failed, self.slow))
-        while position - marks[0][0] >= self._span:
-            marks.popleft()
+        if position >= self._next_move:
+            self._move_to(position)
         self.added += 1
         if failed or slow:
+            bad = self._buckets[-1][2]
+            bad[0] += failed
+            bad[1] += slow
             self.failed += failed
             self.slow += slow
-        oldest = marks[0]
-        return self.failed != oldest[2] or self.slow != oldest[3]
 
-    def totals(self) -> tuple[int, int, int]:
-        """Calls, failed calls and slow calls, as of the last one added."""
-        _, added, failed, slow = self._marks[0]
-        return self.added - added, self.failed - failed, self.slow - slow
+    def _move_to(self, position: float) -> None:
+        buckets = self._buckets
+        if position >= self._ends:
+            self._ends = position + self._width
+            buckets.append((position, self.added, [0, 0]))
+        while len(buckets) > 1 and position >= buckets[0][0] + self._span:
+            failed, slow = buckets.popleft()[2]
+            self.failed -= failed
+            self.slow -= slow
+        self.expired = buckets[0][1]
+        self._next_move = min(self._ends, buckets[0][0] + self._span)

@@ -51,7 +51,8 @@ class KafkaBroker(Broker):
         return await (self._topology.apply if self._declare else self._topology.check)(subscriptions)
 
     async def subscribe(self, subscription: Subscription, listener: Listener) -> Feed:
-        context = Context(subscription, listener, Inbox(), self._cluster, self._options, self._health)
+        inbox = Inbox(subscription.max_bytes)
+        context = Context(subscription, listener, inbox, self._cluster, self._options, self._health)
         repair = partial(self._topology.apply, [subscription]) if self._declare else None
         feed = KafkaFeed(context, self._publisher, repair)
         await feed.start()

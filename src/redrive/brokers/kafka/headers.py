@@ -86,7 +86,11 @@ class Trail:
         self.newer = self._note.v > VERSION
         if self._note.v != VERSION:
             self._note = _Note(0)
-        self.replayed = self._note.replayed
+
+    @property
+    def replayed(self) -> bool:
+        """On a retry topic: it was put there bare, or as a dead letter, or has been retried since."""
+        return self._note.replayed or self._note.route != "retry" or not self._last
 
     @property
     def tries(self) -> Tries:

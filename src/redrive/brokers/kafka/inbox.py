@@ -9,14 +9,16 @@ from redrive.brokers.kafka.partition import Flow, Partition
 from redrive.brokers.kafka.poller import Poller
 from redrive.brokers.records import Delivery
 
-# Fetching rests while this many bytes could be delivered.
 _ENOUGH = 6 * 2**20
-# Paused partitions may keep this many bytes between them. The rest is fetched again.
 _PARKED = 16 * 2**20
 
 
 class Inbox:
-    def __init__(self) -> None:
+    def __init__(self, max_bytes: int) -> None:
+        # Fetching rests while this many bytes could be delivered.
+        self._enough = min(_ENOUGH, max_bytes)
+        # Paused partitions may keep this many bytes between them. The rest is fetched again.
+        self._most_parked = min(_PARKED, max_bytes)
         self.pollers: set[Poller] = set()
         self._poller_of: dict[Partition, Poller] = {}
         # The partitions that have records waiting. Those that are not paused take turns.
@@ -94,7 +96,7 @@ class Inbox:
     def _park(self, partition: Partition) -> None:
         self._stop(partition)
         self._parked[partition] = None
-        if sum(each.waiting_size for each in self._parked) > _PARKED:
+        if sum(each.waiting_size for each in self._parked) > self._most_parked:
             self._discard(partition)
 
     def _discard(self, partition: Partition) -> None:
@@ -114,6 +116,6 @@ class Inbox:
             self._poller_of[partition].stop(partition.place)
 
     def _regulate(self) -> None:
-        has_room = sum(partition.waiting_size for partition in self._ready) < _ENOUGH
+        has_room = sum(partition.waiting_size for partition in self._ready) < self._enough
         for poller in self.pollers:
             poller.allow(has_room)

@@ -103,7 +103,7 @@ class Member:
         if self._leaving:
             return
         source = self._context.subscription.name
-        partitions = [Partition(place, self._group, retry=place[0] != source) for place in places]
+        partitions = [Partition(place, self._group, self._warn, retry=place[0] != source) for place in places]
         self._partitions.update((partition.place, partition) for partition in partitions)
         self._context.health.clear(self._subject)
         self._spawn(self._adopt(partitions))

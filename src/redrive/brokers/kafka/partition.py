@@ -28,7 +28,7 @@ class Flow:
 
 
 class Partition(Shard):
-    def __init__(self, place: Place, group: str, *, retry: bool) -> None:
+    def __init__(self, place: Place, group: str, warn: Callable[[str], None], *, retry: bool) -> None:
         super().__init__(*place, retry=retry)
         self.place = place
         self.group = group
@@ -43,7 +43,8 @@ class Partition(Shard):
         self.waiting_size = 0
         # The offset after the last record that arrived, or after the markers that follow it.
         self.arrived = 0
-        self.saw_newer_headers = False
+        self._warn = warn
+        self._warned = False
 
     @property
     def position(self) -> int:
@@ -95,12 +96,17 @@ class Partition(Shard):
 
     def _read_trail(self, delivery: Delivery) -> None:
         trail = Trail(delivery.headers)
-        delivery.headers, delivery.tries, delivery.due = trail.headers, trail.tries, trail.due
-        delivery.replayed, delivery.suspect = trail.replayed, delivery.tries.crashes > 0
+        delivery.headers, delivery.replayed = trail.headers, trail.replayed
+        # A dead letter that was copied here as it stands begins its ladder again.
+        if trail.route in (None, "retry"):
+            delivery.tries, delivery.due = trail.tries, trail.due
+            delivery.suspect = delivery.tries.crashes > 0
         delivery.raw = trail.birth or delivery.raw
         delivery.size = len(delivery.key or b"") + len(delivery.body or b"")
         delivery.size += sum(len(name) + len(value or b"") for name, value in trail.headers)
-        self.saw_newer_headers |= trail.newer
+        if trail.newer and not self._warned:
+            self._warned = True
+            self._warn(f"A newer version of redrive wrote {delivery}. Its tries are counted from Spring's headers.")
 
 
 def weight(records: list[Message]) -> int:

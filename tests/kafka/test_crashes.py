@@ -1,0 +1,51 @@
+"""How unclean ends narrow down to one message. The engine's part is played here, and no broker is needed."""
+
+import pytest
+
+from redrive.brokers.kafka import checkpoint
+from redrive.brokers.kafka.adoption import Log, starting_points
+from redrive.brokers.kafka.cluster import Topic
+from redrive.brokers.kafka.ledger import Ledger
+from redrive.brokers.records import Delivery, Shard, Tries
+
+PLACE = ("log", 0)
+
+
+def hunt(length, killer, commit_every):
+    """Runs until the killer has been charged three crashes. Returns the deaths and how many others ran alone."""
+    commit, alone = None, 0
+
+    def store(ledger):
+        point = ledger.checkpoint(length)
+        return point.offset, checkpoint.write(point)[0]
+
+    for deaths in range(20):
+        log = Log(Topic("log", "id", 12), 0, length, commit, 0)
+        point = starting_points({PLACE: log}, 64, pytest.fail)[PLACE]
+        ledger, shard = Ledger(point), Shard("log")
+        deliveries = ledger.admit([Delivery(shard, n, None, None, (), 0) for n in range(point.offset, length)], 0)
+        commit = store(ledger)
+        for done, delivery in enumerate(deliveries, 1):
+            if delivery.position == killer:
+                if delivery.tries.crashes == 3:
+                    return deaths, alone
+                if delivery.suspect:
+                    delivery.tries = Tries(crashes=delivery.tries.crashes + 1)
+                    ledger.remember(delivery)
+                    commit = store(ledger)
+                break
+            del ledger.unfinished[delivery.position]
+            alone += delivery.suspect
+            if delivery.suspect or done % commit_every == 0:
+                commit = store(ledger)
+    return pytest.fail("The killer was never found")
+
+
+@pytest.mark.parametrize(
+    ("killer", "commit_every", "most_deaths", "most_alone"),
+    [(0, 10**6, 5, 0), (80, 10**6, 5, 80), (2900, 1, 5, 0), (2900, 100, 5, 100), (2900, 10**6, 7, 2900)],
+)
+def test_the_killer_is_found_within_a_few_deaths(killer, commit_every, most_deaths, most_alone):
+    deaths, alone = hunt(3000, killer, commit_every)
+    assert 5 <= deaths <= most_deaths
+    assert alone <= most_alone

@@ -10,7 +10,7 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, Protocol
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from redrive.brokers.kafka.cluster import Place
 from redrive.brokers.kafka.partition import Flow, weight
@@ -22,7 +22,8 @@ _BATCH_SIZE = 4 * 2**20
 _IDLE_WAIT = 0.05
 _HURRIED_WAIT = 0.001
 _HURRY_FOR = 0.5
-# With no room for records for this long, fetching is stopped so that polling can go on.
+# With no room for records, one is still polled this often, so that rebalances are served. Pausing instead would throw
+# away what the client has fetched ahead, and so is left until a batch's worth has trickled in.
 _PATIENCE = 0.25
 
 
@@ -58,6 +59,7 @@ class Poller:
         self._fetching: Mapping[Place, Flow] = {}
         self._disturbed = False
         self._count = 16
+        self._trickled = 0
         self._polled_at = time.monotonic()
         threading.Thread(target=self._run, args=(topics,), name="redrive-kafka", daemon=True).start()
 
@@ -121,17 +123,19 @@ class Poller:
         if self._loop.is_closed():
             self._stopping = True
         elif self._has_room and self._sent - self._taken < 2:
+            self._trickled = 0
             self._fetch_only(self._flows)
-            self._poll()
+            self._poll(self._count, wait=True)
         elif time.monotonic() - self._polled_at < _PATIENCE:
             self._obey(_IDLE_WAIT)
         else:
-            self._fetch_only({})
-            self._poll(wait=False)
+            self._fetch_only(self._flows if self._trickled < _BATCH_SIZE else {})
+            self._trickled += self._poll(1)
 
-    def _poll(self, *, wait: bool = True) -> None:
+    def _poll(self, count: int, *, wait: bool = False) -> int:
+        """Returns the bytes that it passed on."""
         flows = self._fetching
-        records = self._consumer.consume(self._count, 0)
+        records = self._consumer.consume(count, 0)
         if not records and wait and self._orders.empty() and not self._disturbed:
             first = self._consumer.poll(_HURRIED_WAIT if time.monotonic() < self._hurry_until else _IDLE_WAIT)
             records = [] if first is None else [first]
@@ -139,10 +143,11 @@ class Poller:
         if self._disturbed:
             # A rebalance came in the middle of the batch and may have left holes in it: seek back instead.
             self._disturbed, flows = False, {}
-        if records:
-            self._count = max(1, min(_BATCH_COUNT, 4 * self._count, _BATCH_SIZE * len(records) // weight(records)))
+        if size := weight(records):
+            self._count = max(1, min(_BATCH_COUNT, 4 * self._count, _BATCH_SIZE * len(records) // size))
             self._sent += 1
             self._tell(self._hand_over, records, flows)
+        return size
 
     def _obey(self, wait: float = 0.0) -> None:
         with suppress(Empty):
@@ -190,7 +195,7 @@ class Poller:
         self._disturb()
         # Nothing is fetched until the loop has read the commits and said where to start.
         for partition in partitions:
-            partition.offset = 0
+            partition.offset = OFFSET_BEGINNING
         consumer.pause(partitions)
         (consumer.incremental_assign if self._cooperative else consumer.assign)(partitions)
         places = [(partition.topic, partition.partition) for partition in partitions]
@@ -211,7 +216,7 @@ class Poller:
             self._obey(_PATIENCE)
             if not handed_over.done():
                 # Everything is paused. This only shows the client that we are alive.
-                self._poll(wait=False)
+                self._poll(1)
         self._obey()
         self._assigned.difference_update(places)
         self._flows = {place: flow for place, flow in self._flows.items() if place in self._assigned}

@@ -158,15 +158,16 @@ class Publisher:
 
     def _poll(self) -> None:
         assert self._producer is not None
-        served = self._producer.poll(0)
-        if self._broken:
-            self._give_up_in_flight()
-            self._producer = self._options.build(Producer, self._options.producer(self._heard))
-            self._broken = False
-        if self._in_flight:
-            self._poll_in(_SHORTEST_POLL if served else min(self._interval * 1.1, _LONGEST_POLL))
-        else:
-            self._poll_in(_IDLE_POLL)
+        served = 0
+        try:
+            served = self._producer.poll(0)
+            if self._broken:
+                self._give_up_in_flight()
+                self._producer = self._options.build(Producer, self._options.producer(self._heard))
+                self._broken = False
+        finally:  # A callback among the user's options may raise.
+            interval = _SHORTEST_POLL if served else min(self._interval * 1.1, _LONGEST_POLL)
+            self._poll_in(interval if self._in_flight else _IDLE_POLL)
 
     def _give_up_in_flight(self) -> None:
         assert self._producer is not None

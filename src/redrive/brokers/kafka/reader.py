@@ -37,6 +37,8 @@ class Reader:
     async def start(self) -> None:
         topics = await self._look()
         self._names = [name for name in self._names if name in topics or name in self._needed]
+        if self._context.options.starts_at_end and (source := topics.get(self._context.subscription.name)):
+            self._context.start_at_end.update((source.id, number) for number in range(source.partitions))
         self._join(topics)
         self._watcher = asyncio.create_task(self._watch())
 

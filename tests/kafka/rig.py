@@ -3,7 +3,7 @@
 import asyncio
 import time
 import uuid
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
@@ -11,6 +11,7 @@ from confluent_kafka.admin import AdminClient, NewTopic
 from redrive.brokers.kafka.broker import KafkaBroker
 from redrive.brokers.records import Failure, Record, Tries
 from redrive.brokers.subscription import Subscription
+from redrive.errors import BrokerUnreachable
 from redrive.telemetry.events import Noted
 from redrive.telemetry.health import Health
 
@@ -71,7 +72,8 @@ class Tap:
                 self.feed.settle(batch)
 
         async def idle():
-            return task.done() or await self.feed.backlog() == 0
+            with suppress(BrokerUnreachable):
+                return task.done() or await self.feed.backlog() == 0
 
         task = asyncio.create_task(settle())
         await until(idle)

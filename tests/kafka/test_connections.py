@@ -40,7 +40,7 @@ def secure(server):
         ("127.0.0.1:1,127.0.0.1:70000", {}, "Address 2"),
         ("user:hunter2@127.0.0.1:1", {}, "sasl.password"),
         ("127.0.0.1:1", {"sasl.pasword": "hunter2"}, "sasl.pasword"),
-        ("127.0.0.1:1", {"linger.ms": "soon"}, "linger.ms"),
+        ("127.0.0.1:1", {"batch.size": "big"}, "batch.size"),
         ("127.0.0.1:1", {"enable.auto.commit": "True"}, "before they are handled"),
         ("127.0.0.1:1", {"acks": 1}, "could be lost"),
         ("127.0.0.1:1", {"delivery.timeout.ms": "0"}, "1 or more"),

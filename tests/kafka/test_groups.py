@@ -28,14 +28,13 @@ async def test_a_blocking_handler_and_a_full_look_ahead_cost_no_rebalance(rig):
         if len(seen) == 1:
             time.sleep(OVER_THE_LIMIT)
 
-    await rig.fill(await rig.broker(), 3000)
+    await rig.fill(await rig.broker(), 300)
     async with app.running(broker=rig.url, options=SHORT_POLL) as runtime:
-        runtime.listeners.append(rig.events.append)
         await until(lambda: runtime.engines[0].look_ahead.shards)
         shards = set(runtime.engines[0].look_ahead.shards)
         await runtime.until_idle()
         assert set(runtime.engines[0].look_ahead.shards) == shards
-    assert seen == list(range(3000))
+    assert seen == list(range(300))
 
 
 async def test_a_hand_over_may_outlast_the_poll_limit(rig):

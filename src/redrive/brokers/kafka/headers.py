@@ -1,5 +1,6 @@
 """Failure metadata, under the header names and encodings of Spring Kafka's retry topics."""
 
+import re
 import time
 from collections.abc import Iterator
 
@@ -26,6 +27,7 @@ _METADATA = (
     FIRST_TIMESTAMP,
     OURS,
 )
+_VERSION_FIELD = re.compile(rb'\{"v":([0-9]{1,6})')
 _TIMESTAMP_TYPES = {1: "CreateTime", 2: "LogAppendTime"}
 _NAME_BYTES = 255
 # The bytes allowed to the error's message and to its traceback: in full, and where that does not fit.
@@ -81,11 +83,10 @@ class Trail:
                 name = name.replace("kafka_dlt-", "kafka_", 1).replace("kafka_key-", "kafka_", 1)
                 self._first.setdefault(name, value)
                 self._last[name] = value
-        self._note = self._read_note()
+        version = _VERSION_FIELD.match(self._last.get(OURS, b""))
         # True if a later version of redrive wrote it, so that only Spring's headers were understood.
-        self.newer = self._note.v > VERSION
-        if self._note.v != VERSION:
-            self._note = _Note(0)
+        self.newer = version is not None and int(version[1]) > VERSION
+        self._note = self._read_note()
 
     @property
     def replayed(self) -> bool:
@@ -147,7 +148,7 @@ class Trail:
         counts = (tries.failed, tries.inherited, tries.crashes, *tries.charged)
         times = (note.at or 0, note.due)
         sane = len(counts) < 200 and all(0 <= n < 2**31 for n in counts) and all(0 <= n <= _LAST_MS for n in times)
-        return note if sane else _Note(0)
+        return note if sane and note.v == VERSION else _Note(0)
 
 
 def failure_headers(

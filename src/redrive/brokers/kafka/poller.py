@@ -135,7 +135,8 @@ class Poller:
     def _poll(self, count: int, *, wait: bool = False) -> int:
         """Returns the bytes that it passed on."""
         flows = self._fetching
-        records = self._consumer.consume(count, 0)
+        # With a time-out, the client counts the whole call as polling, however long a hand-over inside it takes.
+        records = self._consumer.consume(count, _HURRIED_WAIT)
         if not records and wait and self._orders.empty() and not self._disturbed:
             first = self._consumer.poll(_HURRIED_WAIT if time.monotonic() < self._hurry_until else _IDLE_WAIT)
             records = [] if first is None else [first]
@@ -213,14 +214,11 @@ class Poller:
         handed_over = asyncio.run_coroutine_threadsafe(self._owner.withdrawn(places, lost), self._loop)
         handed_over.add_done_callback(lambda _: self._wake())
         while not (handed_over.done() or self._stopping or self._loop.is_closed()):
+            # Never poll here: the client aborts the process at the first callback after a nested poll.
             self._obey(_PATIENCE)
-            if not handed_over.done():
-                # Everything is paused. This only shows the client that we are alive.
-                self._poll(1)
         self._obey()
         self._assigned.difference_update(places)
         self._flows = {place: flow for place, flow in self._flows.items() if place in self._assigned}
-        self._disturbed = True
 
     def _disturb(self) -> None:
         self._disturbed = True

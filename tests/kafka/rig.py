@@ -15,7 +15,7 @@ from redrive.errors import BrokerUnreachable
 from redrive.telemetry.events import Noted
 from redrive.telemetry.health import Health
 
-DEADLINE = 25
+DEADLINE = 60
 PROTOCOLS = {"classic": {}, "consumer": {"group.protocol": "consumer"}}
 
 

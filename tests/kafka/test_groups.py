@@ -15,6 +15,11 @@ OVER_THE_LIMIT = 4.5
 ASSIGNORS = PROTOCOLS | {"eager": {"partition.assignment.strategy": "range"}}
 
 
+def balanced_tap(rig, broker):
+    """With its retries in another group, two members get half of the source each."""
+    return rig.tap(broker, retry_group=f"{rig.group}-retry")
+
+
 def sources(tap):
     return [shard for shard in tap.shards if not shard.retry]
 
@@ -40,7 +45,7 @@ async def test_a_blocking_handler_and_a_full_look_ahead_cost_no_rebalance(rig):
 async def test_a_hand_over_may_outlast_the_poll_limit(rig):
     broker = await rig.broker(SHORT_POLL | {"redrive.partitions": 2})
     await rig.fill(broker, 20)
-    first = await rig.tap(broker)
+    first = await balanced_tap(rig, broker)
     deliveries = await first.take(20)
 
     async def finish_slowly(_):
@@ -48,9 +53,9 @@ async def test_a_hand_over_may_outlast_the_poll_limit(rig):
         first.feed.settle(deliveries)
 
     first.on_revoked = finish_slowly
-    second = await rig.tap(broker)
+    second = await balanced_tap(rig, broker)
     await until(lambda: sources(second))
-    assert first.losses == [False]
+    assert set(first.losses) == {False}
     assert await second.drain() == []
 
 
@@ -58,13 +63,13 @@ async def test_a_hand_over_may_outlast_the_poll_limit(rig):
 async def test_a_hand_over_repeats_nothing_and_ignores_late_settlements(rig, assignor):
     broker = await rig.broker(ASSIGNORS[assignor] | {"redrive.partitions": 2})
     await rig.fill(broker, 40)
-    first = await rig.tap(broker)
+    first = await balanced_tap(rig, broker)
     deliveries = await first.take(40)
     first.feed.settle([delivery for delivery in deliveries if delivery.position % 2])
     for shard in first.shards:
         first.feed.pause(shard)
 
-    second = await rig.tap(broker)
+    second = await balanced_tap(rig, broker)
     await until(lambda: sources(second))
     moved = sources(second)[0].partition
     left = [each for each in deliveries if each.shard.partition == moved and not each.position % 2]

@@ -1,73 +1,21 @@
 """Message consumers that do not lose, reorder or loop on a message when something fails."""
 
-from redrive.app import App
-from redrive.codecs import Codec, Json
-from redrive.errors import (
-    BadMessage,
-    BrokerUnreachable,
-    CircuitOpen,
-    ConfigError,
-    GuardError,
-    PublishError,
-    PublishRefused,
-    PublishTimedOut,
-    Rejected,
-    Skip,
-    Stopped,
-    TimedOut,
-    TooLarge,
-    Unavailable,
-    Unroutable,
-)
-from redrive.guard import Breaker, Bulkhead, Guard, LiveSettings, Rate
-from redrive.message import Headers, Message
-from redrive.policy.backoff import Backoff
-from redrive.policy.matchers import Status, When
-from redrive.policy.rule import Rule
-from redrive.policy.steps import DeadLetter, Ignore, Invalid, Pause, Retry, RetryLater, Stop
-from redrive.policy.table import Policy
-from redrive.runtime import Runtime
-from redrive.service import Service, ServiceOptions
+import importlib
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "App",
-    "Backoff",
-    "BadMessage",
-    "Breaker",
-    "BrokerUnreachable",
-    "Bulkhead",
-    "CircuitOpen",
-    "Codec",
-    "ConfigError",
-    "DeadLetter",
-    "Guard",
-    "GuardError",
-    "Headers",
-    "Ignore",
-    "Invalid",
-    "Json",
-    "LiveSettings",
-    "Message",
-    "Pause",
-    "Policy",
-    "PublishError",
-    "PublishRefused",
-    "PublishTimedOut",
-    "Rate",
-    "Rejected",
-    "Retry",
-    "RetryLater",
-    "Rule",
-    "Runtime",
-    "Service",
-    "ServiceOptions",
-    "Skip",
-    "Status",
-    "Stop",
-    "Stopped",
-    "TimedOut",
-    "TooLarge",
-    "Unavailable",
-    "Unroutable",
-    "When",
-]
+if TYPE_CHECKING:
+    from redrive.public import *  # noqa: F403
+else:
+    # Loaded on first use, so that `redrive --help` and the pytest plugin do not wait for the runtime.
+    def __getattr__(name):
+        if name == "rabbitmq":
+            return importlib.import_module("redrive.rabbitmq")
+        if name == "__all__" or name[:1].isupper():
+            public = importlib.import_module("redrive.public")
+            globals().update({exported: getattr(public, exported) for exported in ("__all__", *public.__all__)})
+        if name not in globals():
+            raise AttributeError(f"module 'redrive' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__():
+        return __getattr__("__all__")

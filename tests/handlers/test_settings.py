@@ -57,7 +57,10 @@ def test_publishing_needs_a_running_app():
 
 def test_importing_loads_no_broker_client_and_no_web_framework():
     listing = subprocess.run(
-        [sys.executable, "-c", "import redrive, sys; print(*sys.modules)"], capture_output=True, text=True, check=True
+        [sys.executable, "-c", "from redrive import *; import sys; print(*sys.modules)"],
+        capture_output=True,
+        text=True,
+        check=True,
     )
     loaded = set(listing.stdout.split())
     assert "redrive.app" in loaded

@@ -1,0 +1,73 @@
+"""The names that `redrive` exports."""
+
+from redrive.app import App
+from redrive.codecs import Codec, Json
+from redrive.errors import (
+    BadMessage,
+    BrokerUnreachable,
+    CircuitOpen,
+    ConfigError,
+    GuardError,
+    PublishError,
+    PublishRefused,
+    PublishTimedOut,
+    Rejected,
+    Skip,
+    Stopped,
+    TimedOut,
+    TooLarge,
+    Unavailable,
+    Unroutable,
+)
+from redrive.guard import Breaker, Bulkhead, Guard, LiveSettings, Rate
+from redrive.message import Headers, Message
+from redrive.policy.backoff import Backoff
+from redrive.policy.matchers import Status, When
+from redrive.policy.rule import Rule
+from redrive.policy.steps import DeadLetter, Ignore, Invalid, Pause, Retry, RetryLater, Stop
+from redrive.policy.table import Policy
+from redrive.runtime import Runtime
+from redrive.service import Service, ServiceOptions
+
+__all__ = [
+    "App",
+    "Backoff",
+    "BadMessage",
+    "Breaker",
+    "BrokerUnreachable",
+    "Bulkhead",
+    "CircuitOpen",
+    "Codec",
+    "ConfigError",
+    "DeadLetter",
+    "Guard",
+    "GuardError",
+    "Headers",
+    "Ignore",
+    "Invalid",
+    "Json",
+    "LiveSettings",
+    "Message",
+    "Pause",
+    "Policy",
+    "PublishError",
+    "PublishRefused",
+    "PublishTimedOut",
+    "Rate",
+    "Rejected",
+    "Retry",
+    "RetryLater",
+    "Rule",
+    "Runtime",
+    "Service",
+    "ServiceOptions",
+    "Skip",
+    "Status",
+    "Stop",
+    "Stopped",
+    "TimedOut",
+    "TooLarge",
+    "Unavailable",
+    "Unroutable",
+    "When",
+]

@@ -97,3 +97,14 @@ def test_kills_during_an_outage_charge_no_waiting_message(start):
         kit.members[0].kill()
     kit.run_until_idle()
     assert not kit.dead_letters()
+
+
+def test_a_deploy_that_cancels_a_suspect_does_not_clear_it(start):
+    kit = start(keys="a")
+    kit.crash(times=2)
+    kit.hang(times=1)
+    kit.crash()
+    kit.run_for(10)
+    kit.restart()
+    kit.run_until_idle()
+    assert [found.outcome for found in kit.tries] == ["killed"] * 2 + ["cancelled"] + ["killed"] * 3

@@ -146,7 +146,7 @@ class Engine:
         if worker.interrupted:
             error = self._invoker.interruption(worker, error)
         if delivery.suspect:
-            self._survived(worker, delivery)
+            self._survived(worker, delivery, error)
 
         if error is None:
             self.succeeded += 1
@@ -201,8 +201,8 @@ class Engine:
         self._surroundings.health.report(f"The stuck handler of {worker.delivery}", text, "dead")
         self._surroundings.on_stuck(text)
 
-    def _survived(self, worker: Worker, delivery: Delivery) -> None:
-        self._quarantine.acquit(delivery)
+    def _survived(self, worker: Worker, delivery: Delivery, error: BaseException | None) -> None:
+        (self._quarantine.withdraw if isinstance(error, Drained) else self._quarantine.acquit)(delivery)
         if worker.stuck:
             worker.stuck = False
             self._surroundings.health.clear(f"The stuck handler of {delivery}")

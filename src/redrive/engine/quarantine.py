@@ -36,7 +36,7 @@ class Quarantine:
                 await feed.flush()
             yield
             # Nothing else may run, and perhaps crash, while the charge still stands.
-            self.acquit(delivery)
+            self.withdraw(delivery)
             await feed.flush()
         finally:
             self.busy = False
@@ -51,15 +51,20 @@ class Quarantine:
 
     def acquit(self, delivery: Delivery) -> None:
         """Its try ended and the process lives."""
-        if feed := self._charged.pop(delivery, None):
+        if delivery in self._charged:
             delivery.suspect = False
+            self.withdraw(delivery)
+
+    def withdraw(self, delivery: Delivery) -> None:
+        """Takes back the charge. A try that was cancelled, or never began, leaves the message a suspect."""
+        if feed := self._charged.pop(delivery, None):
             _add_crashes(delivery, -1, feed)
 
     def withdraw_unstarted(self) -> None:
         """Takes back the charge of a message that is handed over before it could run."""
         running = [worker.delivery for pool in self.pools for worker in pool.running()]
         for delivery in [found for found in self._charged if not found.shard.owned and found not in running]:
-            _add_crashes(delivery, -1, self._charged.pop(delivery))
+            self.withdraw(delivery)
 
 
 def _add_crashes(delivery: Delivery, count: int, feed: Feed) -> None:

@@ -71,7 +71,7 @@ def _is_letter(record: Message, ends: dict[Place, int]) -> bool:
 
 
 def _letter(record: Message, kinds: dict[str, LetterKind], source: str) -> Letter:
-    trail, topic = Trail(headers_of(record)), record.topic() or ""
+    trail, topic = Trail(headers_of([record])[0]), record.topic() or ""
     # One topic may serve both kinds.
     kind = trail.route if len(kinds) == 1 and trail.route in ("invalid", "error") else kinds[topic]
     name = f"{topic}:{record.partition()}:{record.offset()}"

@@ -3,6 +3,9 @@
 import time
 from bisect import bisect_left
 from collections.abc import Callable
+from itertools import accumulate, chain, repeat
+from operator import add, length_hint
+from typing import Any
 
 from confluent_kafka import Message
 
@@ -16,6 +19,8 @@ from redrive.message import HeaderPairs
 # About what a record costs in memory besides its body.
 OVERHEAD = 250
 offset_of: Callable[[Message], int] = Message.offset  # type: ignore[assignment]
+_key_of, _body_of, _stamp_of = Message.key, Message.value, Message.timestamp
+_headers_of: Callable[[Message], Any] = Message.headers
 
 
 class Flow:
@@ -70,23 +75,23 @@ class Partition(Shard):
 
     def take(self, count: int, size: int) -> tuple[list[Delivery], int]:
         """Up to `count` deliveries and about `size` bytes, and their size."""
-        deliveries, total, taken = [], 0, self.waiting[:count]
-        for record in taken:
-            key, body, headers = record.key(), record.value(), headers_of(record)
-            length = (len(key) if key else 0) + (len(body) if body else 0)
-            for name, value in headers:
-                length += len(name) + (len(value) if value else 0)
-            deliveries.append(Delivery(self, offset_of(record), key, body, headers, length, record.timestamp()))
-            total += length
-            if total >= size:
-                del taken[len(deliveries) :]
-                break
-        del self.waiting[: len(taken)]
-        self.waiting_size -= weight(taken)
+        # A column at a time, so that the loops run in C. `length_hint` is a `len` that takes None.
+        records = self.waiting[:count]
+        keys = list(map(_key_of, records))
+        sizes = list(map(add, map(len, records), map(length_hint, keys)))
+        if sum(sizes) > size:
+            del records[bisect_left(list(accumulate(sizes)), size) + 1 :], sizes[len(records) :]
+        headers = headers_of(records)
+        if any(headers):
+            sizes = list(map(add, sizes, map(_size_of, headers)))
+        positions, bodies, stamps = map(offset_of, records), map(_body_of, records), map(_stamp_of, records)
+        deliveries = list(map(Delivery, repeat(self), positions, keys, bodies, headers, sizes, stamps))
+        del self.waiting[: len(records)]
+        self.waiting_size = self.waiting_size - weight(records) if self.waiting else 0
         if self.retry:
             for delivery in deliveries:
                 self._read_trail(delivery)
-        return self.ledger.admit(deliveries, time.time()), total
+        return self.ledger.admit(deliveries, time.time()), sum(sizes)
 
     def birth_of(self, delivery: Delivery) -> Birth:
         """`raw` is the record's timestamp, unless its headers tell of an earlier record."""
@@ -102,8 +107,7 @@ class Partition(Shard):
             delivery.tries, delivery.due = trail.tries, trail.due
             delivery.suspect = delivery.tries.crashes > 0
         delivery.raw = trail.birth or delivery.raw
-        delivery.size = len(delivery.key or b"") + len(delivery.body or b"")
-        delivery.size += sum(len(name) + len(value or b"") for name, value in trail.headers)
+        delivery.size = length_hint(delivery.key) + length_hint(delivery.body) + _size_of(trail.headers)
         if trail.newer and not self._warned:
             self._warned = True
             self._warn(f"A newer version of redrive wrote {delivery}. Its tries are counted from Spring's headers.")
@@ -113,10 +117,18 @@ def weight(records: list[Message]) -> int:
     return sum(map(len, records)) + OVERHEAD * len(records)
 
 
-def headers_of(record: Message) -> HeaderPairs:
+def headers_of(records: list[Message]) -> list[HeaderPairs]:
     """Call it once for a record: after a failure the client keeps a half-built list."""
-    try:
-        return record.headers() or ()  # type: ignore[return-value]
-    except (UnicodeDecodeError, SystemError):
-        # Kafka's protocol has header names in UTF-8, and the client cannot show a record's headers if one is not.
-        return ()
+    found: list[HeaderPairs | None] = []
+    unread = map(_headers_of, records)
+    while len(found) < len(records):
+        try:
+            found.extend(unread)
+        except (UnicodeDecodeError, SystemError):
+            # Kafka's protocol has header names in UTF-8, and the client cannot show a record's headers if one is not.
+            found.append(None)
+    return [headers or () for headers in found]
+
+
+def _size_of(headers: HeaderPairs) -> int:
+    return sum(map(length_hint, chain.from_iterable(headers)))

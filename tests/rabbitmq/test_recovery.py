@@ -172,3 +172,14 @@ async def test_consumers_and_unconfirmed_publishes_outlive_a_broker_crash(own, o
         await asyncio.to_thread(own_server.start)
         await sending
         await until(lambda: len(set(bodies(app))) == 2001 and not runtime.not_ready())
+
+
+async def test_tries_in_place_outlive_a_lost_connection(other):
+    app = other.app(handler=fail, policy=Policy(Rule(Exception, Retry(5, Backoff(600)))))
+    async with app.running(other.url) as runtime:
+        await app.publish(other.name, b"x")
+        for count in (1, 2):
+            await until(lambda count=count: len(app.seen) == count and runtime.held())
+            runtime.broker._link.require().wire.abort()
+        await until(lambda: len(app.seen) == 3)
+    assert [message.attempt for message in app.seen] == [1, 2, 3]

@@ -69,7 +69,7 @@ class RabbitBroker(Broker):
         return feed
 
     def dead_letters(self, subscription: Subscription) -> AsyncIterator[Sequence[Letter]]:
-        return list_letters(Layout(subscription), self._settings)
+        return list_letters(Layout(subscription), self._settings, self._health)
 
     def _layouts(self, subscriptions: Sequence[Subscription]) -> list[Layout]:
         layouts = [Layout(subscription) for subscription in subscriptions]

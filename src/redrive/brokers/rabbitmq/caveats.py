@@ -15,7 +15,7 @@ def option_caveats(options: Options) -> Iterator[str]:
 
 def source_caveats(layout: Layout) -> Iterator[str]:
     given, arguments = layout.given, layout.source.arguments or {}
-    name, kind = given.name, given.type or layout.source.type
+    name, kind = given.name, layout.source.type
     if given.auto_ack:
         yield f"{name} has auto_ack=True: a stop or a crash loses every message that was delivered and not finished."
     if given.exclusive:

@@ -19,8 +19,8 @@ def describe(error: BaseException) -> str:
         return "its heartbeats stopped"
     if isinstance(cause, TimeoutError | AMQPConnectorStackTimeout):
         return "it did not answer in time"
-    if isinstance(error, exceptions.IncompatibleProtocolError):
-        return "it hung up without speaking AMQP (a TLS port needs amqps://)"
+    if isinstance(error, exceptions.IncompatibleProtocolError | exceptions.FrameTooLargeError):
+        return "it did not speak AMQP (a TLS port needs amqps://)"
     if isinstance(cause, OSError):
         return cause.strerror or str(cause)
     return "the connection was cut" if isinstance(cause, exceptions.StreamLostError) else repr(cause)

@@ -103,7 +103,7 @@ class RabbitFeed(Feed):
         layout, session = self._layout, cast(Session, delivery.shard)
         if route in layout.rejects and not session.retry:
             await self._check_dead_lettering()
-            session.to_reject.add(delivery.position)
+            session.acks.to_reject.add(delivery.position)
             return
         origin = Origin(
             layout.subscription.name, None, delivery.position if isinstance(session, StreamSession) else None

@@ -12,7 +12,7 @@ import msgspec
 
 from redrive.brokers.rabbitmq.frames import Content
 
-_MEMORY_LIMIT = 16 * 2**20
+_MEMORY_LIMIT = 8 * 2**20
 _SEGMENT_SIZE = 256 * 2**20
 
 

@@ -40,6 +40,7 @@ class ExchangeSpec:
 class QueueSpec:
     name: str
     purpose: str
+    type: str | None
     # `None` where its owner's are unknown.
     arguments: Mapping[str, Any] | None
     # Each exchange, with the binding's key.
@@ -49,10 +50,6 @@ class QueueSpec:
     declare: bool = True
     # What is given up without it. With `None`, the app cannot start.
     if_missing: str | None = None
-
-    @property
-    def type(self) -> str | None:
-        return (self.arguments or {}).get(QUEUE_TYPE)
 
 
 def route_to(destination: Address) -> tuple[str, str]:
@@ -82,7 +79,7 @@ class Layout:
         self.delays = {delay: self._add_delay(delay) for delay in subscription.delays if delay > 0}
         without = None if self.source.type == "stream" else "a message that kills the process is not quarantined"
         self.journal = self._keep(
-            QueueSpec(f"{self._stem}.journal", "crash evidence and offsets", _JOURNAL, if_missing=without)
+            QueueSpec(f"{self._stem}.journal", "crash evidence and offsets", "stream", _JOURNAL, if_missing=without)
         )
 
     def _add_letter_routes(self) -> None:
@@ -153,7 +150,7 @@ class Layout:
             DEAD_LETTER_KEY: self.retry.name,
         }
         name = f"{self.retry.name}.{milliseconds}ms"
-        return self._keep(QueueSpec(name, "retry delay", arguments | _KEEP_DEAD_LETTERS))
+        return self._keep(QueueSpec(name, "retry delay", "quorum", arguments | _KEEP_DEAD_LETTERS))
 
     def _for_consuming(self, queue: Queue) -> dict[str, Any]:
         """Lets messages be held through any pause, and catches those that RabbitMQ itself gives up on."""
@@ -170,11 +167,12 @@ class Layout:
         bindings = tuple(_binding(bind, purpose, queue.declare, if_missing) for bind in queue.bindings)
         for exchange, _ in bindings:
             self._add_exchange(exchange)
-        # A type alone is no full definition of someone else's queue, but a stream is read differently.
-        known = queue.declare or queue.type == "stream" or set(arguments) - {QUEUE_TYPE}
+        # A type alone is no full definition of someone else's queue.
+        known = queue.declare or set(arguments) - {QUEUE_TYPE}
         spec = QueueSpec(
             queue.name,
             purpose,
+            arguments.get(QUEUE_TYPE),
             arguments if known else None,
             bindings,
             queue.durable,

@@ -17,6 +17,7 @@ from redrive.brokers.rabbitmq.link import connect
 from redrive.brokers.rabbitmq.settings import Settings
 from redrive.brokers.records import Letter
 from redrive.errors import BrokerUnreachable, ConfigError
+from redrive.telemetry.health import Health
 
 _PAGE = 1000
 _BATCH_SIZE = 4 * 2**20
@@ -25,7 +26,7 @@ _PATIENCE = 60.0
 _QUIET = 2.0
 
 
-async def list_letters(layout: Layout, settings: Settings) -> AsyncIterator[Sequence[Letter]]:
+async def list_letters(layout: Layout, settings: Settings, health: Health) -> AsyncIterator[Sequence[Letter]]:
     if not layout.letter_queues:
         raise ConfigError(
             f"The dead letters of {layout.given.name} go to an exchange, and AMQP cannot say which queue is behind it. "
@@ -37,6 +38,12 @@ async def list_letters(layout: Layout, settings: Settings) -> AsyncIterator[Sequ
     try:
         for queue, kind in layout.letter_queues.items():
             await _wait_for_turn(connection, queue)
+            if not _outlasts_looks(layout, queue):
+                text = (
+                    f"If {queue} is a quorum queue, each listing counts against its delivery limit (20 by default), "
+                    "past which RabbitMQ deletes the letters. Raise that with a policy, or give the queue's type=."
+                )
+                health.note(text, warning=True)
             look = _Look(await connection.channel(), queue)
             try:
                 while batch := await look.next_batch():
@@ -106,6 +113,11 @@ class _Look:
             self._pages.append(self._taken + self._inbox.count)
         if self._inbox.count < count:
             self._total = self._taken + self._inbox.count
+
+
+def _outlasts_looks(layout: Layout, name: str) -> bool:
+    queue = next(queue for queue in layout.queues if queue.name == name)
+    return queue.type == "classic" or "x-delivery-limit" in (queue.arguments or {})
 
 
 async def _wait_for_turn(connection: Connection, queue: str) -> None:

@@ -42,7 +42,7 @@ class Link:
         self._settings = settings
         self._health = health
         self._purpose = purpose
-        self._subject = f"broker connection for {purpose}"
+        self._subject = f"The loss of the connection for {purpose}"
         self._connection: Connection | None = None
         self._up = asyncio.Event()
         self._keeper: asyncio.Task[None] | None = None

@@ -74,7 +74,7 @@ class Outlet:
                 await self._serve(await (await self._link.connected()).channel())
             except Closed as error:
                 self._recover(error)
-                if not error.code:
+                if self._waiting:
                     await asyncio.sleep(0.1)
 
     async def _serve(self, channel: Channel) -> None:

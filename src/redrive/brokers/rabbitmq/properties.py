@@ -74,9 +74,15 @@ def read_properties(header: bytes) -> Properties:
 
 def write_properties(properties: Properties, table: Table) -> bytes:
     """Sets the headers in `properties` to `table`, and encodes them all."""
-    fields = b"".join([short(name) + field for name, field in table.items()])
-    properties[HEADERS] = len(fields).to_bytes(4) + fields
+    properties[HEADERS] = write_table(table)
     return sum(properties).to_bytes(2) + b"".join([properties[flag] for flag in sorted(properties, reverse=True)])
+
+
+def write_table(table: Table) -> bytes:
+    fields = b""
+    for name, field in table.items():
+        fields += len(name).to_bytes() + name + field
+    return len(fields).to_bytes(4) + fields
 
 
 def short(value: bytes) -> bytes:

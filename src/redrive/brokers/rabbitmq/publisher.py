@@ -5,13 +5,15 @@ import itertools
 import secrets
 import time
 from contextlib import suppress
+from functools import lru_cache
+from typing import Any
 
 from redrive.brokers.rabbitmq import properties
 from redrive.brokers.rabbitmq.envelope import record_table
 from redrive.brokers.rabbitmq.layout import route_to
 from redrive.brokers.rabbitmq.link import Link, stop
 from redrive.brokers.rabbitmq.outlet import Outgoing, Outlet
-from redrive.brokers.rabbitmq.properties import short, write_properties
+from redrive.brokers.rabbitmq.properties import short, write_table
 from redrive.brokers.rabbitmq.settings import Settings
 from redrive.brokers.records import Record
 from redrive.brokers.subscription import Address
@@ -21,7 +23,8 @@ from redrive.telemetry.health import Health
 
 _TICK = 0.2
 _CLOSE_TIMEOUT = 10.0
-_BLOCKED = "broker alarm"
+_BLOCKED = "The broker's alarm"
+_ID_LENGTH = 29
 
 
 class Publisher:
@@ -30,6 +33,7 @@ class Publisher:
         self._options = settings.options
         self._health = health
         self._outlets: dict[tuple[str, bool], Outlet] = {}
+        # 16 digits for this publisher, a dash and 12 for the message.
         self._ids = map((secrets.token_hex(8).encode() + b"-%012x").__mod__, itertools.count())
         # Counts only the time in which the loop runs, so that a blocked loop times nothing out.
         self._clock = 0.0
@@ -65,24 +69,16 @@ class Publisher:
 
     def publish(self, destination: Address, record: Record, *, safely: bool = False) -> asyncio.Future[None]:
         """`safely` overrides the options that trade safety for speed."""
-        message_id = next(self._ids)
-        persistent = safely or self._options.persistent
-        fields = {
-            properties.DELIVERY_MODE: properties.PERSISTENT if persistent else properties.TRANSIENT,
-            properties.MESSAGE_ID: short(message_id),
-            properties.TIMESTAMP: int(time.time()).to_bytes(8),
-        }
-        if isinstance(destination, Exchange):
-            if destination.content_type:
-                fields[properties.CONTENT_TYPE] = short(destination.content_type.encode())
-            if destination.content_encoding:
-                fields[properties.CONTENT_ENCODING] = short(destination.content_encoding.encode())
+        content_type = None
         for name, value in record.headers:
             if name == "content-type" and value is not None and len(value) < 256:
-                fields[properties.CONTENT_TYPE] = short(value)
-        encoded = write_properties(fields, record_table(record))
-        confirm = safely or self._options.confirm
-        return self.send(*route_to(destination), encoded, record.body or b"", message_id, confirm)
+                content_type = value
+        exchange, routing_key, before, after = _template(destination, content_type, safely or self._options.persistent)
+        message_id = next(self._ids)
+        encoded = b"".join((before, write_table(record_table(record)), after, message_id, int(time.time()).to_bytes(8)))
+        return self.send(
+            exchange, routing_key, encoded, record.body or b"", message_id, safely or self._options.confirm
+        )
 
     def send(
         self, exchange: str, routing_key: str | bytes, encoded: bytes, body: bytes, token: bytes, confirm: bool = True
@@ -114,3 +110,16 @@ class Publisher:
                 self._health.clear(_BLOCKED)
             for outlet in self._outlets.values():
                 outlet.expire(self._clock, why)
+
+
+@lru_cache(maxsize=1024)
+def _template(destination: Any, content_type: bytes | None, persistent: bool) -> tuple[str, str, bytes, bytes]:
+    """The route, the properties before the headers, and those between the headers and the message id."""
+    content = {properties.CONTENT_TYPE: content_type, properties.CONTENT_ENCODING: None}
+    if isinstance(destination, Exchange):
+        content[properties.CONTENT_TYPE] = content_type or (destination.content_type or "").encode()
+        content[properties.CONTENT_ENCODING] = (destination.content_encoding or "").encode()
+    present = {flag: short(value) for flag, value in content.items() if value}
+    flags = sum(present) | properties.HEADERS | properties.DELIVERY_MODE | properties.MESSAGE_ID | properties.TIMESTAMP
+    mode = properties.PERSISTENT if persistent else properties.TRANSIENT
+    return *route_to(destination), flags.to_bytes(2) + b"".join(present.values()), mode + _ID_LENGTH.to_bytes()

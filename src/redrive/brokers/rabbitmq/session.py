@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
-from redrive.brokers.rabbitmq import frames
+from redrive.brokers.rabbitmq.acks import Acks
 from redrive.brokers.rabbitmq.connection import Channel, Closed
 from redrive.brokers.rabbitmq.envelope import FAILURE, REPLAYED, unwrap
 from redrive.brokers.rabbitmq.failures import read_stamp
@@ -13,7 +13,7 @@ from redrive.brokers.rabbitmq.inbox import Inbox
 from redrive.brokers.rabbitmq.properties import Table, read_table
 from redrive.brokers.records import Delivery, Shard
 
-# Messages finish a little out of order. After this wait, one acknowledgement covers most of them.
+# Settlements within this time go in one batch.
 _ACK_DELAY = 0.005
 
 
@@ -22,14 +22,14 @@ class Session(Shard):
         super().__init__(queue, retry=retry)
         self.channel = channel
         self.prefetch = prefetch
+        self.wake = wake
         self.inbox = Inbox(wake)
         self.paused = False
         self.auto_ack = False
         self.received = 0
         # By position, in order.
         self.unsettled: dict[int, Delivery] = {}
-        self.to_reject: set[int] = set()
-        self._finished: list[int] = []
+        self.acks = Acks(channel.number, prefetch // 2)
         self._timer: asyncio.TimerHandle | None = None
         self._unflushed = False
 
@@ -49,16 +49,16 @@ class Session(Shard):
 
     def finish(self, position: int) -> None:
         if self.unsettled.pop(position, None) is not None and not self.auto_ack:
-            self._finished.append(position)
+            self.acks.finished.append(position)
 
     def acknowledge_soon(self) -> None:
-        if len(self._finished) * 4 >= self.prefetch:
+        if len(self.acks.finished) * 4 >= self.prefetch:
             self._acknowledge()
-        elif self._finished and self._timer is None:
+        elif self.acks.finished and self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(_ACK_DELAY, self._acknowledge)
 
     async def flush(self) -> None:
-        self._acknowledge()
+        self._acknowledge(everything=True)
         if self._unflushed:
             # Acknowledgements have no reply, but this call goes to the queue behind them.
             self._unflushed = False
@@ -87,22 +87,12 @@ class Session(Shard):
                     delivery.replayed = True
         return delivery
 
-    def _acknowledge(self) -> None:
-        """In the order of settlement, so that a cut connection never keeps just a key's later message."""
+    def _acknowledge(self, *, everything: bool = False) -> None:
         if self._timer:
             self._timer.cancel()
-            self._timer = None
-        finished, self._finished = self._finished, []
-        if not finished:
-            return
-        number, rejected = self.channel.number, self.to_reject
-        if rejected and not rejected.isdisjoint(finished):
-            pieces = [(frames.reject if tag in rejected else frames.ack)(number, tag) for tag in finished]
-            rejected.difference_update(finished)
-        else:
-            lowest = next(iter(self.unsettled), self.received + 1)
-            prefix = max([tag for tag in finished if tag < lowest], default=0)
-            pieces = [frames.ack(number, prefix, multiple=True)] if prefix else []
-            pieces += [frames.ack(number, tag) for tag in finished if tag > lowest]
-        self.channel.send(b"".join(pieces))
-        self._unflushed = True
+        loop, lowest = asyncio.get_running_loop(), next(iter(self.unsettled), self.received + 1)
+        if data := self.acks.due(lowest, loop.time(), everything=everything):
+            self.channel.send(data)
+            self._unflushed = True
+        waits = self.acks.waiting and not self.channel.error
+        self._timer = loop.call_later(_ACK_DELAY, self._acknowledge) if waits else None

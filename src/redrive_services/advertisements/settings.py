@@ -66,7 +66,7 @@ def _bound_database(vcap_services: str) -> str:
         raise ConfigError("VCAP_SERVICES binds several PostgreSQL databases. Choose one with --store.")
     if not databases:
         raise ConfigError(
-            "There is no store. Give --store sqlite:///ads.db or --store postgresql://USER@HOST/DATABASE, "
+            "There is no store. Give --store sqlite:///ads.db or --store postgresql://HOST/DATABASE, "
             "or bind a PostgreSQL service with a credentials.uri in VCAP_SERVICES."
         )
     return databases[0]

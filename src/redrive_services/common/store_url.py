@@ -5,7 +5,7 @@ from pathlib import Path
 
 from redrive import ConfigError
 
-_FORMS = "sqlite:///PATH (four slashes for an absolute path) or postgresql://USER@HOST/DATABASE"
+_FORMS = "sqlite:///PATH (four slashes for an absolute path) or postgresql://HOST/DATABASE"
 
 
 @dataclass(frozen=True, slots=True)

@@ -75,7 +75,7 @@ async def test_messages_lost_to_retention_while_stopped_are_reported(rig):
 async def test_messages_lost_to_retention_while_paused_are_reported(rig):
     broker = await rig.broker()
     tap = await rig.tap(broker, max_bytes=1)
-    await until(lambda: tap.shards)
+    await until(lambda: len(tap.shards) == 2)
     [shard] = [shard for shard in tap.shards if not shard.retry]
     tap.feed.pause(shard)
     await rig.fill(broker, 10)
@@ -90,7 +90,7 @@ async def test_a_new_group_may_start_at_the_end(rig):
     broker = await rig.broker({"auto.offset.reset": "latest"})
     await rig.fill(broker, 3)
     tap = await rig.tap(broker)
-    await until(lambda: tap.shards)
+    await until(lambda: len(tap.shards) == 2)
     await rig.fill(broker, 1)
     assert positions(await tap.drain()) == [3]
 

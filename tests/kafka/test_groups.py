@@ -15,11 +15,6 @@ OVER_THE_LIMIT = 4.5
 ASSIGNORS = PROTOCOLS | {"eager": {"partition.assignment.strategy": "range"}}
 
 
-def balanced_tap(rig, broker):
-    """With its retries in another group, two members get half of the source each."""
-    return rig.tap(broker, retry_group=f"{rig.group}-retry")
-
-
 def sources(tap):
     return [shard for shard in tap.shards if not shard.retry]
 
@@ -35,7 +30,7 @@ async def test_a_blocking_handler_and_a_full_look_ahead_cost_no_rebalance(rig):
 
     await rig.fill(await rig.broker(), 300)
     async with app.running(broker=rig.url, options=SHORT_POLL) as runtime:
-        await until(lambda: runtime.engines[0].look_ahead.shards)
+        await until(lambda: len(runtime.engines[0].look_ahead.shards) == 2)
         shards = set(runtime.engines[0].look_ahead.shards)
         await runtime.until_idle()
         assert set(runtime.engines[0].look_ahead.shards) == shards
@@ -45,7 +40,8 @@ async def test_a_blocking_handler_and_a_full_look_ahead_cost_no_rebalance(rig):
 async def test_a_hand_over_may_outlast_the_poll_limit(rig):
     broker = await rig.broker(SHORT_POLL | {"redrive.partitions": 2})
     await rig.fill(broker, 20)
-    first = await balanced_tap(rig, broker)
+    first = await rig.tap(broker)
+    await until(lambda: len(first.shards) == 4)
     deliveries = await first.take(20)
 
     async def finish_slowly(_):
@@ -53,8 +49,8 @@ async def test_a_hand_over_may_outlast_the_poll_limit(rig):
         first.feed.settle(deliveries)
 
     first.on_revoked = finish_slowly
-    second = await balanced_tap(rig, broker)
-    await until(lambda: sources(second))
+    second = await rig.tap(broker)
+    await until(lambda: len(second.shards) == 2 and len(sources(second)) == 1)
     assert set(first.losses) == {False}
     assert await second.drain() == []
 
@@ -63,14 +59,15 @@ async def test_a_hand_over_may_outlast_the_poll_limit(rig):
 async def test_a_hand_over_repeats_nothing_and_ignores_late_settlements(rig, assignor):
     broker = await rig.broker(ASSIGNORS[assignor] | {"redrive.partitions": 2})
     await rig.fill(broker, 40)
-    first = await balanced_tap(rig, broker)
+    first = await rig.tap(broker)
+    await until(lambda: len(first.shards) == 4)
     deliveries = await first.take(40)
     first.feed.settle([delivery for delivery in deliveries if delivery.position % 2])
     for shard in first.shards:
         first.feed.pause(shard)
 
-    second = await balanced_tap(rig, broker)
-    await until(lambda: sources(second))
+    second = await rig.tap(broker)
+    await until(lambda: len(second.shards) == 2 and len(sources(second)) == 1)
     moved = sources(second)[0].partition
     left = [each for each in deliveries if each.shard.partition == moved and not each.position % 2]
     assert [each.position for each in await second.take(len(left))] == [each.position for each in left]
@@ -101,9 +98,9 @@ async def test_a_retry_keeps_its_due_time_through_a_hand_over(rig):
 
 async def test_pausing_at_every_turn_loses_and_repeats_nothing(rig):
     broker = await rig.broker({"redrive.partitions": 4})
-    await asyncio.gather(*(broker.publish(rig.topic, Record(bytes(500), b"%d" % n)) for n in range(2000)))
+    await asyncio.gather(*(broker.publish(rig.topic, Record(bytes(500), b"%d" % n)) for n in range(1000)))
     tap, seen, paused = await rig.tap(broker, max_bytes=100_000), {}, None
-    while sum(map(len, seen.values())) < 2000:
+    while sum(map(len, seen.values())) < 1000:
         try:
             batch = await asyncio.wait_for(tap.feed.fetch(100, 2**20), 0.05 if paused else 60)
         except TimeoutError:

@@ -1,4 +1,4 @@
-"""One consumer's feed: its source and retry topics, read by one group or two."""
+"""One consumer's feed: a member that reads its source, and another that reads its retry topics."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -20,14 +20,13 @@ class KafkaFeed(Feed):
         self._subscription = subscription = context.subscription
         self._inbox = context.inbox
         self._publisher = publisher
-        source, retries, former = subscription.name, retry_topics(subscription), former_retry_topics(subscription)
-        if subscription.retry_group in (None, subscription.group):
-            self._readers = [Reader(context, subscription.group, [source, *retries], former, repair)]
-        else:
-            self._readers = [
-                Reader(context, subscription.group, [source], [], repair),
-                Reader(context, subscription.retry_group or "", retries, former, repair),
-            ]
+        retry_group = subscription.retry_group or subscription.group
+        # Two members even in one group: assignors balance a member's partitions over all its topics, and would give
+        # one process the source and another the idle retry topics.
+        self._readers = [
+            Reader(context, subscription.group, [subscription.name], [], repair),
+            Reader(context, retry_group, retry_topics(subscription), former_retry_topics(subscription), repair),
+        ]
 
     async def start(self) -> None:
         try:

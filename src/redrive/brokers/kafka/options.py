@@ -105,7 +105,7 @@ class Options:
         settings.pop("group.instance.id", None)
         return settings
 
-    def member(self, group: str, source: str) -> dict[str, Any]:
+    def member(self, group: str, topic: str) -> dict[str, Any]:
         defaults: dict[str, Any] = {"group.protocol": "consumer"}
         if self._classic:
             defaults = {
@@ -116,8 +116,8 @@ class Options:
                 "heartbeat.interval.ms": max(1, min(500, self._session_ms // 4)),
             }
         if instance := self._given.get("group.instance.id"):
-            # An app's consumers share a group, and would fence each other under one id.
-            defaults["group.instance.id"] = f"{instance}.{source}"
+            # An app's members share a group, and would fence each other under one id.
+            defaults["group.instance.id"] = f"{instance}.{topic}"
         return defaults | self.reader(group)
 
     def build(self, client: Callable[[dict[str, Any]], _Client], settings: dict[str, Any]) -> _Client:

@@ -1,7 +1,7 @@
 """Keeps a member in one group, and replaces it when its topics change or its client gives up."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 
 from confluent_kafka import Consumer
@@ -21,7 +21,7 @@ class Reader:
         self,
         context: Context,
         group: str,
-        needed: Collection[str],
+        needed: Sequence[str],
         former: Collection[str],
         repair: Callable[[], Awaitable[object]] | None,
     ) -> None:
@@ -31,7 +31,7 @@ class Reader:
         self._needed = needed
         self._names = [*needed, *former]
         self._repair = repair
-        self._subject = f"The topics of {context.subscription.name!r} in the group {group!r}"
+        self._subject = f"The search for {needed[0]!r} by the group {group!r}"
         self._watcher: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
@@ -72,7 +72,7 @@ class Reader:
     def _join(self, topics: Mapping[str, Topic]) -> None:
         if topics:
             options = self._context.options
-            consumer = options.build(Consumer, options.member(self._group, self._context.subscription.name))
+            consumer = options.build(Consumer, options.member(self._group, self._needed[0]))
             self.member = Member(self._context, self._group, topics, consumer)
 
     async def _look(self) -> dict[str, Topic]:

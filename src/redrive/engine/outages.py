@@ -13,7 +13,7 @@ from redrive.policy.steps import Pause
 
 # Tries in flight when a pause begins usually end it at once if the failures were only bad luck. A handler that fails
 # without waiting has none in flight, so this many of its idle slots stand in for them. If nothing is ready for those
-# slots, they are kept for untried messages that arrive before the pause is announced.
+# slots, they are kept for what becomes ready before the pause is announced, though never for a lone failing message.
 _SPARE_TRIES = 5
 # A pause shorter than this was bad luck, and is not worth a log line or a failed readiness check.
 _ANNOUNCE_AFTER = 0.2
@@ -93,7 +93,7 @@ class Outages:
             return False
         while self._ready and self._ready[0].tries.failed:
             self.set_back.append(self._ready.popleft())
-        return bool(self._ready or (self.set_back and not self._probe_timer))
+        return bool(self._ready or (self.set_back and not self._probe_timer) or len(self.set_back) > 1)
 
     def take_probe(self) -> Delivery | None:
         if not self.may_probe():

@@ -1,6 +1,7 @@
 """The event loop that commands run on, and the signals that end them."""
 
 import asyncio
+import gc
 import signal
 import sys
 import time
@@ -20,8 +21,15 @@ _ECHO = 0.05
 _TIME_TO_UNWIND = 1.0
 
 
+def calm_collector() -> None:
+    """For a process of our own. At its default the collector walks each fetched batch while it is still being built."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
 def run_loop(main: Coroutine[Any, Any, _T]) -> _T:
     """Unlike `asyncio.run`, this does not wait for ever on a task or an executor's thread that is stuck."""
+    calm_collector()
     loop = new_event_loop()
     asyncio.set_event_loop(loop)
     try:

@@ -5,11 +5,12 @@ Every method is called on the event loop and must not block it. A broker calls i
 
 from abc import ABC, abstractmethod
 from asyncio import Future
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
+from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from redrive.brokers.records import Delivery, Failure, Letter, Record, Route, Shard
+from redrive.brokers.records import Delivery, Failure, Letter, Record, Route, Sealed, Shard
 from redrive.brokers.subscription import Address, Subscription
 from redrive.telemetry.health import Health
 
@@ -86,6 +87,48 @@ class Feed(ABC):
         """
 
 
+class LetterBox(ABC):
+    """One consumer's dead letters, and the log of what was done with them. Building one does no I/O.
+
+    Its methods raise `BrokerUnreachable`, `PublishError` or `ConfigError`. Close a generator that is left unfinished.
+    """
+
+    @abstractmethod
+    def look(self, *, changing: bool = False) -> AsyncGenerator[Sequence[Sealed]]:
+        """The invalid and error destinations as they stand, in batches, without consuming or reordering them.
+
+        With `changing` it creates the log if need be, and waits until no other such look is in progress anywhere.
+        Only then may `resend` and `remove` be called, and only for letters of the latest batch.
+        """
+
+    @abstractmethod
+    def read(self, sealed: Sealed) -> Letter:
+        """Never raises, whatever wrote the letter."""
+
+    @abstractmethod
+    async def resend(self, letters: Sequence[Sealed], *, ticket: int = 0, body: bytes | None = None) -> None:
+        """Returns once copies are confirmed at the retry destination, as replayed and with `Tries(ticket=ticket)`.
+
+        They are byte-exact, unless `body` replaces theirs.
+        """
+
+    @abstractmethod
+    async def remove(self, letters: Sequence[Sealed]) -> None:
+        """No later look shows them."""
+
+    @abstractmethod
+    def write_log(self, entry: bytes) -> Future[None]:
+        """As `Broker.publish`. The entry is kept for good."""
+
+    @abstractmethod
+    def read_log(self, *, follow: bool = False) -> AsyncGenerator[Sequence[bytes]]:
+        """From the first entry to the last. With `follow`, it goes on to wait for more."""
+
+    @abstractmethod
+    async def attended(self) -> bool:
+        """Whether a consumer seems to be running that would receive a replay."""
+
+
 @dataclass(frozen=True, slots=True)
 class Resource:
     """A topic, queue, exchange or binding that an app needs."""
@@ -143,6 +186,11 @@ class Broker(ABC):
     @abstractmethod
     async def subscribe(self, subscription: Subscription, listener: Listener) -> Feed: ...
 
-    @abstractmethod
-    def dead_letters(self, subscription: Subscription) -> AsyncIterator[Sequence[Letter]]:
-        """The invalid and error destinations as they stand, in batches, without consuming or reordering them."""
+    def letter_box(self, subscription: Subscription) -> LetterBox:
+        raise NotImplementedError
+
+    async def dead_letters(self, subscription: Subscription) -> AsyncGenerator[Sequence[Letter]]:
+        box = self.letter_box(subscription)
+        async with aclosing(box.look()) as batches:
+            async for batch in batches:
+                yield [box.read(sealed) for sealed in batch]

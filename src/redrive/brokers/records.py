@@ -30,6 +30,8 @@ class Tries(Struct, frozen=True, array_like=True, gc=False):
     inherited: int = 0
     # Times that the process died or stuck while running this message alone.
     crashes: int = 0
+    # Set on a message of a replay's trial batch, whose fate the consumer reports under this number.
+    ticket: int = 0
 
     def climbed(self, rule: int) -> int:
         return self.inherited + (self.charged[rule] if rule < len(self.charged) else 0)
@@ -40,7 +42,7 @@ class Tries(Struct, frozen=True, array_like=True, gc=False):
         if rule is not None:
             charged += [0] * (rule + 1 - len(charged))
             charged[rule] += 1
-        return Tries(self.failed + 1, tuple(charged), self.inherited, self.crashes)
+        return Tries(self.failed + 1, tuple(charged), self.inherited, self.crashes, self.ticket)
 
 
 UNTRIED = Tries()
@@ -105,6 +107,11 @@ class Failure(Struct, frozen=True):
     due: float = 0.0
 
 
+def no_failure(ticket: int = 0) -> Failure:
+    """For a message that has to carry one and has not failed: a replay, or one published straight to a dead end."""
+    return Failure("", "", "", "", Tries(ticket=ticket) if ticket else UNTRIED, None)
+
+
 class Origin(Struct, frozen=True):
     """Where a message first failed, as far as that is known."""
 
@@ -125,3 +132,11 @@ class Letter(Struct, frozen=True):
     headers: HeaderPairs
     failure: Failure
     origin: Origin
+
+
+class Sealed(Struct, gc=False):
+    """A dead letter that has been fetched but not read, since reading it costs more than moving it."""
+
+    id: str
+    # The broker's own.
+    raw: Any

@@ -46,6 +46,11 @@ class Subscription:
     def name(self) -> str:
         return name_of(self.source)
 
+    @property
+    def audit(self) -> str:
+        """Where replays and discards are recorded."""
+        return f"{self.name}.{self.group}.audit"
+
     def destination(self, route: Route) -> Address:
         named = {"retry": self.retry, "invalid": self.invalid, "error": self.error}[route]
         return named or f"{self.name}.{self.group}.{route}"

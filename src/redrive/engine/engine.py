@@ -15,6 +15,7 @@ from redrive.engine.lanes import Lanes
 from redrive.engine.lookahead import LookAhead
 from redrive.engine.outages import Outages
 from redrive.engine.quarantine import MAX_CRASHES
+from redrive.engine.receipts import Receipts
 from redrive.engine.recovery import Recovery
 from redrive.engine.surroundings import Surroundings
 from redrive.engine.workers import Worker, Workers
@@ -55,7 +56,8 @@ class Engine:
 
     async def start(self, broker: Broker) -> None:
         self.feed = await broker.subscribe(self.consumer.subscription, self)
-        self.recovery = Recovery(self, self.consumer, self.feed, self._surroundings)
+        receipts = Receipts(broker, self.consumer.subscription, self._surroundings.health)
+        self.recovery = Recovery(self, self.consumer, self.feed, receipts, self._surroundings)
         self.halted = False
         self._fetching = asyncio.create_task(self._fetch_forever())
 
@@ -152,7 +154,7 @@ class Engine:
             self.succeeded += 1
             if self.outages.dependencies:
                 self.outages.succeeded(number, worker.guards)
-            if delivery.tries is not UNTRIED and delivery.tries.failed:
+            if delivery.tries is not UNTRIED:
                 self.recovery.recovered(delivery)
             self.settle(delivery)
         else:
@@ -169,6 +171,7 @@ class Engine:
             self.abandon(delivery)
         elif isinstance(error, Skip):
             self.skipped += 1
+            self.recovery.receipts.tell(delivery, "handled")
             self.settle(delivery)
         else:
             self.recovery.failed(delivery, error)

@@ -9,6 +9,7 @@ from redrive.consumer import Consumer
 from redrive.engine.causes import message_of, trace_of, type_name
 from redrive.engine.handoffs import HandOffs
 from redrive.engine.outages import Outages
+from redrive.engine.receipts import Receipts
 from redrive.engine.surroundings import Surroundings
 from redrive.engine.timers import Timers
 from redrive.errors import CircuitOpen, Stopped
@@ -30,6 +31,10 @@ class Hold:
     error_message: str = ""
     next_try_at: float | None = None
 
+    @property
+    def cause(self) -> str:
+        return f"{self.error_type}: {self.error_message}".removesuffix(": ")
+
 
 class Host(Protocol):
     """The engine, as recovery sees it."""
@@ -48,7 +53,10 @@ class Host(Protocol):
 
 
 class Recovery:
-    def __init__(self, host: Host, consumer: Consumer, feed: Feed, surroundings: Surroundings) -> None:
+    def __init__(
+        self, host: Host, consumer: Consumer, feed: Feed, receipts: Receipts, surroundings: Surroundings
+    ) -> None:
+        self.receipts = receipts
         self.holds: dict[Delivery, Hold] = {}
         self.retries = Timers(surroundings.clock.now, host.make_ready)
         self.handoffs = HandOffs(consumer, feed, surroundings)
@@ -61,13 +69,15 @@ class Recovery:
         self._fail = surroundings.fail
 
     def recovered(self, delivery: Delivery) -> None:
-        self._emit(Recovered(self._name, repr(delivery), delivery.tries.failed + 1))
+        self.receipts.tell(delivery, "handled")
+        if delivery.tries.failed:
+            self._emit(Recovered(self._name, repr(delivery), delivery.tries.failed + 1))
 
     def failed(self, delivery: Delivery, error: BaseException) -> None:
         verdict = self._consumer.policy.decide(error, delivery.tries.climbed, self._clock.wall(), self._clock.chance())
         hold = self._hold(delivery, verdict.chain)
         hold.guard = verdict.guard
-        cause = f"{hold.error_type}: {hold.error_message}".removesuffix(": ")
+        cause = hold.cause
 
         if verdict.refusal:
             if isinstance(verdict.refusal, CircuitOpen):
@@ -96,9 +106,11 @@ class Recovery:
             case Retry():
                 self._retry_in_place(delivery, hold, verdict.wait, "in_place")
             case RetryLater():
+                self.receipts.tell(delivery, "retrying", hold.cause)
                 self._emit(RetryScheduled(*self._about(delivery), "later", verdict.wait, hold.error_type))
                 self._hand_off(delivery, hold, "retry", verdict.chain, verdict.delay, verdict.wait)
             case Ignore():
+                self.receipts.tell(delivery, "handled")
                 self._gave_up(delivery, hold, "ignored", delivery.tries.failed)
                 self._host.settle(delivery)
             case step:
@@ -123,6 +135,7 @@ class Recovery:
         self, delivery: Delivery, hold: Hold, wait: float, how: Literal["in_place", "free", "refused"]
     ) -> None:
         self._feed.remember(delivery)
+        self.receipts.tell(delivery, "retrying", hold.cause)
         self._emit(RetryScheduled(*self._about(delivery), how, wait, hold.error_type))
         hold.next_try_at = self._clock.now() + wait
         if delivery.shard.owned:
@@ -137,6 +150,7 @@ class Recovery:
 
         def ended(confirmed: bool) -> None:
             if confirmed and route != "retry":
+                self.receipts.tell(delivery, "failed", hold.cause)
                 self._gave_up(delivery, hold, route, delivery.tries.failed + delivery.tries.crashes)
             (self._host.settle if confirmed else self._host.abandon)(delivery)
             self._host.wake()

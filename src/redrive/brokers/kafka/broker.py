@@ -58,5 +58,5 @@ class KafkaBroker(Broker):
         await feed.start()
         return feed
 
-    def dead_letters(self, subscription: Subscription) -> AsyncIterator[Sequence[Letter]]:
+    def dead_letters(self, subscription: Subscription) -> AsyncIterator[Sequence[Letter]]:  # type: ignore[override]
         return read_letters(subscription, self._cluster, self._options)

@@ -68,7 +68,7 @@ class RabbitBroker(Broker):
             ) from None
         return feed
 
-    def dead_letters(self, subscription: Subscription) -> AsyncIterator[Sequence[Letter]]:
+    def dead_letters(self, subscription: Subscription) -> AsyncIterator[Sequence[Letter]]:  # type: ignore[override]
         return list_letters(Layout(subscription), self._settings, self._health)
 
     def _layouts(self, subscriptions: Sequence[Subscription]) -> list[Layout]:

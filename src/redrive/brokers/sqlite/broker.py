@@ -2,15 +2,15 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from redrive.brokers.port import Broker, Feed, Findings, Listener, Resource
-from redrive.brokers.records import Letter, Record
+from redrive.brokers.port import Broker, Feed, Findings, LetterBox, Listener, Resource
+from redrive.brokers.records import Record
 from redrive.brokers.sqlite import topology
 from redrive.brokers.sqlite.database import Database
 from redrive.brokers.sqlite.feed import CLOSING_PATIENCE, Shared, SqliteFeed
-from redrive.brokers.sqlite.letters import read_letters
+from redrive.brokers.sqlite.letters import SqliteLetterBox
 from redrive.brokers.sqlite.presence import Neighbours
 from redrive.brokers.sqlite.pruning import prune_forever
 from redrive.brokers.sqlite.publisher import Publisher, failed
@@ -102,8 +102,8 @@ class SqliteBroker(Broker):
             self._start_pruning(shared)
         return feed
 
-    def dead_letters(self, subscription: Subscription) -> AsyncIterator[Sequence[Letter]]:
-        return read_letters(self._opened().database, subscription)
+    def letter_box(self, subscription: Subscription) -> LetterBox:
+        return SqliteLetterBox(self._opened(), subscription)
 
     def _opened(self) -> Shared:
         if not self._shared:

@@ -5,7 +5,7 @@ import sqlite3
 import time
 from collections import deque
 from itertools import chain
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 from zlib import crc32
 
 import msgspec
@@ -30,7 +30,7 @@ class Forwarded(NamedTuple):
 
     topic: str
     sender: int
-    route: Route
+    route: Route | Literal["audit"]
 
 
 class _Batch:

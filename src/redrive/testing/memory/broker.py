@@ -1,17 +1,18 @@
 """One client's connection to the in-memory broker."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from redrive.brokers.port import Broker, Feed, Findings, Listener, Resource
-from redrive.brokers.records import Letter, Record
+from redrive.brokers.port import Broker, Feed, Findings, LetterBox, Listener, Resource
+from redrive.brokers.records import Record
 from redrive.brokers.subscription import Address, Subscription, name_of
 from redrive.errors import BrokerUnreachable
 from redrive.message import Headers
 from redrive.telemetry.health import Health
 from redrive.testing.faults import Fault
 from redrive.testing.memory.feed import UNREACHABLE, MemoryFeed
+from redrive.testing.memory.letters import MemoryLetterBox
 from redrive.testing.memory.topics import Published
 
 if TYPE_CHECKING:
@@ -61,6 +62,5 @@ class MemoryBroker(Broker):
         self._feeds.append(MemoryFeed(self._server, subscription, listener, self._health))
         return self._feeds[-1]
 
-    async def dead_letters(self, subscription: Subscription) -> AsyncIterator[Sequence[Letter]]:
-        if letters := self._server.letters(subscription):
-            yield letters
+    def letter_box(self, subscription: Subscription) -> LetterBox:
+        return MemoryLetterBox(self._server, subscription)

@@ -12,11 +12,11 @@ from redrive.brokers.records import Letter, LetterKind
 from redrive.brokers.subscription import Subscription, name_of
 from redrive.clock import Clock
 from redrive.errors import PublishRefused, PublishTimedOut, TooLarge
-from redrive.message import Headers
 from redrive.telemetry.health import Health
 from redrive.testing.faults import Fault
 from redrive.testing.memory.broker import MemoryBroker
 from redrive.testing.memory.groups import Group
+from redrive.testing.memory.letters import replay_of
 from redrive.testing.memory.topics import Published, Topic
 from redrive.values import whole_number
 
@@ -42,7 +42,8 @@ class MemoryServer:
         self._connections: list[MemoryBroker] = []
         self._outages: list[Fault] = []
         self._troubles: list[tuple[Trouble, str | None, Fault]] = []
-        self._replayed: set[str] = set()
+        self.removed_letters: set[str] = set()
+        self.changing_letters = asyncio.Lock()
 
     def connect(self, health: Health) -> MemoryBroker:
         self._connections.append(MemoryBroker("memory://", {"server": self}, health))
@@ -138,13 +139,12 @@ class MemoryServer:
             Letter(f"{name}@{number}", kind, found.key, found.body, found.headers.items(), found.failure, found.origin)
             for name, kind in topics.items()
             for number, found in enumerate(self.topic(name).messages)
-            if found.failure and found.origin and f"{name}@{number}" not in self._replayed
+            if found.failure and found.origin and f"{name}@{number}" not in self.removed_letters
         ]
 
     def replay(self, subscription: Subscription, letter: Letter) -> None:
-        copy = Published(letter.key, letter.body, Headers(letter.headers), None, letter.origin, True)
-        self.store(name_of(subscription.destination("retry")), copy)
-        self._replayed.add(letter.id)
+        self.store(name_of(subscription.destination("retry")), replay_of(letter))
+        self.removed_letters.add(letter.id)
 
 
 def _fail(confirmation: asyncio.Future[None], error: Exception) -> None:

@@ -1,0 +1,54 @@
+"""The entries of a letter box's log, which operators and consumers both write. They are stored as MessagePack."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from redrive.errors import ConfigError
+
+_VERSION = 1
+
+Verb = Literal["replay", "edit", "discard"]
+Fate = Literal["handled", "retrying", "failed"]
+
+
+class Action(Struct, frozen=True, tag="action"):
+    """One batch of a replay or a discard."""
+
+    verb: Verb
+    by: str
+    # Epoch time.
+    at: float
+    # The same for every batch of one command.
+    run: str
+    ids: list[str]
+    # For an edit: the body as it was, and the error that it met.
+    original: bytes | None = None
+    error: str = ""
+
+
+class Receipt(Struct, frozen=True, tag="receipt"):
+    """A consumer's word on a message of a trial batch."""
+
+    ticket: int
+    fate: Fate
+    error: str = ""
+
+
+def encode(entry: Action | Receipt) -> bytes:
+    return msgspec.msgpack.encode((_VERSION, entry))
+
+
+def decode(entries: Iterable[bytes]) -> Iterator[Action | Receipt]:
+    """Passes over whatever another program has published there."""
+    for data in entries:
+        with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            version, entry = msgspec.msgpack.decode(data, type=tuple[int, msgspec.Raw])
+            if version > _VERSION:
+                raise ConfigError(
+                    f"The audit trail has format {version}, and this redrive reads up to {_VERSION}. Upgrade redrive."
+                )
+            yield msgspec.msgpack.decode(entry, type=Action | Receipt)

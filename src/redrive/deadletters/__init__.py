@@ -1,0 +1,20 @@
+"""Find out why messages failed, and send them again. The same on every broker."""
+
+from redrive.deadletters.causes import Cause
+from redrive.deadletters.export import CSV_COLUMNS, as_cells, as_record
+from redrive.deadletters.filters import Filter, Found
+from redrive.deadletters.office import DeadLetters, Deed
+from redrive.deadletters.progress import Progress, Trial
+
+__all__ = [
+    "CSV_COLUMNS",
+    "Cause",
+    "DeadLetters",
+    "Deed",
+    "Filter",
+    "Found",
+    "Progress",
+    "Trial",
+    "as_cells",
+    "as_record",
+]

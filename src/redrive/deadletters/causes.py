@@ -1,0 +1,85 @@
+"""Groups dead letters by what went wrong."""
+
+import hashlib
+import re
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from redrive.brokers.records import Letter, LetterKind
+
+# A word with a digit in it is an id, an amount or an address, unless it is an HTTP status.
+_PARTICULAR = re.compile(r"(?i)((?:^|\b(?:http|status|code)\W{1,3})[45]\d\d\b)|(?<![\w-])[\w-]*\d[\w-]*")
+_LONGEST = 200
+# An error type with more wordings than this is one cause.
+_MOST_WORDINGS = 20
+_ANY_WORDING = "(various messages)"
+
+
+@dataclass(slots=True)
+class Cause:
+    """Letters of one consumer whose errors differ only in their numbers and ids, which `wording` shows as `#`."""
+
+    id: str
+    consumer: str
+    kind: LetterKind
+    error_type: str
+    wording: str
+    # The id of one of its letters.
+    example: str
+    count: int = 0
+    # Epoch times, where any were recorded.
+    first: float | None = None
+    last: float | None = None
+
+    def add(self, count: int, first: float | None, last: float | None) -> None:
+        self.count += count
+        if first is not None and (self.first is None or first < self.first):
+            self.first = first
+        if last is not None and (self.last is None or last > self.last):
+            self.last = last
+
+
+class Tally:
+    def __init__(self) -> None:
+        self._families: dict[tuple[str, LetterKind, str], dict[str, Cause]] = {}
+
+    def add(self, consumer: str, letter: Letter) -> None:
+        family = _family(consumer, letter)
+        causes = self._families.setdefault(family, {})
+        wording = _ANY_WORDING if _ANY_WORDING in causes else _wording(letter)
+        if wording not in causes:
+            causes[wording] = Cause(_id(family, wording), *family, wording, letter.id)
+        causes[wording].add(1, letter.failure.failed_at, letter.failure.failed_at)
+        if len(causes) > _MOST_WORDINGS:
+            whole = replace(causes.pop(wording), id=_id(family, _ANY_WORDING), wording=_ANY_WORDING)
+            for part in causes.values():
+                whole.add(part.count, part.first, part.last)
+            self._families[family] = {_ANY_WORDING: whole}
+
+    def causes(self) -> list[Cause]:
+        """The commonest first."""
+        found = (replace(cause) for causes in self._families.values() for cause in causes.values())
+        return sorted(found, key=lambda cause: -cause.count)
+
+
+def has_cause(consumer: str, letter: Letter, cause: str) -> bool:
+    family = _family(consumer, letter)
+    return cause in (_id(family, _wording(letter)), _id(family, _ANY_WORDING))
+
+
+def _family(consumer: str, letter: Letter) -> tuple[str, LetterKind, str]:
+    return consumer, letter.kind, letter.failure.error_type[:_LONGEST]
+
+
+def _wording(letter: Letter) -> str:
+    return _generalise(letter.failure.error_message[:_LONGEST].partition("\n")[0])
+
+
+@lru_cache(1024)
+def _generalise(line: str) -> str:
+    return _PARTICULAR.sub(lambda match: match[1] or "#", line)
+
+
+@lru_cache(1024)
+def _id(family: tuple[str, ...], wording: str) -> str:
+    return hashlib.blake2b(repr((family, wording)).encode(), digest_size=4).hexdigest()

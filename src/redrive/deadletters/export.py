@@ -1,0 +1,69 @@
+"""A dead letter as a JSON record and as a row of a spreadsheet."""
+
+import json
+from base64 import b64encode
+from datetime import UTC, datetime
+from typing import Any
+
+from redrive.deadletters.filters import Found
+from redrive.telemetry.logs import printable
+
+CSV_COLUMNS = (
+    *("id", "kind", "consumer", "failed_at", "attempts", "error_type", "error_message"),
+    *("key", "key_base64", "body", "body_base64", "headers", "source", "partition", "position", "traceback"),
+)
+
+
+def as_record(found: Found, *, full: bool = False) -> dict[str, Any]:
+    """`full` adds the traceback and the rest of what is known."""
+    letter = found.letter
+    failure, origin = letter.failure, letter.origin
+    record = {
+        "id": letter.id,
+        "kind": letter.kind,
+        "consumer": found.consumer,
+        **text_or_base64("key", letter.key),
+        **text_or_base64("body", letter.body),
+        "headers": [{"name": name, **text_or_base64("value", value)} for name, value in letter.headers],
+        "attempts": max(failure.tries.failed, failure.tries.inherited) + failure.tries.crashes,
+        "error_type": failure.error_type,
+        "error_message": failure.error_message,
+        "failed_at": iso_time(failure.failed_at),
+        "source": origin.source,
+        "partition": origin.partition,
+        "position": origin.position,
+    }
+    if full:
+        record["published_at"] = iso_time(origin.published_at)
+        record["cause_type"] = failure.cause_type
+        record["traceback"] = failure.traceback
+    return record
+
+
+def as_cells(found: Found) -> list[str]:
+    """In the order of `CSV_COLUMNS`."""
+    record = as_record(found, full=True)
+    record["headers"] = json.dumps(record["headers"])
+    return [_cell(record.get(column)) for column in CSV_COLUMNS]
+
+
+def text_or_base64(name: str, value: bytes | None) -> dict[str, str | None]:
+    try:
+        return {name: None if value is None else value.decode()}
+    except UnicodeDecodeError:
+        return {name: None, f"{name}_base64": b64encode(value or b"").decode()}
+
+
+def iso_time(epoch: float | None) -> str | None:
+    try:
+        return None if epoch is None else datetime.fromtimestamp(epoch, UTC).isoformat("T", "seconds")[:-6] + "Z"
+    except (OverflowError, OSError, ValueError):  # Another client wrote the header.
+        return None
+
+
+def _cell(value: object) -> str:
+    """A spreadsheet takes what follows an apostrophe as text, and not as a formula."""
+    if not isinstance(value, str):
+        return "" if value is None else str(value)
+    text = "\n".join(map(printable, value.split("\n")))
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@", "'")) else text

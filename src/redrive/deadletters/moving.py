@@ -1,0 +1,92 @@
+"""Takes letters out of a box, a batch at a time: send the copies, record that, and only then remove them."""
+
+import asyncio
+import math
+import secrets
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import aclosing
+
+from redrive.brokers import audit, turns
+from redrive.brokers.port import LetterBox
+from redrive.brokers.records import Sealed
+from redrive.deadletters.filters import Filter
+
+# What a kill can leave both replayed and listed.
+BATCH = 1000
+_BATCHES_A_SECOND = 10
+# A throttled replay lets go of the box this often, so that others get their turn.
+_LONGEST_TURN = 20.0
+
+Send = Callable[[Sequence[Sealed]], Awaitable[None]]
+
+
+class Mover:
+    """One command's work. `moved` is called after each batch."""
+
+    def __init__(self, verb: audit.Verb, by: str, rate: float | None, moved: Callable[[], None]) -> None:
+        self.done = 0
+        self._verb = verb
+        self._by = by.encode(errors="replace").decode()
+        self._run = secrets.token_hex(4)
+        self._rate = rate
+        self._batch = BATCH if rate is None else min(BATCH, math.ceil(rate / _BATCHES_A_SECOND))
+        self._moved = moved
+        self._now = asyncio.get_running_loop().time
+        self._not_before = 0.0
+
+    async def move_all(self, consumer: str, box: LetterBox, chosen: Filter, send: Send | None) -> None:
+        while left := await self.move(consumer, box, chosen, send):
+            chosen = Filter(ids=left)
+            await asyncio.sleep(3 * turns.POLL)
+
+    async def move(
+        self, consumer: str, box: LetterBox, chosen: Filter, send: Send | None, most: float = math.inf
+    ) -> list[str]:
+        """Takes one turn, and returns the ids still to move. Going on by id leaves out letters that fail again."""
+        left: list[str] = []
+        deadline = None
+        async with aclosing(box.look(changing=True)) as batches:
+            async for batch in batches:
+                deadline = deadline or self._now() + (_LONGEST_TURN if self._rate else math.inf)
+                letters, start = chosen.choose(consumer, box, batch), 0
+                while start < len(letters) and most and max(self._now(), self._not_before) < deadline:
+                    part = letters[start : start + int(min(self._batch, most))]
+                    await self._keep_pace(len(part))
+                    await _despite_cancellation(self._move_batch(box, part, send))
+                    start, most = start + len(part), most - len(part)
+                left += [sealed.id for sealed in letters[start:]]
+        if left and most:
+            await self._keep_pace(0)
+        return left
+
+    async def _keep_pace(self, count: int) -> None:
+        if self._rate:
+            # Only a timer's own lateness is made up for, so no burst follows a wait.
+            begins = max(self._not_before, self._now())
+            await asyncio.sleep(begins - self._now())
+            self._not_before = begins + count / self._rate
+
+    async def _move_batch(self, box: LetterBox, letters: Sequence[Sealed], send: Send | None) -> None:
+        if send:
+            await send(letters)
+        original, error = None, ""
+        if self._verb == "edit":
+            letter = box.read(letters[0])
+            original, error = letter.body, f"{letter.failure.error_type}: {letter.failure.error_message}"[:500]
+        ids = [sealed.id for sealed in letters]
+        action = audit.Action(self._verb, self._by, time.time(), self._run, ids, original, error)
+        await asyncio.shield(box.write_log(audit.encode(action)))
+        await box.remove(letters)
+        self.done += len(letters)
+        self._moved()
+
+
+async def _despite_cancellation(work: Awaitable[None]) -> None:
+    """So that Ctrl-C leaves no batch half moved. A second one does not wait."""
+    task = asyncio.ensure_future(work)
+    try:
+        await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await task
+        raise

@@ -1,0 +1,159 @@
+"""What an operator can do with an app's dead letters."""
+
+import asyncio
+import math
+from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from contextlib import aclosing
+from functools import partial
+from typing import NamedTuple
+
+from redrive.brokers import audit
+from redrive.brokers.port import Broker, LetterBox
+from redrive.brokers.records import Sealed
+from redrive.consumer import Consumer
+from redrive.deadletters.causes import Cause, Tally
+from redrive.deadletters.filters import EVERYTHING, Filter, Found
+from redrive.deadletters.moving import Mover
+from redrive.deadletters.progress import Progress, Stage, Trial
+from redrive.deadletters.trial import TrialBatch
+from redrive.errors import ConfigError
+from redrive.values import Duration, optional_seconds, whole_number
+
+TRIAL = 10
+WAIT = 60.0
+# With no consumer running a trial can learn nothing, and this many are too few to do harm.
+FEW = 100
+
+Report = Callable[[Progress], None]
+
+
+class Deed(NamedTuple):
+    """An entry of the audit trail."""
+
+    consumer: str
+    action: audit.Action
+
+
+class DeadLetters:
+    """`broker` is open. Close a generator that you leave unfinished, as with `contextlib.aclosing`."""
+
+    def __init__(self, broker: Broker, consumers: Iterable[Consumer]) -> None:
+        self._broker = broker
+        self._subscriptions = {consumer.name: consumer.subscription for consumer in consumers}
+
+    async def browse(self, chosen: Filter = EVERYTHING) -> AsyncGenerator[list[Found]]:
+        """In batches, none of them empty."""
+        async with aclosing(self._look(chosen)) as batches:
+            async for consumer, box, letters in batches:
+                yield [Found(consumer, box.read(sealed)) for sealed in letters]
+
+    async def find(self, letter_id: str, consumer: str | None = None) -> Found | None:
+        async with aclosing(self.browse(Filter(ids=[letter_id], consumer=consumer))) as batches:
+            async for batch in batches:
+                return batch[0]
+        return None
+
+    async def ids(self, chosen: Filter = EVERYTHING) -> list[str]:
+        """Acting on these, rather than on the filter, leaves alone what arrives after someone has confirmed."""
+        async with aclosing(self._look(chosen)) as batches:
+            return [sealed.id async for _, _, letters in batches for sealed in letters]
+
+    async def causes(self, chosen: Filter = EVERYTHING) -> list[Cause]:
+        """The commonest first."""
+        tally = Tally()
+        async with aclosing(self.browse(chosen)) as batches:
+            async for batch in batches:
+                for found in batch:
+                    tally.add(*found)
+        return tally.causes()
+
+    async def replay(
+        self,
+        chosen: Filter,
+        *,
+        by: str,
+        rate: float | None = None,
+        trial: int = TRIAL,
+        wait: Duration | None = WAIT,
+        dry_run: bool = False,
+        report: Report = lambda _: None,
+    ) -> Progress:
+        """Sends each consumer `trial` letters, and the rest once those are handled, at most `rate` a second."""
+        whole_number(trial, "trial", least=0)
+        patience = optional_seconds(wait, "wait")
+        if rate is not None and not 0 < rate < math.inf:
+            raise ConfigError(f"rate must be a number of messages a second, above zero; got {rate!r}.")
+        if dry_run:
+            return await self._count(chosen)
+        total, verdict = None if chosen.ids is None else len(chosen.ids), None
+
+        def progress(stage: Stage, state: Trial | None = None) -> Progress:
+            return Progress(stage, mover.done, total and max(total, mover.done), state or verdict)
+
+        mover = Mover("replay", by, rate, lambda: report(progress("moving")))
+        for consumer, box in self._boxes(chosen):
+            rest = chosen
+            if trial:
+                batch = TrialBatch(consumer, box)
+                if not (left := await mover.move(consumer, box, chosen, batch.send, most=trial)):
+                    continue
+                total, rest = max(total or 0, mover.done + len(left)), Filter(ids=left)
+                if batch.state.size + len(left) > FEW or await box.attended():
+                    verdict = await batch.watch(patience, lambda state: report(progress("trial", state)))
+                    if verdict.handled < verdict.size:
+                        return progress("failed" if verdict.failed else "undecided")
+            await mover.move_all(consumer, box, rest, box.resend)
+        return Progress("done", mover.done, mover.done, verdict)
+
+    async def replay_edited(self, letter_id: str, body: bytes, *, by: str, consumer: str | None = None) -> bool:
+        """Replays one letter with a new body, and keeps the old one in the audit trail. False if it is not there."""
+        mover, chosen = Mover("edit", by, None, lambda: None), Filter(ids=[letter_id], consumer=consumer)
+        for name, box in self._boxes(chosen):
+            if not mover.done:
+                await mover.move(name, box, chosen, partial(box.resend, body=body), most=1)
+        return bool(mover.done)
+
+    async def discard(
+        self, chosen: Filter, *, by: str, dry_run: bool = False, report: Report = lambda _: None
+    ) -> Progress:
+        if dry_run:
+            return await self._count(chosen)
+        total = None if chosen.ids is None else len(chosen.ids)
+        mover: Mover = Mover("discard", by, None, lambda: report(Progress("moving", mover.done, total)))
+        for consumer, box in self._boxes(chosen):
+            await mover.move_all(consumer, box, chosen, None)
+        return Progress("done", mover.done, mover.done)
+
+    async def audit(self, consumer: str | None = None) -> AsyncGenerator[Deed]:
+        """Each consumer's replays and discards, oldest first, a batch to an entry."""
+        for name, box in self._boxes(Filter(consumer=consumer)):
+            async with aclosing(box.read_log()) as batches:
+                async for batch in batches:
+                    for entry in audit.decode(batch):
+                        if isinstance(entry, audit.Action):
+                            yield Deed(name, entry)
+
+    async def _count(self, chosen: Filter) -> Progress:
+        count = len(await self.ids(chosen))
+        return Progress("done", count, count)
+
+    async def _look(self, chosen: Filter) -> AsyncGenerator[tuple[str, LetterBox, Sequence[Sealed]]]:
+        for consumer, box in self._boxes(chosen):
+            async with aclosing(box.look()) as batches:
+                async for batch in batches:
+                    if letters := chosen.choose(consumer, box, batch):
+                        yield consumer, box, letters
+                    # The app may share this loop, and a batch that is at hand comes without a wait.
+                    await asyncio.sleep(0)
+
+    def _boxes(self, chosen: Filter) -> list[tuple[str, LetterBox]]:
+        boxes = [
+            (name, self._broker.letter_box(subscription))
+            for name, subscription in self._subscriptions.items()
+            if chosen.consumer in (None, name, subscription.name)
+        ]
+        if chosen.consumer is not None and not boxes:
+            raise ConfigError(
+                f"There is no consumer {chosen.consumer!r}. Choose from {', '.join(self._subscriptions)}."
+            )
+        return boxes

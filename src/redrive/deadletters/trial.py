@@ -1,0 +1,66 @@
+"""A replay's first few letters. Each carries a ticket, under which its consumer logs what became of it."""
+
+import asyncio
+import secrets
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import aclosing
+
+from redrive.brokers import audit
+from redrive.brokers.port import LetterBox
+from redrive.brokers.records import Sealed
+from redrive.deadletters.progress import Trial
+
+_LOOK_INTERVAL = 0.5
+# After one has failed again, the others get this long, so that the report says more.
+_LAST_WORDS = 1.0
+
+
+class TrialBatch:
+    def __init__(self, consumer: str, box: LetterBox) -> None:
+        self._consumer = consumer
+        self._box = box
+        self._receipts: dict[int, audit.Receipt | None] = {}
+        self._attended = True
+
+    @property
+    def state(self) -> Trial:
+        receipts = [receipt for receipt in self._receipts.values() if receipt]
+        fates = Counter(receipt.fate for receipt in receipts)
+        errors = {receipt.fate: receipt.error for receipt in receipts}
+        error = errors.get("failed") or errors.get("retrying", "")
+        counts = fates["handled"], fates["retrying"], fates["failed"]
+        return Trial(self._consumer, len(self._receipts), *counts, error, self._attended)
+
+    async def send(self, letters: Sequence[Sealed]) -> None:
+        tickets = {secrets.randbits(48) + 1: sealed for sealed in letters}
+        self._receipts |= dict.fromkeys(tickets)
+        await asyncio.gather(*(self._box.resend([sealed], ticket=ticket) for ticket, sealed in tickets.items()))
+
+    async def watch(self, wait: float | None, report: Callable[[Trial], None]) -> Trial:
+        """Returns once all are handled, one has failed again, or `wait` seconds have passed."""
+        now = asyncio.get_running_loop().time
+        began, listening = now(), asyncio.create_task(self._listen())
+        try:
+            while not listening.done() and not self.state.failed and (wait is None or now() - began < wait):
+                self._attended = await self._box.attended()
+                report(self.state)
+                await asyncio.wait([listening], timeout=_LOOK_INTERVAL)
+            if self.state.failed:
+                await asyncio.wait([listening], timeout=_LAST_WORDS)
+            if listening.done():
+                listening.result()
+        finally:
+            listening.cancel()
+            await asyncio.wait([listening])
+        return self.state
+
+    async def _listen(self) -> None:
+        async with aclosing(self._box.read_log(follow=True)) as batches:
+            async for batch in batches:
+                for entry in audit.decode(batch):
+                    if isinstance(entry, audit.Receipt) and entry.ticket in self._receipts:
+                        self._receipts[entry.ticket] = entry
+                state = self.state
+                if state.handled + state.failed == state.size:
+                    return

@@ -1,6 +1,23 @@
 """Turning bodies into values and back."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from redrive.codecs.base import Codec, Decoder
 from redrive.codecs.json import Json
+from redrive.extras import needs_extra
 
 __all__ = ["Codec", "Decoder", "Json"]
+
+if TYPE_CHECKING:
+    from redrive.codecs.avro import Avro as Avro
+    from redrive.codecs.avro import SchemaRegistry as SchemaRegistry
+else:
+    # Each is loaded on first use, from the module that is named after its extra.
+    _EXTRAS = {"Avro": "avro", "SchemaRegistry": "avro", "CloudEvents": "cloudevents"}
+
+    def __getattr__(name):
+        if name not in _EXTRAS:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        with needs_extra(_EXTRAS[name]):
+            return getattr(importlib.import_module(f"{__name__}.{_EXTRAS[name]}"), name)

@@ -24,6 +24,11 @@ def complaint(error: msgspec.DecodeError) -> str:
     return fault + (location[0] if location else "")
 
 
+def pydantic_complaint(error: Any) -> str:
+    faults = [f"{fault['type']} at `{'.'.join(['$', *map(str, fault['loc'])])}`" for fault in error.errors()]
+    return "; ".join(faults[:5])
+
+
 class Json:
     def __init__(self) -> None:
         self._encode = msgspec.json.Encoder(enc_hook=_dump_model).encode
@@ -33,7 +38,7 @@ class Json:
             return lambda body, _: body
         if kind in (str, str | None):
             return lambda body, _: body.decode()
-        return _pydantic_decoder(kind) if _has_pydantic_model(kind) else _msgspec_decoder(kind)
+        return _pydantic_decoder(kind) if has_pydantic_model(kind) else _msgspec_decoder(kind)
 
     def encode(self, value: Any) -> tuple[bytes, HeaderPairs]:
         if isinstance(value, bytes | bytearray | memoryview):
@@ -58,8 +63,8 @@ def _msgspec_decoder(kind: Any) -> Decoder:
     return decode
 
 
-def _has_pydantic_model(kind: Any) -> bool:
-    return hasattr(kind, "__pydantic_validator__") or any(map(_has_pydantic_model, getattr(kind, "__args__", ())))
+def has_pydantic_model(kind: Any) -> bool:
+    return hasattr(kind, "__pydantic_validator__") or any(map(has_pydantic_model, getattr(kind, "__args__", ())))
 
 
 def _pydantic_decoder(kind: Any) -> Decoder:
@@ -70,8 +75,7 @@ def _pydantic_decoder(kind: Any) -> Decoder:
         try:
             return parse(body)
         except pydantic.ValidationError as error:
-            faults = [f"{fault['type']} at `{'.'.join(['$', *map(str, fault['loc'])])}`" for fault in error.errors()]
-            raise BadMessage("; ".join(faults[:5])) from None
+            raise BadMessage(pydantic_complaint(error)) from None
 
     return decode
 

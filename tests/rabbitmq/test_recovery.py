@@ -161,9 +161,12 @@ async def test_a_hold_outlasts_the_brokers_consumer_timeout(own):
 
 
 @own_server
-async def test_consumers_and_unconfirmed_publishes_outlive_a_broker_crash(own, own_server):
+async def test_consumers_and_unconfirmed_publishes_outlive_a_broker_restart_and_crash(own, own_server):
     app = own.app()
     async with app.running(own.url, options={"publish_timeout": 150}) as runtime:
+        # A clean restart first: a quorum queue that is killed within moments of its creation may never come back.
+        await asyncio.to_thread(own_server.stop)
+        await asyncio.to_thread(own_server.start)
         await app.publish(own.name, b"before")
         sending = asyncio.gather(*(app.publish(own.name, str(n)) for n in range(2000)))
         await asyncio.sleep(0)

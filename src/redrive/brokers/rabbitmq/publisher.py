@@ -6,7 +6,6 @@ import secrets
 import time
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any
 
 from redrive.brokers.rabbitmq import properties
 from redrive.brokers.rabbitmq.envelope import record_table
@@ -73,7 +72,8 @@ class Publisher:
         for name, value in record.headers:
             if name == "content-type" and value is not None and len(value) < 256:
                 content_type = value
-        exchange, routing_key, before, after = _template(destination, content_type, safely or self._options.persistent)
+        persistent = safely or self._options.persistent
+        exchange, routing_key, before, after = _template(destination, content_type, persistent)  # type: ignore[arg-type]
         message_id = next(self._ids)
         encoded = b"".join((before, write_table(record_table(record)), after, message_id, int(time.time()).to_bytes(8)))
         return self.send(
@@ -113,7 +113,7 @@ class Publisher:
 
 
 @lru_cache(maxsize=1024)
-def _template(destination: Any, content_type: bytes | None, persistent: bool) -> tuple[str, str, bytes, bytes]:
+def _template(destination: Address, content_type: bytes | None, persistent: bool) -> tuple[str, str, bytes, bytes]:
     """The route, the properties before the headers, and those between the headers and the message id."""
     content = {properties.CONTENT_TYPE: content_type, properties.CONTENT_ENCODING: None}
     if isinstance(destination, Exchange):

@@ -16,6 +16,7 @@ from redrive.telemetry.health import Health
 
 _LOOK_INTERVAL = 1.0
 _STALL_LOOKS = 3
+_BEGIN_TIMEOUT = 60.0
 
 
 class Reader:
@@ -61,9 +62,12 @@ class Reader:
             return
         session = self._new_session(await connection.channel())
         try:
-            await session.begin()
-        except BaseException:
+            async with asyncio.timeout(_BEGIN_TIMEOUT):
+                await session.begin()
+        except BaseException as error:
             await session.close()
+            if isinstance(error, TimeoutError):
+                raise Closed("the queue does not answer; it may have no leader") from None
             raise
         self.session = session
         self._listener.assigned([session])

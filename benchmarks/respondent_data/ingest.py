@@ -13,7 +13,7 @@ from redrive_services.respondent_data import service
 from redrive_services.respondent_data.generator import event_for
 from redrive_services.respondent_data.inbound import CaseEvent, Envelopes
 from redrive_services.respondent_data.stores import tables
-from redrive_services.respondent_data.stores.postgres import PostgresStore
+from redrive_services.respondent_data.stores.postgres import PUT_CASE, PostgresStore
 
 
 def service_for(job):
@@ -59,7 +59,7 @@ async def faststream(job, meter):
 
     @broker.subscriber(queue, channel=channel, ack_policy=AckPolicy.NACK_ON_ERROR, decoder=decoded)
     async def store(update):
-        await pool.execute(tables.PUT_CASE, *tables.case_row(update.payload.collection_case, update.event.time()))
+        await pool.execute(PUT_CASE, *tables.case_row(update.payload.collection_case, update.event.time()))
         meter.tick()
 
     async with asyncpg.create_pool(job["store"], min_size=job["pool"], max_size=job["pool"], reset=no_reset) as pool:

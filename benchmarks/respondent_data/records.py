@@ -10,6 +10,7 @@ import msgspec
 from redrive_services.common.store_url import SqliteFile
 from redrive_services.respondent_data.model import Address, Case, Contact, Uac
 from redrive_services.respondent_data.stores import open_store
+from redrive_services.respondent_data.stores.sqlite import SERIAL_BITS
 
 _SCATTER, _RANGE = 2_654_435_761, 2**32
 ID, HASH = "%08x-0000-4000-8000-000000000000", "%08x" + "5" * 56
@@ -42,7 +43,7 @@ def stock(path, count):
         mixed(n) AS (SELECT n * {_SCATTER} % {_RANGE} FROM every)"""
     with closing(sqlite3.connect(path, isolation_level=None)) as connection:
         connection.executescript("PRAGMA journal_mode = OFF; PRAGMA cache_size = -400000")
-        cases = "INSERT INTO cases SELECT printf(?, n), n, 0, printf(?, n, n, n) FROM mixed"
+        cases = f"INSERT INTO cases SELECT n << {SERIAL_BITS}, printf(?, n), n, 0, printf(?, n, n, n) FROM mixed"
         connection.execute(f"{numbers} {cases}", (ID, documents[0]))
         uacs = "INSERT INTO uacs SELECT printf(?, n), printf(?, n), 0, printf(?, n, n) FROM mixed"
         connection.execute(f"{numbers} {uacs}", (HASH, ID, documents[1]))

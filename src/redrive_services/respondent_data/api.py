@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 from litestar import Litestar, Response, Router, get, post, put
 from litestar.params import FromPath
+from litestar.types import ASGIApp, Receive, Scope, Send
 
 from redrive import GuardError, Unavailable
 from redrive.outbox import BadData, Contention
@@ -24,7 +25,6 @@ from redrive_services.respondent_data.refusals import BadRequest, Malformed, Ref
 logger = logging.getLogger("redrive.services")
 
 LARGEST_BODY = 64 * 1024
-Reply = Response[bytes]
 _AboutCase = TypeVar("_AboutCase", bound=forms.AddressChange | forms.Fulfilment)
 _encode = msgspec.json.Encoder().encode
 
@@ -33,55 +33,55 @@ def web_application(backend: Backend, broker_is_up: Callable[[], bool]) -> Lites
     build = {"name": "rhsvc", "version": version("redrive"), **backend.settings.build}
 
     @get("/uacs/{uac_hash:str}")
-    async def authenticate(uac_hash: FromPath[str]) -> Reply:
+    async def authenticate(uac_hash: FromPath[str]) -> ASGIApp:
         return _reply(await operations.authenticate(backend, uac_hash))
 
     @post("/uacs/{uac_hash:str}/link")
-    async def link(request: AnyRequest, uac_hash: FromPath[str]) -> Reply:
+    async def link(request: AnyRequest, uac_hash: FromPath[str]) -> ASGIApp:
         return _reply(await operations.link(backend, uac_hash, await _form(request, forms.AddressForm)))
 
     @get("/cases/uprn/{uprn:str}")
-    async def find_case(uprn: FromPath[str]) -> Reply:
+    async def find_case(uprn: FromPath[str]) -> ASGIApp:
         return _reply(await operations.find_case(backend, _path_value(as_uprn, uprn)))
 
     @post("/cases/create")
-    async def create_case(request: AnyRequest) -> Reply:
+    async def create_case(request: AnyRequest) -> ASGIApp:
         return _reply(await operations.create_case(backend, await _form(request, forms.AddressForm)))
 
     @put("/cases/{case_id:str}/address")
-    async def change_address(request: AnyRequest, case_id: FromPath[str]) -> Reply:
+    async def change_address(request: AnyRequest, case_id: FromPath[str]) -> ASGIApp:
         return _reply(await operations.change_address(backend, await _case_form(request, case_id, forms.AddressChange)))
 
     @post("/cases/{case_id:str}/fulfilments/sms")
-    async def order_by_sms(request: AnyRequest, case_id: FromPath[str]) -> Reply:
+    async def order_by_sms(request: AnyRequest, case_id: FromPath[str]) -> ASGIApp:
         await operations.order_by_sms(backend, await _case_form(request, case_id, forms.SmsFulfilment))
         return _reply(None)
 
     @post("/cases/{case_id:str}/fulfilments/post")
-    async def order_by_post(request: AnyRequest, case_id: FromPath[str]) -> Reply:
+    async def order_by_post(request: AnyRequest, case_id: FromPath[str]) -> ASGIApp:
         await operations.order_by_post(backend, await _case_form(request, case_id, forms.PostFulfilment))
         return _reply(None)
 
     @get("/fulfilments")
-    async def products(request: AnyRequest) -> Reply:
+    async def products(request: AnyRequest) -> ASGIApp:
         return _reply(backend.products.search(_filter(request)))
 
     @post("/surveyLaunched")
-    async def launch_survey(request: AnyRequest) -> Reply:
+    async def launch_survey(request: AnyRequest) -> ASGIApp:
         await operations.launch_survey(backend, await _form(request, forms.SurveyLaunch))
         return _reply(None)
 
     @post("/webform")
-    async def send_webform(request: AnyRequest) -> Reply:
+    async def send_webform(request: AnyRequest) -> ASGIApp:
         await operations.send_webform(backend, await _form(request, forms.Webform))
         return _reply(None)
 
     @get("/info")
-    async def info() -> Reply:
+    async def info() -> ASGIApp:
         return _reply(build)
 
     @get("/health")
-    async def health() -> Reply:
+    async def health() -> ASGIApp:
         return _reply({"status": "UP"}) if broker_is_up() else _reply({"status": "DOWN"}, 503)
 
     of_cases = [find_case, create_case, change_address, order_by_sms, order_by_post]
@@ -96,8 +96,16 @@ def web_application(backend: Backend, broker_is_up: Callable[[], bool]) -> Lites
     return web_app("Respondent Data", [router], error_body=_error_body, lifespan=lifespan, largest_body=LARGEST_BODY)
 
 
-def _reply(value: object, status: int = 200) -> Reply:
-    return Response(b"" if value is None else _encode(value), status_code=status, media_type="application/json")
+def _reply(value: object, status: int = 200) -> ASGIApp:
+    """As plain ASGI, since building one of Litestar's responses costs more than a look-up."""
+    body = b"" if value is None else _encode(value)
+    headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+
+    async def respond(scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.body", "body": body, "more_body": False})
+
+    return respond
 
 
 async def _form(request: AnyRequest, kind: type[S]) -> S:
@@ -132,14 +140,15 @@ def _filter(request: AnyRequest) -> Filter:
         raise Malformed from None
 
 
-def _refused(_: AnyRequest, refusal: Refusal) -> Reply:
-    return _reply(_error(refusal.code, str(refusal)), refusal.status)
+def _refused(_: AnyRequest, refusal: Refusal) -> Response[object]:
+    return Response(_error(refusal.code, str(refusal)), status_code=refusal.status, media_type="application/json")
 
 
-def _failed(request: AnyRequest, error: Exception) -> Reply:
+def _failed(request: AnyRequest, error: Exception) -> Response[object]:
     # The handler's name, since the path may hold a UAC's hash.
     logger.error("%s failed: %s", request.route_handler.handler_name, error)
-    return _reply(_error("SYSTEM_ERROR", "The request failed on the server. The cause is in its log."), 500)
+    body = _error("SYSTEM_ERROR", "The request failed on the server. The cause is in its log.")
+    return Response(body, status_code=500, media_type="application/json")
 
 
 def _error(code: str, message: str) -> object:

@@ -370,3 +370,19 @@ async def test_products_info_and_health(rig):
     info = (await rig.http.get("/info")).json()
     assert info["name"] == "rhsvc" and info.keys() == {"name", "version", "origin", "commit", "branch", "built"}
     assert (await rig.http.get("/health")).json() == {"status": "UP"}
+
+
+async def test_a_case_follows_its_address_and_type(rig):
+    async def ids_at(uprn):
+        return {case.id for case in await rig.store.cases_at(uprn) if case.case_type != "HI"}
+
+    old, new = new_uprn(), "9999999999999"
+    neighbour = await rig.case({"uprn": str(int(old) + 1)})
+    staying, moving = [await rig.store.case((await rig.case({"uprn": old}))["id"]) for _ in range(2)]
+    await rig.store.put_case(staying, None)
+    assert await ids_at(old) == {staying.id, moving.id}
+    moving.address.uprn = new
+    for case_type, found in (("HH", {moving.id}), ("HI", set()), ("CE", {moving.id})):
+        await rig.store.put_case(msgspec.structs.replace(moving, case_type=case_type), None)
+        assert (await ids_at(old), await ids_at(new)) == ({staying.id}, found)
+    assert await ids_at(neighbour["address"]["uprn"]) == {neighbour["id"]}

@@ -1,13 +1,13 @@
 """The store in PostgreSQL."""
 
-import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
 from redrive import ConfigError
-from redrive.outbox import BadData, Outbox, store_errors
+from redrive.outbox import Outbox, store_errors
 from redrive_services.common.postgres import Postgres, open_postgres
 from redrive_services.common.store_url import PostgresUrl
 from redrive_services.respondent_data.events import Event
@@ -15,17 +15,25 @@ from redrive_services.respondent_data.linking import Change, Found
 from redrive_services.respondent_data.model import Case, Uac
 from redrive_services.respondent_data.stores import tables
 from redrive_services.respondent_data.stores.base import Decide, Store
+from redrive_services.respondent_data.stores.batches import Batches
 
 _VERSION = 1
 _VERSIONS = [
     "CREATE TABLE IF NOT EXISTS store_versions (owner TEXT PRIMARY KEY, version INTEGER NOT NULL)",
     f"INSERT INTO store_versions VALUES ('{tables.OWNER}', {_VERSION}) ON CONFLICT DO NOTHING",
 ]
+_SCHEMA = [
+    "CREATE TABLE IF NOT EXISTS cases (id TEXT PRIMARY KEY, uprn BIGINT, event_time BIGINT, document TEXT NOT NULL)",
+    "CREATE INDEX IF NOT EXISTS cases_by_uprn ON cases (uprn)",
+    tables.UACS,
+]
+_CASES_AT = "SELECT document FROM cases WHERE uprn = $1"
+PUT_CASE = f"""INSERT INTO cases AS stored (id, uprn, event_time, document) VALUES ($1, $2, $3, $4)
+    ON CONFLICT (id) DO UPDATE SET uprn = excluded.uprn, {tables.UNLESS_STALE}"""
 # CREATE INDEX would wait for every writer, and hold up the next ones, even where the index exists.
-_TABLES = f"DO $$ BEGIN IF to_regclass('cases_by_uprn') IS NULL THEN {'; '.join(tables.SCHEMA)}; END IF; END $$"
+_TABLES = f"DO $$ BEGIN IF to_regclass('cases_by_uprn') IS NULL THEN {'; '.join(_SCHEMA)}; END IF; END $$"
 # Each statement must see what was committed while the one before it waited for a lock.
 _ISOLATION = "read_committed"
-_LARGEST_BATCH = 256
 
 
 @asynccontextmanager
@@ -41,13 +49,14 @@ async def opened(server: PostgresUrl) -> AsyncIterator[Store]:
 class PostgresStore(Store):
     def __init__(self, database: Postgres, outbox: Outbox) -> None:
         self._database, self.outbox = database, outbox
-        self._cases, self._uacs = _Batches(database, tables.PUT_CASE), _Batches(database, tables.PUT_UAC)
+        self._cases = Batches(partial(self._upsert, PUT_CASE))
+        self._uacs = Batches(partial(self._upsert, tables.PUT_UAC))
 
     async def case(self, id: str) -> Case | None:
         return next(iter(tables.cases_of(await self._fetch(tables.CASE, id))), None)
 
     async def cases_at(self, uprn: str) -> Sequence[Case]:
-        return tables.cases_of(await self._fetch(tables.CASES_AT, int(uprn)))
+        return tables.cases_of(await self._fetch(_CASES_AT, int(uprn)))
 
     async def uac(self, uac_hash: str) -> tuple[Uac | None, Case | None]:
         return tables.uac_of(await self._fetch(tables.UAC, uac_hash))
@@ -68,10 +77,10 @@ class PostgresStore(Store):
             async with self._database.connection() as connection, connection.transaction(isolation=_ISOLATION):
                 await connection.execute("SELECT pg_advisory_xact_lock(hashtext('uprn'), hashtext($1))", uprn)
                 await connection.execute("SELECT FROM uacs WHERE hash = $1 FOR UPDATE", uac_hash)
-                cases = tables.cases_of(await connection.fetch(tables.CASES_AT, int(uprn)))
+                cases = tables.cases_of(await connection.fetch(_CASES_AT, int(uprn)))
                 change = decide(Found(cases, *tables.uac_of(await connection.fetch(tables.UAC, uac_hash))))
                 for case in change.new_cases:
-                    await connection.execute(tables.PUT_CASE, *tables.case_row(case, None))
+                    await connection.execute(PUT_CASE, *tables.case_row(case, None))
                 if change.relink:
                     await connection.execute(tables.RELINK, uac_hash, change.case.id)
                 await self._add(connection, change.events)
@@ -81,43 +90,7 @@ class PostgresStore(Store):
         with store_errors():
             return await self._database.fetch(query, value)
 
-
-_Write = tuple[str, tables.Row, asyncio.Future[None]]
-
-
-class _Batches:
-    """Group commit: the rows that arrive while one batch is being written make up the next."""
-
-    def __init__(self, database: Postgres, statement: str) -> None:
-        self._database, self._statement = database, statement
-        self._waiting: list[_Write] = []
-        self._writer: asyncio.Task[None] | None = None
-
-    def write(self, row: tables.Row) -> asyncio.Future[None]:
-        written: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._waiting.append((row[0], row, written))
-        self._writer = self._writer or asyncio.create_task(self._write_all())
-        return written
-
-    async def _write_all(self) -> None:
-        while self._waiting:
-            batch, self._waiting = self._waiting[:_LARGEST_BATCH], self._waiting[_LARGEST_BATCH:]
+    async def _upsert(self, statement: str, rows: list[tables.Row]) -> None:
+        async with self._database.connection() as connection:
             # Processes that lock rows in one order cannot deadlock.
-            await self._commit(sorted(batch, key=itemgetter(0)))
-        self._writer = None
-
-    async def _commit(self, batch: list[_Write]) -> None:
-        try:
-            with store_errors():
-                async with self._database.connection() as connection:
-                    await connection.executemany(self._statement, [row for _, row, _ in batch])
-        except Exception as error:
-            for write in batch:
-                if isinstance(error, BadData) and len(batch) > 1:
-                    await self._commit([write])  # One bad row must not take its neighbours with it.
-                elif not write[2].done():
-                    write[2].set_exception(error)
-        else:
-            for _, _, written in batch:
-                if not written.done():
-                    written.set_result(None)
+            await connection.executemany(statement, sorted(rows, key=itemgetter(0)))

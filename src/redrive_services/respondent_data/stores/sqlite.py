@@ -14,26 +14,41 @@ from redrive_services.respondent_data.linking import Change, Found
 from redrive_services.respondent_data.model import Case, Uac
 from redrive_services.respondent_data.stores import tables
 from redrive_services.respondent_data.stores.base import Decide, Store
+from redrive_services.respondent_data.stores.batches import Batches
 
 T = TypeVar("T")
-CASE, CASES_AT, UAC, RELINK, PUT_CASE, PUT_UAC = (
-    statement.replace("$", "?")
-    for statement in (tables.CASE, tables.CASES_AT, tables.UAC, tables.RELINK, tables.PUT_CASE, tables.PUT_UAC)
-)
+CASE, UAC, RELINK, PUT_UAC = (it.replace("$", "?") for it in (tables.CASE, tables.UAC, tables.RELINK, tables.PUT_UAC))
+
+# A row's place is its UPRN and then a serial number, so a look-up reads one page and needs no index.
+# Cases that no look-up finds have negative places.
+SERIAL_BITS = 19
+_CASES = """CREATE TABLE cases (
+    place INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, uprn INTEGER, event_time INTEGER, document TEXT NOT NULL)"""
+_AT = "place BETWEEN {0} << {1} AND ({0} + 1 << {1}) - 1"
+CASES_AT = f"SELECT document FROM cases WHERE {_AT.format('?1', SERIAL_BITS)}"
+_FREE_PLACE = f"""CASE WHEN ?2 IS NULL THEN min(coalesce((SELECT min(place) FROM cases), 0), 0) - 1
+    ELSE coalesce((SELECT max(place) + 1 FROM cases WHERE {_AT.format("?2", SERIAL_BITS)}), ?2 << {SERIAL_BITS}) END"""
+PUT_CASE = f"""INSERT INTO cases AS stored VALUES ({_FREE_PLACE}, ?1, ?2, ?3, ?4)
+    ON CONFLICT (id) DO UPDATE SET place = iif(excluded.uprn IS stored.uprn, stored.place, excluded.place),
+    uprn = excluded.uprn, {tables.UNLESS_STALE}"""
+# Enough for the upper pages of a few million cases.
+_CACHE_KIB = 8192
 
 
 @asynccontextmanager
 async def opened(file: SqliteFile) -> AsyncIterator[Store]:
     async with (
-        open_sqlite(file.path, tables.OWNER, [tables.SCHEMA]) as database,
+        open_sqlite(file.path, tables.OWNER, [[_CASES, tables.UACS]]) as database,
         Outbox(f"sqlite:///{quote(str(file.path))}") as outbox,
     ):
+        database.read(f"PRAGMA cache_size = -{_CACHE_KIB}")
         yield SqliteStore(database, outbox)
 
 
 class SqliteStore(Store):
     def __init__(self, database: Sqlite, outbox: Outbox) -> None:
         self._database, self.outbox = database, outbox
+        self._announcements = Batches(self._announce_all)
 
     async def case(self, id: str) -> Case | None:
         return next(iter(tables.cases_of(self._database.read(CASE, id))), None)
@@ -51,6 +66,10 @@ class SqliteStore(Store):
         await self._write(lambda connection: connection.execute(PUT_UAC, tables.uac_row(uac, time)).rowcount)
 
     async def announce(self, events: Sequence[Event]) -> None:
+        await self._announcements.write(events)
+
+    async def _announce_all(self, announcements: list[Sequence[Event]]) -> None:
+        events = [event for announcement in announcements for event in announcement]
         await self._write(lambda connection: self._add_sync(connection, events))
 
     async def change(self, uprn: str, uac_hash: str | None, decide: Decide) -> Change:

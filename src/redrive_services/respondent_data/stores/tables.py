@@ -8,23 +8,18 @@ import msgspec
 from redrive_services.respondent_data.model import Case, Uac
 
 OWNER = "respondent-data"
-SCHEMA = [
-    "CREATE TABLE IF NOT EXISTS cases (id TEXT PRIMARY KEY, uprn BIGINT, event_time BIGINT, document TEXT NOT NULL)",
-    "CREATE INDEX IF NOT EXISTS cases_by_uprn ON cases (uprn)",
-    "CREATE TABLE IF NOT EXISTS uacs (hash TEXT PRIMARY KEY, case_id TEXT, event_time BIGINT, document TEXT NOT NULL)",
-]
+UACS = (
+    "CREATE TABLE IF NOT EXISTS uacs (hash TEXT PRIMARY KEY, case_id TEXT, event_time BIGINT, document TEXT NOT NULL)"
+)
 
 CASE = "SELECT document FROM cases WHERE id = $1"
-CASES_AT = "SELECT document FROM cases WHERE uprn = $1"
 UAC = """SELECT uacs.document, case_id, cases.document FROM uacs LEFT JOIN cases ON cases.id = case_id
     WHERE hash = $1"""
 RELINK = "UPDATE uacs SET case_id = $2 WHERE hash = $1"
-_UNLESS_STALE = """event_time = coalesce(excluded.event_time, stored.event_time), document = excluded.document
+UNLESS_STALE = """event_time = coalesce(excluded.event_time, stored.event_time), document = excluded.document
     WHERE coalesce(excluded.event_time >= stored.event_time, TRUE)"""
-PUT_CASE = f"""INSERT INTO cases AS stored (id, uprn, event_time, document) VALUES ($1, $2, $3, $4)
-    ON CONFLICT (id) DO UPDATE SET uprn = excluded.uprn, {_UNLESS_STALE}"""
 PUT_UAC = f"""INSERT INTO uacs AS stored (hash, case_id, event_time, document) VALUES ($1, $2, $3, $4)
-    ON CONFLICT (hash) DO UPDATE SET case_id = coalesce(excluded.case_id, stored.case_id), {_UNLESS_STALE}"""
+    ON CONFLICT (hash) DO UPDATE SET case_id = coalesce(excluded.case_id, stored.case_id), {UNLESS_STALE}"""
 
 Row = tuple[str, object, int | None, str]
 _encode = msgspec.json.Encoder().encode

@@ -13,6 +13,7 @@ import msgspec
 
 from redrive.errors import ConfigError
 from redrive.extras import needs_extra
+from redrive.outbox.events import Packed
 from redrive.outbox.transactions import Values, for_asyncpg
 
 Statement = tuple[str, Values]
@@ -23,11 +24,15 @@ _TIMEOUT = 30.0
 class Driver(ABC):
     identity: str
     now: str
-    # Makes a statement wait for other transactions that have written to its lane.
-    take_turn: str
+    # Selects the lane, time, size and payload of new events, once other transactions have done with their lanes.
+    new_events: str
     # Keeps two processes from creating one table at once.
     before_creating: tuple[str, ...]
     queue_settings: str
+
+    @abstractmethod
+    def values_of(self, events: Sequence[Packed]) -> list[Values]:
+        """For each run of `new_events`."""
 
     @abstractmethod
     def among(self, name: str) -> str:
@@ -51,13 +56,19 @@ class Driver(ABC):
 class SqliteDriver(Driver):
     identity = "INTEGER PRIMARY KEY AUTOINCREMENT"
     now = "(julianday('now') - 2440587.5) * 86400"
-    take_turn = queue_settings = ""
+    new_events = f"""SELECT json_extract(value, '$[0]'), {now}, json_extract(value, '$[1]'), json_extract(value, '$[2]')
+        FROM json_each(:events)"""
+    queue_settings = ""
     before_creating = ()
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._thread: ThreadPoolExecutor | None = None
         self._connection: sqlite3.Connection | None = None
+
+    def values_of(self, events: Sequence[Packed]) -> list[Values]:
+        rows = [(lane, len(payload), payload) for lane, payload in events]
+        return [_bindable({"events": rows})]
 
     def among(self, name: str) -> str:
         return f"IN (SELECT value FROM json_each(:{name}))"
@@ -115,7 +126,8 @@ def _bindable(values: Values) -> Values:
 class PostgresDriver(Driver):
     identity = "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY"
     now = "CAST(extract(epoch FROM clock_timestamp()) AS DOUBLE PRECISION)"
-    take_turn = "FROM (SELECT pg_advisory_xact_lock(CAST(:lane AS BIGINT))) AS turn"
+    new_events = f"""SELECT CAST(:lane AS BIGINT), {now}, :size, :payload
+        FROM (SELECT pg_advisory_xact_lock(CAST(:lane AS BIGINT))) AS turn"""
     before_creating = ("SELECT pg_advisory_xact_lock(hashtext('redrive_tables'))",)
     queue_settings = "WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000)"
     # A queue's statistics are always out of date, and would have the planner read the whole backlog for each batch.
@@ -127,6 +139,9 @@ class PostgresDriver(Driver):
             import asyncpg
         self._connect = partial(asyncpg.connect, url, timeout=5, command_timeout=_TIMEOUT)
         self._idle: list[Any] = []
+
+    def values_of(self, events: Sequence[Packed]) -> list[Values]:
+        return [{"lane": lane, "size": len(payload), "payload": payload} for lane, payload in events]
 
     def among(self, name: str) -> str:
         return f"= ANY(CAST(:{name} AS BIGINT[]))"

@@ -4,14 +4,16 @@ import hashlib
 import os
 from dataclasses import dataclass, field, fields
 from functools import lru_cache
-from typing import Any, Literal, cast
+from typing import Any, Literal, NamedTuple, cast
 
 import msgspec
 from msgspec import Struct
 
-from redrive.brokers.records import Record
 from redrive.brokers.subscription import Address, name_of
+from redrive.codecs import Codec, Json
 from redrive.errors import ConfigError
+from redrive.message import HeadersLike
+from redrive.publishing import make_record
 from redrive.rabbitmq import Exchange, Queue
 
 # The same on every copy of an event, so that an inbox can tell a repeat.
@@ -19,6 +21,20 @@ ID_HEADER = "outbox-id"
 
 # "behind" waits for an earlier event of its key, which is "deferred", "set_aside" or "discarded".
 State = Literal["ready", "deferred", "set_aside", "discarded", "behind"]
+
+
+# An event's lane and its payload.
+Packed = tuple[int | None, str]
+
+
+class Outgoing(NamedTuple):
+    """The arguments of one `add`."""
+
+    destination: Address
+    value: Any
+    key: str | bytes | None = None
+    headers: HeadersLike | None = None
+    codec: Codec = Json()
 
 
 class Payload(Struct, array_like=True, gc=False):
@@ -85,14 +101,16 @@ _encode = msgspec.json.Encoder().encode
 unpack = msgspec.json.Decoder(Payload).decode
 
 
-def pack(destination: Address, record: Record) -> str:
+def pack(event: Outgoing) -> Packed:
+    record = make_record(*event[1:])
     headers = list(record.headers)
     if all(name != ID_HEADER for name, _ in headers):
         headers.append((ID_HEADER, os.urandom(16).hex().encode()))
-    return _encode(Payload(*_target(cast(Any, destination)), record.key, headers, record.body)).decode()
+    payload = Payload(*_target(cast(Any, event.destination)), record.key, headers, record.body)
+    return _lane_of(record.key), _encode(payload).decode()
 
 
-def lane_of(key: bytes | None) -> int | None:
+def _lane_of(key: bytes | None) -> int | None:
     return None if key is None else int.from_bytes(hashlib.blake2b(key, digest_size=8).digest(), signed=True)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from google.cloud.firestore_v1 import DELETE_FIELD, SERVER_TIMESTAMP, FieldFilter, async_transactional
 from google.cloud.firestore_v1.base_batch import BaseBatch
 
-from redrive.outbox.events import Hold, Row, State
+from redrive.outbox.events import Hold, Packed, Row, State
 from redrive.outbox.store import BATCH_BYTES, VERSION, Deposed, InboxStore, OutboxStore, Store, refuse_newer
 
 # The client would otherwise retry by itself, for up to five minutes.
@@ -47,17 +47,18 @@ class FirestoreOutbox(_Collection, OutboxStore):
     longest_poll = 1.0
     lease = 15.0
 
-    async def add(self, transaction: Any, lane: int | None, payload: str) -> None:
-        self.add_sync(transaction, lane, payload)
+    async def add(self, transaction: Any, events: Sequence[Packed]) -> None:
+        self.add_sync(transaction, events)
 
-    def add_sync(self, transaction: Any, lane: int | None, payload: str) -> None:
+    def add_sync(self, transaction: Any, events: Sequence[Packed]) -> None:
         if not isinstance(transaction, BaseBatch):
             raise TypeError(f"Give a Firestore transaction or batch, not a {type(transaction).__name__}.")
         # The random part spreads the writes, and is the same within a transaction, whose events share one time.
         prefix = vars(transaction).setdefault("_redrive_prefix", os.urandom(10).hex())
-        event = {"lane": lane, "state": "ready", "tries": 0, "error": None, "payload": payload}
-        times = {"created": SERVER_TIMESTAMP, "ready": SERVER_TIMESTAMP}
-        transaction.set(self._documents.document(f"{prefix}{next(_serial):012x}"), event | times)
+        fresh = {"state": "ready", "tries": 0, "error": None, "created": SERVER_TIMESTAMP, "ready": SERVER_TIMESTAMP}
+        for lane, payload in events:
+            place = self._documents.document(f"{prefix}{next(_serial):012x}")
+            transaction.set(place, fresh | {"lane": lane, "payload": payload})
 
     async def lead(self, term: str, seconds: float) -> bool:
         async def claim(transaction: Any) -> bool:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Self
 
@@ -13,10 +13,9 @@ from redrive.errors import ConfigError, Unavailable
 from redrive.message import HeadersLike
 from redrive.outbox.choose import outbox_store
 from redrive.outbox.errors import Contention, store_errors
-from redrive.outbox.events import OutboxEvent, OutboxSnapshot, State, lane_of, pack, shown
+from redrive.outbox.events import OutboxEvent, OutboxSnapshot, Outgoing, State, pack, shown
 from redrive.outbox.relay import Relay
 from redrive.outbox.upkeep import in_background, persist
-from redrive.publishing import make_record
 from redrive.telemetry.health import Health
 from redrive.values import Duration, seconds, whole_number
 
@@ -68,8 +67,10 @@ class Outbox:
         codec: Codec = _JSON,
     ) -> None:
         """`app.publish`, deferred until `transaction` commits: one of asyncpg, async SQLAlchemy or Firestore."""
-        record = make_record(value, key, headers, codec)
-        await self._store.add(transaction, lane_of(record.key), pack(destination, record))
+        await self.add_all(transaction, [Outgoing(destination, value, key, headers, codec)])
+
+    async def add_all(self, transaction: Any, events: Iterable[Outgoing]) -> None:
+        await self._store.add(transaction, [pack(event) for event in events])
         if relay := self._relay:
             relay.expect_events()
 
@@ -84,8 +85,11 @@ class Outbox:
         codec: Codec = _JSON,
     ) -> None:
         """`add` for sqlite3, and the blocking clients of SQLAlchemy and Firestore. Any thread may call it."""
-        record = make_record(value, key, headers, codec)
-        self._store.add_sync(transaction, lane_of(record.key), pack(destination, record))
+        self.add_all_sync(transaction, [Outgoing(destination, value, key, headers, codec)])
+
+    def add_all_sync(self, transaction: Any, events: Iterable[Outgoing]) -> None:
+        """On SQLite this is one statement, however many the events."""
+        self._store.add_sync(transaction, [pack(event) for event in events])
         if relay := self._relay:
             relay.expect_events()
 

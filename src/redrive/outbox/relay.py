@@ -23,6 +23,8 @@ from redrive.telemetry.redact import scrub
 _Confirmation = Coroutine[Any, Any, None]
 _BATCH = 2000
 _SHORTEST_POLL = 0.002
+# Under load, fewer and fuller rounds leave the writers more of the database.
+_SHORTEST_ROUND = 0.025
 _DUE_POLL = 0.5
 _AGAIN = Backoff(0.5, max=15)
 # A key's events go one confirmation at a time. After this long, what has been sent is recorded.
@@ -74,8 +76,10 @@ class Relay:
         while True:
             last_round = self._stopping
             self._woken.clear()
+            began = self._loop.time()
             if self._leading and await persist(self._health, f"The relay of {self._name}", self._round):
                 self._poll = _SHORTEST_POLL
+                await asyncio.sleep(began + _SHORTEST_ROUND - self._loop.time())
                 continue
             if last_round:
                 return

@@ -7,7 +7,7 @@ from typing import Any
 
 from redrive.errors import ConfigError
 from redrive.outbox.drivers import Driver, Statement
-from redrive.outbox.events import Hold, Row, State
+from redrive.outbox.events import Hold, Packed, Row, State
 from redrive.outbox.store import BATCH_BYTES, VERSION, Deposed, InboxStore, OutboxStore, Store, refuse_newer
 from redrive.outbox.transactions import execute, execute_sync
 
@@ -41,8 +41,7 @@ class SqlOutbox(_Table, OutboxStore):
 
     def __init__(self, driver: Driver, name: str) -> None:
         super().__init__(driver, name)
-        self._insert = f"""INSERT INTO {self._table} (lane, created, size, payload)
-            SELECT CAST(:lane AS BIGINT), {driver.now}, :size, :payload {driver.take_turn}"""
+        self._insert = f"INSERT INTO {self._table} (lane, created, size, payload) {driver.new_events}"
 
     async def prepare(self) -> None:
         name, table = self._name, self._table
@@ -57,11 +56,13 @@ class SqlOutbox(_Table, OutboxStore):
             f"CREATE INDEX IF NOT EXISTS {name}_due ON {table} (due) WHERE due IS NOT NULL",
         )
 
-    async def add(self, transaction: Any, lane: int | None, payload: str) -> None:
-        await execute(transaction, self._insert, {"lane": lane, "size": len(payload), "payload": payload})
+    async def add(self, transaction: Any, events: Sequence[Packed]) -> None:
+        for values in self._driver.values_of(events):
+            await execute(transaction, self._insert, values)
 
-    def add_sync(self, transaction: Any, lane: int | None, payload: str) -> None:
-        execute_sync(transaction, self._insert, {"lane": lane, "size": len(payload), "payload": payload})
+    def add_sync(self, transaction: Any, events: Sequence[Packed]) -> None:
+        for values in self._driver.values_of(events):
+            execute_sync(transaction, self._insert, values)
 
     async def lead(self, term: str, seconds: float) -> bool:
         now = self._driver.now

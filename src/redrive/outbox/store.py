@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from redrive.errors import ConfigError
-from redrive.outbox.events import Hold, Row, State
+from redrive.outbox.events import Hold, Packed, Row, State
 
 VERSION = 1
 BATCH_BYTES = 8 * 2**20
@@ -33,11 +33,11 @@ class OutboxStore(Store):
     lease: float
 
     @abstractmethod
-    async def add(self, transaction: Any, lane: int | None, payload: str) -> None:
+    async def add(self, transaction: Any, events: Sequence[Packed]) -> None:
         """Events of one lane must be fetched in the order in which their transactions commit."""
 
     @abstractmethod
-    def add_sync(self, transaction: Any, lane: int | None, payload: str) -> None: ...
+    def add_sync(self, transaction: Any, events: Sequence[Packed]) -> None: ...
 
     @abstractmethod
     async def lead(self, term: str, seconds: float) -> bool:

@@ -2,8 +2,9 @@
 
 import uuid
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any
 
+from redrive.outbox import Outgoing
 from redrive.rabbitmq import Exchange
 from redrive_services.respondent_data.model import Address, Case, Contact, ShortAddress, Uac
 
@@ -29,36 +30,30 @@ HEADERS = {
 }
 
 
-class Event(NamedTuple):
-    type: str
-    # Events with one key are sent in order. It travels with them, so it is never a UAC's hash.
-    key: str | None
-    envelope: dict[str, Any]
-
-
 def envelope(type: str, payload: object, source: str = "RESPONDENT_HOME", channel: str = "RH") -> dict[str, Any]:
     now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
     header = {"type": type, "source": source, "channel": channel, "dateTime": now, "transactionId": str(uuid.uuid4())}
     return {"event": header, "payload": payload}
 
 
-def _event(type: str, key: str | None, payload: object, channel: str = "RH") -> Event:
-    return Event(type, key, envelope(type, payload, channel=channel))
+def _event(type: str, key: str | None, payload: object, channel: str = "RH") -> Outgoing:
+    """Events with one key are sent in order. The key travels with them, so it is never a UAC's hash."""
+    return Outgoing(DESTINATIONS[type], envelope(type, payload, channel=channel), key, HEADERS[type])
 
 
-def respondent_authenticated(uac: Uac, case: Case | None, *, after: Case | None = None) -> Event:
+def respondent_authenticated(uac: Uac, case: Case | None, *, after: Case | None = None) -> Outgoing:
     """`after` is another case, whose events this one must follow."""
     response = {"questionnaireId": uac.questionnaire_id, "caseId": case and case.id}
     key = about.id if (about := after or case) else None
     return _event("RESPONDENT_AUTHENTICATED", key, {"response": response})
 
 
-def survey_launched(questionnaire_id: str, case_id: str, agent_id: str) -> Event:
+def survey_launched(questionnaire_id: str, case_id: str, agent_id: str) -> Outgoing:
     response = {"questionnaireId": questionnaire_id, "caseId": case_id, "agentId": agent_id}
     return _event("SURVEY_LAUNCHED", case_id, {"response": response}, "AD" if agent_id else "RH")
 
 
-def questionnaire_linked(uac: Uac, primary: Case, individual: Case | None) -> Event:
+def questionnaire_linked(uac: Uac, primary: Case, individual: Case | None) -> Outgoing:
     link = {
         "questionnaireId": uac.questionnaire_id,
         "caseId": primary.id,
@@ -67,7 +62,7 @@ def questionnaire_linked(uac: Uac, primary: Case, individual: Case | None) -> Ev
     return _event("QUESTIONNAIRE_LINKED", primary.id, {"uac": link})
 
 
-def new_address_reported(case: Case, capacity: int | None) -> Event:
+def new_address_reported(case: Case, capacity: int | None) -> Outgoing:
     reported = {
         "id": case.id,
         "caseType": case.case_type,
@@ -80,7 +75,7 @@ def new_address_reported(case: Case, capacity: int | None) -> Event:
     return _event("NEW_ADDRESS_REPORTED", case.id, {"newAddress": {"sourceCaseId": None, "collectionCase": reported}})
 
 
-def address_modified(case: Case, new: Address) -> Event:
+def address_modified(case: Case, new: Address) -> Outgoing:
     modification = {
         "collectionCase": {"id": case.id, "caseType": None, "ceExpectedCapacity": None},
         "originalAddress": _short(case.address),
@@ -89,7 +84,7 @@ def address_modified(case: Case, new: Address) -> Event:
     return _event("ADDRESS_MODIFIED", case.id, {"addressModification": modification})
 
 
-def fulfilment_requested(code: str, case: Case, contact: Contact, *, individual: bool) -> Event:
+def fulfilment_requested(code: str, case: Case, contact: Contact, *, individual: bool) -> Outgoing:
     request = {
         "fulfilmentCode": code,
         "caseId": case.id,

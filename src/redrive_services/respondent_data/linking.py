@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
+from redrive.outbox import Outgoing
 from redrive_services.respondent_data import establishments, events
-from redrive_services.respondent_data.events import Event
 from redrive_services.respondent_data.forms import AddressForm
 from redrive_services.respondent_data.model import Address, Case, Uac, latest
 from redrive_services.respondent_data.refusals import BadRequest, NotFound
@@ -34,7 +34,7 @@ class Change:
     uac: Uac | None = None
     relink: bool = False
     new_cases: Sequence[Case] = ()
-    events: Sequence[Event] = ()
+    events: Sequence[Outgoing] = ()
 
 
 def create(form: AddressForm, exercise: str, found: Found) -> Change:

@@ -2,10 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
 
-from redrive.outbox import Outbox
-from redrive_services.respondent_data.events import DESTINATIONS, HEADERS, Event
+from redrive.outbox import Outbox, Outgoing
 from redrive_services.respondent_data.linking import Change, Found
 from redrive_services.respondent_data.model import Case, Uac
 
@@ -39,17 +37,9 @@ class Store(ABC):
         """One with no case id keeps the link that is stored."""
 
     @abstractmethod
-    async def announce(self, events: Sequence[Event]) -> None:
+    async def announce(self, events: Sequence[Outgoing]) -> None:
         """Adds all the events to the outbox, or none."""
 
     @abstractmethod
     async def change(self, uprn: str, uac_hash: str | None, decide: Decide) -> Change:
         """Reads, decides and writes in one transaction, alone among those for this address or UAC."""
-
-    async def _add(self, transaction: Any, events: Sequence[Event]) -> None:
-        for type, key, envelope in events:
-            await self.outbox.add(transaction, DESTINATIONS[type], envelope, key=key, headers=HEADERS[type])
-
-    def _add_sync(self, transaction: Any, events: Sequence[Event]) -> None:
-        for type, key, envelope in events:
-            self.outbox.add_sync(transaction, DESTINATIONS[type], envelope, key=key, headers=HEADERS[type])

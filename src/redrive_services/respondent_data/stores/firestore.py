@@ -11,8 +11,7 @@ from google.auth.exceptions import GoogleAuthError
 from google.cloud.firestore_v1 import AsyncClient, FieldFilter, async_transactional
 
 from redrive import ConfigError, Unavailable
-from redrive.outbox import BadData, Contention, Outbox, store_errors
-from redrive_services.respondent_data.events import Event
+from redrive.outbox import BadData, Contention, Outbox, Outgoing, store_errors
 from redrive_services.respondent_data.linking import Change, Found
 from redrive_services.respondent_data.model import Case, Shape, Uac, is_key
 from redrive_services.respondent_data.reading import read
@@ -109,9 +108,9 @@ class FirestoreStore(Store):
 
         await self._transact(work)
 
-    async def announce(self, events: Sequence[Event]) -> None:
+    async def announce(self, events: Sequence[Outgoing]) -> None:
         batch = self._client.batch()
-        self._add_sync(batch, events)
+        self.outbox.add_all_sync(batch, events)
         with firestore_errors():
             await batch.commit(**ONCE)
 
@@ -128,7 +127,7 @@ class FirestoreStore(Store):
                 transaction.set(lock, {"caseId": change.new_cases[0].id})
             if change.relink:
                 transaction.update(self._uacs.document(uac_hash), {"caseId": change.case.id})
-            self._add_sync(transaction, change.events)
+            self.outbox.add_all_sync(transaction, change.events)
             return change
 
         return await self._transact(work)

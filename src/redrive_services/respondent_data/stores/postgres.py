@@ -7,10 +7,9 @@ from operator import itemgetter
 from typing import Any
 
 from redrive import ConfigError
-from redrive.outbox import Outbox, store_errors
+from redrive.outbox import Outbox, Outgoing, store_errors
 from redrive_services.common.postgres import Postgres, open_postgres
 from redrive_services.common.store_url import PostgresUrl
-from redrive_services.respondent_data.events import Event
 from redrive_services.respondent_data.linking import Change, Found
 from redrive_services.respondent_data.model import Case, Uac
 from redrive_services.respondent_data.stores import tables
@@ -67,10 +66,10 @@ class PostgresStore(Store):
     async def put_uac(self, uac: Uac, time: int | None) -> None:
         await self._uacs.write(tables.uac_row(uac, time))
 
-    async def announce(self, events: Sequence[Event]) -> None:
+    async def announce(self, events: Sequence[Outgoing]) -> None:
         with store_errors():
             async with self._database.connection() as connection, connection.transaction():
-                await self._add(connection, events)
+                await self.outbox.add_all(connection, events)
 
     async def change(self, uprn: str, uac_hash: str | None, decide: Decide) -> Change:
         with store_errors():
@@ -83,7 +82,7 @@ class PostgresStore(Store):
                     await connection.execute(PUT_CASE, *tables.case_row(case, None))
                 if change.relink:
                     await connection.execute(tables.RELINK, uac_hash, change.case.id)
-                await self._add(connection, change.events)
+                await self.outbox.add_all(connection, change.events)
                 return change
 
     async def _fetch(self, query: str, value: object) -> list[Any]:

@@ -6,10 +6,9 @@ from contextlib import asynccontextmanager
 from typing import TypeVar
 from urllib.parse import quote
 
-from redrive.outbox import Outbox, store_errors
+from redrive.outbox import Outbox, Outgoing, store_errors
 from redrive_services.common.sqlite import Sqlite, open_sqlite
 from redrive_services.common.store_url import SqliteFile
-from redrive_services.respondent_data.events import Event
 from redrive_services.respondent_data.linking import Change, Found
 from redrive_services.respondent_data.model import Case, Uac
 from redrive_services.respondent_data.stores import tables
@@ -65,12 +64,12 @@ class SqliteStore(Store):
     async def put_uac(self, uac: Uac, time: int | None) -> None:
         await self._write(lambda connection: connection.execute(PUT_UAC, tables.uac_row(uac, time)).rowcount)
 
-    async def announce(self, events: Sequence[Event]) -> None:
+    async def announce(self, events: Sequence[Outgoing]) -> None:
         await self._announcements.write(events)
 
-    async def _announce_all(self, announcements: list[Sequence[Event]]) -> None:
+    async def _announce_all(self, announcements: list[Sequence[Outgoing]]) -> None:
         events = [event for announcement in announcements for event in announcement]
-        await self._write(lambda connection: self._add_sync(connection, events))
+        await self._write(lambda connection: self.outbox.add_all_sync(connection, events))
 
     async def change(self, uprn: str, uac_hash: str | None, decide: Decide) -> Change:
         def transact(connection: sqlite3.Connection) -> Change:
@@ -79,7 +78,7 @@ class SqliteStore(Store):
             connection.executemany(PUT_CASE, [tables.case_row(case, None) for case in change.new_cases])
             if change.relink:
                 connection.execute(RELINK, (uac_hash, change.case.id))
-            self._add_sync(connection, change.events)
+            self.outbox.add_all_sync(connection, change.events)
             return change
 
         return await self._write(transact)

@@ -2,15 +2,18 @@
 
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from functools import partial
 from typing import Any, TypeVar
 
 from redrive.binding import bind
-from redrive.brokers.choose import broker_kind, broker_url, build_broker
+from redrive.brokers.choose import broker_identity, broker_kind, broker_url, build_broker
 from redrive.brokers.port import Broker
 from redrive.brokers.subscription import Address, Endpoint, Subscription, name_of
 from redrive.clock import Clock
 from redrive.codecs import Codec, Json
 from redrive.consumer import Consumer, Order, order_kind
+from redrive.control.agent import Agent
+from redrive.control.sockets import attending
 from redrive.errors import ConfigError
 from redrive.message import HeadersLike
 from redrive.policy.table import Policy
@@ -18,6 +21,7 @@ from redrive.publishing import Publisher, make_record
 from redrive.runtime import Runtime, Setup, Topology
 from redrive.telemetry.health import Health
 from redrive.telemetry.redact import Redact, redactor
+from redrive.telemetry.tracing import spans_if_wanted
 from redrive.values import Duration, optional_seconds, whole_number
 
 _Handler = TypeVar("_Handler", bound=Callable[..., Any])
@@ -49,6 +53,8 @@ class App:
         self.grace = optional_seconds(grace, "grace")
         # The latest run, from the moment that it is asked for: a health endpoint's way to it.
         self.runtime: Runtime | None = None
+        # Answers for the latest run, to health checks, scrapes and operators.
+        self.agent = Agent(self.name, None, "starting")
         self._lifespan = lifespan or nullcontext
         self._redact = redactor(redact)
         self._options = {"kafka": kafka or {}, "rabbitmq": rabbitmq or {}, "sqlite": sqlite or {}}
@@ -127,14 +133,17 @@ class App:
         """
         if topology not in ("apply", "check"):
             raise ConfigError(f'topology must be "apply" or "check"; got {topology!r}.')
-        return self.runtime_on(
+        runtime = self.runtime_on(
             lambda health: self.broker(broker, options, health, declare=topology == "apply"), Clock(), topology
         )
+        runtime.throughout = partial(attending, self.agent, broker_identity(broker_url(broker)))
+        return runtime
 
     def runtime_on(self, build: Callable[[Health], Broker], clock: Clock, topology: Topology = "apply") -> Runtime:
         """`running`, for a transport and a clock of your own."""
         setup = Setup(list(self.consumers), build, self._open_for_publishing, topology, self.grace, clock)
         self.runtime = Runtime(setup)
+        self.agent = Agent(self.name, self.runtime)
         return self.runtime
 
     def broker(
@@ -183,6 +192,7 @@ class App:
         self._publisher = Publisher(runtime.broker)
         try:
             async with self._lifespan():
+                self._publisher.spans = spans_if_wanted()  # The lifespan may have set tracing up.
                 yield
         finally:
             self._publisher = None

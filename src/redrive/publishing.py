@@ -6,10 +6,11 @@ from typing import Any
 
 from redrive.brokers.port import Broker
 from redrive.brokers.records import Record
-from redrive.brokers.subscription import Address
+from redrive.brokers.subscription import Address, name_of
 from redrive.codecs import Codec
 from redrive.current import Try, current_try
 from redrive.message import HeadersLike, to_bytes, to_pairs
+from redrive.telemetry.tracing import spans_if_wanted
 
 
 def make_record(value: Any, key: str | bytes | None, headers: HeadersLike | None, codec: Codec) -> Record:
@@ -19,6 +20,7 @@ def make_record(value: Any, key: str | bytes | None, headers: HeadersLike | None
 
 class Publisher:
     def __init__(self, broker: Broker) -> None:
+        self.spans = spans_if_wanted()
         self._broker = broker
         self._loop = asyncio.get_running_loop()
 
@@ -26,7 +28,7 @@ class Publisher:
         """Sends at once, so that a handler which forgets to await the result still loses nothing."""
         if not self._on_loop():
             raise RuntimeError("publish() works only on the app's event loop. In a plain handler, use publish_sync().")
-        confirmation = self._broker.publish(destination, record)
+        confirmation = (self._send_traced if self.spans else self._broker.publish)(destination, record)
         attempt = current_try.get()
         if attempt is not None and attempt.running:
             attempt.publishes.append(confirmation)
@@ -37,9 +39,23 @@ class Publisher:
             raise RuntimeError("publish_sync() would block the app's event loop. Use `await app.publish(...)` here.")
 
         async def send() -> None:
-            await _confirmed(self._broker.publish(destination, record), None)
+            await _confirmed((self._send_traced if self.spans else self._broker.publish)(destination, record), None)
 
         asyncio.run_coroutine_threadsafe(send(), self._loop).result()
+
+    def _send_traced(self, destination: Address, record: Record) -> asyncio.Future[None]:
+        spans = self.spans
+        assert spans
+        span, headers = spans.sending(name_of(destination), record.headers)
+
+        def ended(confirmation: asyncio.Future[None]) -> None:
+            if not confirmation.cancelled() and (error := confirmation.exception()):
+                spans.fail(span, type(error).__name__)
+            span.end()
+
+        confirmation = self._broker.publish(destination, Record(record.body, record.key, headers))
+        confirmation.add_done_callback(ended)
+        return confirmation
 
     def _on_loop(self) -> bool:
         try:

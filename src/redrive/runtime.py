@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from types import TracebackType
@@ -21,6 +21,7 @@ from redrive.policy.backoff import Backoff
 from redrive.telemetry.events import Emit, Event
 from redrive.telemetry.health import Health
 from redrive.telemetry.logs import log_event
+from redrive.telemetry.tally import Tally
 
 Topology = Literal["apply", "check"]
 _T = TypeVar("_T")
@@ -52,6 +53,9 @@ class Runtime:
         self.clock = setup.clock
         # Each is called on the event loop with every event.
         self.listeners: list[Emit] = [log_event]
+        self.tally = Tally()
+        # Open from before the broker is reached until all else has closed.
+        self.throughout: Callable[[], AbstractAsyncContextManager[object]] = nullcontext
         self.health = Health(self._emit, setup.clock)
         self._broker_health = Health(self._emit, setup.clock)
         self.broker = setup.build_broker(self._broker_health)
@@ -69,6 +73,7 @@ class Runtime:
     async def __aenter__(self) -> Self:
         self.loop = asyncio.get_running_loop()
         async with AsyncExitStack() as stack:
+            await stack.enter_async_context(self.throughout())
             stack.callback(self.health.close)
             stack.callback(self._broker_health.close)
             stack.push_async_callback(self.broker.close)
@@ -173,6 +178,7 @@ class Runtime:
                 raise outcome
 
     def _emit(self, event: Event) -> None:
+        self.tally.count(event)
         for listener in self.listeners:
             listener(event)
 
@@ -186,7 +192,7 @@ class Runtime:
             return
         self._failure = error
         for engine in self.engines:
-            engine.halted = True
+            engine.stop()
         self.health.report("The app's stop", f"The app is stopping: {error}", "dead")
         if self._body:
             self._body.cancel()

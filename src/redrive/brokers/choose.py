@@ -3,7 +3,9 @@
 import importlib
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from redrive.brokers.port import Broker
 from redrive.errors import ConfigError
@@ -30,6 +32,14 @@ def broker_url(given: str | None) -> str:
 
 def broker_kind(url: str) -> str:
     return _KINDS[url.partition("://")[0]]
+
+
+def broker_identity(url: str) -> str:
+    """The URL without credentials or options: fit to show, and the same from any folder. `url` is `broker_url`'s."""
+    scheme, _, rest = url.partition("://")
+    if scheme == "sqlite":
+        return f"sqlite:///{Path(unquote(rest.partition('?')[0][1:])).expanduser().resolve()}"
+    return f"{scheme}://{rest.rpartition('@')[2].partition('?')[0].removesuffix('%2F').rstrip('/')}"
 
 
 def build_broker(url: str, options: Mapping[str, Any], health: Health, *, declare: bool = True) -> Broker:

@@ -147,6 +147,18 @@ class Findings:
     notes: Sequence[str] = ()
 
 
+@dataclass(frozen=True, slots=True)
+class Lag:
+    """What a group has yet to settle, retries included. `None` is what this broker cannot tell."""
+
+    count: int
+    oldest_age: float | None = None
+    # Of the message that is nearest to being deleted unsettled: its age over its topic's retention.
+    retention_used: float | None = None
+    # The count leaves out what consumers hold.
+    waiting_only: bool = False
+
+
 class Broker(ABC):
     """Building one does no I/O, and raises `ConfigError` for a bad URL or option.
 
@@ -182,6 +194,10 @@ class Broker(ABC):
     @abstractmethod
     async def apply(self, subscriptions: Sequence[Subscription]) -> Findings:
         """Creates what is missing, then checks. Safe when several processes do so at once."""
+
+    @abstractmethod
+    async def lag(self, subscription: Subscription) -> Lag:
+        """Needs no running consumer, and joins no group. Raises `BrokerUnreachable` or `ConfigError`."""
 
     @abstractmethod
     async def subscribe(self, subscription: Subscription, listener: Listener) -> Feed: ...

@@ -22,6 +22,14 @@ _COMMANDS = {
     "topology": "Print, check or create an app's topics and queues.",
     "dlq": "Look at an app's dead letters.",
 }
+# These are functions of `commands.control`.
+_CONTROLS = {
+    "status": "Show what an app's running processes are doing.",
+    "pause": "Stop a running consumer from starting messages.",
+    "resume": "End that pause.",
+    "retry-now": "Try a held message now.",
+    "dead-letter-now": "Dead-letter a held message now.",
+}
 BUNDLED = "redrive_services"
 _TIME_FOR_EXIT_HANDLERS = 5.0
 
@@ -74,6 +82,9 @@ def _parser() -> App:
     )
     for place, (name, summary) in enumerate(_COMMANDS.items()):
         parser.command(f"redrive.cli.commands.{name}:{name}", name=name, help=summary, sort_key=place)
+    for place, (name, summary) in enumerate(_CONTROLS.items(), len(_COMMANDS)):
+        function = f"redrive.cli.commands.control:{name.replace('-', '_')}"
+        parser.command(function, name=name, help=summary, sort_key=place)
     for package in _services_with_commands():
         name = package.replace("_", "-")
         parser.command(f"{BUNDLED}.{package}.commands:commands", name=name, help=f"Tools of the {name} service.")

@@ -2,72 +2,60 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, NamedTuple
+from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import Any
 
-import msgspec
-
-from redrive.runtime import Runtime
+from redrive.app import App
+from redrive.control.agent import Agent
+from redrive.control.endpoints import PATHS, Endpoints, verdict
+from redrive.control.sockets import attending
 
 Asgi = Callable[..., Awaitable[None]]
-
-
-class Reply(NamedTuple):
-    status: int
-    body: bytes
-    content_type: bytes = b"application/json"
 
 
 class Front:
     """An ASGI application. Paths that are not its own go to `web`, while there is one."""
 
-    def __init__(self, runtime: Runtime | None, *, expects_web: bool) -> None:
-        self.routes: dict[str, Callable[[], Reply]] = {"/health/live": self._live, "/health/ready": self._ready}
-        self._runtime = runtime
+    def __init__(self, app: App | None, *, expects_web: bool) -> None:
+        self._app = app
+        # A service with no consumers still has guards and workers to report.
+        self.agent = app.agent if app else Agent("web", None)
+        self._endpoints = Endpoints(self)
         self._expects_web = expects_web
         self._web: Asgi | None = None
         self._state: Mapping[str, Any] = {}
         self._requests = 0
+        self._expect_web(expects_web)
+
+    def answering_siblings(self) -> AbstractAsyncContextManager[None]:
+        """An app does this by itself."""
+        return nullcontext() if self._app else attending(self.agent, "")
 
     def open_web(self, web: Asgi, state: Mapping[str, Any]) -> None:
         """`state` is what the lifespan of `web` left for its requests."""
         self._web, self._state = web, state
+        self._expect_web(False)
 
     async def close_web(self) -> None:
         """Refuses new requests, and returns once those in progress have ended."""
         self._web = None
+        self._expect_web(True)
         while self._requests:
             await asyncio.sleep(0.02)
 
     async def __call__(self, scope: dict[str, Any], receive: Asgi, send: Asgi) -> None:
-        route = self.routes.get(scope["path"])
-        if self._web and not route:
+        ours = scope["path"] in PATHS
+        if self._web and not ours:
             scope["state"] = {**self._state}
             self._requests += 1
             try:
                 await self._web(scope, receive, send)
             finally:
                 self._requests -= 1
-        elif scope["type"] == "http":
-            status, body, content_type = (route or self._elsewhere)()
-            headers = [(b"content-type", content_type), (b"content-length", b"%d" % len(body))]
-            await send({"type": "http.response.start", "status": status, "headers": headers})
-            await send({"type": "http.response.body", "body": body})
+        elif ours or scope["type"] != "http" or not self._expects_web:
+            await self._endpoints(scope, receive, send)
         else:
-            await send({"type": "websocket.close"})
+            await verdict(self.agent.not_ready()).send(send)
 
-    def _live(self) -> Reply:
-        return _verdict(self._runtime.not_live() if self._runtime else [])
-
-    def _ready(self) -> Reply:
-        reasons = self._runtime.not_ready() if self._runtime else []
-        if self._expects_web and not self._web and not reasons:
-            reasons = ["The web application is starting or stopping"]
-        return _verdict(reasons)
-
-    def _elsewhere(self) -> Reply:
-        return self._ready() if self._expects_web else Reply(404, msgspec.json.encode({"paths": list(self.routes)}))
-
-
-def _verdict(reasons: list[str]) -> Reply:
-    body = msgspec.json.encode({"status": "failing" if reasons else "ok", "reasons": reasons})
-    return Reply(503 if reasons else 200, body)
+    def _expect_web(self, missing: bool) -> None:
+        self.agent.awaited = "The web application is starting or stopping" if missing else None

@@ -33,7 +33,8 @@ async def listening(front: Front, host: str, port: int) -> AsyncIterator[None]:
         logger.info("Serving HTTP on http://%s:%d", shown, listener.getsockname()[1])
         serving = asyncio.create_task(server.serve([listener]))
         try:
-            yield
+            async with front.answering_siblings():
+                yield
         finally:
             server.should_exit = True
             await serving

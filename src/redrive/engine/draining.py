@@ -19,7 +19,8 @@ def drop_waiting(engine: "Engine") -> None:
     """Lets go of every message of a disowned shard that is not running or being handed off."""
     engine.forget(engine.lanes.drop_queued() + engine.intake.not_due.remove(_is_disowned))
     backing_off = engine.recovery.retries.remove(_is_disowned)
-    for head in drop_disowned(engine.lanes.ready) + drop_disowned(engine.outages.set_back) + backing_off:
+    queues = (engine.urged, engine.lanes.ready, engine.outages.set_back)
+    for head in [found for queue in queues for found in drop_disowned(queue)] + backing_off:
         engine.abandon(head)
 
 

@@ -1,12 +1,14 @@
 """The consumer loop. A message flows one way: feed, lane, worker, handler, and then settlement or recovery."""
 
 import asyncio
+from collections import deque
 from collections.abc import Collection
 
 from redrive.brokers.port import Broker, Feed
 from redrive.brokers.records import UNTRIED, Delivery, Shard
 from redrive.consumer import Consumer
 from redrive.engine.blockages import Blockages
+from redrive.engine.controls import Controls
 from redrive.engine.deadlines import Deadlines
 from redrive.engine.draining import TIME_TO_UNWIND, drop_waiting, end_work
 from redrive.engine.intake import Intake
@@ -18,8 +20,11 @@ from redrive.engine.quarantine import MAX_CRASHES
 from redrive.engine.receipts import Receipts
 from redrive.engine.recovery import Recovery
 from redrive.engine.surroundings import Surroundings
+from redrive.engine.traces import Call, Traces
 from redrive.engine.workers import Worker, Workers
 from redrive.errors import Crashed, Skip
+from redrive.telemetry.tally import Stopwatch
+from redrive.telemetry.tracing import spans_if_wanted
 from redrive.values import spell_duration
 
 _TIME_FOR_TASKS_TO_END = 0.005
@@ -35,10 +40,17 @@ class Engine:
         self.begun = self.succeeded = self.skipped = self.in_flight = 0
         # While true, no message starts.
         self.halted = True
+        self.stopping = False
+        # Held messages that an operator wants tried during an outage, whoever's turn it is to probe.
+        self.urged: deque[Delivery] = deque()
+        self.time_probing = Stopwatch(surroundings.clock.now)
+        self.controls = Controls(self, surroundings)
         self.lanes = Lanes(consumer.lane_finder())
         self.look_ahead = LookAhead(subscription.max_messages, subscription.max_bytes)
         self.workers = Workers(self, subscription.concurrency, surroundings.clock.now, surroundings.fail)
-        self.outages = Outages(consumer.name, self.lanes.ready, subscription.concurrency, self.wake, surroundings)
+        self.outages = Outages(
+            consumer.name, self.lanes.ready, subscription.concurrency, self._outage_moved, surroundings
+        )
         self.intake = Intake(self.lanes, self.look_ahead, subscription.concurrency, surroundings.clock, self.wake)
         self._surroundings = surroundings
         self._quarantine = surroundings.quarantine
@@ -48,6 +60,11 @@ class Engine:
         self._ready = self.lanes.ready
         self._call = consumer.binding.call if consumer.binding.is_async else None
         self._invoker = Invoker(consumer)
+        self._call_slowly: Call = self._invoker.on_thread
+        self._traces = Traces(spans, consumer) if (spans := spans_if_wanted()) else None
+        if self._traces:
+            call, self._call = self._call, None
+            self._call_slowly = self._traces.around((lambda _, found: call(found)) if call else self._call_slowly)
         self._deadlines = Deadlines(self.workers, subscription.timeout, self._now, self._stuck)
         self._blockages = Blockages(self, surroundings.health)
         self._settled: list[Delivery] = []
@@ -57,14 +74,18 @@ class Engine:
     async def start(self, broker: Broker) -> None:
         self.feed = await broker.subscribe(self.consumer.subscription, self)
         receipts = Receipts(broker, self.consumer.subscription, self._surroundings.health)
-        self.recovery = Recovery(self, self.consumer, self.feed, receipts, self._surroundings)
+        self.recovery = Recovery(self, self.consumer, self.feed, receipts, self._surroundings, self._traces)
         self.halted = False
         self._fetching = asyncio.create_task(self._fetch_forever())
+
+    def stop(self) -> None:
+        """No message starts from now on, whatever an operator says."""
+        self.halted = self.stopping = True
 
     async def close(self) -> None:
         """Drains. A handler that outlasts the grace period and its cancellation is left behind, unsettled."""
         assert self._fetching
-        self.halted = True
+        self.stop()
         self._fetching.cancel()
         grace = self._surroundings.grace
         try:
@@ -109,19 +130,30 @@ class Engine:
     def wake(self) -> None:
         self.workers.wake()
 
+    def urge(self, deliveries: list[Delivery]) -> None:
+        (self.urged if self.outages.down else self._ready).extendleft(reversed(deliveries))
+        self.workers.wake()
+
+    def _outage_moved(self) -> None:
+        if not self.outages.down:
+            self.time_probing.stop()
+            self._ready.extendleft(reversed(self.urged))
+            self.urged.clear()
+        self.workers.wake()
+
     # What the workers call.
 
     def startable(self) -> int:
         if self.halted or self._quarantine.busy:
             return 0
         self._deadlines.watch()
-        return self.outages.may_probe() if self.outages.down else len(self._ready)
+        return (len(self.urged) or self.outages.may_probe()) if self.outages.down else len(self._ready)
 
     def take(self) -> Delivery | None:
         if self.halted or self._quarantine.busy:
             return None
         if self.outages.down:
-            return self.outages.take_probe()
+            return self.urged.popleft() if self.urged else self.outages.take_probe()
         return self._ready.popleft() if self._ready else None
 
     async def run(self, worker: Worker, delivery: Delivery, *, alone: bool = False) -> None:
@@ -133,7 +165,7 @@ class Engine:
         error: BaseException | None = None
         try:
             try:
-                await (self._call(delivery) if self._call else self._invoker.on_thread(worker, delivery))
+                await (self._call(delivery) if self._call else self._call_slowly(worker, delivery))
             except Skip:
                 await confirm_publishes(worker)
                 raise
@@ -175,6 +207,8 @@ class Engine:
             self.settle(delivery)
         else:
             self.recovery.failed(delivery, error)
+            if self.outages.down:
+                self.time_probing.start()
             self._tidy_soon()
 
     def _probe_ended(self) -> None:

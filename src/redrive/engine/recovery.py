@@ -1,6 +1,7 @@
 """Carries out the policy's verdict on a failed try."""
 
-from dataclasses import dataclass
+import itertools
+from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from redrive.brokers.port import Feed
@@ -12,11 +13,14 @@ from redrive.engine.outages import Outages
 from redrive.engine.receipts import Receipts
 from redrive.engine.surroundings import Surroundings
 from redrive.engine.timers import Timers
+from redrive.engine.traces import Traces
 from redrive.errors import CircuitOpen, Stopped
 from redrive.policy.matchers import Chain
 from redrive.policy.steps import Ignore, Invalid, Retry, RetryLater, Stop
 from redrive.policy.table import Verdict
 from redrive.telemetry.events import GaveUp, Recovered, RetryScheduled
+
+_hold_numbers = itertools.count(1)
 
 
 @dataclass(slots=True)
@@ -30,6 +34,10 @@ class Hold:
     error_type: str = ""
     error_message: str = ""
     next_try_at: float | None = None
+    number: int = field(default_factory=_hold_numbers.__next__)
+
+    def id(self, run: str) -> str:
+        return f"{run}-{self.number}"
 
     @property
     def cause(self) -> str:
@@ -54,7 +62,13 @@ class Host(Protocol):
 
 class Recovery:
     def __init__(
-        self, host: Host, consumer: Consumer, feed: Feed, receipts: Receipts, surroundings: Surroundings
+        self,
+        host: Host,
+        consumer: Consumer,
+        feed: Feed,
+        receipts: Receipts,
+        surroundings: Surroundings,
+        traces: Traces | None,
     ) -> None:
         self.receipts = receipts
         self.holds: dict[Delivery, Hold] = {}
@@ -67,6 +81,7 @@ class Recovery:
         self._clock = surroundings.clock
         self._emit = surroundings.emit
         self._fail = surroundings.fail
+        self._traces = traces
 
     def recovered(self, delivery: Delivery) -> None:
         self.receipts.tell(delivery, "handled")
@@ -100,6 +115,16 @@ class Recovery:
 
     def set_aside(self, delivery: Delivery, chain: Chain, kind: LetterKind = "error") -> None:
         self._hand_off(delivery, self._hold(delivery, chain), kind, chain)
+
+    def cut_short(self, delivery: Delivery, by: str) -> None:
+        """Dead-letters a held message under its last error. That error's frames were not kept."""
+        hold = self.holds[delivery]
+        hold.next_try_at = None
+        note = f"Dead-lettered by {by}, with tries still to come."
+        failure = Failure(
+            hold.error_type, hold.error_message, hold.error_type, note, delivery.tries, self._clock.wall()
+        )
+        self._move(delivery, hold, "error", failure)
 
     def _climb(self, delivery: Delivery, hold: Hold, verdict: Verdict) -> None:
         match verdict.step:
@@ -146,21 +171,27 @@ class Recovery:
     def _hand_off(
         self, delivery: Delivery, hold: Hold, route: Route, chain: Chain, delay: float = 0.0, wait: float = 0.0
     ) -> None:
-        """The key stays blocked until the copy is confirmed; otherwise a crash could run it after later messages."""
-
-        def ended(confirmed: bool) -> None:
-            if confirmed and route != "retry":
-                self.receipts.tell(delivery, "failed", hold.cause)
-                self._gave_up(delivery, hold, route, delivery.tries.failed + delivery.tries.crashes)
-            (self._host.settle if confirmed else self._host.abandon)(delivery)
-            self._host.wake()
-
         now = self._clock.wall()
         trace = trace_of(_headline(chain), self._consumer.redact)
         due = now + wait if route == "retry" else 0.0
         failure = Failure(
             hold.error_type, hold.error_message, type_name(chain[-1]), trace, delivery.tries, now, delay, due
         )
+        self._move(delivery, hold, route, failure)
+
+    def _move(self, delivery: Delivery, hold: Hold, route: Route, failure: Failure) -> None:
+        """The key stays blocked until the copy is confirmed; otherwise a crash could run it after later messages."""
+        end_span = self._traces.moving(delivery, route, failure) if self._traces else None
+
+        def ended(confirmed: bool) -> None:
+            if end_span:
+                end_span(confirmed)
+            if confirmed and route != "retry":
+                self.receipts.tell(delivery, "failed", hold.cause)
+                self._gave_up(delivery, hold, route, delivery.tries.failed + delivery.tries.crashes)
+            (self._host.settle if confirmed else self._host.abandon)(delivery)
+            self._host.wake()
+
         self.handoffs.start(delivery, route, failure, ended)
 
     def _gave_up(

@@ -8,12 +8,13 @@ from typing import Any
 from redrive.brokers.kafka.cluster import Cluster
 from redrive.brokers.kafka.feed import KafkaFeed
 from redrive.brokers.kafka.inbox import Inbox
+from redrive.brokers.kafka.lag import measure_lag
 from redrive.brokers.kafka.letters import read_letters
 from redrive.brokers.kafka.member import Context
 from redrive.brokers.kafka.options import Options
 from redrive.brokers.kafka.publisher import Publisher
 from redrive.brokers.kafka.topology import Topology
-from redrive.brokers.port import Broker, Feed, Findings, Listener, Resource
+from redrive.brokers.port import Broker, Feed, Findings, Lag, Listener, Resource
 from redrive.brokers.records import Letter, Record
 from redrive.brokers.subscription import Address, Subscription, name_of
 from redrive.telemetry.health import Health
@@ -49,6 +50,9 @@ class KafkaBroker(Broker):
 
     async def apply(self, subscriptions: Sequence[Subscription]) -> Findings:
         return await (self._topology.apply if self._declare else self._topology.check)(subscriptions)
+
+    async def lag(self, subscription: Subscription) -> Lag:
+        return await measure_lag(self._cluster, subscription)
 
     async def subscribe(self, subscription: Subscription, listener: Listener) -> Feed:
         inbox = Inbox(subscription.max_bytes)

@@ -134,11 +134,16 @@ class Cluster:
         return refused
 
     async def starts(self, places: Iterable[Place]) -> dict[Place, int]:
-        return await self._offsets(places, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
+        return await self._offsets(dict.fromkeys(places, OffsetSpec.earliest()))  # type: ignore[no-untyped-call]
 
     async def ends(self, places: Iterable[Place], *, stable: bool = False) -> dict[Place, int]:
         """With `stable`, each ends before its first open transaction."""
-        return await self._offsets(places, OffsetSpec.latest(), stable=stable)  # type: ignore[no-untyped-call]
+        return await self._offsets(dict.fromkeys(places, OffsetSpec.latest()), stable=stable)  # type: ignore[no-untyped-call]
+
+    async def first_since(self, times: Mapping[Place, float]) -> dict[Place, int]:
+        """The first offset of each that is stamped with its epoch time or later; -1 where there is none."""
+        since = OffsetSpec.for_timestamp
+        return await self._offsets({place: since(int(at * 1000)) for place, at in times.items()})
 
     async def commits(self, group: str, places: Iterable[Place]) -> dict[Place, tuple[int, str]]:
         """The offset and metadata of those that have a commit."""
@@ -168,8 +173,8 @@ class Cluster:
             raise BrokerUnreachable(f"The connection to Kafka at {self._options.servers} is not open")
         return self._client
 
-    async def _offsets(self, places: Iterable[Place], which: OffsetSpec, *, stable: bool = False) -> dict[Place, int]:
-        request = {TopicPartition(*place): which for place in places}
+    async def _offsets(self, wanted: Mapping[Place, Any], *, stable: bool = False) -> dict[Place, int]:
+        request = {TopicPartition(*place): which for place, which in wanted.items()}
         level = IsolationLevel.READ_COMMITTED if stable else IsolationLevel.READ_UNCOMMITTED
 
         async def ask() -> dict[Place, int]:

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from confluent_kafka import Consumer
 
-from redrive.brokers.kafka import checkpoint
 from redrive.brokers.kafka.cluster import Topic
+from redrive.brokers.kafka.lag import unfinished
 from redrive.brokers.kafka.member import Context, Member
 from redrive.errors import BrokerUnreachable
 
@@ -52,22 +52,8 @@ class Reader:
         self._context.health.clear(self._subject)
 
     async def backlog(self) -> int:
-        cluster = self._context.cluster
-        topics = await cluster.topics(self._names)
-        places = [place for topic in topics.values() for place in topic.places]
-        commits = await cluster.commits(self._group, places) if places else {}
-        starts, ends = await cluster.starts(places), await cluster.ends(places)
-        total = 0
-        for place in places:
-            offset, metadata = commits.get(place, (starts[place], ""))
-            point = checkpoint.Checkpoint(offset, offset)
-            with suppress(checkpoint.NewerFormat):
-                point = checkpoint.read(offset, metadata)
-            if point.end > ends[place] or point.topic_id not in ("", topics[place[0]].id):
-                total += ends[place] - starts[place]
-            else:
-                total += len(point.unfinished) + ends[place] - max(point.end, starts[place])
-        return total
+        behind = await unfinished(self._context.cluster, self._group, self._names)
+        return sum(found.messages for found in behind.values())
 
     def _join(self, topics: Mapping[str, Topic]) -> None:
         if topics:

@@ -4,10 +4,11 @@ from asyncio import Future
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
 
-from redrive.brokers.port import Broker, Feed, Findings, Listener, Resource
+from redrive.brokers.port import Broker, Feed, Findings, Lag, Listener, Resource
 from redrive.brokers.rabbitmq.caveats import option_caveats, source_caveats
 from redrive.brokers.rabbitmq.connection import ACCESS_REFUSED, PRECONDITION_FAILED, Closed
 from redrive.brokers.rabbitmq.feed import RabbitFeed
+from redrive.brokers.rabbitmq.lag import measure_lag
 from redrive.brokers.rabbitmq.layout import Layout
 from redrive.brokers.rabbitmq.letters import list_letters
 from redrive.brokers.rabbitmq.link import Link
@@ -51,6 +52,9 @@ class RabbitBroker(Broker):
 
     async def apply(self, subscriptions: Sequence[Subscription]) -> Findings:
         return await self._survey(subscriptions, declare=self._declare)
+
+    async def lag(self, subscription: Subscription) -> Lag:
+        return await measure_lag(Layout(subscription), self._link)
 
     async def subscribe(self, subscription: Subscription, listener: Listener) -> Feed:
         layout = Layout(subscription)

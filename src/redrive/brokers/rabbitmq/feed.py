@@ -14,6 +14,7 @@ from redrive.brokers.rabbitmq.evidence import Evidence
 from redrive.brokers.rabbitmq.failures import Copy
 from redrive.brokers.rabbitmq.frames import PROPERTIES_AT
 from redrive.brokers.rabbitmq.journal import Journal
+from redrive.brokers.rabbitmq.lag import count_waiting
 from redrive.brokers.rabbitmq.layout import Layout, QueueSpec
 from redrive.brokers.rabbitmq.link import Link
 from redrive.brokers.rabbitmq.publisher import Publisher
@@ -21,7 +22,7 @@ from redrive.brokers.rabbitmq.reader import Reader, unfetched
 from redrive.brokers.rabbitmq.session import Session
 from redrive.brokers.rabbitmq.stream import StreamSession
 from redrive.brokers.records import Delivery, Failure, Origin, Route, Shard
-from redrive.errors import BrokerUnreachable, Unroutable
+from redrive.errors import Unroutable
 from redrive.telemetry.health import Health
 
 _MOST_PREFETCH = 65_535
@@ -201,12 +202,7 @@ class RabbitFeed(Feed):
 
     async def _count(self) -> int:
         queues = [*self._layout.delays.values(), *(reader.queue for reader in self._readers)]
-        try:
-            async with self._link.require().spare_channel() as channel:
-                # A stream counts what it retains, read or not.
-                waiting = sum([await channel.count(queue.name) for queue in queues if queue.type != "stream"])
-        except Closed as error:
-            raise BrokerUnreachable(f"RabbitMQ could not count the waiting messages: {error}.") from None
+        waiting = await count_waiting(queues, self._link)
         if time.monotonic() > self._retries_due:
             self._retries_away = 0
         held = sum(len(session.unsettled) + session.inbox.count for session in self._sessions())

@@ -5,11 +5,12 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from redrive.brokers.port import Broker, Feed, Findings, LetterBox, Listener, Resource
+from redrive.brokers.port import Broker, Feed, Findings, Lag, LetterBox, Listener, Resource
 from redrive.brokers.records import Record
 from redrive.brokers.sqlite import topology
 from redrive.brokers.sqlite.database import Database
 from redrive.brokers.sqlite.feed import CLOSING_PATIENCE, Shared, SqliteFeed
+from redrive.brokers.sqlite.lag import measure_lag
 from redrive.brokers.sqlite.letters import SqliteLetterBox
 from redrive.brokers.sqlite.presence import Neighbours
 from redrive.brokers.sqlite.pruning import prune_forever
@@ -88,6 +89,9 @@ class SqliteBroker(Broker):
             for subscription in subscriptions:
                 await self._opened().database.ask(topology.declare, subscription)
         return await self.check(subscriptions)
+
+    async def lag(self, subscription: Subscription) -> Lag:
+        return await self._opened().database.ask(measure_lag, subscription)
 
     async def subscribe(self, subscription: Subscription, listener: Listener) -> Feed:
         shared = self._opened()

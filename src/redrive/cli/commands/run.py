@@ -39,7 +39,7 @@ def run(
         until_idle: Exit once every message is settled, retries included.
         max_wait: With --until-idle: give up after this long, list what is held and exit with status 4.
         topology: Create missing topics and queues, or only check them.
-        http: Serve /health/live and /health/ready, and a service's own paths. HOST defaults to 127.0.0.1.
+        http: Serve /health/live, /health/ready and /metrics, and a service's own paths. HOST defaults to 127.0.0.1.
         store: Override a service's store.
         log_level: The least level to log.
         log_format: auto is text on a terminal and JSON otherwise.

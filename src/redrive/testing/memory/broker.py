@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from redrive.brokers.port import Broker, Feed, Findings, LetterBox, Listener, Resource
+from redrive.brokers.port import Broker, Feed, Findings, Lag, LetterBox, Listener, Resource
 from redrive.brokers.records import Record
 from redrive.brokers.subscription import Address, Subscription, name_of
 from redrive.errors import BrokerUnreachable
@@ -57,6 +57,9 @@ class MemoryBroker(Broker):
         for subscription in subscriptions:
             self._server.group(subscription)
         return Findings()
+
+    async def lag(self, subscription: Subscription) -> Lag:
+        return Lag(self._server.group(subscription).backlog)
 
     async def subscribe(self, subscription: Subscription, listener: Listener) -> Feed:
         self._feeds.append(MemoryFeed(self._server, subscription, listener, self._health))

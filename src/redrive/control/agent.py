@@ -1,0 +1,148 @@
+"""Answers for this process: reports its state and carries out an operator's orders."""
+
+import os
+import secrets
+import socket
+import sys
+import time
+from typing import Any
+
+import msgspec
+
+from redrive.brokers.port import Lag
+from redrive.control.lags import LagMeter
+from redrive.control.places import this_worker
+from redrive.control.protocol import VERSION, Answer, GuardState, OutboxState, Request, StuckEvent
+from redrive.engine.engine import Engine
+from redrive.engine.status import consumer_state
+from redrive.errors import Unavailable
+from redrive.guard import live_guards
+from redrive.runtime import Runtime
+from redrive.telemetry.logs import logger, printable
+from redrive.telemetry.redact import scrub
+
+_EVENTS_SHOWN = 50
+_WORDS = 200
+
+
+class Agent:
+    """With no `runtime` it is in `phase`: an app that has yet to run, or a service that has only guards to report."""
+
+    def __init__(self, app: str, runtime: Runtime | None, phase: str = "running") -> None:
+        self.app = app
+        self.run = secrets.token_hex(3)
+        self.worker = this_worker()
+        self.lags = LagMeter(self._measure)
+        # What else must come before the process is ready.
+        self.awaited: str | None = None
+        self._runtime = runtime
+        self._phase = phase
+        self._began = time.monotonic()
+
+    async def answer(self, request: Request) -> Answer:
+        lags = await self.lags.read() if request.action in ("state", "metrics") else {}
+        answer = self._about_us()
+        if request.version > VERSION:
+            answer.refused = [f"Process {answer.pid} runs an older redrive than this command. Use the same version."]
+            return answer
+        match request.action:
+            case "state" | "metrics":
+                self._report(answer, lags, with_registry=request.action == "metrics")
+            case "pause" | "resume" | "retry_now" | "dead_letter_now":
+                for engine in self._engines:
+                    if request.name in (None, engine.consumer.name):
+                        self._order(engine, request, answer)
+            case "outbox_events" | "outbox_retry" | "outbox_discard":
+                for outbox in _outboxes():
+                    try:
+                        if request.name in (None, outbox.name):
+                            await _attend_to(outbox, request, answer)
+                    except Unavailable as error:
+                        answer.refused.append(f"The database of {outbox.name} does not answer: {scrub(str(error))}")
+        return answer
+
+    def not_ready(self) -> list[str]:
+        if self._runtime is None and self._phase != "running":
+            return [f"The app is {self._phase}"]
+        reasons = self._runtime.not_ready() if self._runtime else []
+        return reasons or ([self.awaited] if self.awaited else [])
+
+    @property
+    def _engines(self) -> list[Engine]:
+        return self._runtime.engines if self._runtime else []
+
+    def _about_us(self) -> Answer:
+        runtime = self._runtime
+        return Answer(
+            app=self.app,
+            run=self.run,
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            worker=self.worker.number,
+            phase=runtime.state if runtime else self._phase,
+            uptime=time.monotonic() - self._began,
+            not_live=runtime.not_live() if runtime else [],
+            not_ready=self.not_ready(),
+            broker_reachable=runtime.broker_reachable() if runtime else None,
+        )
+
+    def _report(self, answer: Answer, lags: dict[str, Lag], *, with_registry: bool) -> None:
+        if runtime := self._runtime:
+            now = runtime.clock.now()
+            answer.consumers = [consumer_state(engine, runtime.tally, now, self.run) for engine in runtime.engines]
+        answer.lags = lags
+        answer.guards = [
+            GuardState(guard.name, guard.state, dict(guard.counts), guard.running, guard.queued)
+            for guard in live_guards()
+        ]
+        answer.outboxes = [msgspec.convert(box.latest, OutboxState, from_attributes=True) for box in _outboxes()]
+        if with_registry:
+            from redrive.control.metrics import registry_families
+
+            answer.families = registry_families()
+
+    async def _measure(self) -> dict[str, Lag]:
+        runtime, lags = self._runtime, {}
+        for engine in runtime.engines if runtime and runtime.broker_reachable() else ():
+            assert runtime
+            lag = await runtime.broker.lag(engine.consumer.subscription)
+            lags[engine.consumer.name] = Lag(await engine.feed.backlog()) if lag.waiting_only else lag
+        return lags
+
+    def _order(self, engine: Engine, request: Request, answer: Answer) -> None:
+        name, controls, by = engine.consumer.name, engine.controls, request.by[:_WORDS]
+        if request.action == "pause":
+            changed = controls.pause(by, request.reason[:_WORDS])
+            answer.done.append(f"{name} is paused" if changed else f"{name} was paused already")
+        elif request.action == "resume":
+            answer.done.append(f"{name} is resumed" if controls.resume(by) else f"{name} was not paused by an operator")
+        elif request.ids is not None or request.action == "retry_now":
+            ids = None if request.ids is None else set(request.ids)
+            named = ((delivery, hold.id(self.run)) for delivery, hold in engine.recovery.holds.items())
+            held = {delivery: id for delivery, id in named if ids is None or id in ids}
+            act = controls.retry_now if request.action == "retry_now" else controls.dead_letter_now
+            done, refused = act(held, by)
+            answer.done += done
+            answer.refused += refused
+            answer.recognised += held.values() if ids else ()
+
+
+def _outboxes() -> list[Any]:
+    """Outboxes are built on the app, so they cannot be imported from here. A process that has not done so has none."""
+    module = sys.modules.get("redrive.outbox")
+    return module.live_outboxes() if module else []
+
+
+async def _attend_to(outbox: Any, request: Request, answer: Answer) -> None:
+    if request.action == "outbox_events":
+        answer.events += [
+            StuckEvent(outbox.name, event.id, event.state, event.destination, event.created, event.tries, event.error)
+            for event in await outbox.events("set_aside", "deferred", limit=_EVENTS_SHOWN)
+        ]
+        return
+    act, fate = (outbox.retry, "tried again") if request.action == "outbox_retry" else (outbox.discard, "discarded")
+    for id in request.ids or ():
+        if await act(id):
+            answer.recognised.append(id)
+            answer.done.append(f"Event {id} of {outbox.name} will be {fate}")
+            logger.warning("%s", printable(f"{answer.done[-1]}, as {request.by[:_WORDS]} asked"))

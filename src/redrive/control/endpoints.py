@@ -1,0 +1,152 @@
+"""Health, metrics and control over HTTP, for all the workers behind one address."""
+
+import hmac
+import os
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple, Protocol
+
+import msgspec
+
+from redrive.control.agent import Agent
+from redrive.control.places import Place, tag
+from redrive.control.protocol import Gathered, Request
+from redrive.control.sockets import LARGEST_REQUEST, ask_all
+from redrive.errors import ConfigError
+
+TOKEN_VARIABLE = "REDRIVE_CONTROL_TOKEN"
+PATHS = ("/health/live", "/health/ready", "/metrics", "/control")
+Asgi = Callable[..., Awaitable[Any]]
+
+_SHORTEST_TOKEN = 16
+# A probe's own time-out is often 1 s.
+_HEALTH_PATIENCE = 0.8
+
+
+class Reply(NamedTuple):
+    status: int
+    body: bytes
+    content_type: str = "application/json"
+
+    async def send(self, send: Asgi) -> None:
+        headers = [(b"content-type", self.content_type.encode()), (b"content-length", b"%d" % len(self.body))]
+        await send({"type": "http.response.start", "status": self.status, "headers": headers})
+        await send({"type": "http.response.body", "body": self.body})
+
+
+class HasAgent(Protocol):
+    agent: Agent
+
+
+def control_token() -> str | None:
+    token = os.environ.get(TOKEN_VARIABLE, "").strip()
+    if token and not (len(token) >= _SHORTEST_TOKEN and token.isascii() and token.isprintable()):
+        raise ConfigError(
+            f"{TOKEN_VARIABLE} must be {_SHORTEST_TOKEN} or more ASCII characters. Make one with: openssl rand -hex 16"
+        )
+    return token or None
+
+
+def bears(scope: Any, token: str) -> bool:
+    return hmac.compare_digest(dict(scope["headers"]).get(b"authorization", b""), f"Bearer {token}".encode())
+
+
+class Endpoints:
+    """What `redrive run --http` serves, for an app that runs inside your own web application.
+
+    Mount it as an ASGI application, or call its methods from your own routes, on the app's event loop.
+    """
+
+    def __init__(self, app: HasAgent) -> None:
+        self._app = app
+        self._token = control_token()
+
+    async def live(self) -> Reply:
+        """Only this process's, since the supervisor restarts a sibling that is stuck."""
+        return verdict((await self._app.agent.answer(Request("health"))).not_live)
+
+    async def ready(self) -> Reply:
+        gathered = await self._gather(Request("health"))
+        reasons = [self._of(found.worker, text) for found in gathered.answers for text in found.not_ready]
+        return verdict(reasons + gathered.silent)
+
+    async def metrics(self) -> Reply:
+        from redrive.control.metrics import CONTENT_TYPE, render
+
+        gathered = await self._gather(Request("metrics"))
+        return Reply(200, render(gathered.answers, self._app.agent.worker.size), CONTENT_TYPE)
+
+    async def __call__(self, scope: Any, receive: Asgi, send: Asgi) -> None:
+        if scope["type"] != "http":
+            if scope["type"] == "websocket":
+                await send({"type": "websocket.close"})
+            return
+        # Frameworks differ on whether a mounted application's path keeps its prefix, and gains a slash.
+        match next((path for path in PATHS if f"/{scope['path'].strip('/')}".endswith(path)), None):
+            case "/health/live":
+                reply = await self.live()
+            case "/health/ready":
+                reply = await self.ready()
+            case "/metrics":
+                reply = await self.metrics()
+            case "/control":
+                reply = await self._control(scope, receive)
+            case _:
+                reply = Reply(404, msgspec.json.encode({"paths": PATHS}))
+        await reply.send(send)
+
+    async def _control(self, scope: Any, receive: Asgi) -> Reply:
+        if self._token is None:
+            return _refusal(403, f"Control over HTTP is off. Start the app with {TOKEN_VARIABLE} set.")
+        if not bears(scope, self._token):
+            return _refusal(401, f"The token is not the one in the app's {TOKEN_VARIABLE}.")
+        if scope["method"] != "POST":
+            return _refusal(405, "Use POST.")
+        body, more = bytearray(), True
+        while more and len(body) <= LARGEST_REQUEST:
+            message = await receive()
+            body += message.get("body", b"")
+            more = message.get("more_body", False)
+        if len(body) > LARGEST_REQUEST:
+            return _refusal(413, f"A request may have {LARGEST_REQUEST:,} bytes at most.")
+        try:
+            envelope = msgspec.json.decode(body, type=Addressed)
+        except (msgspec.DecodeError, UnicodeError) as error:
+            return _refusal(400, f"The request is not understood: {error}.")
+        if envelope.app != self._app.agent.app:
+            return _refusal(409, f"It runs the app {self._app.agent.app!r}, not {envelope.app!r}.")
+        return Reply(200, msgspec.json.encode(await self._gather(envelope.request)))
+
+    async def _gather(self, request: Request) -> Gathered:
+        agent, gathered = self._app.agent, Gathered()
+        if agent.worker.size > 1:
+            try:
+                family = Place(app=tag(agent.app), family=agent.worker.family).matches()
+            except ConfigError:
+                family = []
+            others = [place for place in family if place.run != agent.run]
+            patience = {"patience": _HEALTH_PATIENCE} if request.action == "health" else {}
+            gathered.answers = (await ask_all(others, request, **patience)).answers
+        gathered.answers.append(await agent.answer(request))
+        by_number = {answer.worker: answer for answer in gathered.answers}
+        gathered.answers = [by_number[number] for number in sorted(by_number)]
+        gathered.silent = [f"Worker {n} does not answer" for n in range(agent.worker.size) if n not in by_number]
+        return gathered
+
+    def _of(self, worker: int, reason: str) -> str:
+        return f"Worker {worker}: {reason}" if self._app.agent.worker.size > 1 else reason
+
+
+class Addressed(msgspec.Struct):
+    """Names the app, so that a mistyped address cannot pause another."""
+
+    app: str
+    request: Request
+
+
+def verdict(reasons: list[str]) -> Reply:
+    body = msgspec.json.encode({"status": "failing" if reasons else "ok", "reasons": reasons})
+    return Reply(503 if reasons else 200, body)
+
+
+def _refusal(status: int, text: str) -> Reply:
+    return Reply(status, msgspec.json.encode({"error": text}))

@@ -1,0 +1,120 @@
+"""Adds up the answers of an app's processes into one picture, for `redrive status` and the console."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from redrive.brokers.port import Lag
+from redrive.control.protocol import Answer, Gathered, GuardState, OutboxState, Request
+from redrive.engine.status import HELD_SHOWN, ConsumerState, HeldMessage
+
+_WORST_BREAKER_FIRST = ("forced_open", "open", "half_open", "forced_closed", "closed", None)
+
+
+class ConsumerView(Struct, frozen=True):
+    name: str
+    # "paused" is an operator's doing, and "probing" an outage's. Either may hold in only some processes.
+    state: Literal["stopped", "paused", "probing", "running"]
+    reason: str
+    processes: int
+    processes_in_state: int
+    paused_for: float
+    next_probe_in: float | None
+    lag: Lag | None
+    settled: dict[str, int]
+    retries: dict[str, int]
+    in_flight: int
+    held_count: int
+    blocked_keys: int
+    held: list[HeldMessage]
+
+
+class Outcome(Struct, frozen=True):
+    done: list[str]
+    failed: list[str]
+
+
+def view_consumers(names: Iterable[str], answers: Sequence[Answer], lags: Mapping[str, Lag]) -> list[ConsumerView]:
+    """`lags` stand in where no process has measured one."""
+    reported = [state for answer in answers for state in answer.consumers]
+    lags = {**lags, **worst_lags(answers)}
+    return [
+        _view(name, [state for state in reported if state.name == name], lags.get(name))
+        for name in dict.fromkeys([*names, *(state.name for state in reported)])
+    ]
+
+
+def worst_lags(answers: Sequence[Answer]) -> dict[str, Lag]:
+    """Every process measures the whole group's."""
+    pairs = [pair for answer in answers for pair in answer.lags.items()]
+    return dict(sorted(pairs, key=lambda pair: pair[1].count))
+
+
+def worst_outboxes(answers: Sequence[Answer]) -> list[OutboxState]:
+    """Every process measures the same table."""
+    boxes = sorted((box for answer in answers for box in answer.outboxes), key=lambda box: (box.name, box.depth))
+    return list({box.name: box for box in boxes}.values())
+
+
+def add_up_guards(guards: Iterable[GuardState]) -> list[GuardState]:
+    by_name: dict[str, list[GuardState]] = {}
+    for guard in guards:
+        by_name.setdefault(guard.name, []).append(guard)
+    return [
+        GuardState(
+            name,
+            min((guard.breaker for guard in same), key=_WORST_BREAKER_FIRST.index),
+            _add(guard.counts for guard in same),
+            sum(guard.running for guard in same),
+            sum(guard.queued for guard in same),
+        )
+        for name, same in sorted(by_name.items())
+    ]
+
+
+def outcome_of(request: Request, gathered: Gathered) -> Outcome:
+    answers = gathered.answers
+    done = Counter(text for answer in answers for text in answer.done)
+    known = {id for answer in answers for id in answer.recognised}
+    failed = [text for answer in answers for text in answer.refused] + gathered.silent
+    failed += [f"{id} is not held now: it may have been settled" for id in request.ids or () if id not in known]
+    if request.action in ("pause", "resume"):
+        # Otherwise it would start running a moment after the operator was told that all is paused.
+        failed += [
+            f"Process {answer.pid} is {answer.phase}. Ask again" for answer in answers if answer.phase == "starting"
+        ]
+        if answers and not done and not failed:
+            failed.append(f"No running process has the consumer {request.name}")
+    return Outcome([text if times == 1 else f"{text} in {times} processes" for text, times in done.items()], failed)
+
+
+def _view(name: str, states: list[ConsumerState], lag: Lag | None) -> ConsumerView:
+    paused, probing = [state for state in states if state.paused], [state for state in states if state.outage]
+    pauses = [state.paused for state in paused if state.paused] or [state.outage for state in probing if state.outage]
+    longest = max(pauses, key=lambda pause: pause.lasted, default=None)
+    held = sorted((message for state in states for message in state.held), key=lambda message: -message.held_for)
+    return ConsumerView(
+        name,
+        "paused" if paused else "probing" if probing else "running" if states else "stopped",
+        longest.reason if longest else "",
+        len(states),
+        len(pauses or states),
+        longest.lasted if longest else 0.0,
+        min((pause.next_probe_in for pause in pauses if pause.next_probe_in is not None), default=None),
+        lag,
+        _add(state.settled for state in states),
+        _add(state.retries for state in states),
+        sum(state.in_flight for state in states),
+        sum(state.held_count for state in states),
+        sum(state.blocked_keys for state in states),
+        held[:HELD_SHOWN],
+    )
+
+
+def _add(counts: Iterable[Mapping[str, int]]) -> dict[str, int]:
+    total: Counter[str] = Counter()
+    for each in counts:
+        total.update(each)
+    return dict(total)

@@ -1,0 +1,67 @@
+"""Where the processes of one user find each other: Unix sockets in a folder that only that user can enter."""
+
+import hashlib
+import os
+import stat
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from redrive.errors import ConfigError
+
+FOLDER_VARIABLE = "REDRIVE_RUNTIME_DIR"
+WORKER_VARIABLE = "REDRIVE_WORKER"
+
+
+class Worker(NamedTuple):
+    """One of the `count` processes of `run --workers`, or a process on its own."""
+
+    family: str
+    number: int
+    size: int
+
+
+def this_worker() -> Worker:
+    match os.environ.get(WORKER_VARIABLE, "").split(":"):
+        case [family, number, size] if (family + number + size).isdecimal() and family and number and size:
+            return Worker(family, int(number), int(size))
+    return Worker(str(os.getpid()), 0, 1)
+
+
+def runtime_folder() -> Path:
+    """Not under XDG_RUNTIME_DIR, which a login has and a service of the same user lacks."""
+    if not hasattr(os, "getuid"):
+        raise ConfigError("This system has no Unix sockets.")
+    folder = Path(os.environ.get(FOLDER_VARIABLE) or Path(tempfile.gettempdir(), f"redrive-{os.getuid()}"))
+    try:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        found = folder.lstat()
+    except OSError as error:
+        raise ConfigError(f"{folder} cannot be made: {error.strerror}. Set {FOLDER_VARIABLE} to another.") from None
+    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
+        raise ConfigError(
+            f"{folder} must be a folder that is yours alone (mode 700), since it gives control of your apps. "
+            f"Mend that, or set {FOLDER_VARIABLE} to another."
+        )
+    return folder
+
+
+class Place(NamedTuple):
+    """The parts of a socket's name. They are short, since its whole path must fit in about 100 bytes."""
+
+    app: str = "*"
+    broker: str = "*"
+    family: str = "*"
+    run: str = "*"
+
+    @property
+    def path(self) -> Path:
+        return runtime_folder() / ".".join(self)
+
+    def matches(self) -> list["Place"]:
+        names = (path.name.split(".") for path in sorted(runtime_folder().glob(self.path.name)))
+        return [Place(*parts) for parts in names if len(parts) == len(self)]
+
+
+def tag(text: str) -> str:
+    return hashlib.blake2b(text.encode(errors="backslashreplace"), digest_size=4).hexdigest()

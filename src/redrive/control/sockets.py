@@ -1,0 +1,68 @@
+"""One request and one answer, as JSON, over a process's private Unix socket."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, closing, suppress
+from functools import partial
+
+import msgspec
+
+from redrive.control.agent import Agent
+from redrive.control.places import Place, tag
+from redrive.control.protocol import Answer, Gathered, Request
+from redrive.errors import ConfigError
+from redrive.telemetry.logs import logger
+
+PATIENCE = 5.0
+LARGEST_REQUEST = 2**20
+
+
+@asynccontextmanager
+async def attending(agent: Agent, broker: str) -> AsyncIterator[None]:
+    """An app that cannot have its socket runs without it."""
+    try:
+        path = Place(tag(agent.app), tag(broker), agent.worker.family, agent.run).path
+        # Under its own name only once it listens, since a socket that refuses is taken for a dead process's.
+        unlisted = path.with_name(agent.run)
+        server = await asyncio.start_unix_server(partial(_serve, agent), os.fspath(unlisted), limit=LARGEST_REQUEST)
+        unlisted.rename(path)
+    except (ConfigError, OSError) as error:
+        logger.warning("`redrive status` and `redrive console` will not find this process: %s", error)
+        server = None
+    try:
+        yield
+    finally:
+        agent.lags.close()
+        if server:
+            path.unlink(missing_ok=True)
+            server.close()
+
+
+async def _serve(agent: Agent, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    with closing(writer), suppress(OSError, ValueError, asyncio.CancelledError):
+        async with asyncio.timeout(PATIENCE):
+            request = msgspec.json.decode(await reader.readline(), type=Request)
+        writer.write(msgspec.json.encode(await agent.answer(request)))
+        await writer.drain()
+
+
+async def ask_all(places: Iterable[Place], request: Request, patience: float = PATIENCE) -> Gathered:
+    gathered = Gathered()
+
+    async def ask(place: Place) -> None:
+        try:
+            async with asyncio.timeout(patience):
+                reader, writer = await asyncio.open_unix_connection(os.fspath(place.path))
+                with closing(writer):
+                    writer.write(msgspec.json.encode(request) + b"\n")
+                    gathered.answers.append(msgspec.json.decode(await reader.read(), type=Answer))
+        except (ConnectionRefusedError, FileNotFoundError):
+            place.path.unlink(missing_ok=True)  # Its process was killed.
+        except (OSError, msgspec.DecodeError) as error:
+            fault = f"gave no answer within {patience:g} s" if isinstance(error, TimeoutError) else "gave a bad answer"
+            gathered.silent.append(f"Process {place.family}, or a worker of it, {fault}")
+
+    await asyncio.gather(*map(ask, places))
+    gathered.answers.sort(key=lambda answer: (answer.worker, answer.pid))
+    return gathered

@@ -117,6 +117,7 @@ async def test_work_goes_on_after_the_broker_restarts(server, capfd):
         await rig.fill(broker, 10)
         tap = await rig.tap(broker)
         before = await tap.take(10)
+        assert await tap.feed.backlog() == 10
         await asyncio.to_thread(server.stop)
         try:
             tap.feed.settle(before[1:])

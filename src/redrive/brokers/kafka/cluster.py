@@ -1,6 +1,7 @@
 """Questions and orders to the cluster, through the admin client, and whether it answers."""
 
 import asyncio
+import math
 import re
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
@@ -70,6 +71,8 @@ class Cluster:
         self._options = options
         self._health = health
         self._client: AdminClient | None = None
+        # Replaced clients, each with the time by which its last request has ended.
+        self._retired: list[tuple[float, AdminClient]] = []
         self._watcher: asyncio.Task[None] | None = None
         self._last_error: KafkaError | None = None
 
@@ -90,9 +93,10 @@ class Cluster:
     async def close(self) -> None:
         if self._watcher:
             self._watcher.cancel()
-        clients, self._client, self._watcher = [self._client], None, None
-        # The client has no close(): it ends, which can block, when its last reference goes.
-        await asyncio.to_thread(clients.clear)
+        if self._client is not None:
+            self._retired.append((0, self._client))
+        self._client = self._watcher = None
+        await self._release(math.inf)
 
     async def topics(self, names: Collection[str]) -> dict[str, Topic]:
         """Those that exist, and that we may see."""
@@ -192,6 +196,7 @@ class Cluster:
         """A new topic or group has no leader for a moment."""
         deadline = time.monotonic() + _TIMEOUT
         while True:
+            asked_of = id(self._client)
             try:
                 return await ask()
             except KafkaException as raised:
@@ -199,8 +204,23 @@ class Cluster:
             if error.code() in _DENIED:
                 raise ConfigError(f"Kafka does not allow this user to {purpose}. Grant it Describe and Read.")
             if time.monotonic() > deadline:
-                raise self.unreachable(error)
+                failure = self.unreachable(error)
+                if error.code() < 0 and id(self._client) == asked_of:
+                    self._renew()
+                raise failure
             await asyncio.sleep(0.05)
+
+    def _renew(self) -> None:
+        """After a broker's restart, a client may never reach a group's coordinator again, though all else works."""
+        self._retired.append((time.monotonic() + _CREATE_TIMEOUT + _TIMEOUT, self._admin))
+        self._client = self._options.build(AdminClient, self._options.admin(self._heard))
+
+    async def _release(self, now: float) -> None:
+        """A client has no close(): it ends, which can block, when its last reference goes."""
+        ended = [entry for entry in self._retired if entry[0] <= now]
+        self._retired = [entry for entry in self._retired if entry[0] > now]
+        if ended:
+            await asyncio.to_thread(ended.clear)
 
     async def _probe(self) -> None:
         answer = (await _answers({"": self._admin.describe_cluster(request_timeout=_TIMEOUT)}))[""]
@@ -212,6 +232,7 @@ class Cluster:
     async def _watch(self) -> None:
         while True:
             await asyncio.sleep(_PROBE_INTERVAL)
+            await self._release(time.monotonic())
             try:
                 await self._probe()
             except BrokerUnreachable as error:

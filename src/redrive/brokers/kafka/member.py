@@ -140,8 +140,10 @@ class Member:
             try:
                 logs = await self._look_up([partition.place for partition in partitions if not partition.withdrawn])
                 break
-            except BrokerUnreachable:
+            except BrokerUnreachable as error:
+                context.health.report(self._subject, f"{self._subject} cannot read its offsets. {error}.")
                 await asyncio.sleep(0.2)
+        context.health.clear(self._subject)
         partitions = [partition for partition in partitions if not partition.withdrawn]
         logs = {partition.place: logs[partition.place] for partition in partitions}
         points = starting_points(logs, context.subscription.concurrency, self._warn)

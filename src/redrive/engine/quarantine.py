@@ -1,8 +1,8 @@
 """Runs a message that may be killing the process alone, so that a crash can be charged to it and to no other."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
 from msgspec.structs import replace
 
@@ -12,6 +12,8 @@ from redrive.engine.timers import poll_interval
 from redrive.engine.workers import Workers
 
 MAX_CRASHES = 3
+# How long everything waits for a killer's dead letter, whose destination may be refusing it.
+_TIME_TO_SET_ASIDE = 5.0
 
 
 class Quarantine:
@@ -21,12 +23,12 @@ class Quarantine:
         self.busy = False
         self.pools: list[Workers] = []
         self._charged: dict[Delivery, Feed] = {}
+        self._explained = False
 
     @asynccontextmanager
     async def alone(self, delivery: Delivery, feed: Feed) -> AsyncIterator[None]:
         """Charges the crash beforehand, durably, since a dead process can record nothing."""
-        self.busy = True
-        try:
+        with self._holding_all():
             loop = asyncio.get_running_loop()
             began = loop.time()
             while delivery.shard.owned and any(pool.running() for pool in self.pools):
@@ -38,6 +40,27 @@ class Quarantine:
             # Nothing else may run, and perhaps crash, while the charge still stands.
             self.withdraw(delivery)
             await feed.flush()
+
+    async def close_case(self, killer: Delivery, feed: Feed, unsettled: Callable[[], bool]) -> None:
+        """Waits until the killer is durably gone, since a second killer would otherwise have it dead-lettered twice."""
+        with self._holding_all():
+            loop = asyncio.get_running_loop()
+            began = loop.time()
+            while unsettled() and loop.time() - began < _TIME_TO_SET_ASIDE:
+                await asyncio.sleep(poll_interval(loop.time() - began))
+            if not unsettled():
+                await feed.flush()
+                self._explained |= killer.shard.owned
+
+    def pardons(self, delivery: Delivery) -> bool:
+        """A killer explains the crashes that its neighbours were suspected of. Another crash brings suspicion back."""
+        return self._explained and not delivery.tries.crashes
+
+    @contextmanager
+    def _holding_all(self) -> Iterator[None]:
+        self.busy = True
+        try:
+            yield
         finally:
             self.busy = False
             for pool in self.pools:

@@ -2,12 +2,13 @@
 
 import pytest
 
+from tests.scenarios.brokers.kafka import KafkaHarness
 from tests.scenarios.brokers.memory import MemoryHarness
 from tests.scenarios.brokers.rabbitmq import RabbitHarness
 from tests.scenarios.brokers.sqlite import SqliteHarness
 from tests.scenarios.processes import Processes
 
-HARNESSES = {"memory": MemoryHarness, "sqlite": SqliteHarness, "rabbitmq": RabbitHarness}
+HARNESSES = {"memory": MemoryHarness, "sqlite": SqliteHarness, "kafka": KafkaHarness, "rabbitmq": RabbitHarness}
 
 
 def pytest_generate_tests(metafunc):

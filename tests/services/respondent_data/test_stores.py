@@ -6,6 +6,7 @@ import logging
 import os
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
+from functools import partial
 
 import asyncpg
 import httpx
@@ -14,9 +15,11 @@ import pytest
 from redrive import App, ConfigError, Message, ServiceOptions
 from redrive.outbox import BadData
 from redrive_services.common.store_url import PostgresUrl
-from redrive_services.respondent_data import service
+from redrive_services.respondent_data import linking, service
 from redrive_services.respondent_data.commands import send_backup
+from redrive_services.respondent_data.forms import AddressForm
 from redrive_services.respondent_data.model import Case
+from redrive_services.respondent_data.reading import read
 from redrive_services.respondent_data.stores import open_store
 from tests.outbox.firestore_standin import client_for
 from tests.outbox.fixtures import eventually
@@ -154,6 +157,26 @@ async def test_backed_up_events_are_sent_once_and_oldest_first(firestore, config
         await eventually(lambda: seen)
         await runtime.until_idle()
     assert seen == [b'{\n  "id": "%b"\n}' % id for id in (b"e", b"b", b"a")]
+
+
+async def test_creates_that_meet_inside_postgres_make_one_case(postgres_database):
+    async def all_are_waiting():
+        waiting = (
+            "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
+        )
+        return await pool.fetchval(f"{waiting} AND NOT granted") == 3
+
+    decide = partial(linking.create, read(AddressForm, address_form(uprn="7")), "exercise")
+    async with (
+        open_store(PostgresUrl(postgres_database)) as store,
+        asyncpg.create_pool(postgres_database, min_size=1) as pool,
+    ):
+        # They may read the table, but none can write to it until all have begun.
+        async with pool.acquire() as connection, connection.transaction():
+            await connection.execute("LOCK cases IN SHARE MODE")
+            creates = asyncio.gather(*(store.change("7", None, decide) for _ in range(3)))
+            await eventually(all_are_waiting)
+        assert [change.case for change in await creates] == list(await store.cases_at("7")) * 3
 
 
 async def test_a_row_that_postgres_refuses_spares_the_rest_of_its_batch(postgres_database):

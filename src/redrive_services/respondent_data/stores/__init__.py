@@ -12,7 +12,7 @@ from redrive_services.respondent_data.stores.base import Store
 def open_store(place: SqliteFile | PostgresUrl | FirestoreProject | None) -> AbstractAsyncContextManager[Store]:
     if place is None:
         raise ConfigError(
-            "There is no store. Give --store sqlite:///census.db or --store postgresql://USER@HOST/DATABASE, "
+            "There is no store. Give --store sqlite:///census.db or --store postgresql://HOST/DATABASE, "
             "or set GOOGLE_CLOUD_PROJECT to use Firestore."
         )
     if isinstance(place, SqliteFile):

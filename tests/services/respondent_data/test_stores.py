@@ -161,10 +161,8 @@ async def test_backed_up_events_are_sent_once_and_oldest_first(firestore, config
 
 async def test_creates_that_meet_inside_postgres_make_one_case(postgres_database):
     async def all_are_waiting():
-        waiting = (
-            "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
-        )
-        return await pool.fetchval(f"{waiting} AND NOT granted") == 3
+        sessions = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()"
+        return await pool.fetchval(f"{sessions} AND wait_event_type = 'Lock'") == 3
 
     decide = partial(linking.create, read(AddressForm, address_form(uprn="7")), "exercise")
     async with (

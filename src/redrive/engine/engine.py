@@ -221,6 +221,10 @@ class Engine:
         if delivery.tries.crashes >= MAX_CRASHES:
             text = f"The process died or got stuck {delivery.tries.crashes} times while running only this message"
             self.recovery.set_aside(delivery, (Crashed(text),))
+            await self._quarantine.close_case(delivery, self.feed, lambda: delivery in self.recovery.holds)
+        elif self._quarantine.pardons(delivery):
+            delivery.suspect = False
+            await self.run(worker, delivery)
         else:
             async with self._quarantine.alone(delivery, self.feed):
                 if delivery.shard.owned:

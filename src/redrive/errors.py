@@ -36,6 +36,10 @@ class GuardError(Exception):
         super().__init__(text)
         self.guard = guard
 
+    def __reduce__(self) -> tuple[object, ...]:
+        # The default calls `__init__` without its keywords, so one raised in a process pool would break the pool.
+        return type(self).__new__, (type(self), *self.args), vars(self)
+
 
 class Rejected(GuardError):
     """A guard refused to make the call, which may be tried again in `retry_after` seconds."""

@@ -4,6 +4,8 @@ import asyncio
 import gc
 import logging
 import math
+import weakref
+from contextlib import suppress
 from unittest.mock import Mock
 
 import pytest
@@ -129,11 +131,42 @@ def test_retries_follow_the_backoff_and_retry_after(virtually):
     assert times == pytest.approx([0, 1, 3, 33], abs=0.01)
 
 
+def test_giving_up_is_logged_without_flooding(hand, caplog):
+    down = Guard("users", clock=hand.clock, retry=Retry(1, 0))(Mock(side_effect=ConnectionError()))
+    for hand.time in [0] * 50 + [11]:
+        with pytest.raises(GuardError):
+            down()
+    line = "Gave up after 2 tries: the call through guard 'users' failed with ConnectionError"
+    assert caplog.messages == [line, f"{line} (and 49 like it since the last such line)"]
+
+
 def test_a_call_whose_retries_open_the_circuit_reports_its_real_failure(through):
     guard = Guard("users", retry=Retry(9, 0), retry_on=Exception, breaker=Breaker(minimum_calls=3, open_for=999))
     with pytest.raises(GuardError) as raised:
         through(guard, down := Mock(side_effect=ConnectionError()))
     assert (down.call_count, raised.value.reason) == (3, "error")
+
+
+def test_a_call_whose_retries_open_an_inner_guards_circuit_reports_its_real_failure(through):
+    outer, inner = Guard("outer", retry=Retry(9, 0)), Guard("inner", breaker=Breaker(minimum_calls=3, open_for=999))
+    with pytest.raises(GuardError) as raised:
+        through(outer, inner(down := Mock(side_effect=ConnectionError())))
+    assert (down.call_count, raised.value.__cause__.reason) == (3, "error")
+
+
+@pytest.mark.parametrize("kind", ["sync", "async"])
+async def test_a_refused_call_leaves_nothing_for_the_garbage_collector(kind):
+    call = Guard("users", breaker=Breaker(force_open=True))(print if kind == "sync" else asyncio.sleep)
+    argument = set()
+    left = weakref.ref(argument)
+    gc.disable()
+    try:
+        with suppress(CircuitOpen):
+            await call(argument)
+        del argument
+        assert left() is None
+    finally:
+        gc.enable()
 
 
 def test_an_inner_guards_refusal_does_not_count_against_the_outer(through):
@@ -142,6 +175,13 @@ def test_an_inner_guards_refusal_does_not_count_against_the_outer(through):
         through(outer, inner(Mock()))
     assert isinstance(raised.value.__cause__, CircuitOpen)
     assert outer.snapshot().state == "closed"
+
+
+def test_a_result_is_returned_without_being_asked_anything(through):
+    class Record(dict):
+        __getattr__ = dict.__getitem__
+
+    assert through(Guard("users"), lambda: Record(id=7)).id == 7
 
 
 def test_a_plain_function_that_returns_a_coroutine_is_refused():
@@ -166,6 +206,8 @@ def test_a_plain_function_that_returns_a_coroutine_is_refused():
         (lambda: Guard("g", fallback=[]), "one argument"),
         (lambda: Guard("g").with_fallback(lambda: 1), "one argument"),
         (lambda: Guard("g")(lambda: (yield)), "generators"),
+        (lambda: Guard("g")(staticmethod(print)), "Put @staticmethod above"),
+        (lambda: Guard("g")(classmethod(print)), "Put @classmethod above"),
         (lambda: Guard("g", fallback=asyncio.sleep)(print), "async fallback"),
     ],
 )

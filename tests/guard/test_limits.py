@@ -127,6 +127,17 @@ def test_no_period_holds_more_calls_than_the_rate(hand):
     assert min(later - earlier for earlier, later in zip(made, made[5:], strict=False)) == 2
 
 
+def test_a_rate_with_a_fraction_holds_in_every_second_and_on_average(hand):
+    made = []
+    call = Guard("users", rate=1000 / 60, clock=hand.clock)(lambda: made.append(hand.time))
+    for step in range(6000):
+        hand.time = step / 1000
+        with suppress(RateLimited):
+            call()
+    assert max(sum(start <= other < start + 1 for other in made) for start in made) == 17
+    assert len(made) == pytest.approx(100, abs=2)
+
+
 def test_a_rate_limit_says_when_there_is_room_and_does_not_open_the_breaker(hand):
     guard = Guard("users", rate=0.5, breaker=Breaker(minimum_calls=1), clock=hand.clock)
     guard(Mock())()

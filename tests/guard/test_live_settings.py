@@ -136,6 +136,24 @@ def test_keys_with_no_effect_are_listed_once(load, tmp_path, caplog):
     assert line.endswith(f"no effect here: hystrix.command.a.requestCache.enabled, hystrix.command.typo.{TIMEOUT}")
 
 
+def test_toml_keys_with_no_effect_are_listed(load, caplog):
+    guards = Guard("a", concurrency=Bulkhead(2)), Guard("b", concurrency=2, retry=Retry(1))
+    text = "".join(f"[guards.{name}]\nqueue = 5\nretry.backoff = 1\n" for name in "abc")
+    load("g.toml", text + "[bulkheads.db]", *guards)
+    (line,) = caplog.messages
+    assert line.endswith("no effect here: bulkheads.db, guards.a.queue, guards.a.retry.backoff, guards.c")
+
+
+def test_two_bulkheads_cannot_have_one_name(load):
+    with pytest.raises(ConfigError, match="Two bulkheads are named 'db'"):
+        load("g.toml", "bulkheads.db.limit = 2", *(Guard(name, concurrency=Bulkhead(name="db")) for name in "ab"))
+
+
+def test_a_limit_may_be_any_size(load):
+    load("g.toml", f"guards.users.concurrency = {10**20}", guard := Guard("users"))
+    assert (guard(lambda: 7)(), of(guard).concurrency) == (7, 10**20)
+
+
 @pytest.mark.parametrize("how", ["rewrite", "rename", "symlink swap"])
 def test_a_watched_file_is_applied_however_it_is_replaced(tmp_path, eventually, how):
     guard, path = Guard("users", timeout=9), tmp_path / "guards.toml"

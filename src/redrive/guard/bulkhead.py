@@ -137,7 +137,7 @@ class Bulkhead:
             self.release(self._usual_hold)
 
     def _hand_on(self) -> None:
-        for wake in list(islice(self._waiting, max(self.limit - self.running, 0))):
+        for wake in list(islice(self._waiting, max(min(self.limit - self.running, self.queued), 0))):
             del self._waiting[wake]
             self.running += 1
             # If its loop has closed, the slot comes back when the waiter is collected.

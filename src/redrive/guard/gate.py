@@ -18,7 +18,7 @@ from redrive.guard.rate import Limiter
 from redrive.guard.settings import Settings
 from redrive.guard.snapshot import GuardSnapshot
 from redrive.policy.clients import retry_after
-from redrive.policy.matchers import chains, matches
+from redrive.policy.matchers import Matcher, chains, matches
 from redrive.policy.rule import Rule
 from redrive.policy.steps import Retry
 from redrive.values import spell_duration
@@ -52,6 +52,7 @@ class Gate:
         self.name = name
         self.clock = clock or Clock()
         self.journal = Journal(name)
+        self._open_text = f"guard {name!r} made no call: its circuit is open"
         self._follows_loop = clock is None
         self._lock = threading.RLock()
         self._own_bulkhead = Bulkhead()
@@ -113,11 +114,13 @@ class Gate:
         ticket = 0 if circuit is None else circuit.free_pass
         if ticket is None:
             assert circuit is not None
-            with self._lock:
+            self._lock.acquire()
+            try:
                 if (ticket := circuit.admit(now)) is None:
                     self._counts["circuit_open"] += 1
-                    text = f"guard {self.name!r} made no call: its circuit is open"
-                    return CircuitOpen(text, guard=self.name, retry_after=circuit.retry_after(now))
+                    return CircuitOpen(self._open_text, guard=self.name, retry_after=circuit.retry_after(now))
+            finally:
+                self._lock.release()
         if rate is not None:
             with self._lock:
                 if not self._limiter.has_room(rate, now):
@@ -141,12 +144,10 @@ class Gate:
 
     def failed(self, plan: Plan, ticket: int, error: Exception, began: float, now: float) -> GuardError | None:
         """`None` if the error is to reach the caller as it is."""
-        leaves = list(chains(error))
-        passing = (BadMessage, Skip, *plan.settings.passthrough)
-        if all(any(matches(matcher, link) for matcher in passing for link in chain) for chain in leaves):
+        if _due_to(error, BadMessage, Skip, *plan.settings.passthrough):
             self._uncounted(plan, ticket, "passthrough")
             return None
-        if all(any(isinstance(link, Rejected) for link in chain) for chain in leaves):
+        if _due_to(error, Rejected):
             self._uncounted(plan, ticket, "error")  # A guard further in made no call.
         else:
             self._count_failure(plan, ticket, "error", began, now)
@@ -194,15 +195,15 @@ class Gate:
             self._counts["retry"] += 1
         return max(retry.backoff.jittered(tries, self.clock.chance()), asked)
 
-    def falls_back(self, failure: GuardError, tries: int, now: float, has_fallback: bool) -> bool:
+    def falls_back(self, failure: GuardError, tries: int, now: Now, has_fallback: bool) -> bool:
         """Ends a call that has failed for good."""
         if has_fallback and self.plan.settings.fallback_enabled:
             with self._lock:
                 self._counts["fallback"] += 1
-            self.journal.fell_back(tries, failure, now)
+            self.journal.fell_back(tries, failure, now())
             return True
         if tries > 1:
-            self.journal.gave_up(tries, failure)
+            self.journal.gave_up(tries, failure, now())
         return False
 
     def fallback_failed(self, error: Exception, failure: GuardError, now: float) -> None:
@@ -224,6 +225,11 @@ class Gate:
                 plan.circuit.withdraw(ticket)
 
 
-def worth_reporting(earlier: GuardError | None, latest: GuardError) -> GuardError:
+def worth_reporting(earlier: GuardError, latest: GuardError) -> GuardError:
     """A real failure outranks a later refusal. Else a message whose retries open the circuit would never be charged."""
-    return earlier if earlier and isinstance(latest, Rejected) and not isinstance(earlier, Rejected) else latest
+    return earlier if _due_to(latest, Rejected) and not _due_to(earlier, Rejected) else latest
+
+
+def _due_to(error: BaseException, *matchers: Matcher) -> bool:
+    """Looks along its causes. Of an exception group, it must hold for every leaf."""
+    return all(any(matches(matcher, link) for matcher in matchers for link in chain) for chain in chains(error))

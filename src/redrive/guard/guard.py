@@ -95,6 +95,8 @@ class Guard:
             raise ConfigError(f"Guard {self.name!r}: {error}") from None
 
     def _wrap(self, function: Callable[P, R], fallback: Fallback | None) -> Callable[P, R]:
+        if isinstance(function, staticmethod | classmethod):
+            raise ConfigError(f"Put @{type(function).__name__} above the decorator of guard {self.name!r}.")
         if not callable(function) or inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise ConfigError(f"Guard {self.name!r} protects functions, and not generators; got {function!r}.")
         is_async = _is_async(function)

@@ -55,8 +55,9 @@ class Journal:
     def recovered(self, tries: int, last: GuardError) -> None:
         note(f"Guard {self._name!r} succeeded after {spell_tries(tries)}. Before that: {last}", warning=False)
 
-    def gave_up(self, tries: int, failure: GuardError) -> None:
-        note(f"Gave up after {spell_tries(tries)}: {failure}")
+    def gave_up(self, tries: int, failure: GuardError, now: float) -> None:
+        if (repeats := self._due(("gave up", type(failure)), now)) is not None:
+            note(f"Gave up after {spell_tries(tries)}: {failure}{repeats}")
 
     def fell_back(self, tries: int, failure: GuardError, now: float) -> None:
         if (repeats := self._due(type(failure), now)) is not None:

@@ -49,8 +49,7 @@ class LiveSettings:
             )
         self._format: Any = _FORMATS[suffixes.pop()]
         self._guards, self._overrides, self._if_missing = guards, overrides or {}, if_missing
-        shared = [guard.given.get("concurrency") for guard in guards]
-        self._pools = {pool.name: pool for pool in shared if isinstance(pool, Bulkhead) and pool.name}
+        self._pools = _named_bulkheads(guards)
         self._has_existed: set[Path] = set()
         self._listed: set[str] = set()
         self._lock = threading.Lock()
@@ -125,6 +124,14 @@ class LiveSettings:
         # Java writes Latin-1, but only comments and other programs' values hold anything but ASCII.
         document: Mapping[str, Any] = self._format.parse(content.decode("utf-8-sig", errors="replace"))
         return document
+
+
+def _named_bulkheads(guards: Sequence[Guard]) -> dict[str, Bulkhead]:
+    pools: dict[str, Bulkhead] = {}
+    for pool in (guard.given.get("concurrency") for guard in guards):
+        if isinstance(pool, Bulkhead) and pool.name and pools.setdefault(pool.name, pool) is not pool:
+            raise ConfigError(f"Two bulkheads are named {pool.name!r}. Give the guards the same one, or rename one.")
+    return pools
 
 
 def _read(path: Path) -> bytes | str | None:

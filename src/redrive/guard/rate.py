@@ -30,7 +30,7 @@ def as_rate(value: Rate | float | None) -> Rate | None:
         return value
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
         raise ConfigError(f"rate must be calls a second, above zero, or Rate(calls, per); got {value!r}.")
-    calls = max(1, int(value))
+    calls = math.ceil(value)  # Rounded down, the period would be under a second, and a second would hold two bursts.
     return Rate(calls, calls / value)
 
 

@@ -69,13 +69,16 @@ def guard_async(gate: Gate, function: AsyncFunction, fallback: Callable[[GuardEr
                 elif (failure := gate.failed(plan, ticket, error, began, ended)) is None:
                     raise error
 
-            reported = worth_reporting(reported, failure)
+            reported = failure if reported is None else worth_reporting(reported, failure)
             if (wait := gate.retry_wait(failure, tries)) is None:
                 break
             await asyncio.sleep(wait)
 
-        if not gate.falls_back(reported, tries, now(), has_fallback) or fallback is None:
-            raise reported
+        if not gate.falls_back(reported, tries, now, has_fallback) or fallback is None:
+            try:
+                raise reported
+            finally:
+                del reported, failure  # Its traceback holds this frame, so they would wait for the garbage collector.
         try:
             result = fallback(reported)
             return await result if inspect.isawaitable(result) else result

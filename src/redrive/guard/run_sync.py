@@ -3,7 +3,7 @@
 import contextvars
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from redrive.errors import ConfigError, GuardError
@@ -72,7 +72,7 @@ def guard_sync(gate: Gate, function: Function, fallback: Callable[[GuardError], 
                 return gate.timed_out(plan, ticket, work.began, now())
             if work.error is not None and not isinstance(work.error, Exception):
                 raise work.error
-            if hasattr(work.result, "__await__") and hasattr(type(work.result), "__await__"):
+            if isinstance(work.result, Awaitable):
                 raise _not_async(gate, work.result)
         except BaseException:
             gate.cancelled(plan, ticket)
@@ -95,13 +95,16 @@ def guard_sync(gate: Gate, function: Function, fallback: Callable[[GuardError], 
                 if reported is not None:
                     gate.journal.recovered(tries, reported)
                 return outcome.result
-            reported = worth_reporting(reported, outcome)
+            reported = outcome if reported is None else worth_reporting(reported, outcome)
             if (wait := gate.retry_wait(outcome, tries)) is None:
                 break
             time.sleep(wait)
 
-        if not gate.falls_back(reported, tries, now(), has_fallback) or fallback is None:
-            raise reported
+        if not gate.falls_back(reported, tries, now, has_fallback) or fallback is None:
+            try:
+                raise reported
+            finally:
+                del reported, outcome  # Its traceback holds this frame, so they would wait for the garbage collector.
         try:
             return fallback(reported)
         except Exception as raised:

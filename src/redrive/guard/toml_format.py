@@ -10,7 +10,7 @@ from redrive.guard.bulkhead import Bulkhead, checked_size
 from redrive.guard.file_values import FileValues
 from redrive.guard.guard import Guard
 from redrive.guard.rate import Rate
-from redrive.guard.settings import BREAKER_FIELDS, resolve
+from redrive.guard.settings import BREAKER_FIELDS, Layer, resolve
 from redrive.policy.backoff import Backoff
 
 _GUARD_KEYS = (
@@ -42,8 +42,18 @@ def interpret(document: Mapping[str, Any], guards: Sequence[Guard], pools: dict[
         {guard: (named.get(guard.name, {}), defaults) for guard in guards},
         {pool: (sizes.get(name, {}), {}) for name, pool in pools.items()},
         {f"guards.{name}" for name in named.keys() - {guard.name for guard in guards}}
-        | {f"bulkheads.{name}" for name in sizes.keys() - pools.keys()},
+        | {f"bulkheads.{name}" for name in sizes.keys() - pools.keys()}
+        | {key for guard in guards for key in _idle_keys(guard, named.get(guard.name, {}), defaults)},
     )
+
+
+def _idle_keys(guard: Guard, own: Layer, defaults: Layer) -> Iterator[str]:
+    """Those that adjust a part which the guard does not have."""
+    settings = resolve(defaults, guard.given, own)
+    if "queue" in own and not isinstance(settings.concurrency, int):
+        yield f"guards.{guard.name}.queue"
+    if "retry.backoff" in own and settings.retry is None:
+        yield f"guards.{guard.name}.retry.backoff"
 
 
 def _entries(document: Mapping[str, Any], section: str) -> list[tuple[str, Any]]:

@@ -97,7 +97,7 @@ def ads_routes() -> Router:
 
 
 async def _check_accept(request: AnyRequest) -> None:
-    accept = request.headers.get("accept", "").lower()
+    accept = ",".join(request.headers.getall("accept", [])).lower()
     if accept and request.method != "DELETE" and not re.search(r"\*/\*|application/(\*|json)", accept):
         raise refuse(406, "Advertisements come only as application/json. Add that to the Accept header.")
 

@@ -1,5 +1,6 @@
 """Asks the User service whether the user may advertise. When in doubt, the answer is no."""
 
+import codecs
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -7,7 +8,7 @@ from contextlib import asynccontextmanager
 import aiohttp
 import msgspec
 
-from redrive import Bulkhead, Guard, GuardError, Status
+from redrive import Bulkhead, Guard, GuardError, Unavailable
 from redrive_services.advertisements.settings import Settings
 
 logger = logging.getLogger("redrive.services")
@@ -25,9 +26,13 @@ class _User(msgspec.Struct, rename="camel"):
     premium_user: bool | None = False
 
 
+class _BadRequest(Exception):
+    """A 4xx. aiohttp's own error will not do, since it also gives the status 400 to a reply that is not HTTP."""
+
+
 def user_guard() -> Guard:
     """Its time-out, breaker and sizes are Hystrix's defaults, which come with the properties file."""
-    return Guard("User.getById", concurrency=Bulkhead(name="User"), passthrough=Status(range(400, 500)))
+    return Guard("User.getById", concurrency=Bulkhead(name="User"), passthrough=_BadRequest)
 
 
 @asynccontextmanager
@@ -38,15 +43,17 @@ async def open_users(settings: Settings, guard: Guard) -> AsyncIterator[IsPremiu
     async def ask() -> bool:
         limits = _UNGUARDED if guard.snapshot().settings.timeout is None else _GUARDED
         async with session.get(url, proxy=settings.proxy, timeout=limits) as reply:
-            body = await _read(reply)
+            if reply.status >= 300:
+                raise (_BadRequest if 400 <= reply.status < 500 else Unavailable)(f"it answered {reply.status}")
+            body = (await _read(reply)).removeprefix(codecs.BOM_UTF8)
         user = msgspec.json.decode(body, type=_User | None, strict=False) if body.strip() else None
         return bool(user and user.premium_user)
 
     async def is_premium() -> bool:
         try:
             return await ask()
-        except aiohttp.ClientResponseError as error:
-            logger.warning("The User service answered %d, so the user is not taken to be premium.", error.status)
+        except _BadRequest as error:
+            logger.warning("The User service refused the request (%s), so the user is not taken to be premium.", error)
         except GuardError as failure:
             logger.warning("The fallback is disabled, and %s", failure)
         return False
@@ -55,7 +62,6 @@ async def open_users(settings: Settings, guard: Guard) -> AsyncIterator[IsPremiu
         connector=aiohttp.TCPConnector(limit=500, limit_per_host=100),
         headers={"Accept": "application/json"},
         cookie_jar=aiohttp.DummyCookieJar(),
-        raise_for_status=True,
     ) as session:
         yield is_premium
 

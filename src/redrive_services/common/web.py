@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 from litestar import Litestar, Request, Response, get
-from litestar.exceptions import HTTPException
+from litestar.exceptions import HTTPException, InternalServerException
 from litestar.openapi import OpenAPIConfig
 from litestar.openapi.plugins import JsonRenderPlugin
 from litestar.types import ControllerRouterHandler
@@ -31,6 +31,12 @@ def refuse(status: int, message: str) -> HTTPException:
 
 
 class _JsonRequest(AnyRequest):
+    async def body(self) -> bytes:
+        try:
+            return await super().body()
+        except InternalServerException:  # Litestar's word for a client that has hung up.
+            raise refuse(400, "The body ended early.") from None
+
     async def json(self) -> Any:
         media_type = self.content_type[0].lower()
         if media_type != "application/json" and not media_type.endswith("+json"):
@@ -102,8 +108,8 @@ def _explain(error: Exception, largest_body: int) -> tuple[int, str]:
     if isinstance(error, HTTPException) and error.status_code != 500:
         if error.status_code == 413:
             return 413, f"The body is over the limit of {largest_body} bytes."
-        faults = error.extra if isinstance(error.extra, list) else []
-        return error.status_code, "; ".join(map(_word_fault, faults)) or error.detail
+        cause = error.__cause__
+        return error.status_code, _word_fault(cause) if isinstance(cause, msgspec.ValidationError) else error.detail
     if isinstance(error, Unavailable):
         logger.warning("A request was answered with 503: %s", error)
         return 503, "The service cannot reach something that it depends on. Try again shortly."
@@ -111,9 +117,10 @@ def _explain(error: Exception, largest_body: int) -> tuple[int, str]:
     return 500, "The request failed on the server. The cause is in its log."
 
 
-def _word_fault(fault: dict[str, str]) -> str:
-    # Litestar calls the body "data", and that is all that it says of a missing one.
-    if fault.get("message") == "'data'":
+def _word_fault(fault: msgspec.ValidationError) -> str:
+    """Litestar calls the body "data", and its own wording cuts that out of names such as "metadata.version" too."""
+    problem, _, place = str(fault).partition(" - at `$.")
+    if problem.endswith("`data`") and not place:
         return "The request needs a JSON body."
-    key = fault.get("key", "data")
-    return f"{'body' if key == 'data' else key}: {fault.get('message')}"
+    name = place.removesuffix("`").removeprefix("data.")
+    return f"{'body' if name == 'data' else name}: {problem}".removeprefix(": ")

@@ -20,7 +20,7 @@ SETTINGS = ("VCAP_SERVICES", "VCAP_APPLICATION", "PORT", "JAVA_OPTS", "JAVA_TOOL
 
 
 class Users(ThreadingHTTPServer):
-    """Answers with `status` and `body` once `answering` is set. A status of `None` drops the connection."""
+    """Answers with `status` and `body` once `answering` is set. With no status, `body` is all that it sends."""
 
     request_queue_size = 128
 
@@ -45,7 +45,7 @@ class UserHandler(BaseHTTPRequestHandler):
             self.send_response(users.status)
             self.send_header("Content-Length", str(len(users.body)))
             self.end_headers()
-            self.wfile.write(users.body)
+        self.wfile.write(users.body)
 
     def log_message(self, *_):
         pass

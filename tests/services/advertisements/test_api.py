@@ -1,8 +1,12 @@
 import asyncio
 import re
 from datetime import UTC, datetime, timedelta
+from unittest.mock import AsyncMock
 
 import pytest
+
+from redrive import ServiceOptions
+from redrive_services.advertisements import service
 
 ADS = "/api/v1/ads"
 JSON = {"Content-Type": "application/json"}
@@ -95,9 +99,9 @@ BAD_REQUESTS = [
     ("POST", "", b'{"title": "a", "id": 4294967296}', 400, "Leave out the id"),
     ("POST", "", b'{"title": "a", "id": "x"}', 400, "id"),
     ("POST", "", b'{"title": "a", "metadata": null}', 400, "metadata"),
-    ("POST", "", b"", 400, "body"),
+    ("POST", "", b"", 400, "needs a JSON body"),
     ("POST", "", b"null", 400, "object"),
-    ("POST", "", b"[]", 400, "object"),
+    ("POST", "", b"[]", 400, "body: Expected `object`"),
     ("POST", "", b'{"title": ', 400, "not valid JSON"),
     ("POST", "", b"[" * 60_000, 400, "The body"),
     ("POST", "", b'{"title": "%s"}' % (b"x" * 70_000), 413, "65536 bytes"),
@@ -106,6 +110,7 @@ BAD_REQUESTS = [
     ("PUT", "/9", b'{"id": 9}', 404, "no advertisement"),
     ("PUT", "/1", b'{"id": 1, "title": " ", "metadata": {"version": 1}}', 400, "title"),
     ("PUT", "/1", b'{"id": 1, "title": "a", "metadata": null}', 400, "metadata"),
+    ("PUT", "/1", b'{"id": 1, "title": "a", "metadata": {"version": "x"}}', 400, "metadata.version: Expected"),
     ("PUT", "/1", b'{"id": 1, "title": "a"}', 409, "version"),
     ("PUT", "/1", b'{"id": 1, "title": "a", "metadata": {"version": 99999999999999999999999}}', 409, "version"),
 ]
@@ -126,6 +131,7 @@ async def test_media_types_and_a_byte_order_mark(start):
     for headers in ({}, {"Content-Type": "text/plain"}):
         assert refused(await client.post(ADS, content=b'{"title": "a"}', headers=headers))[0] == 415
     assert refused(await client.get(ADS, headers={"Accept": "application/xml"}))[0] == 406
+    assert (await client.get(ADS, headers=[("Accept", "text/html"), ("Accept", "*/*")])).status_code == 200
     assert (await client.post(ADS, content=b'\xef\xbb\xbf{"title": "a"}\r\n', headers=JSON)).status_code == 201
 
 
@@ -135,6 +141,13 @@ async def test_a_body_of_unstated_length_is_limited_too(start):
             yield b" " * 4096
 
     assert refused(await (await start()).post(ADS, content=endless(), headers=JSON))[0] == 413
+
+
+async def test_a_client_that_hangs_up_is_no_fault_on_the_server(users, caplog):
+    web, send = service(ServiceOptions(store="sqlite:///ads.db")).web, AsyncMock()
+    scope = {"type": "http", "method": "POST", "path": ADS, "headers": [(b"content-type", b"application/json")]}
+    await web(scope, AsyncMock(return_value={"type": "http.disconnect"}), send)
+    assert (send.call_args_list[0].args[0]["status"], caplog.messages) == (400, [])
 
 
 async def test_a_fault_on_the_server_shows_no_internal_text(start, monkeypatch, caplog):

@@ -202,8 +202,8 @@ class Broker(ABC):
     @abstractmethod
     async def subscribe(self, subscription: Subscription, listener: Listener) -> Feed: ...
 
-    def letter_box(self, subscription: Subscription) -> LetterBox:
-        raise NotImplementedError
+    @abstractmethod
+    def letter_box(self, subscription: Subscription) -> LetterBox: ...
 
     async def dead_letters(self, subscription: Subscription) -> AsyncGenerator[Sequence[Letter]]:
         box = self.letter_box(subscription)

@@ -47,9 +47,13 @@ class Subscription:
         return name_of(self.source)
 
     @property
+    def consumer(self) -> str:
+        return f"{self.name}.{self.group}"
+
+    @property
     def audit(self) -> str:
         """Where replays and discards are recorded."""
-        return f"{self.name}.{self.group}.audit"
+        return f"{self.consumer}.audit"
 
     def destination(self, route: Route) -> Address:
         named = {"retry": self.retry, "invalid": self.invalid, "error": self.error}[route]

@@ -20,7 +20,7 @@ _COMMANDS = {
     "publish": "Publish JSON Lines, each line as one message.",
     "explain": "Show each rule's tries and waits, and what conflicts.",
     "topology": "Print, check or create an app's topics and queues.",
-    "dlq": "Look at an app's dead letters.",
+    "dlq": "Find out why messages failed, and send them again.",
 }
 # These are functions of `commands.control`.
 _CONTROLS = {

@@ -1,7 +1,7 @@
 """The Kafka adapter, as the engine sees it."""
 
 from asyncio import Future
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,13 +9,13 @@ from redrive.brokers.kafka.cluster import Cluster
 from redrive.brokers.kafka.feed import KafkaFeed
 from redrive.brokers.kafka.inbox import Inbox
 from redrive.brokers.kafka.lag import measure_lag
-from redrive.brokers.kafka.letters import read_letters
+from redrive.brokers.kafka.letters import KafkaLetterBox
 from redrive.brokers.kafka.member import Context
 from redrive.brokers.kafka.options import Options
 from redrive.brokers.kafka.publisher import Publisher
 from redrive.brokers.kafka.topology import Topology
-from redrive.brokers.port import Broker, Feed, Findings, Lag, Listener, Resource
-from redrive.brokers.records import Letter, Record
+from redrive.brokers.port import Broker, Feed, Findings, Lag, LetterBox, Listener, Resource
+from redrive.brokers.records import Record
 from redrive.brokers.subscription import Address, Subscription, name_of
 from redrive.telemetry.health import Health
 
@@ -62,5 +62,5 @@ class KafkaBroker(Broker):
         await feed.start()
         return feed
 
-    def dead_letters(self, subscription: Subscription) -> AsyncIterator[Sequence[Letter]]:  # type: ignore[override]
-        return read_letters(subscription, self._cluster, self._options)
+    def letter_box(self, subscription: Subscription) -> LetterBox:
+        return KafkaLetterBox(subscription, self._cluster, self._options, self._publisher)

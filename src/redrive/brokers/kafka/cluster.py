@@ -165,6 +165,13 @@ class Cluster:
 
         return await self._insist(ask, f"read the offsets of the group {group!r}")
 
+    async def has_members(self, group: str) -> bool:
+        """True also if Kafka will not say."""
+        answer = (await _answers(self._admin.describe_consumer_groups([group], request_timeout=_TIMEOUT)))[group]
+        if isinstance(answer, KafkaError):
+            return answer.code() != KafkaError.GROUP_ID_NOT_FOUND
+        return bool(answer.members)
+
     def unreachable(self, error: KafkaError) -> BrokerUnreachable:
         """A time-out says little, so the connection's own last error is given where there is one."""
         self._admin.poll(0)

@@ -61,7 +61,8 @@ class KafkaFeed(Feed):
     async def forward(self, delivery: Delivery, route: Route, failure: Failure) -> None:
         partition = cast(Partition, delivery.shard)
         topic, birth = topic_for(self._subscription, route, failure.delay), partition.birth_of(delivery)
-        for headers in failure_headers(delivery.headers, birth, route, failure, replayed=delivery.replayed):
+        by = self._subscription.consumer if route != "retry" and getattr(self._subscription, route) else ""
+        for headers in failure_headers(delivery.headers, birth, route, failure, replayed=delivery.replayed, by=by):
             record = Record(delivery.body, delivery.key, headers)
             try:
                 return await asyncio.shield(self._publisher.publish(topic, record, partition.place[1]))

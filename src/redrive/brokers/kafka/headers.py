@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from redrive.brokers.records import UNTRIED, Failure, Origin, Route, Tries
+from redrive.brokers.subscription import Subscription, name_of
 from redrive.message import HeaderPairs
 
 ATTEMPTS = "retry_topic-attempts"
@@ -27,6 +28,8 @@ _METADATA = (
     FIRST_TIMESTAMP,
     OURS,
 )
+# What a replay leaves behind. It keeps its origin.
+_SPENT = tuple(name for name in _METADATA if "original" not in name)
 _VERSION_FIELD = re.compile(rb'\{"v":([0-9]{1,6})')
 _TIMESTAMP_TYPES = {1: "CreateTime", 2: "LogAppendTime"}
 _NAME_BYTES = 255
@@ -46,6 +49,8 @@ class _Note(Struct, omit_defaults=True):
     at: int | None = None
     due: int = 0
     replayed: bool = False
+    # The consumer that gave up on it, where others may share the topic.
+    by: str = ""
 
 
 _decode_note = msgspec.json.Decoder(_Note).decode
@@ -139,6 +144,13 @@ class Trail:
             return Origin(source)
         return Origin(birth.topic, birth.partition, birth.offset, birth.timestamp and birth.timestamp / 1000)
 
+    def concerns(self, subscription: Subscription) -> bool:
+        """Whether a letter on a shared topic is this consumer's. One that does not say is everyone's."""
+        if self._note.by:
+            return self._note.by == subscription.consumer
+        topic = self.origin(subscription.name).source
+        return topic == subscription.name or (subscription.retry is not None and topic == name_of(subscription.retry))
+
     def _read_note(self) -> _Note:
         try:
             note = _decode_note(self._last[OURS])
@@ -152,14 +164,14 @@ class Trail:
 
 
 def failure_headers(
-    own: HeaderPairs, birth: Birth, route: Route, failure: Failure, *, replayed: bool
+    own: HeaderPairs, birth: Birth, route: Route, failure: Failure, *, replayed: bool, by: str = ""
 ) -> Iterator[HeaderPairs]:
     """The headers for a forwarded record, and then ever smaller ones for a record that does not fit with those."""
     kept = [(KEPT + name if name.startswith((*_METADATA, KEPT)) else name, value) for name, value in own]
     at = None if failure.failed_at is None else round(failure.failed_at * 1000)
     # Rounded up, since a retry must never be early.
     due = min(-int(-failure.due * 1000 // 1), _LAST_MS) if route == "retry" else at or 0
-    note = msgspec.json.encode(_Note(VERSION, failure.tries, route, at, due, replayed))
+    note = msgspec.json.encode(_Note(VERSION, failure.tries, route, at, due, replayed, by))
     counts = [
         (ATTEMPTS, min(_next_attempt(failure.tries), 2**31 - 1).to_bytes(4)),
         (BACKOFF, _shortest(due)),
@@ -171,6 +183,14 @@ def failure_headers(
     # A retry without its count would go round for ever.
     if route != "retry":
         yield kept
+
+
+def replay_mark(ticket: int) -> tuple[str, bytes]:
+    return OURS, msgspec.json.encode(_Note(VERSION, Tries(ticket=ticket), replayed=True))
+
+
+def replay_headers(headers: HeaderPairs, mark: tuple[str, bytes]) -> HeaderPairs:
+    return [*[header for header in headers if not header[0].startswith(_SPENT)], mark]
 
 
 def _exception(failure: Failure, message_bytes: int, traceback_bytes: int) -> HeaderPairs:

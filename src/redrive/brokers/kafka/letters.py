@@ -1,78 +1,96 @@
-"""Reads the dead-letter topics as they stand, without joining a group or committing."""
+"""A consumer's dead letters. Kafka cannot delete one record, so a look leaves out those that the log says are gone."""
 
 import asyncio
-import time
-from collections.abc import AsyncIterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing, nullcontext
 
-from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
+from msgspec.structs import replace
 
-from redrive.brokers.kafka.cluster import Cluster, Place
-from redrive.brokers.kafka.headers import Trail
+from redrive.brokers.confirmations import all_confirmed
+from redrive.brokers.kafka.cluster import Cluster
+from redrive.brokers.kafka.headers import Trail, replay_headers, replay_mark
+from redrive.brokers.kafka.letterlog import LetterLog, Run
 from redrive.brokers.kafka.options import Options
-from redrive.brokers.kafka.partition import headers_of, offset_of
+from redrive.brokers.kafka.partition import headers_of
+from redrive.brokers.kafka.publisher import Publisher
+from redrive.brokers.kafka.scan import scan
 from redrive.brokers.kafka.topology import topic_for
-from redrive.brokers.records import Letter, LetterKind
-from redrive.brokers.subscription import Subscription
-from redrive.errors import BrokerUnreachable, ConfigError
+from redrive.brokers.port import LetterBox
+from redrive.brokers.records import Letter, LetterKind, Record, Sealed
+from redrive.brokers.subscription import Subscription, name_of
 
 _KINDS: tuple[LetterKind, ...] = ("invalid", "error")
-_BATCH = 1000
-_PATIENCE = 15.0
 
 
-async def read_letters(
-    subscription: Subscription, cluster: Cluster, options: Options
-) -> AsyncIterator[Sequence[Letter]]:
-    kinds: dict[str, LetterKind] = {topic_for(subscription, kind): kind for kind in _KINDS}
-    places = [place for topic in (await cluster.topics(kinds)).values() for place in topic.places]
-    starts = await cluster.starts(places)
-    ends = {place: end for place, end in (await cluster.ends(places, stable=True)).items() if end > starts[place]}
-    if not ends:
-        return
-    # The client insists on a group, but with partitions assigned by hand it never joins it.
-    settings = options.reader(subscription.group) | {"auto.offset.reset": "earliest"}
-    consumer = options.build(Consumer, settings)
-    loop, thread = asyncio.get_running_loop(), ThreadPoolExecutor(1, "redrive-kafka-letters")
-    try:
-        consumer.assign([TopicPartition(*place, starts[place]) for place in ends])
-        while ends:
-            records = await loop.run_in_executor(thread, _next_batch, consumer)
-            if not records:
-                raise BrokerUnreachable(f"Kafka at {options.servers} stopped answering while dead letters were read")
-            if letters := [_letter(each, kinds, subscription.name) for each in records if _is_letter(each, ends)]:
-                yield letters
-    finally:
-        closed = loop.run_in_executor(thread, consumer.close)
-        thread.shutdown(wait=False)
-        await closed
+class KafkaLetterBox(LetterBox):
+    """A sealed letter's `raw` is its place, its offset, the record and the record's headers."""
 
+    def __init__(self, subscription: Subscription, cluster: Cluster, options: Options, publisher: Publisher) -> None:
+        self._subscription = subscription
+        self._cluster = cluster
+        self._options = options
+        self._publisher = publisher
+        self._log = LetterLog(subscription, cluster, options, publisher)
+        self._kinds: dict[str, LetterKind] = {topic_for(subscription, kind): kind for kind in _KINDS}
+        # Other consumers may send their failures to these too.
+        self._shared = {name_of(named) for named in (subscription.invalid, subscription.error) if named}
+        self._topic_ids: dict[str, str] = {}
 
-def _next_batch(consumer: Consumer) -> list[Message]:
-    deadline = time.monotonic() + _PATIENCE
-    while time.monotonic() < deadline:
-        if (first := consumer.poll(0.2)) is not None:
-            return [first, *consumer.consume(_BATCH - 1, 0)]
-    return []
+    async def look(self, *, changing: bool = False) -> AsyncGenerator[Sequence[Sealed]]:
+        async with self._log.turn() if changing else nullcontext():
+            if not changing:
+                await self._log.catch_up()
+            topics = await self._cluster.topics(self._kinds)
+            self._topic_ids = {name: topic.id for name, topic in topics.items()}
+            places = [place for topic in topics.values() for place in topic.places]
+            starts, ends = await self._cluster.starts(places), await self._cluster.ends(places, stable=True)
+            gone = {it: self._log.gone((topics[it[0]].id, it[1]), starts[it], ends[it]) for it in places}
+            spans = {it: (starts[it] + gone[it].find(0), ends[it]) for it in places if 0 in gone[it]}
+            async with aclosing(scan(self._options, self._subscription.group, spans)) as batches:
+                async for batch in batches:
+                    present = [found for found in batch if not gone[found[0]][found[1] - starts[found[0]]]]
+                    all_headers = headers_of([record for _, _, record in present])
+                    if letters := [
+                        Sealed(f"{place[0]}:{place[1]}:{offset}", (place, offset, record, headers))
+                        for (place, offset, record), headers in zip(present, all_headers, strict=True)
+                        if place[0] not in self._shared or Trail(headers).concerns(self._subscription)
+                    ]:
+                        yield letters
 
+    def read(self, sealed: Sealed) -> Letter:
+        (topic, _), _, record, headers = sealed.raw
+        trail = Trail(headers)
+        # One topic may serve both kinds.
+        kind = trail.route if len(self._kinds) == 1 and trail.route in ("invalid", "error") else self._kinds[topic]
+        failure = trail.failure
+        if failure.failed_at is None and (stamp := record.timestamp()[1]) > 0:
+            failure = replace(failure, failed_at=stamp / 1000)
+        origin = trail.origin(self._subscription.name)
+        return Letter(sealed.id, kind, record.key(), record.value(), trail.headers, failure, origin)
 
-def _is_letter(record: Message, ends: dict[Place, int]) -> bool:
-    """Also strikes off each partition that has been read to its end."""
-    place, error = (record.topic() or "", record.partition() or 0), record.error()
-    if error is not None and error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
-        raise ConfigError(f"Kafka does not allow this user to read {place[0]!r}. Grant it Read on that topic.")
-    if error is not None and error.code() != KafkaError._PARTITION_EOF:
-        raise BrokerUnreachable(f"Kafka could not serve the dead letters in {place[0]!r}: {error.str()}")
-    if (end := ends.get(place)) is None:
-        return False
-    if error is not None or offset_of(record) + 1 >= end:
-        del ends[place]
-    return error is None and offset_of(record) < end
+    async def resend(self, letters: Sequence[Sealed], *, ticket: int = 0, body: bytes | None = None) -> None:
+        self._log.require_turn()
+        topic, mark, publishes = topic_for(self._subscription, "retry"), replay_mark(ticket), []
+        for sealed in letters:
+            place, _, record, headers = sealed.raw
+            copy = Record(record.value() if body is None else body, record.key(), replay_headers(headers, mark))
+            publishes.append(self._publisher.publish(topic, copy, place[1]))
+        await all_confirmed(publishes)
 
+    async def remove(self, letters: Sequence[Sealed]) -> None:
+        runs: list[Run] = []
+        for sealed in letters:
+            (topic, partition), offset, _, _ = sealed.raw
+            topic_id = self._topic_ids[topic]
+            follows = runs and runs[-1][3] == offset and runs[-1][:2] == (topic_id, partition)
+            runs.append((topic_id, partition, runs.pop()[2] if follows else offset, offset + 1))
+        await self._log.mark_gone(runs)
 
-def _letter(record: Message, kinds: dict[str, LetterKind], source: str) -> Letter:
-    trail, topic = Trail(headers_of([record])[0]), record.topic() or ""
-    # One topic may serve both kinds.
-    kind = trail.route if len(kinds) == 1 and trail.route in ("invalid", "error") else kinds[topic]
-    name = f"{topic}:{record.partition()}:{record.offset()}"
-    return Letter(name, kind, record.key(), record.value(), trail.headers, trail.failure, trail.origin(source))
+    def write_log(self, entry: bytes) -> asyncio.Future[None]:
+        return self._log.write(entry)
+
+    def read_log(self, *, follow: bool = False) -> AsyncGenerator[Sequence[bytes]]:
+        return self._log.entries(follow=follow)
+
+    async def attended(self) -> bool:
+        return await self._cluster.has_members(self._subscription.retry_group or self._subscription.group)

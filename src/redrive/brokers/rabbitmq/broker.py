@@ -1,21 +1,21 @@
 """The broker port, on RabbitMQ."""
 
 from asyncio import Future
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from redrive.brokers.port import Broker, Feed, Findings, Lag, Listener, Resource
+from redrive.brokers.port import Broker, Feed, Findings, Lag, LetterBox, Listener, Resource
 from redrive.brokers.rabbitmq.caveats import option_caveats, source_caveats
 from redrive.brokers.rabbitmq.connection import ACCESS_REFUSED, PRECONDITION_FAILED, Closed
 from redrive.brokers.rabbitmq.feed import RabbitFeed
 from redrive.brokers.rabbitmq.lag import measure_lag
 from redrive.brokers.rabbitmq.layout import Layout
-from redrive.brokers.rabbitmq.letters import list_letters
+from redrive.brokers.rabbitmq.letters import RabbitLetterBox
 from redrive.brokers.rabbitmq.link import Link
 from redrive.brokers.rabbitmq.publisher import Publisher
 from redrive.brokers.rabbitmq.settings import Settings
 from redrive.brokers.rabbitmq.topology import Survey, Topology
-from redrive.brokers.records import Letter, Record
+from redrive.brokers.records import Record
 from redrive.brokers.subscription import Address, Subscription
 from redrive.errors import BrokerUnreachable, ConfigError
 from redrive.telemetry.health import Health
@@ -72,8 +72,8 @@ class RabbitBroker(Broker):
             ) from None
         return feed
 
-    def dead_letters(self, subscription: Subscription) -> AsyncIterator[Sequence[Letter]]:  # type: ignore[override]
-        return list_letters(Layout(subscription), self._settings, self._health)
+    def letter_box(self, subscription: Subscription) -> LetterBox:
+        return RabbitLetterBox(Layout(subscription), self._settings, self._link, self._publisher, self._health)
 
     def _layouts(self, subscriptions: Sequence[Subscription]) -> list[Layout]:
         layouts = [Layout(subscription) for subscription in subscriptions]

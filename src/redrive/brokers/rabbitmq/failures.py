@@ -1,7 +1,7 @@
 """Failure metadata: Spring AMQP's four headers, and one of ours for what they lack."""
 
 import secrets
-from contextlib import suppress
+from collections.abc import Collection
 from datetime import datetime
 from typing import Any
 
@@ -13,6 +13,7 @@ from redrive.brokers.rabbitmq.envelope import (
     FAILURE,
     FAILURE_METADATA,
     PER_DELIVERY,
+    REPLAYED,
     ROUTING,
     fingerprint,
     refuse_newer,
@@ -25,6 +26,7 @@ from redrive.brokers.rabbitmq.properties import (
     PERSISTENT,
     TIMESTAMP,
     USER_ID,
+    Properties,
     Table,
     field_bytes,
     field_value,
@@ -34,6 +36,7 @@ from redrive.brokers.rabbitmq.properties import (
     write_properties,
 )
 from redrive.brokers.records import UNTRIED, Failure, Letter, LetterKind, Origin, Route, Tries
+from redrive.brokers.subscription import Subscription
 from redrive.errors import ConfigError
 
 _VERSION = 1
@@ -41,6 +44,7 @@ _MESSAGE = b"x-exception-message"
 _TRACEBACK = b"x-exception-stacktrace"
 _EXCHANGE = b"x-original-exchange"
 _ROUTING_KEY = b"x-original-routingKey"
+_REPLAY_MARK = to_field(b"1")
 # The most bytes of error message and traceback, from the usual down to the least.
 _BUDGETS = ((2048, 8192), (256, 0), (0, 0))
 # Left free in the frame for what RabbitMQ adds.
@@ -59,12 +63,15 @@ class Stamp(Struct, omit_defaults=True):
     failed_at: float | None = None
     source: str = ""
     position: int | None = None
+    group: str = ""
 
 
 class Copy:
     """A delivery's own properties with failure metadata, which replaces that of any earlier hop."""
 
-    def __init__(self, content: Content, route: Route, failure: Failure, origin: Origin, *, retried: bool) -> None:
+    def __init__(
+        self, content: Content, route: Route, failure: Failure, origin: Origin, *, retried: bool, group: str = ""
+    ) -> None:
         method, header, self.body = content
         self._failure = failure
         self._properties = read_properties(header)
@@ -75,10 +82,7 @@ class Copy:
             encoded = first_seen if isinstance(first_seen, bytes) else first_seen.encode()
             self._table[name] = table[name] if retried and name in table else to_field(encoded)
         self.routing_key = (field_bytes(self._table[_ROUTING_KEY]) or b"")[:255]
-        for flag, name in ((USER_ID, b"user-id"), (EXPIRATION, b"expiration")):
-            if flag in self._properties:
-                self._table[ASIDE + name] = to_field(self._properties.pop(flag)[1:])
-        self._properties[DELIVERY_MODE] = PERSISTENT
+        _make_fit_to_publish(self._properties, self._table)
         earlier = read_stamp(table) if retried else None
         stamp = Stamp(
             _VERSION,
@@ -90,6 +94,7 @@ class Copy:
             failure.failed_at,
             origin.source,
             earlier.position if earlier else origin.position,
+            group,
         )
         self.id = stamp.id.encode()
         self._table[FAILURE] = to_field(msgspec.json.encode(stamp))
@@ -114,22 +119,71 @@ def read_stamp(table: Table) -> Stamp | None:
     return stamp
 
 
-def read_letter(content: Content, kind: LetterKind, source: str) -> Letter:
+class Cover:
+    """As much of a dead letter as it takes to say which it is, and whose."""
+
+    __slots__ = ("content", "content_type", "stamp", "table")
+
+    def __init__(self, content: Content) -> None:
+        self.content = content
+        self.table, self.content_type = read_table(content[1])
+        try:
+            stamp = read_stamp(self.table)
+        except ConfigError:
+            stamp = None
+        self.stamp = stamp if stamp and stamp.route in ("invalid", "error") else None
+
+    @property
+    def identity(self) -> str:
+        return self.stamp.id if self.stamp and self.stamp.id else fingerprint(self.content).hex()
+
+    def concerns(self, subscription: Subscription, queues: Collection[str]) -> bool:
+        """Whether a letter in a shared queue is this consumer's. One that does not say is everyone's."""
+        if self.stamp:
+            return self.stamp.source == subscription.name and self.stamp.group in ("", subscription.group)
+        died_in = [death.get("queue") for death in _deaths(self.table)]
+        return not died_in or any(queue in died_in for queue in queues)
+
+
+def replay_properties(cover: Cover, ticket: int) -> bytes:
+    """Without its failure, but with its origin."""
+    earlier = cover.stamp or read_stamp(cover.table)
+    table = _without_metadata(cover.table, keep_aside=False)
+    for name in (_EXCHANGE, _ROUTING_KEY):
+        if name in cover.table:
+            table[name] = cover.table[name]
+    stamp = Stamp(_VERSION, route="retry", tries=Tries(ticket=ticket), position=earlier.position if earlier else None)
+    table[FAILURE], table[REPLAYED] = to_field(msgspec.json.encode(stamp)), _REPLAY_MARK
+    properties = read_properties(cover.content[1])
+    _make_fit_to_publish(properties, table)
+    return write_properties(properties, table)
+
+
+def renewed_properties(content: Content) -> bytes:
+    """For the same dead letter, with its deliveries uncounted."""
+    fields = read_table(content[1])[0].items()
+    table = {ASIDE + name if name in ROUTING else name: field for name, field in fields if name not in PER_DELIVERY}
+    properties = read_properties(content[1])
+    _make_fit_to_publish(properties, table)
+    return write_properties(properties, table)
+
+
+def read_letter(name: str, cover: Cover, kind: LetterKind, source: str) -> Letter:
     """Ours, Spring AMQP's or RabbitMQ's own. `kind` and `source` stand in for what it does not say."""
-    _, header, raw_body = content
-    table, content_type = read_table(header)
+    _, header, raw_body = cover.content
+    table, content_type = cover.table, cover.content_type
     try:
         stamp = read_stamp(table)
         key, body, headers = unwrap(table, content_type, raw_body, failed=True)
     except ConfigError as newer:
         failure = Failure("NewerFormat", str(newer), "", "", UNTRIED, None)
-        return Letter(fingerprint(content).hex(), kind, None, raw_body, (), failure, Origin(source))
+        return Letter(name, kind, None, raw_body, (), failure, Origin(source))
     message, traceback = _text(table, _MESSAGE), _text(table, _TRACEBACK)
     if stamp and stamp.route in ("invalid", "error"):
         kind = "invalid" if stamp.route == "invalid" else "error"
     else:
-        stamp = Stamp(_VERSION, fingerprint(content).hex(), tries=stamp.tries if stamp else Tries(1))
-        if death := _latest_death(table):
+        stamp = Stamp(_VERSION, tries=stamp.tries if stamp else Tries(1))
+        if death := next(iter(_deaths(table)), None):
             stamp.error_type = stamp.cause_type = f"rabbitmq.{death.get('reason')}"
             stamp.failed_at = death["time"].timestamp() if isinstance(death.get("time"), datetime) else None
             message = message or f"RabbitMQ dead-lettered it from {death.get('queue')}: {death.get('reason')}."
@@ -142,7 +196,7 @@ def read_letter(content: Content, kind: LetterKind, source: str) -> Letter:
     origin = Origin(
         stamp.source or source, None, stamp.position, float(int.from_bytes(published)) if published else None
     )
-    return Letter(stamp.id, kind, key, body, headers, failure, origin)
+    return Letter(name, kind, key, body, headers, failure, origin)
 
 
 def _without_metadata(table: Table, *, keep_aside: bool) -> Table:
@@ -155,11 +209,17 @@ def _without_metadata(table: Table, *, keep_aside: bool) -> Table:
     return kept
 
 
-def _latest_death(table: Table) -> dict[str, Any] | None:
-    with suppress(KeyError, IndexError, TypeError):
-        if isinstance(death := field_value(table[b"x-death"])[0], dict):
-            return death
-    return None
+def _make_fit_to_publish(properties: Properties, table: Table) -> None:
+    for flag, name in ((USER_ID, b"user-id"), (EXPIRATION, b"expiration")):
+        if flag in properties:
+            table[ASIDE + name] = to_field(properties.pop(flag)[1:])
+    properties[DELIVERY_MODE] = PERSISTENT
+
+
+def _deaths(table: Table) -> list[dict[str, Any]]:
+    """The latest first."""
+    deaths = field_value(table[b"x-death"]) if b"x-death" in table else None
+    return [death for death in deaths if isinstance(death, dict)] if isinstance(deaths, list) else []
 
 
 def _text(table: Table, name: bytes) -> str:

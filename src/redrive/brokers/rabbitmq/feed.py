@@ -109,7 +109,7 @@ class RabbitFeed(Feed):
         origin = Origin(
             layout.subscription.name, None, delivery.position if isinstance(session, StreamSession) else None
         )
-        copy = Copy(delivery.raw, route, failure, origin, retried=session.retry)
+        copy = Copy(delivery.raw, route, failure, origin, retried=session.retry, group=layout.subscription.group)
         exchange, key = (
             ("", layout.delays[failure.delay].name) if route == "retry" and failure.delay else layout.targets[route]
         )

@@ -1,135 +1,166 @@
-"""Looks at dead letters. AMQP has no peek, so this takes them all unacknowledged and then returns them in order."""
+"""A consumer's dead letters. One who looks at them hides them from everyone else, so every look takes a turn."""
 
 import asyncio
-from collections import Counter
-from collections.abc import AsyncIterator, Sequence
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from contextlib import aclosing, contextmanager, suppress
+from functools import partial
 
-from msgspec.structs import replace
 from pika import spec
 
-from redrive.brokers.rabbitmq.connection import NOT_FOUND, Channel, Closed, Connection
-from redrive.brokers.rabbitmq.failures import read_letter
+from redrive.brokers.confirmations import all_confirmed
+from redrive.brokers.port import LetterBox
+from redrive.brokers.rabbitmq.connection import Closed, Connection
+from redrive.brokers.rabbitmq.failures import Cover, read_letter, renewed_properties, replay_properties
 from redrive.brokers.rabbitmq.frames import Content
-from redrive.brokers.rabbitmq.inbox import Inbox
 from redrive.brokers.rabbitmq.layout import Layout
-from redrive.brokers.rabbitmq.link import connect
+from redrive.brokers.rabbitmq.letterlog import LetterLog
+from redrive.brokers.rabbitmq.link import Link, connect
+from redrive.brokers.rabbitmq.look import Look, count_if_exists
+from redrive.brokers.rabbitmq.publisher import Publisher
 from redrive.brokers.rabbitmq.settings import Settings
-from redrive.brokers.records import Letter
-from redrive.errors import BrokerUnreachable, ConfigError
+from redrive.brokers.records import Letter, Sealed
+from redrive.brokers.turns import wait_for_turn
+from redrive.errors import BrokerUnreachable, ConfigError, PublishError
 from redrive.telemetry.health import Health
 
-_PAGE = 1000
-_BATCH_SIZE = 4 * 2**20
-_POLL = 0.02
 _PATIENCE = 60.0
-_QUIET = 2.0
+_SETTLING = 0.3
+_AMPLE_LIMIT = 1_000_000
 
 
-async def list_letters(layout: Layout, settings: Settings, health: Health) -> AsyncIterator[Sequence[Letter]]:
-    if not layout.letter_queues:
-        raise ConfigError(
-            f"The dead letters of {layout.given.name} go to an exchange, and AMQP cannot say which queue is behind it. "
-            "Name that queue, with rabbitmq.Queue(..., dead_letters=) on the source or with error=."
-        )
-    # On a connection of its own, whose end frees the lock and returns the letters whatever happens here.
-    connection = await connect(settings, "listing dead letters")
-    seen: Counter[str] = Counter()
+class RabbitLetterBox(LetterBox):
+    """A sealed letter's `raw` is its delivery tag, its `Cover` and its queue's kind."""
+
+    def __init__(self, layout: Layout, settings: Settings, link: Link, publisher: Publisher, health: Health) -> None:
+        self._layout = layout
+        self._subscription = layout.subscription
+        self._settings = settings
+        self._link = link
+        self._publisher = publisher
+        self._health = health
+        self._log = LetterLog(self._subscription.audit, link, publisher)
+        self._look: Look
+        # Identical letters are told apart by number, and must keep theirs from one turn of a replay to the next.
+        self._removed: set[str] = set()
+
+    async def look(self, *, changing: bool = False) -> AsyncGenerator[Sequence[Sealed]]:
+        layout = self._layout
+        if not layout.letter_queues:
+            raise ConfigError(
+                f"The dead letters of {layout.given.name} go to an exchange, and AMQP cannot say which queue is behind "
+                "it. Name that queue, with rabbitmq.Queue(..., dead_letters=) on the source or with error=."
+            )
+        # On a connection of its own, whose end frees the lock and returns the letters whatever happens here.
+        connection = await connect(self._settings, "looking at dead letters")
+        try:
+            with _port_errors():
+                if changing:
+                    await self._log.create()
+                numbers: dict[str, int] = {}
+                for queue in layout.letter_queues:
+                    await self._take_turn(connection, queue)
+                    renew = None if self._outlasts_looks(queue) else partial(self._renew, queue)
+                    look = self._look = Look(await connection.channel(), queue, renew)
+                    try:
+                        while batch := await look.next_batch():
+                            if letters := self._seal(queue, batch, numbers):
+                                yield letters
+                    finally:
+                        with suppress(Closed, TimeoutError):
+                            await asyncio.wait_for(look.put_back(), _PATIENCE)
+        finally:
+            await connection.close()
+
+    def read(self, sealed: Sealed) -> Letter:
+        _, cover, kind = sealed.raw
+        return read_letter(sealed.id, cover, kind, self._subscription.name)
+
+    async def resend(self, letters: Sequence[Sealed], *, ticket: int = 0, body: bytes | None = None) -> None:
+        copies = [(sealed.raw[1].content[2], replay_properties(sealed.raw[1], ticket)) for sealed in letters]
+        await self._send(self._layout.retry.name, [(own if body is None else body, it) for own, it in copies])
+
+    async def remove(self, letters: Sequence[Sealed]) -> None:
+        with _port_errors():
+            await self._look.remove([sealed.raw[0] for sealed in letters])
+        self._removed.update(sealed.id for sealed in letters)
+
+    def write_log(self, entry: bytes) -> asyncio.Future[None]:
+        return self._log.write(entry)
+
+    async def read_log(self, *, follow: bool = False) -> AsyncGenerator[Sequence[bytes]]:
+        with _port_errors():
+            async with aclosing(self._log.entries(follow=follow)) as batches:
+                async for batch in batches:
+                    yield batch
+
+    async def attended(self) -> bool:
+        with _port_errors():
+            async with self._link.require().spare_channel() as channel:
+                found = await channel.call(spec.Queue.Declare(queue=self._layout.retry.name, passive=True))
+        return bool(found.consumer_count)
+
+    def _seal(self, queue: str, batch: dict[int, Content], numbers: dict[str, int]) -> list[Sealed]:
+        layout, subscription, letters = self._layout, self._subscription, []
+        kind = layout.letter_queues[queue]
+        shared = queue != f"{subscription.consumer}.{kind}"
+        for tag, content in batch.items():
+            cover = Cover(content)
+            if shared and not cover.concerns(subscription, (layout.source.name, layout.retry.name)):
+                continue
+            identity = cover.identity
+            while True:
+                number = numbers[identity] = numbers.get(identity, 0) + 1
+                if (name := identity if number == 1 else f"{identity}-{number}") not in self._removed:
+                    break
+            letters.append(Sealed(name, (tag, cover, kind)))
+        return letters
+
+    async def _send(self, queue: str, copies: Sequence[tuple[bytes, bytes]]) -> None:
+        send = self._publisher.send
+        await all_confirmed([send("", queue, properties, body, properties) for body, properties in copies])
+
+    async def _renew(self, queue: str, contents: Sequence[Content]) -> bool:
+        try:
+            await self._send(queue, [(content[2], renewed_properties(content)) for content in contents])
+        except PublishError as error:
+            text = (
+                f"Each look at {queue} counts against its delivery limit (20 by default), past which RabbitMQ deletes "
+                f"the letters, and they could not be renewed: {error} Raise the limit with a policy."
+            )
+            self._health.note(text, warning=True)
+            return False
+        return True
+
+    def _outlasts_looks(self, name: str) -> bool:
+        queue = next(queue for queue in self._layout.queues if queue.name == name)
+        limit = (queue.arguments or {}).get("x-delivery-limit", 0)
+        return queue.type == "classic" or not 0 <= limit < _AMPLE_LIMIT
+
+    async def _take_turn(self, connection: Connection, queue: str) -> None:
+        lock = f"{queue}.lock"
+        if not await connection.lock(lock):
+            await wait_for_turn(partial(connection.lock, lock), self._subscription.name)
+            # If the last holder was killed, its letters are still on their way back.
+            before = -1
+            while before != (before := await _count(connection, queue) or 0):
+                await asyncio.sleep(_SETTLING)
+        if await _count(connection, lock) is None:
+            text = f"This user may not declare the queue {lock}, so letters that another is looking at are left out."
+            self._health.note(text, warning=True)
+
+
+async def _count(connection: Connection, queue: str) -> int | None:
+    with suppress(Closed):
+        async with connection.spare_channel() as channel:
+            return await count_if_exists(channel, queue)
+    return None
+
+
+@contextmanager
+def _port_errors() -> Iterator[None]:
     try:
-        for queue, kind in layout.letter_queues.items():
-            await _wait_for_turn(connection, queue)
-            if not _outlasts_looks(layout, queue):
-                text = (
-                    f"If {queue} is a quorum queue, each listing counts against its delivery limit (20 by default), "
-                    "past which RabbitMQ deletes the letters. Raise that with a policy, or give the queue's type=."
-                )
-                health.note(text, warning=True)
-            look = _Look(await connection.channel(), queue)
-            try:
-                while batch := await look.next_batch():
-                    yield [_numbered(read_letter(it, kind, layout.subscription.name), seen) for it in batch]
-            finally:
-                with suppress(Closed, TimeoutError):
-                    await asyncio.wait_for(look.put_back(), _PATIENCE)
+        yield
     except Closed as error:
-        raise (ConfigError if error.code else BrokerUnreachable)(f"Could not read the dead letters: {error}.") from None
-    finally:
-        await connection.close()
-
-
-class _Look:
-    """Each page has a consumer of its own, cancelled once it is full, so the broker sends no more than we ask for."""
-
-    def __init__(self, channel: Channel, queue: str) -> None:
-        self._channel = channel
-        self._queue = queue
-        self._inbox = Inbox(lambda: None)
-        self._total: int | None = None
-        self._taken = 0
-        # The last tag of each page.
-        self._pages: list[int] = []
-
-    async def next_batch(self) -> list[Content]:
-        if self._total is None:
-            try:
-                self._total = await self._channel.count(self._queue)
-            except Closed as error:
-                if error.code != NOT_FOUND or "is down" in str(error):
-                    raise
-                self._total = 0
-        if not self._inbox.count and self._taken < self._total:
-            await self._fetch_page(min(_PAGE, self._total - self._taken))
-        batch = await self._inbox.take(_PAGE, _BATCH_SIZE)
-        self._taken += len(batch)
-        return batch
-
-    async def put_back(self) -> None:
-        """Reads to the end first: after an earlier look, a quorum queue would put a part behind the rest."""
-        while await self.next_batch():
-            pass
-        for last in self._pages:
-            self._channel.tell(spec.Basic.Nack(last, multiple=True, requeue=True))
-            await self._channel.count(self._queue)
-        # The next look must find them there. Someone else's consumer may have taken some.
-        for _ in range(round(_QUIET / _POLL)):
-            if await self._channel.count(self._queue) >= self._taken:
-                break
-            await asyncio.sleep(_POLL)
-
-    async def _fetch_page(self, count: int) -> None:
-        channel, tag = self._channel, f"page-{len(self._pages)}"
-        await channel.consume(self._queue, self._inbox, count, tag)
-        had, quiet = 0, 0.0
-        while self._inbox.count < count:
-            await asyncio.sleep(_POLL / 10)
-            had, quiet = self._inbox.count, quiet + _POLL / 10 if self._inbox.count == had else 0
-            if channel.error:
-                raise channel.error
-            # Some have expired, or gone to another consumer, since we counted.
-            if quiet > _QUIET and not await channel.count(self._queue):
-                break
-        await channel.call(spec.Basic.Cancel(tag))
-        if self._inbox.count:
-            self._pages.append(self._taken + self._inbox.count)
-        if self._inbox.count < count:
-            self._total = self._taken + self._inbox.count
-
-
-def _outlasts_looks(layout: Layout, name: str) -> bool:
-    queue = next(queue for queue in layout.queues if queue.name == name)
-    return queue.type == "classic" or "x-delivery-limit" in (queue.arguments or {})
-
-
-async def _wait_for_turn(connection: Connection, queue: str) -> None:
-    """Two looks at once would each hide letters from the other."""
-    for _ in range(round(_PATIENCE / 0.1)):
-        if await connection.lock(f"{queue}.lock"):
-            return
-        await asyncio.sleep(0.1)
-    raise BrokerUnreachable(f"Someone else has been reading {queue} for a minute. Try again when they have finished.")
-
-
-def _numbered(letter: Letter, seen: Counter[str]) -> Letter:
-    """Other clients' letters can be identical."""
-    seen[letter.id] += 1
-    return letter if seen[letter.id] == 1 else replace(letter, id=f"{letter.id}-{seen[letter.id]}")
+        raise (ConfigError if error.code else BrokerUnreachable)(
+            f"Could not reach the dead letters: {error}."
+        ) from None

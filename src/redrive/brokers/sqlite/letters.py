@@ -9,6 +9,7 @@ from sqlite3 import Connection
 
 import msgspec
 
+from redrive.brokers.confirmations import all_confirmed
 from redrive.brokers.port import LetterBox
 from redrive.brokers.records import Letter, LetterKind, Origin, Sealed, no_failure
 from redrive.brokers.sqlite import topology
@@ -66,7 +67,7 @@ class SqliteLetterBox(LetterBox):
             note = Note(failure, self._origin(record), replayed=True)
             copy = Stored(record.key, record.body if body is None else body, record.headers, now, note)
             commits.add(self._publisher.append(target, copy))
-        await asyncio.shield(asyncio.gather(*commits))
+        await all_confirmed(list(commits))
 
     async def remove(self, letters: Sequence[Sealed]) -> None:
         await self._database.ask(_remove, as_json([sealed.raw[0] for sealed in letters]))

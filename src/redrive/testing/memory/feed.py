@@ -120,7 +120,15 @@ class MemoryFeed(Feed):
         found: Published = delivery.raw
         origin = found.origin if delivery.shard.retry else None
         origin = origin or Origin(delivery.shard.source, delivery.shard.partition, delivery.position)
-        copy = Published(delivery.key, delivery.body, Headers(delivery.headers), failure, origin, delivery.replayed)
+        copy = Published(
+            delivery.key,
+            delivery.body,
+            Headers(delivery.headers),
+            failure,
+            origin,
+            delivery.replayed,
+            sender=self._subscription.consumer,
+        )
         await asyncio.shield(self._server.send(name_of(self._subscription.destination(route)), copy))
 
     def pause(self, shard: Shard) -> None:

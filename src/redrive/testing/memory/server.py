@@ -139,7 +139,8 @@ class MemoryServer:
             Letter(f"{name}@{number}", kind, found.key, found.body, found.headers.items(), found.failure, found.origin)
             for name, kind in topics.items()
             for number, found in enumerate(self.topic(name).messages)
-            if found.failure and found.origin and f"{name}@{number}" not in self.removed_letters
+            if found.failure and found.origin and found.sender == subscription.consumer
+            if f"{name}@{number}" not in self.removed_letters
         ]
 
     def replay(self, subscription: Subscription, letter: Letter) -> None:

@@ -20,6 +20,8 @@ class Published(msgspec.Struct, frozen=True):
     origin: Origin | None = None
     replayed: bool = False
     at: float = 0.0
+    # The consumer that sent it there.
+    sender: str | None = None
 
     @property
     def size(self) -> int:

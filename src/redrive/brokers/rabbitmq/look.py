@@ -1,0 +1,121 @@
+"""One pass over a queue. AMQP has no peek, so this takes every message unacknowledged and returns them in order."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from typing import Any
+
+from pika import spec
+
+from redrive.brokers.rabbitmq.connection import NOT_FOUND, Channel, Closed
+from redrive.brokers.rabbitmq.frames import Content, ack, decode_method
+from redrive.brokers.rabbitmq.inbox import Inbox
+from redrive.brokers.rabbitmq.properties import read_table
+
+_PAGE = 1000
+_BATCH_SIZE = 4 * 2**20
+_POLL = 0.02
+_QUIET = 2.0
+
+# Puts copies at the back of the queue, and says whether it could.
+Renew = Callable[[Sequence[Content]], Awaitable[bool]]
+
+
+class Look:
+    """Each page has a consumer of its own, cancelled once it is full, so the broker sends no more than we ask for.
+
+    A quorum queue counts each return, and deletes a message at its delivery limit. So where that limit may be low, a
+    look that finds the first message counted does not return them: it calls `renew` for them all, in order.
+    """
+
+    def __init__(self, channel: Channel, queue: str, renew: Renew | None) -> None:
+        self._channel = channel
+        self._queue = queue
+        self._renew = renew
+        self._inbox = Inbox(lambda: None)
+        self._total: int | None = None
+        self._taken = 0
+        # Unacknowledged: the latest batch by tag, the last tag of each earlier one, and how many those hold.
+        self._batch: dict[int, Content] = {}
+        self._marks: list[int] = []
+        self._kept = 0
+
+    async def next_batch(self) -> dict[int, Content]:
+        """By delivery tag."""
+        await self._leave_batch()
+        if self._total is None:
+            self._total = await count_if_exists(self._channel, self._queue) or 0
+        if not self._inbox.count and self._taken < self._total:
+            await self._fetch_page(min(_PAGE, self._total - self._taken))
+        contents = await self._inbox.take(_PAGE, _BATCH_SIZE)
+        if contents and not self._taken and not _is_counted(contents[0]):
+            self._renew = None
+        self._batch = dict(enumerate(contents, self._taken + 1))
+        self._taken += len(contents)
+        return dict(self._batch)
+
+    async def remove(self, tags: Collection[int]) -> None:
+        for tag in tags:
+            del self._batch[tag]
+        number, last = self._channel.number, max(tags)
+        if not self._kept and last < next(iter(self._batch), last + 1):
+            self._channel.send(ack(number, last, multiple=True))
+        else:
+            self._channel.send(b"".join([ack(number, tag) for tag in tags]))
+        # Acknowledgements have no reply, but this call goes to the queue behind them.
+        await self._channel.count(self._queue)
+
+    async def put_back(self) -> None:
+        """Reads to the end first: after an earlier look, a quorum queue would put a part behind the rest."""
+        while await self.next_batch():
+            pass
+        for last in self._marks:
+            self._channel.tell(spec.Basic.Nack(last, multiple=True, requeue=True))
+            await self._channel.count(self._queue)
+        # The next look must find them there. Someone else's consumer may have taken some.
+        for _ in range(round(_QUIET / _POLL)):
+            if not self._kept or await self._channel.count(self._queue) >= self._kept:
+                break
+            await asyncio.sleep(_POLL)
+
+    async def _leave_batch(self) -> None:
+        if self._batch and self._renew:
+            if await self._renew(list(self._batch.values())):
+                await self.remove(list(self._batch))
+            else:
+                self._renew = None
+        if self._batch:
+            self._marks.append(max(self._batch))
+            self._kept += len(self._batch)
+            self._batch = {}
+
+    async def _fetch_page(self, count: int) -> None:
+        channel, tag = self._channel, f"page-{self._taken}"
+        await channel.consume(self._queue, self._inbox, count, tag)
+        had, quiet = 0, 0.0
+        try:
+            while self._inbox.count < count:
+                await asyncio.sleep(_POLL / 10)
+                had, quiet = self._inbox.count, quiet + _POLL / 10 if self._inbox.count == had else 0
+                if channel.error:
+                    raise channel.error
+                # Some have expired, or gone to another consumer, since we counted.
+                if quiet > _QUIET and not await channel.count(self._queue):
+                    self._total = self._taken + self._inbox.count
+                    break
+        finally:
+            await channel.call(spec.Basic.Cancel(tag))
+
+
+async def count_if_exists(channel: Channel, queue: str) -> int | None:
+    """If it does not, the channel is closed."""
+    try:
+        return await channel.count(queue)
+    except Closed as error:
+        if error.code != NOT_FOUND or "is down" in str(error):
+            raise
+        return None
+
+
+def _is_counted(content: Content) -> bool:
+    deliver: Any = decode_method(content[0])
+    return bool(deliver.redelivered) and b"x-delivery-count" in read_table(content[1])[0]

@@ -1,0 +1,98 @@
+"""The parameters that name an app's dead letters and choose among them."""
+
+import os
+import re
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Annotated, TypeVar
+
+from cyclopts import Parameter
+
+from redrive.brokers.records import LetterKind
+from redrive.cli.connection import connected, terminal_health
+from redrive.cli.exits import Exit, Failed
+from redrive.cli.loop import run_cancellable
+from redrive.cli.parameters import BrokerUrl, Options
+from redrive.cli.target import app_of, load_service
+from redrive.deadletters import DeadLetters, Filter
+from redrive.errors import ConfigError, PublishError
+from redrive.service import ServiceOptions
+
+_T = TypeVar("_T")
+_AGO = re.compile(r"(\d{1,9}(?:\.\d+)?) *(s|m|min|h|d)")
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+
+
+def _filter(text: str, metavar: str) -> Parameter:
+    return Parameter(help=text, metavar=metavar, group="Filters")
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Where:
+    broker: BrokerUrl = None
+    option: Options = None
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Choice:
+    consumer: Annotated[str | None, _filter("A consumer's name, or its source's.", "NAME")] = None
+    kind: Annotated[LetterKind | None, _filter("Failed, or invalid.", "KIND")] = None
+    cause: Annotated[str | None, _filter("A cause, as `dlq causes` names it.", "ID")] = None
+    error: Annotated[str | None, _filter("Part of the error's type or message.", "TEXT")] = None
+    key: Annotated[str | None, _filter("The whole key.", "KEY")] = None
+    search: Annotated[str | None, _filter("Part of the key, body, headers or error.", "TEXT")] = None
+    since: Annotated[str | None, _filter("Such as 2h or 2026-03-01T09:00 (UTC).", "TIME")] = None
+    until: Annotated[str | None, _filter("As --since.", "TIME")] = None
+
+    def filter(self, ids: Sequence[str] = ()) -> Filter:
+        for name in ("error", "search"):
+            # It would match everything, and is most often a shell variable that was not set.
+            if getattr(self, name) == "":
+                raise ConfigError(f"--{name} is empty. Give it some text, or leave it out.")
+        return Filter(
+            ids=list(dict.fromkeys(name.strip() for name in ids)) or None,
+            consumer=self.consumer,
+            kind=self.kind,
+            cause=self.cause,
+            error=self.error,
+            key=None if self.key is None else os.fsencode(self.key),
+            search=self.search,
+            since=_moment("--since", self.since),
+            until=_moment("--until", self.until),
+        )
+
+
+HERE, ANY = Where(), Choice()
+
+
+def with_letters(target: str, where: Where, work: Callable[[DeadLetters, str], Awaitable[_T]]) -> _T:
+    """`work` is also given the app's name."""
+    service = load_service(target, ServiceOptions(where.broker), where.option)
+    app = app_of(service, target)
+
+    async def run() -> _T:
+        async with connected(app.broker(service.broker, service.options, terminal_health(), declare=False)) as broker:
+            return await work(DeadLetters(broker, app.consumers), app.name)
+
+    try:
+        return run_cancellable(run())
+    except PublishError as error:
+        raise Failed(f"{str(error).rstrip('.')}. No dead letter was lost.", Exit.BROKER) from None
+
+
+def _moment(name: str, text: str | None) -> float | None:
+    if text is None:
+        return None
+    if ago := _AGO.fullmatch(text.strip().lower()):
+        return time.time() - float(ago[1]) * _SECONDS[ago[2]]
+    try:
+        moment = datetime.fromisoformat(text.strip().upper())
+    except ValueError:
+        raise ConfigError(
+            f"{name} takes an age such as 30m, 2h or 7d, or a time such as 2026-03-01T09:00; got {text!r}."
+        ) from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

@@ -1,0 +1,125 @@
+"""Dead letters as lines for people. Without rich's layout, which would take most of the time of a long listing."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+import msgspec
+from rich.cells import cell_len, set_cell_size
+
+from redrive.cli.terminal import count, out
+from redrive.deadletters import Cause, Deed, Found, as_record
+from redrive.deadletters.export import iso_time
+from redrive.telemetry.logs import printable
+from redrive.values import spell_tries
+
+_WIDEST = 200
+_MOST_SHOWN = 16 * 2**10
+_PAST = {"replay": "replayed", "discard": "discarded", "edit": "edited and replayed"}
+
+
+def print_letters(letters: Sequence[Found]) -> None:
+    for found in letters:
+        letter = found.letter
+        _print([f"{letter.id}  {letter.kind}"])
+        details = [
+            f"  {_ending(found)}",
+            f"  {_error(letter.failure.error_type, letter.failure.error_message)}",
+            f"  key {_preview(letter.key, _width() // 3)}  body {_preview(letter.body, _width())}",
+        ]
+        _print([*details, ""], cut=True)
+
+
+def print_causes(causes: Sequence[Cause]) -> None:
+    for cause in causes:
+        first, last = iso_time(cause.first), iso_time(cause.last)
+        lines = [
+            f"Cause {cause.id}  {count(cause.count, 'letter')}  {cause.kind}  {cause.consumer}",
+            f"  {_error(cause.error_type, cause.wording)}",
+            *([f"  first {first}  last {last}"] if first and last else []),
+        ]
+        _print([*lines, ""], cut=True)
+
+
+def print_letter(found: Found) -> None:
+    letter = found.letter
+    failure, origin = letter.failure, letter.origin
+    place = origin.source
+    place += "" if origin.partition is None else f", partition {origin.partition}"
+    place += "" if origin.position is None else f", position {origin.position}"
+    facts = {
+        "Id": letter.id,
+        "Kind": letter.kind,
+        "Failure": _ending(found),
+        "Error": _error(failure.error_type, failure.error_message[:_MOST_SHOWN]),
+        "Root cause": failure.cause_type if failure.cause_type != failure.error_type else None,
+        "Origin": place,
+        "Published": iso_time(origin.published_at),
+        "Key": _preview(letter.key, 1000),
+    }
+    _print(f"{name:<12}{value}" for name, value in facts.items() if value)
+    _section("Headers", [f"{name}: {_preview(value, 1000)}" for name, value in letter.headers])
+    _section("Body", _body(letter.body))
+    _section("Traceback", failure.traceback[-_MOST_SHOWN:].expandtabs(4).splitlines())
+
+
+def print_fate(letter_id: str, deed: Deed) -> None:
+    """Of a letter that has left the list."""
+    action = deed.action
+    _print([f"{letter_id} was {_PAST[action.verb]} by {action.by} at {iso_time(action.at)}."])
+    if action.verb == "edit":
+        _section("Original error", [action.error])
+        _section("Original body", _body(action.original))
+
+
+def print_deed(deed: Deed, letters: int) -> None:
+    action = deed.action
+    what = action.ids[0] if letters == 1 else f"{count(letters, 'letter')} of {deed.consumer}"
+    _print([f"{iso_time(action.at)}  {action.by}  {_PAST[action.verb]} {what}"])
+
+
+def _ending(found: Found) -> str:
+    record = as_record(found)
+    tries = f" after {spell_tries(record['attempts'])}" if record["attempts"] else ""
+    return f"{found.consumer} gave up{tries}" + (f" at {record['failed_at']}" if record["failed_at"] else "")
+
+
+def _error(error_type: str, message: str) -> str:
+    return ": ".join(filter(None, (error_type, message))) or "(no error was recorded)"
+
+
+def _body(body: bytes | None) -> list[str]:
+    if not body:
+        return [_preview(body, 10)]
+    shown = body[:_MOST_SHOWN]
+    with suppress(msgspec.DecodeError, RecursionError):
+        # Indenting deep nesting would multiply its size.
+        shown = min(msgspec.json.format(shown), shown, key=lambda text: len(text) > 4 * _MOST_SHOWN)
+    lines = shown.decode(errors="backslashreplace").split("\n")
+    return lines if len(body) <= _MOST_SHOWN else [*lines, f"... {len(body):,} bytes in all; --json gives them."]
+
+
+def _section(title: str, lines: Sequence[str]) -> None:
+    if lines:
+        _print(["", title, *(f"  {line}" for line in lines)])
+
+
+def _print(lines: Iterable[str], *, cut: bool = False) -> None:
+    width = _width()
+    sys.stdout.writelines(
+        f"{_fit(printable(line[: 2 * width]), width) if cut else printable(line)}\n" for line in lines
+    )
+
+
+def _width() -> int:
+    return min(out.width, _WIDEST)
+
+
+def _preview(value: bytes | None, width: int) -> str:
+    if not value:
+        return "(none)" if value is None else "(empty)"
+    return _fit(value[: 4 * width + 4].decode(errors="backslashreplace"), width)
+
+
+def _fit(text: str, width: int) -> str:
+    return text if cell_len(text) <= width else f"{set_cell_size(text, width - 3)}..."

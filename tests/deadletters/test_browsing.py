@@ -1,0 +1,109 @@
+import asyncio
+import csv
+import io
+import time
+
+import pytest
+
+from redrive.brokers import audit
+from redrive.brokers.records import UNTRIED, Failure, Letter, Origin
+from redrive.deadletters import CSV_COLUMNS, Filter, Found, as_cells
+from redrive.deadletters.causes import Tally, has_cause
+from redrive.errors import ConfigError
+from tests.deadletters.conftest import on
+
+
+def letter(message, at=None, body=b""):
+    return Letter("1", "error", None, body, (), Failure("Oops", message, "", "", UNTRIED, at), Origin("orders"))
+
+
+def tally(*letters):
+    counted = Tally()
+    for each in letters:
+        counted.add("billing", each)
+    return counted.causes()
+
+
+def test_errors_that_differ_only_in_numbers_and_ids_are_one_cause():
+    causes = tally(
+        letter("order 7 of 3f2a-9c has no price", 20),
+        letter("HTTP 503 from shop"),
+        letter("order 512 of a1 has no price", 10),
+        letter("HTTP 404 from shop"),
+    )
+    assert [(it.wording, it.count, it.first, it.last) for it in causes] == [
+        ("order # of # has no price", 2, 10, 20),
+        ("HTTP 503 from shop", 1, None, None),
+        ("HTTP 404 from shop", 1, None, None),
+    ]
+
+
+def test_endless_wordings_become_one_cause_that_still_selects_them():
+    letters = [letter("no customer " + "x" * length) for length in range(100)]
+    (cause,) = tally(*letters)
+    assert cause.count == 100
+    assert all(has_cause("billing", each, cause.id) for each in letters)
+
+
+@pytest.mark.parametrize("text", ["=1+1", "+1", "-1", "@SUM(A1)", " =1", "\n=1", "\t=1", "\r=1", '",=1\x1b[2J'])
+def test_a_cell_stays_text(text):
+    sheet = io.StringIO()
+    csv.writer(sheet).writerow(as_cells(Found("billing", letter(text, body=text.encode()))))
+    (row,) = csv.DictReader(io.StringIO(sheet.getvalue()), CSV_COLUMNS)
+    for cell in (row["body"], row["error_message"]):
+        assert "1" in cell
+        assert cell.lstrip()[0] not in "=+-@"
+        assert cell.replace("\n", "").isprintable()
+
+
+def test_the_log_passes_over_foreign_entries_and_refuses_newer_ones():
+    receipt = audit.Receipt(1, "handled")
+    assert list(audit.decode([b"", b"{}", b"\x92\x01\x80", audit.encode(receipt)])) == [receipt]
+    with pytest.raises(ConfigError, match="Upgrade"):
+        list(audit.decode([b"\x92\x02\x80"]))
+
+
+@on("memory")
+async def test_filters(broker, shop):
+    await broker.run(shop.app, [10, 11], key=str, headers={"Trace": "Alpha"})
+    between = time.time()
+    await broker.run(shop.app, [12], key=str)
+    (cause,) = await shop.letters.causes()
+
+    async def numbers(**conditions):
+        return sorted(int(found.body) for found in await shop.listed(**conditions))
+
+    assert await numbers(cause=cause.id, consumer=broker.topic, kind="error") == [10, 11, 12]
+    assert await numbers(key=b"11") == [11]
+    assert await numbers(search="alpha") == await numbers(until=between) == [10, 11]
+    assert await numbers(since=between) == await numbers(error="valueerror: ORDER 3") == [12]
+    assert await numbers(kind="invalid") == await numbers(cause="0") == await numbers(ids=[]) == []
+    with pytest.raises(ConfigError, match=f"Choose from {broker.topic}"):
+        await shop.letters.ids(Filter(consumer="nobody"))
+
+
+@on("rabbitmq")
+async def test_looks_of_many_pages_at_once_and_around_a_discard_keep_the_order(shop):
+    await shop.fail(2100)
+    ids = await shop.letters.ids()
+    # The end of a page, which a look returns the page by.
+    chosen = {ids[0], ids[999], ids[1500], ids[-1]}
+    assert await shop.letters.find(ids[0])
+    await shop.letters.discard(Filter(ids=chosen), by="me")
+    rest = [name for name in ids if name not in chosen]
+    assert await asyncio.gather(shop.letters.ids(), shop.letters.ids()) == [rest, rest]
+
+
+@on("sqlite")
+async def test_a_discarded_letter_still_reaches_an_app_that_consumes_the_error_topic(broker, shop):
+    alerts, seen = broker.app("alerts"), []
+
+    @alerts.consumer(shop.subscription.destination("error"))
+    async def alert(number: int):
+        seen.append(number)
+
+    await broker.declare(alerts)
+    await shop.fail(1)
+    await shop.letters.discard(Filter(), by="me")
+    await broker.run(alerts)
+    assert (seen, await shop.listed()) == ([0], [])

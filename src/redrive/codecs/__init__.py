@@ -4,17 +4,18 @@ import importlib
 from typing import TYPE_CHECKING
 
 from redrive.codecs.base import Codec, Decoder
+from redrive.codecs.cloudevents import CloudEvent, CloudEvents, NotACloudEvent
 from redrive.codecs.json import Json
 from redrive.extras import needs_extra
 
-__all__ = ["Codec", "Decoder", "Json"]
+__all__ = ["CloudEvent", "CloudEvents", "Codec", "Decoder", "Json", "NotACloudEvent"]
 
 if TYPE_CHECKING:
     from redrive.codecs.avro import Avro as Avro
     from redrive.codecs.avro import SchemaRegistry as SchemaRegistry
 else:
     # Each is loaded on first use, from the module that is named after its extra.
-    _EXTRAS = {"Avro": "avro", "SchemaRegistry": "avro", "CloudEvents": "cloudevents"}
+    _EXTRAS = {"Avro": "avro", "SchemaRegistry": "avro"}
 
     def __getattr__(name):
         if name not in _EXTRAS:

@@ -1,0 +1,179 @@
+"""CloudEvents 1.0, as its Kafka binding lays them out: binary (attributes in headers) or structured (JSON)."""
+
+import base64
+import os
+import re
+import typing
+from datetime import UTC, datetime
+from typing import Annotated, Any, Generic, TypeVar
+
+import msgspec
+
+from redrive.codecs.base import Codec, Decoder
+from redrive.codecs.json import Json, complaint
+from redrive.errors import BadMessage
+from redrive.message import HeaderPairs
+
+T = TypeVar("T")
+_Text = Annotated[str, msgspec.Meta(min_length=1)]
+
+_REQUIRED = ("specversion", "id", "source", "type")
+_STANDARD = (*_REQUIRED, "time", "subject", "datacontenttype", "dataschema")
+_JSON_TYPE = re.compile(r"[^;]*[/+]json\s*(;|$)", re.IGNORECASE)
+_EXTENSION_NAME = re.compile(r"[a-z0-9]+")
+_JSON = Json()
+_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+class NotACloudEvent(BadMessage):
+    """The message has neither a CloudEvents content type nor the four required headers."""
+
+
+def _new_id() -> str:
+    return os.urandom(16).hex()
+
+
+class CloudEvent(msgspec.Struct, Generic[T], kw_only=True, frozen=True):
+    """An event's attributes and its data. Annotate a handler's parameter as `CloudEvent[Order]` to get both."""
+
+    type: _Text
+    source: _Text
+    data: T
+    id: _Text = msgspec.field(default_factory=_new_id)
+    specversion: _Text = "1.0"
+    time: Annotated[datetime, msgspec.Meta(tz=True)] | None = None
+    subject: str | None = None
+    datacontenttype: str | None = None
+    dataschema: str | None = None
+    extensions: dict[str, str | int | bool] = {}
+
+    def __repr__(self) -> str:
+        # The data and the subject stay out, since a repr ends up in logs and error text.
+        return f"<CloudEvent {self.type}>"
+
+
+class CloudEvents:
+    """Reads both modes, and writes binary unless `structured`. `data` is the codec of the data within.
+
+    Publish a `CloudEvent`, or give `type` and `source` here and publish bare data.
+    """
+
+    def __init__(
+        self, data: Codec = _JSON, *, structured: bool = False, type: str | None = None, source: str | None = None
+    ) -> None:
+        self._data, self._structured, self._type, self._source = data, structured, type, source
+
+    def decoder(self, kind: Any) -> Decoder:
+        events = [one for one in _alternatives(kind) if (typing.get_origin(one) or one) is CloudEvent]
+        data_kind = next(iter(typing.get_args(events[0])), Any) if events else kind
+        optional = data_kind is Any or type(None) in _alternatives(data_kind)
+        decode_data = self._data.decoder(data_kind)
+
+        def decode(body: bytes, headers: HeaderPairs) -> Any:
+            attributes, data = _read(body, headers)
+            event = _checked(attributes)
+            if not data and not optional:
+                raise BadMessage("The CloudEvent has no data. To handle these, annotate the data as `... | None`.")
+            value = decode_data(data, headers) if data else None
+            return msgspec.structs.replace(event, data=value) if events else value
+
+        return decode
+
+    def encode(self, value: Any) -> tuple[bytes, HeaderPairs]:
+        event = value if isinstance(value, CloudEvent) else self._around(value)
+        data, headers = (b"", ()) if event.data is None else self._data.encode(event.data)
+        attributes = _attributes_of(event, self._content_type(event.data))
+        if self._structured:
+            envelope = msgspec.json.encode(attributes | _data_member(event.data, data, attributes))
+            return envelope, [*headers, ("content-type", b"application/cloudevents+json; charset=UTF-8")]
+        return data, [*headers, *(_header(name, value) for name, value in attributes.items())]
+
+    def _around(self, data: Any) -> CloudEvent[Any]:
+        if not (self._type and self._source):
+            raise TypeError("Publish a CloudEvent(...), or give the codec both type= and source=.")
+        return CloudEvent(type=self._type, source=self._source, data=data)
+
+    def _content_type(self, data: Any) -> str | None:
+        if data is None:
+            return None
+        if not isinstance(self._data, Json) or isinstance(data, bytes | bytearray | memoryview):
+            return "application/octet-stream"
+        return "text/plain; charset=UTF-8" if isinstance(data, str) else "application/json"
+
+
+def _alternatives(kind: Any) -> tuple[Any, ...]:
+    is_union = typing.get_origin(kind) in (typing.Union, type(int | None))
+    return typing.get_args(kind) if is_union else (kind,)
+
+
+def _read(body: bytes, headers: HeaderPairs) -> tuple[dict[str, Any], bytes]:
+    """The attributes, unchecked, and the data's bytes."""
+    found = {name: value for name, value in headers if value is not None}
+    if found.get("content-type", b"").lower().startswith(b"application/cloudevents"):
+        return _read_envelope(body)
+    if missing := [f"ce_{name}" for name in _REQUIRED if f"ce_{name}" not in found]:
+        raise NotACloudEvent(f"The message is not a CloudEvent: it has no header {', '.join(missing)}.")
+    raw = {name[3:]: value for name, value in found.items() if name.startswith("ce_")}
+    raw.pop("datacontenttype", None)
+    if "content-type" in found:
+        raw["datacontenttype"] = found["content-type"]
+    try:
+        return {name: value.decode() for name, value in raw.items()}, body
+    except UnicodeDecodeError:
+        raise BadMessage("A header of the CloudEvent is not UTF-8.") from None
+
+
+def _read_envelope(body: bytes) -> tuple[dict[str, Any], bytes]:
+    try:
+        members = {name: raw for name, raw in _members(body).items() if raw != msgspec.Raw(b"null")}
+        data = bytes(members.pop("data", b""))
+        if data.startswith(b'"'):
+            data = msgspec.json.decode(data).encode()
+        if "data_base64" in members:
+            if data:
+                raise BadMessage("The CloudEvent has both `data` and `data_base64`.")
+            data = msgspec.json.decode(members.pop("data_base64"), type=bytes)
+        attributes = {name: msgspec.json.decode(raw) for name, raw in members.items()}
+    except msgspec.DecodeError as error:
+        raise BadMessage(f"The CloudEvent's envelope is not valid: {complaint(error)}") from None
+    if missing := [f"`{name}`" for name in _REQUIRED if name not in attributes]:
+        raise BadMessage(f"The CloudEvent's envelope has no {', '.join(missing)}.")
+    return attributes, data
+
+
+def _checked(attributes: dict[str, Any]) -> CloudEvent[Any]:
+    standard = {name: attributes.pop(name) for name in _STANDARD if name in attributes}
+    try:
+        return msgspec.convert({**standard, "data": None, "extensions": attributes}, CloudEvent)
+    except msgspec.ValidationError as error:
+        raise BadMessage(f"An attribute of the CloudEvent is not valid: {complaint(error)}") from None
+
+
+def _attributes_of(event: CloudEvent[Any], content_type: str | None) -> dict[str, Any]:
+    attributes = {name: getattr(event, name) for name in _STANDARD}
+    if empty := [name for name in _REQUIRED if not attributes[name]]:
+        raise ValueError(f"A CloudEvent's {empty[0]} must not be empty.")
+    if event.time and event.time.utcoffset() is None:
+        raise ValueError("A CloudEvent's time needs a time zone, as in datetime.now(UTC).")
+    for name in event.extensions:
+        if not _EXTENSION_NAME.fullmatch(name) or name in (*_STANDARD, "data"):
+            raise ValueError(f"{name!r} cannot name an extension: use lower-case letters and digits, and a free name.")
+    attributes["time"] = msgspec.to_builtins(event.time or datetime.now(UTC))
+    attributes["datacontenttype"] = event.datacontenttype or content_type
+    return {name: value for name, value in attributes.items() if value is not None} | event.extensions
+
+
+def _header(name: str, value: str | int | bool) -> tuple[str, bytes]:
+    text = value.encode() if isinstance(value, str) else msgspec.json.encode(value)
+    return "content-type" if name == "datacontenttype" else f"ce_{name}", text
+
+
+def _data_member(value: Any, data: bytes, attributes: dict[str, Any]) -> dict[str, Any]:
+    if value is None:
+        return {}
+    if isinstance(value, str) and data == value.encode():
+        return {"data": value}
+    if _JSON_TYPE.match(attributes["datacontenttype"]):
+        # Parsed, since bytes that only claim to be JSON would break the envelope or add members to it.
+        return {"data": msgspec.json.decode(data, type=msgspec.Raw)}
+    return {"data_base64": base64.b64encode(data).decode()}

@@ -9,10 +9,15 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 
-from tools.servers import Kafka, Postgres, RabbitMQ, Server, ServerError
+from tools.servers import Infinispan, Kafka, Postgres, RabbitMQ, Server, ServerError
 from tools.servers.server import in_parallel
 
-SERVERS: dict[str, Callable[[], Server]] = {"kafka": Kafka, "rabbitmq": RabbitMQ, "postgres": Postgres}
+SERVERS: dict[str, Callable[[], Server]] = {
+    "kafka": Kafka,
+    "rabbitmq": RabbitMQ,
+    "postgres": Postgres,
+    "infinispan": Infinispan,
+}
 
 
 def parse(arguments: list[str]) -> tuple[set[str], list[str]]:

@@ -1,13 +1,10 @@
 """Apache Kafka from Maven Central: one KRaft node that is both broker and controller."""
 
-import os
 import secrets
-import shutil
 from collections.abc import Mapping
-from pathlib import Path
 
 from tools.servers.certificates import Certificates
-from tools.servers.install import installed, program
+from tools.servers.maven import class_path, java
 from tools.servers.process import Daemon, output_of
 from tools.servers.server import HOST, ProcessServer
 
@@ -44,24 +41,6 @@ PROPERTIES = {
 }
 
 
-def _java() -> Path:
-    return program("java", "openjdk", "21")
-
-
-def _fetch_jars(folder: Path) -> None:
-    pom = shutil.copy(Path(__file__).with_name("kafka-pom.xml"), folder)
-    output_of(
-        [
-            *(program("mvn", "maven", "3"), "--batch-mode", "--quiet", "--file", pom),
-            "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies",
-            f"-Dkafka.version={VERSION}",
-            "-DincludeScope=runtime",
-            f"-DoutputDirectory={folder}",
-        ],
-        env=os.environ | {"PATH": f"{os.environ['PATH']}{os.pathsep}{_java().parent}"},
-    )
-
-
 class Kafka(ProcessServer):
     """`properties` add to or replace the broker's settings.
 
@@ -79,7 +58,7 @@ class Kafka(ProcessServer):
         self._sasl_ssl = sasl_ssl
 
     def _prepare(self) -> None:
-        self._jvm = [str(_java()), *JVM_FLAGS, "-cp", str(installed(f"kafka-{VERSION}", _fetch_jars) / "*")]
+        self._jvm = [str(java()), *JVM_FLAGS, "-cp", class_path("kafka", VERSION)]
         self.port = self._claim_port()
         self.url = f"kafka://{HOST}:{self.port}"
         ports = {"PLAINTEXT": self.port, "CONTROLLER": self._claim_port()}

@@ -1,0 +1,31 @@
+"""Java programs from Maven Central."""
+
+import os
+import shutil
+from pathlib import Path
+
+from tools.servers.install import installed, program
+from tools.servers.process import output_of
+
+
+def java() -> Path:
+    return program("java", "openjdk", "21")
+
+
+def class_path(name: str, version: str) -> str:
+    """Installs the jars that `NAME-pom.xml` lists, with its property `NAME.version` set."""
+
+    def fetch(folder: Path) -> None:
+        pom = shutil.copy(Path(__file__).with_name(f"{name}-pom.xml"), folder)
+        output_of(
+            [
+                *(program("mvn", "maven", "3"), "--batch-mode", "--quiet", "--file", pom),
+                "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies",
+                f"-D{name}.version={version}",
+                "-DincludeScope=runtime",
+                f"-DoutputDirectory={folder}",
+            ],
+            env=os.environ | {"PATH": f"{os.environ['PATH']}{os.pathsep}{java().parent}"},
+        )
+
+    return str(installed(f"{name}-{version}", fetch) / "*")

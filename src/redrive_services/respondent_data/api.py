@@ -14,11 +14,11 @@ from litestar.types import ASGIApp, Receive, Scope, Send
 
 from redrive import GuardError, Unavailable
 from redrive.outbox import BadData, Contention
+from redrive_services.common.properties import SWITCHES
 from redrive_services.common.web import AnyRequest, web_app
 from redrive_services.respondent_data import forms, operations
 from redrive_services.respondent_data.backend import Backend
 from redrive_services.respondent_data.products import Filter
-from redrive_services.respondent_data.properties import SWITCHES
 from redrive_services.respondent_data.reading import S, Unreadable, as_uprn, as_uuid, read
 from redrive_services.respondent_data.refusals import BadRequest, Malformed, Refusal
 

@@ -1,4 +1,4 @@
-"""Finds a Spring property in the environment, however its name is punctuated."""
+"""Finds a Spring or Quarkus property in the environment, however its name is punctuated."""
 
 import math
 import re
@@ -11,7 +11,7 @@ SWITCHES = dict.fromkeys(("true", "on", "yes", "1"), True) | dict.fromkeys(("fal
 _UNITS = {"ms": 0.001, "": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
-def _letters(name: str) -> str:
+def letters(name: str) -> str:
     return re.sub("[-_.]", "", name).upper()
 
 
@@ -21,13 +21,13 @@ class Properties:
     def __init__(self, environment: Mapping[str, str]) -> None:
         self._values: dict[str, dict[str, str]] = defaultdict(dict)
         for name, value in environment.items():
-            self._values[_letters(name)][name] = value
+            self._values[letters(name)][name] = value
 
     def given_under(self, prefix: str) -> list[str]:
-        return [name for key, names in self._values.items() if key.startswith(_letters(prefix)) for name in names]
+        return [name for key, names in self._values.items() if key.startswith(letters(prefix)) for name in names]
 
     def text(self, name: str, default: str = "") -> str:
-        found = self._values.get(_letters(name), {})
+        found = self._values.get(letters(name), {})
         if len(set(found.values())) > 1:
             raise ConfigError(f"{' and '.join(found)} are the same setting, with different values. Keep one.")
         return next(iter(found.values())).strip() if found else default
@@ -61,5 +61,5 @@ class Properties:
         return int(found[1]) * _UNITS[found[2]]
 
     def _fault(self, name: str, expected: str) -> ConfigError:
-        variable, value = next(iter(self._values[_letters(name)].items()))
+        variable, value = next(iter(self._values[letters(name)].items()))
         return ConfigError(f"{variable} must be {expected}; got {value!r}.")

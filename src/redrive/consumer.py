@@ -1,5 +1,6 @@
 """One handler with its checked settings."""
 
+import inspect
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from operator import attrgetter
@@ -8,10 +9,18 @@ from typing import Any, Literal
 from redrive.binding import Binding, OrderBy, name_of_handler
 from redrive.brokers.records import Delivery
 from redrive.brokers.subscription import Subscription
-from redrive.errors import ConfigError
+from redrive.errors import ConfigError, Unavailable
+from redrive.policy.matchers import matches
 from redrive.policy.table import Policy
 
 Order = Literal["key", "partition"] | OrderBy | None
+
+
+class NoLaneYet(Exception):
+    """The delivery's body cannot be decoded for now. The `__cause__` is the codec's outage."""
+
+    def __init__(self, delivery: Delivery) -> None:
+        self.delivery = delivery
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +42,7 @@ class Consumer:
         return name_of_handler(self.handler)
 
     def lane_finder(self) -> Callable[[Delivery], Hashable]:
-        """Deliveries in one lane run one at a time, in order. `None` is no lane."""
+        """Deliveries in one lane run one at a time, in order. `None` is no lane. May raise `NoLaneYet`."""
         order, decode = self.order, self.binding.decode
         if order is None:
             return lambda _: None
@@ -41,11 +50,18 @@ class Consumer:
             return attrgetter("key" if order == "key" else "shard")
 
         def lane_of(delivery: Delivery) -> Hashable:
+            # A delivery that gets no lane for an error raises it again in its try, where it meets the policy.
             try:
-                lane = order(decode(delivery))
+                body = decode(delivery)
+            except Exception as error:
+                if matches(Unavailable, error):
+                    raise NoLaneYet(delivery) from error
+                return None
+            try:
+                lane = order(body)
                 hash(lane)
             except Exception:
-                return None  # Its try raises the same error, which then meets the policy.
+                return None
             return lane
 
         return lane_of
@@ -53,9 +69,21 @@ class Consumer:
 
 def order_kind(order: Order) -> Literal["key", "custom", "partition", "none"]:
     if callable(order):
+        if inspect.iscoroutinefunction(order) or not _takes_one_argument(order):
+            raise ConfigError("order must be a plain function of one argument, as in lambda order: order.customer.")
         return "custom"
     if order is None:
         return "none"
     if order not in ("key", "partition"):
         raise ConfigError(f'order must be "key", "partition", None or a function of the body; got {order!r}.')
     return order
+
+
+def _takes_one_argument(function: Callable[..., object]) -> bool:
+    try:
+        inspect.signature(function).bind(None)
+    except TypeError:
+        return False
+    except ValueError:  # Some built-in functions do not say.
+        pass
+    return True

@@ -16,6 +16,8 @@ async def handler(order: dict): ...
         ({"timeout": 0}, "None for no limit"),
         ({"timeout": "30"}, "timeout"),
         ({"order": "fifo"}, "order must be"),
+        ({"order": handler}, "plain function of one argument"),
+        ({"order": lambda order, message: 1}, "plain function of one argument"),
         ({"policy": Retry(3)}, "must be a Policy"),
         ({"codec": Json}, "codec must be"),
         ({"group": ""}, "group"),

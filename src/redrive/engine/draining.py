@@ -17,7 +17,7 @@ TIME_TO_UNWIND = 2.0
 
 def drop_waiting(engine: "Engine") -> None:
     """Lets go of every message of a disowned shard that is not running or being handed off."""
-    engine.forget(engine.lanes.drop_queued() + engine.intake.not_due.remove(_is_disowned))
+    engine.forget(engine.lanes.drop_queued() + engine.intake.drop_disowned())
     backing_off = engine.recovery.retries.remove(_is_disowned)
     queues = (engine.urged, engine.lanes.ready, engine.outages.set_back)
     for head in [found for queue in queues for found in drop_disowned(queue)] + backing_off:

@@ -51,7 +51,7 @@ class Engine:
         self.outages = Outages(
             consumer.name, self.lanes.ready, subscription.concurrency, self._outage_moved, surroundings
         )
-        self.intake = Intake(self.lanes, self.look_ahead, subscription.concurrency, surroundings.clock, self.wake)
+        self.intake = Intake(consumer, self.lanes, self.look_ahead, surroundings, self.wake)
         self._surroundings = surroundings
         self._quarantine = surroundings.quarantine
         self._quarantine.pools.append(self.workers)

@@ -1,26 +1,43 @@
 """Fetches while there is room, and lets each message into its lane once it is due."""
 
 import asyncio
+from collections import deque
 from collections.abc import Callable, Sequence
 
 from redrive.brokers.port import Feed
 from redrive.brokers.records import Delivery
-from redrive.clock import Clock
-from redrive.engine.lanes import Lanes
+from redrive.consumer import Consumer, NoLaneYet
+from redrive.engine.causes import message_of
+from redrive.engine.lanes import Lanes, drop_disowned
 from redrive.engine.lookahead import LookAhead
+from redrive.engine.surroundings import Surroundings
 from redrive.engine.timers import Timers
 
 # Fetching rests while this many messages could start: a longer queue would only cost memory.
 _ENOUGH_READY = 512
+_DECODE_AGAIN_AFTER = 0.25
 
 
 class Intake:
-    def __init__(self, lanes: Lanes, look_ahead: LookAhead, slots: int, clock: Clock, wake: Callable[[], None]) -> None:
-        self.not_due = Timers(clock.now, self._enter_lanes)
+    def __init__(
+        self,
+        consumer: Consumer,
+        lanes: Lanes,
+        look_ahead: LookAhead,
+        surroundings: Surroundings,
+        wake: Callable[[], None],
+    ) -> None:
+        self._not_due = Timers(surroundings.clock.now, self._enter_lanes)
+        # The first of these has no lane yet. It may turn out to be in any, so all that came after it waits too.
+        self._unsorted: deque[Delivery] = deque()
+        self._sorting_timer: asyncio.TimerHandle | None = None
+        self._subject = f"The wait for the codec of {consumer.name}"
+        self._redact = consumer.redact
+        self._health = surroundings.health
         self._lanes = lanes
         self._look_ahead = look_ahead
-        self._enough_ready = max(_ENOUGH_READY, 2 * slots)
-        self._wall = clock.wall
+        self._enough_ready = max(_ENOUGH_READY, 2 * consumer.subscription.concurrency)
+        self._wall = surroundings.clock.wall
         self._wake = wake
         self._hungry = asyncio.Event()
 
@@ -38,18 +55,39 @@ class Intake:
         if self._wants_more():
             self._hungry.set()
 
+    def drop_disowned(self) -> list[Delivery]:
+        """Removes what has yet to enter a lane, of shards that we no longer own."""
+        return self._not_due.remove(lambda delivery: not delivery.shard.owned) + drop_disowned(self._unsorted)
+
     def _wants_more(self) -> bool:
-        return len(self._lanes.ready) < self._enough_ready and not self._look_ahead.full
+        return len(self._lanes.ready) < self._enough_ready and not self._look_ahead.full and not self._unsorted
 
     def _admit(self, batch: Sequence[Delivery], feed: Feed) -> None:
         now = self._wall()
         due = [delivery for delivery in batch if delivery.due <= now and delivery.shard.owned]
         early = [] if len(due) == len(batch) else [found for found in batch if found.due > now and found.shard.owned]
         for delivery in early:
-            self.not_due.add(delivery, delivery.due - now)
+            self._not_due.add(delivery, delivery.due - now)
         self._look_ahead.hold(due + early, dict.fromkeys(delivery.shard for delivery in early), feed)
         self._enter_lanes(due)
 
     def _enter_lanes(self, deliveries: list[Delivery]) -> None:
-        self._lanes.admit(deliveries)
+        if self._sorting_timer:
+            self._unsorted.extend(deliveries)
+            return
+        try:
+            self._lanes.admit(deliveries)
+        except NoLaneYet as held:
+            self._unsorted.extend(deliveries[deliveries.index(held.delivery) :])
+            self._sorting_timer = asyncio.get_running_loop().call_later(_DECODE_AGAIN_AFTER, self._sort_again)
+            cause = message_of(held.__cause__ or held, self._redact)
+            text = f"{held.delivery} and all after it wait, because order= needs a body that cannot be decoded yet"
+            self._health.report(self._subject, f"{text}: {cause}")
         self._wake()
+
+    def _sort_again(self) -> None:
+        deliveries, self._unsorted, self._sorting_timer = list(self._unsorted), deque(), None
+        self._enter_lanes(deliveries)
+        if not self._unsorted:
+            self._health.clear(self._subject)
+            self.room_made()

@@ -10,12 +10,13 @@ from typing import Any
 
 from redrive.brokers.records import Delivery
 from redrive.codecs import Codec
-from redrive.errors import BadMessage, ConfigError
+from redrive.errors import BadMessage, ConfigError, Unavailable
 from redrive.message import Headers, Message
-from redrive.policy.clients import is_unavailable
+from redrive.policy.matchers import matches
 
 Reader = Callable[[Delivery], Any]
 OrderBy = Callable[[Any], Hashable]
+_ENVELOPES = (Message, Message | None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,23 +65,39 @@ def _parameters(handler: Callable[..., Any]) -> list[tuple[inspect.Parameter, An
     function = inspect.unwrap(handler.func if isinstance(handler, functools.partial) else handler)
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise ConfigError(f"{name} is a generator, so calling it would run nothing. Publish instead of yielding.")
+    bound = handler.keywords if isinstance(handler, functools.partial) else {}
+    found = [
+        (parameter, parameter.empty if parameter.name in bound else _resolve(parameter, function, name))
+        for parameter in inspect.signature(handler).parameters.values()
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    ]
+    found = [(parameter, Message if _without_notes(kind) in _ENVELOPES else kind) for parameter, kind in found]
+    has_envelope = any(kind is Message for _, kind in found)
+    has_body = any(kind is not Message and parameter.default is parameter.empty for parameter, kind in found)
     filled: list[tuple[inspect.Parameter, Any]] = []
     skipped = False
-    for parameter in inspect.signature(handler).parameters.values():
-        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            continue
-        kind = _resolve(parameter, function, name)
-        has_body = any(found is not Message for _, found in filled)
-        if parameter.default is not parameter.empty and kind is not Message and (has_body or kind is parameter.empty):
+    for parameter, kind in found:
+        optional = parameter.default is not parameter.empty and kind is not Message
+        if optional and (has_body or kind is parameter.empty):
             skipped = True
         elif kind is parameter.empty:
             raise ConfigError(
                 f"{name}'s parameter {parameter.name!r} has no annotation, so we cannot tell what to pass. "
                 f"Write `{parameter.name}: dict`, or use bytes, str, Message or your own type."
             )
+        elif optional and has_envelope and parameter.default is not None:
+            raise ConfigError(
+                f"We cannot tell whether {parameter.name!r} is the body that {name} wants. If it is, remove its "
+                "default; if not, add a parameter for the body, such as `body: bytes | None`."
+            )
         else:
+            has_body |= optional
             filled.append((parameter.replace(kind=parameter.KEYWORD_ONLY) if skipped else parameter, kind))
     return filled
+
+
+def _without_notes(kind: Any) -> Any:
+    return kind.__origin__ if typing.get_origin(kind) is typing.Annotated else kind
 
 
 def _resolve(parameter: inspect.Parameter, function: Any, name: str) -> Any:
@@ -135,7 +152,8 @@ def _message_reader(source: str) -> Reader:
 
 def _body_reader(kind: Any, codec: Codec) -> Reader:
     decode = codec.decoder(kind)
-    optional = kind is Any or (type(None) in typing.get_args(kind) and kind == (kind | None))
+    bare = _without_notes(kind)
+    optional = bare is Any or (type(None) in typing.get_args(bare) and bare == (bare | None))
 
     def read(delivery: Delivery) -> Any:
         if delivery.body is None:
@@ -145,7 +163,7 @@ def _body_reader(kind: Any, codec: Codec) -> Reader:
         try:
             return decode(delivery.body, delivery.headers)
         except Exception as error:
-            if isinstance(error, BadMessage) or is_unavailable(error):
+            if isinstance(error, BadMessage) or matches(Unavailable, error):
                 raise
             # The error's own text may quote the body.
             raise BadMessage(f"The body does not decode: {type(error).__name__}") from None

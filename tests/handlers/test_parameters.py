@@ -2,6 +2,8 @@ import dataclasses
 import enum
 import functools
 import traceback
+from pathlib import Path
+from typing import Annotated
 
 import msgspec
 import pydantic
@@ -77,6 +79,16 @@ def test_a_decoding_error_names_the_field_and_not_its_value(kind, field, templat
     assert secret not in "".join(traceback.format_exception(raised.value))
 
 
+class Wallet(pydantic.BaseModel, extra="forbid"):
+    cards: dict[str, list[AsModel]] = pydantic.Field(alias="allCards")
+
+
+def test_names_that_the_body_chose_stay_out_of_a_pydantic_error():
+    with pytest.raises(BadMessage) as raised:
+        decoded(Wallet, b'{"allCards": {"4111": [{"pence": []}]}, "ann@example.com": 1}')
+    assert sorted(str(raised.value).split("; ")) == ["extra_forbidden at `$.*`", "int_type at `$.allCards.*.0.pence`"]
+
+
 @pytest.mark.parametrize(
     ("kind", "body"), [(str, b"\xff"), (dict, b""), (dict, b"{"), (list, b"[" * 10**6), (dict, None), (bytes, None)]
 )
@@ -87,6 +99,12 @@ def test_any_undecodable_body_is_a_bad_message(kind, body):
 
 def test_a_missing_body_needs_an_optional_annotation():
     assert [decoded(bytes | None, body) for body in (None, b"", b"null")] == [None, b"", b"null"]
+    assert decoded(Annotated[dict | None, "an order"], None) is None
+
+
+@pytest.mark.parametrize("kind", [Message | None, Annotated[Message, "the envelope"]])
+def test_the_envelope_is_not_taken_for_a_body_however_it_is_annotated(kind):
+    assert decoded(kind, b"1").body == b"1"
 
 
 def test_a_users_codec_cannot_leak_the_body_but_can_report_an_outage():
@@ -112,6 +130,20 @@ def test_parameters_come_in_any_order_and_defaults_are_left_alone():
     assert message == Message(b"{}", b"k", Headers(), "orders", 3, True, 3, 9)
 
 
+def test_what_a_partial_has_bound_is_not_taken_for_the_body():
+    def handler(message: Message, settings: dict):
+        return settings
+
+    assert call(functools.partial(handler, settings={"mine": 1}), b"{}") == {"mine": 1}
+
+
+def test_a_default_before_the_body_is_left_alone():
+    def handler(limit: int = 3, *, order: dict):
+        return limit, order
+
+    assert call(handler, b"{}") == (3, {})
+
+
 def test_headers_are_an_ordered_multi_map():
     pairs = [("a", b"1"), ("b", None), ("a", b"2")]
     headers = Headers(pairs)
@@ -121,7 +153,15 @@ def test_headers_are_an_ordered_multi_map():
         headers["c"]
 
 
+@dataclasses.dataclass
+class Upload:
+    parts: list["Upload"]
+    path: Path | None
+
+
 def unannotated(order): ...
+def undecodable_field(uploads: dict[str, Upload]): ...
+def setting_or_body(message: Message, limit: int = 3): ...
 def two_bodies(order: dict, other: bytes): ...
 def unknown_name(order: "Missing"): ...  # noqa: F821
 def undecodable(order: Policy): ...
@@ -136,6 +176,8 @@ async def generator(order: dict):
         (two_bodies, "two body parameters"),
         (unknown_name, "Missing"),
         (undecodable, "cannot be decoded into"),
+        (undecodable_field, "has no form for Path"),
+        (setting_or_body, "cannot tell whether 'limit'"),
         (generator, "generator"),
     ],
 )

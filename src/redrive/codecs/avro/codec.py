@@ -4,7 +4,6 @@ import datetime
 import decimal
 import json
 import os
-import sys
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -15,7 +14,7 @@ import msgspec
 from redrive.codecs.avro.registry import SchemaRegistry
 from redrive.codecs.avro.schema import SCHEMA_FAULTS, Schema
 from redrive.codecs.base import Decoder
-from redrive.codecs.json import complaint, has_pydantic_model, pydantic_complaint
+from redrive.codecs.validation import check_decodable, complaint, has_pydantic_model, pydantic_validator
 from redrive.errors import BadMessage, ConfigError
 from redrive.message import HeaderPairs
 
@@ -81,12 +80,8 @@ def _load(given: Any) -> tuple[Schema, str]:
 
 def _converter(kind: Any) -> Callable[[Any], Any]:
     if has_pydantic_model(kind):
-        return _pydantic_converter(kind)
-    try:
-        if isinstance(msgspec.inspect.type_info(kind), msgspec.inspect.CustomType):
-            raise TypeError("use dict, a dataclass, a msgspec struct or a pydantic model")
-    except (TypeError, NameError) as error:
-        raise ConfigError(f"Avro cannot be decoded into {kind!r}: {error}.") from None
+        return pydantic_validator(kind, "validate_python")
+    check_decodable(kind, "Avro")
 
     def convert(value: Any) -> Any:
         try:
@@ -94,19 +89,6 @@ def _converter(kind: Any) -> Callable[[Any], Any]:
             return msgspec.convert(value, kind, builtin_types=(bytes,))
         except msgspec.ValidationError as error:
             raise BadMessage(complaint(error)) from None
-
-    return convert
-
-
-def _pydantic_converter(kind: Any) -> Callable[[Any], Any]:
-    pydantic = sys.modules["pydantic"]
-    validate = pydantic.TypeAdapter(kind).validate_python
-
-    def convert(value: Any) -> Any:
-        try:
-            return validate(value)
-        except pydantic.ValidationError as error:
-            raise BadMessage(pydantic_complaint(error)) from None
 
     return convert
 

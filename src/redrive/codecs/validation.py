@@ -1,0 +1,84 @@
+"""What codecs share: checking a value against the handler's type, in words that never quote the value."""
+
+import re
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, Literal
+
+import msgspec
+
+from redrive.errors import BadMessage, ConfigError
+
+# msgspec's other complaints, about enums, tags and unknown fields, quote the value.
+_SAFE_COMPLAINT = re.compile(r"Expected `|Object missing required field|JSON is malformed|Input data was truncated")
+_PLAIN_TYPES = (dict, list, str, int, float)
+
+
+def complaint(error: msgspec.DecodeError) -> str:
+    """What is wrong and where, without the value."""
+    text = str(error)
+    if _SAFE_COMPLAINT.match(text) and error.__cause__ is None:
+        return text
+    location = re.search(r" - at `\$[\w.\[\]]*`$", text)
+    fault = "Object contains an unknown field" if text.startswith("Object contains unknown") else "Invalid value"
+    return fault + (location[0] if location else "")
+
+
+def check_decodable(kind: Any, format_name: str) -> None:
+    """msgspec accepts any class in an annotation, and would then find every message invalid."""
+    try:
+        for needed in _needed_classes(msgspec.inspect.type_info(kind), set()):
+            if not any(issubclass(plain, needed) for plain in _PLAIN_TYPES):
+                raise TypeError(
+                    f"it has no form for {needed.__name__}. Use plain types, dataclasses and msgspec structs, "
+                    "or make the whole body a pydantic model"
+                )
+    except (TypeError, NameError) as error:
+        raise ConfigError(f"{format_name} cannot be decoded into {kind!r}: {error}.") from None
+
+
+def _needed_classes(node: object, seen: set[int]) -> Iterator[type]:
+    """A field that has a default may be one that no message sets."""
+    if isinstance(node, msgspec.inspect.CustomType):
+        yield node.cls
+    elif isinstance(node, msgspec.inspect.Field):
+        yield from _needed_classes(node.type if node.required else None, seen)
+    elif isinstance(node, msgspec.inspect.Type | tuple) and id(node) not in seen:
+        seen.add(id(node))
+        for part in node if isinstance(node, tuple) else msgspec.structs.astuple(node):
+            yield from _needed_classes(part, seen)
+
+
+def has_pydantic_model(kind: Any) -> bool:
+    return hasattr(kind, "__pydantic_validator__") or any(map(has_pydantic_model, getattr(kind, "__args__", ())))
+
+
+def pydantic_validator(kind: Any, method: Literal["validate_json", "validate_python"]) -> Callable[..., Any]:
+    """A function of the value, which may also be given its headers."""
+    pydantic = sys.modules["pydantic"]
+    adapter = pydantic.TypeAdapter(kind)
+    validate, declared = getattr(adapter.validator, method), set(_strings_in(adapter.core_schema))
+
+    def place(fault: Any) -> str:
+        # Any other name is a mapping's key or an unknown field, and so comes from the body.
+        return ".".join(
+            ["$", *(str(part) if isinstance(part, int) or part in declared else "*" for part in fault["loc"])]
+        )
+
+    def checked(value: Any, _: object = None) -> Any:
+        try:
+            return validate(value)
+        except pydantic.ValidationError as error:
+            raise BadMessage(
+                "; ".join(f"{fault['type']} at `{place(fault)}`" for fault in error.errors()[:5])
+            ) from None
+
+    return checked
+
+
+def _strings_in(schema: object) -> Iterator[str]:
+    if isinstance(schema, str):
+        yield schema
+    elif isinstance(schema, dict | list | tuple):
+        for part in schema.items() if isinstance(schema, dict) else schema:
+            yield from _strings_in(part)

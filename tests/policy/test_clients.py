@@ -142,3 +142,15 @@ async def test_postgresql(connect, postgres_url, closed_port):
     assert kinds(await error_of(run("set statement_timeout = 20", "select pg_sleep(9)"))) == {Unavailable, TimedOut}
     assert kinds(await error_of(run("select pg_terminate_backend(pg_backend_pid())", "select 1"))) == {Unavailable}
     assert kinds(await error_of(run(url=f"postgresql://nobody@127.0.0.1:{closed_port}/none"))) == {Unavailable}
+
+
+async def test_an_answer_that_is_not_http_is_an_outage_and_has_no_status():
+    async def babble(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"SSH-2.0-OpenSSH\r\n\r\n")
+        writer.close()
+
+    async with await asyncio.start_server(babble, "127.0.0.1", 0) as server:
+        error = await error_of(with_aiohttp(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", 30))
+    assert kinds(error) == {Unavailable}
+    assert not any(matches(Status(400), link) for chain in chains(error) for link in chain)

@@ -150,6 +150,15 @@ def test_retry_after_is_honoured_within_reason(header, wait):
     assert decide(Policy(), HttpError(429, Retry_After=header), now=100).wait == pytest.approx(wait)
 
 
+def test_an_error_whose_attributes_raise_still_gets_a_verdict():
+    class Fields(ConnectionError):
+        def __getattr__(self, name):
+            raise KeyError(name)
+
+    assert step(Policy(Rule(Unavailable, Stop())), Fields()) is Stop
+    assert decide(Policy(), Unavailable(retry_after=10**400)).wait == 3600
+
+
 def test_the_delays_for_the_broker_are_listed_once_each():
     policy = Policy(Rule(KeyError, RetryLater(10**9, Backoff(10, factor=3, max=60))), Rule(OSError, RetryLater(2, 30)))
     assert policy.later_delays() == (10, 30, 60)
@@ -168,6 +177,7 @@ def test_the_delays_for_the_broker_are_listed_once_each():
         (lambda: Retry(-1), "whole number"),
         (lambda: RetryLater(None), "whole number"),
         (lambda: Status("404"), "HTTP codes"),
+        (lambda: When(KeyError), "without When"),
         (lambda: Policy(Retry(3)), "takes rules"),
     ],
 )

@@ -59,13 +59,13 @@ def is_timeout(error: BaseException) -> bool:
 
 def is_unavailable(error: BaseException) -> bool:
     error = _unwrapped(error)
-    status = http_status(error) or 0
     return (
         isinstance(error, Unavailable)
         or not _OUTAGE_TYPES.isdisjoint(_lineage(error))
         or is_timeout(error)
-        or status in (408, 429)
+        or (status := http_status(error) or 0) in (408, 429)
         or status >= 500
+        or _is_garbled_answer(error)
         or _is_unreachable(error)
         or _is_database_outage(error)
         or _grpc_code(error) in ("UNAVAILABLE", "RESOURCE_EXHAUSTED")
@@ -73,6 +73,8 @@ def is_unavailable(error: BaseException) -> bool:
 
 
 def http_status(error: BaseException) -> int | None:
+    if _is_garbled_answer(error):
+        return None
     for holder in (error, getattr(error, "response", None)):
         for name in ("status", "status_code"):
             status = getattr(holder, name, None)
@@ -83,20 +85,20 @@ def http_status(error: BaseException) -> int | None:
 
 def retry_after(error: BaseException, now: float) -> float:
     """The wait that the error asks for, or 0. `now` is the epoch time, since the header may hold a date."""
-    asked = getattr(error, "retry_after", None)
-    if not isinstance(asked, int | float):
-        headers = getattr(error, "headers", None) or getattr(getattr(error, "response", None), "headers", None)
-        header = headers.get("Retry-After") if headers is not None and hasattr(headers, "get") else None
-        asked = _parse_retry_after(str(header), now) if header else 0.0
-    return min(float(asked), LONGEST_RETRY_AFTER) if asked > 0 else 0.0
+    try:
+        asked = getattr(error, "retry_after", None)
+        if not isinstance(asked, int | float):
+            headers = getattr(error, "headers", None) or getattr(getattr(error, "response", None), "headers", None)
+            asked = _parse_retry_after(str(headers["Retry-After"]), now) if headers else 0.0
+    except Exception:
+        # There is no such header or it is malformed, or the error's own attributes raise.
+        return 0.0
+    return float(min(asked, LONGEST_RETRY_AFTER)) if asked > 0 else 0.0
 
 
 def _parse_retry_after(header: str, now: float) -> float:
-    try:
-        date = parsedate_tz(header)
-        return mktime_tz(date) - now if date else float(header)
-    except (ValueError, OverflowError):
-        return 0.0
+    date = parsedate_tz(header)
+    return mktime_tz(date) - now if date else float(header)
 
 
 def _lineage(error: BaseException) -> frozenset[str]:
@@ -113,6 +115,12 @@ def _unwrapped(error: BaseException) -> BaseException:
     """urllib keeps the socket's error in `reason`, not in `__cause__`."""
     reason = getattr(error, "reason", None) if "urllib.URLError" in _lineage(error) else None
     return reason if isinstance(reason, BaseException) else error
+
+
+def _is_garbled_answer(error: BaseException) -> bool:
+    """aiohttp gives the status 400 to an answer that it cannot parse, though no server said so."""
+    links = (error, error.__cause__ or error) if "aiohttp.ClientResponseError" in _lineage(error) else (error,)
+    return any("aiohttp.HttpProcessingError" in _lineage(link) for link in links)
 
 
 def _is_unreachable(error: BaseException) -> bool:

@@ -32,6 +32,8 @@ class When:
     predicate: Callable[[Any], object]
 
     def __post_init__(self) -> None:
+        if isinstance(self.predicate, type) and issubclass(self.predicate, BaseException):
+            raise ConfigError(f"When({self.predicate.__name__}) would match every error. Give the type without When.")
         if not callable(self.predicate) or inspect.iscoroutinefunction(self.predicate):
             raise ConfigError(f"When takes a plain function of the error; got {self.predicate!r}.")
 

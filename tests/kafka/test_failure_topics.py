@@ -1,9 +1,11 @@
 """Forwarding, listing and the topics for them, on a real broker."""
 
 import asyncio
+import ctypes
 import time
 
 import pytest
+from confluent_kafka import cimpl
 from confluent_kafka.admin import ConfigResource
 
 from redrive.brokers.kafka.broker import KafkaBroker
@@ -28,6 +30,35 @@ async def test_odd_records_stay_exact_through_a_retry_and_a_dead_letter(rig):
     found = await letters(rig, broker)
     assert [Record(each.body, each.key, each.headers or ()) for each in found] == records
     assert [(each.origin.source, each.origin.position) for each in found] == [(rig.topic, n) for n in range(3)]
+
+
+def produce_with_header_name(rig, name):
+    """Through librdkafka itself, since the Python client writes only text there."""
+    library, pointer, size = ctypes.CDLL(cimpl.__file__), ctypes.c_void_p, ctypes.c_size_t
+    library.rd_kafka_conf_new.restype = library.rd_kafka_new.restype = pointer
+    settings = pointer(library.rd_kafka_conf_new())
+    library.rd_kafka_conf_set(settings, b"bootstrap.servers", rig.plain["bootstrap.servers"].encode(), None, size(0))
+    producer = pointer(library.rd_kafka_new(0, settings, None, size(0)))
+    topic, value, header, end = 1, 4, 9, 0
+    library.rd_kafka_producev(
+        producer, topic, rig.topic.encode(), value, b"odd", size(3), header, name, b"1", size(1), end
+    )
+    assert library.rd_kafka_flush(producer, 60_000) == 0
+    library.rd_kafka_destroy(producer)
+
+
+async def test_a_header_name_that_is_not_utf8_is_reported_and_spares_its_neighbours(rig):
+    broker = await rig.broker()
+    await broker.publish(rig.topic, Record(b"before", None, [("a", b"1")]))
+    await asyncio.to_thread(produce_with_header_name, rig, b"caf\xe9")
+    await broker.publish(rig.topic, Record(b"after", None, [("b", b"2")]))
+    deliveries = await (await rig.tap(broker)).take(3)
+    assert [(found.body, list(found.headers)) for found in deliveries] == [
+        (b"before", [("a", b"1")]),
+        (b"odd", []),
+        (b"after", [("b", b"2")]),
+    ]
+    assert f"{rig.topic}[0]@1 has a header whose name is not UTF-8" in rig.notes()
 
 
 async def test_a_record_that_spring_left_goes_on_in_its_partition_with_its_count(rig):

@@ -49,7 +49,7 @@ class Partition(Shard):
         # The offset after the last record that arrived, or after the markers that follow it.
         self.arrived = 0
         self._warn = warn
-        self._warned = False
+        self._warned = self._warned_of_headers = False
 
     @property
     def position(self) -> int:
@@ -81,7 +81,7 @@ class Partition(Shard):
         sizes = list(map(add, map(len, records), map(length_hint, keys)))
         if sum(sizes) > size:
             del records[bisect_left(list(accumulate(sizes)), size) + 1 :], sizes[len(records) :]
-        headers = headers_of(records)
+        headers = headers_of(records, self._report_unreadable_headers)
         if any(headers):
             sizes = list(map(add, sizes, map(_size_of, headers)))
         positions, bodies, stamps = map(offset_of, records), map(_body_of, records), map(_stamp_of, records)
@@ -98,6 +98,15 @@ class Partition(Shard):
         if isinstance(delivery.raw, Birth):
             return delivery.raw
         return Birth.of(*self.place, delivery.position, delivery.raw, self.group)
+
+    def _report_unreadable_headers(self, record: Message) -> None:
+        if not self._warned_of_headers:
+            self._warned_of_headers = True
+            self._warn(
+                f"{self.source}[{self.partition}]@{offset_of(record)} has a header whose name is not UTF-8, so the "
+                "Kafka client can read none of its headers. It and any like it are handled, retried and dead-lettered "
+                "without them. Mend the producer."
+            )
 
     def _read_trail(self, delivery: Delivery) -> None:
         trail = Trail(delivery.headers)
@@ -117,7 +126,7 @@ def weight(records: list[Message]) -> int:
     return sum(map(len, records)) + OVERHEAD * len(records)
 
 
-def headers_of(records: list[Message]) -> list[HeaderPairs]:
+def headers_of(records: list[Message], on_unreadable: Callable[[Message], None] = lambda _: None) -> list[HeaderPairs]:
     """Call it once for a record: after a failure the client keeps a half-built list."""
     found: list[HeaderPairs | None] = []
     unread = map(_headers_of, records)
@@ -126,6 +135,7 @@ def headers_of(records: list[Message]) -> list[HeaderPairs]:
             found.extend(unread)
         except (UnicodeDecodeError, SystemError):
             # Kafka's protocol has header names in UTF-8, and the client cannot show a record's headers if one is not.
+            on_unreadable(records[len(found)])
             found.append(None)
     return [headers or () for headers in found]
 

@@ -54,6 +54,8 @@ def test_a_bundled_service_is_found_by_name(shell, call, monkeypatch):
         ("dlq list shop:app --broker redis://me:hunter2@host", "unknown scheme 'redis'"),
         ("dlq list shop:app --option hunter2", "--option must be KEY=VALUE"),
         ("dlq list shop:app --option leese=1", "has no option 'leese'"),
+        ("dlq list shop:app --broker nowhere", "amqp://HOST:PORT"),
+        ("dlq list shop:app --broker sqlite:///~nobody-at-all/a.db", "~nobody-at-all does not exist"),
         ("run shop:app --max-wait 1", "--max-wait limits --until-idle"),
         ("run shop:app --until-idle --max-wait=-1", "--max-wait must be"),
         ("run shop:app --http 99999", "--http takes [HOST:]PORT"),

@@ -84,6 +84,26 @@ def test_it_does_not_warn_of_what_does_not_conflict(explain):
     assert "Warning" not in explain(rules, "--broker", "sqlite:///unused.db", settings="order=None")
 
 
+@pytest.mark.parametrize(
+    ("queue", "broker", "place"),
+    [
+        ("dead_letters='orders.dlq'", "", "orders.dlq"),
+        ("arguments={'x-dead-letter-exchange': 'dlx'}", "amqp://127.0.0.1:1", "the exchange dlx"),
+        ("dead_letters='orders.dlq'", "sqlite:///unused.db", "orders.billing.error"),
+    ],
+)
+def test_it_names_a_queues_own_dead_letter_destination(shell, call, explain, queue, broker, place):
+    source = f"""
+        from redrive.rabbitmq import Queue
+        app = App("billing")
+
+        @app.consumer(Queue("orders", {queue}))
+        async def bill(order: dict): ...
+    """
+    shell.write("shop.py", source)
+    assert f"dead-lettered to {place}." in call("explain", "shop:app", "--broker", broker).stdout
+
+
 def test_json_gives_seconds(explain):
     first = json.loads(explain("Rule(KeyError, Retry(None, 2))", "--json").splitlines()[0])
     assert (first["matches"], first["ending"]) == ("KeyError", None)

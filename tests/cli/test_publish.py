@@ -82,6 +82,13 @@ def test_a_bad_line_is_named_and_ends_the_run(publish, line, complaint):
     ]
 
 
+def test_a_from_line_past_the_end_is_not_a_success(publish):
+    assert publish(b"1\n2\n", "--from-line", "3").returncode == 0
+    result = publish(b"1\n2\n", "--from-line", "30")
+    assert result.returncode == 2
+    assert "--from-line 30 is past the end: the input has 2 lines" in result.stderr
+
+
 def test_from_line_carries_on_with_nothing_lost_or_repeated(publish):
     assert publish(b"1\n2\noops\n4\n").returncode == 6
     assert publish(b"1\n2\n3\n4\n", "--from-line", "3").returncode == 0

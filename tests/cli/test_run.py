@@ -86,8 +86,10 @@ def test_a_signal_lets_the_running_handler_finish_and_settle(shell, publish, num
     shell.wait_for(Path("began").exists)
     process.send_signal(number)
     shell.wait_for(lambda: "Stopping" in shell.log())
+    time.sleep(0.3)  # Time to cancel the handler wrongly.
     Path("release").touch()
     assert process.wait(60) == 0
+    assert Path("done").read_text() == "x"
     assert shell.run("run", "shop:app", "--until-idle").returncode == 0
     assert Path("done").read_text() == "x"
 

@@ -14,7 +14,7 @@ from redrive.telemetry.health import Health
 
 _KINDS = {"sqlite": "sqlite", "kafka": "kafka", "amqp": "rabbitmq", "amqps": "rabbitmq"}
 _CLASSES = {"sqlite": "SqliteBroker", "kafka": "KafkaBroker", "rabbitmq": "RabbitBroker"}
-_FORMS = "sqlite:///redrive.db, kafka://HOST:PORT or amqp://USER:PASSWORD@HOST:PORT/VHOST"
+_FORMS = "sqlite:///redrive.db, kafka://HOST:PORT or amqp://HOST:PORT"
 
 
 def broker_url(given: str | None) -> str:
@@ -38,7 +38,7 @@ def broker_identity(url: str) -> str:
     """The URL without credentials or options: fit to show, and the same from any folder. `url` is `broker_url`'s."""
     scheme, _, rest = url.partition("://")
     if scheme == "sqlite":
-        return f"sqlite:///{Path(unquote(rest.partition('?')[0][1:])).expanduser().resolve()}"
+        return f"sqlite:///{Path(os.path.expanduser(unquote(rest.partition('?')[0][1:]))).resolve()}"
     return f"{scheme}://{rest.rpartition('@')[2].partition('?')[0].removesuffix('%2F').rstrip('/')}"
 
 

@@ -7,11 +7,13 @@ from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
+from redrive.brokers.records import LetterKind
 from redrive.brokers.subscription import Subscription, name_of
 from redrive.cli.terminal import numbers, table
 from redrive.policy.rule import Rule
 from redrive.policy.schedule import Schedule, Stage, schedule
 from redrive.policy.steps import Ending, Ignore, Invalid, Pause, RetryLater, Stop
+from redrive.rabbitmq import Queue
 from redrive.values import spell_duration, spell_tries
 
 
@@ -28,16 +30,27 @@ def ladder(title: str, rule: Rule, ending: str) -> RenderableType:
     return Group(Text(title, "bold"), Padding(Group(*parts), (0, 0, 0, 2), expand=False), Text())
 
 
-def ending_of(rule: Rule, subscription: Subscription) -> str:
+def ending_of(rule: Rule, subscription: Subscription, broker_kind: str | None) -> str:
     ending: Ending | None = schedule(rule).ending
     match ending:
         case Invalid():
-            return f"set aside as invalid, in {name_of(subscription.destination('invalid'))}"
+            return f"set aside as invalid, in {_place(subscription, 'invalid', broker_kind)}"
         case Ignore():
             return "ignored, and gone for good"
         case Stop():
             return "the app stops, and the message stays on the broker"
-    return f"dead-lettered to {name_of(subscription.destination('error'))}"
+    return f"dead-lettered to {_place(subscription, 'error', broker_kind)}"
+
+
+def _place(subscription: Subscription, kind: LetterKind, broker_kind: str | None) -> str:
+    """A RabbitMQ queue that has a dead-letter destination of its own keeps it, unless the consumer names another."""
+    source = subscription.source
+    if isinstance(source, Queue) and broker_kind in (None, "rabbitmq") and getattr(subscription, kind) is None:
+        if source.dead_letters:
+            return name_of(source.dead_letters)
+        if exchange := source.arguments.get("x-dead-letter-exchange"):
+            return f"the exchange {exchange}"
+    return name_of(subscription.destination(kind))
 
 
 def ladder_record(rule: Rule) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The URL and the options."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
@@ -36,7 +37,9 @@ def parse(url: str, given: Mapping[str, Any]) -> Settings:
     name = unquote(location[1:])
     if name == ":memory:" or "\0" in name:
         raise ConfigError(f"The SQLite broker keeps its messages in a file, and {name!r} names none. {_FORMS}")
-    return Settings(Path(name).expanduser(), _options({**dict(parse_qsl(query, keep_blank_values=True)), **given}))
+    return Settings(
+        Path(os.path.expanduser(name)), _options({**dict(parse_qsl(query, keep_blank_values=True)), **given})
+    )
 
 
 def _options(given: Mapping[str, Any]) -> Options:

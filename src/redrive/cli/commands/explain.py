@@ -45,7 +45,7 @@ def explain(
     if as_json:
         return _write(consumers, guards, warnings)
     for consumer in consumers:
-        _print_consumer(consumer, guards)
+        _print_consumer(consumer, guards, broker_kind(broker_url(service.broker)) if service.broker else None)
     for guard in guards:
         _print_guard(guard)
     for name, texts in warnings.items():
@@ -78,14 +78,14 @@ def _titled_rules(consumer: Consumer) -> list[tuple[str, Rule]]:
     return rules if catches_bad_messages(own) else [*rules, ("Default rule", Rule(BadMessage, Invalid()))]
 
 
-def _print_consumer(consumer: Consumer, guards: Sequence[GuardSnapshot]) -> None:
+def _print_consumer(consumer: Consumer, guards: Sequence[GuardSnapshot], kind: str | None) -> None:
     subscription = consumer.subscription
     timeout = "no timeout" if subscription.timeout is None else f"timeout {spell_duration(subscription.timeout)}"
     order = _ORDERS.get(subscription.order, "in no order")
     out.print(Text(f"{consumer.handler_name} consumes {subscription.name} as {subscription.group}", "bold cyan"))
     out.print(f"{subscription.concurrency} at a time, {order}, {timeout}\n")
     for title, rule in _titled_rules(consumer):
-        out.print(ladder(f"{title}: {rule.name}", rule, ending_of(rule, subscription)))
+        out.print(ladder(f"{title}: {rule.name}", rule, ending_of(rule, subscription, kind)))
     for guard in guards:
         if guard.most_tries > 1:
             out.print(Text(f"Nested retries, if the handler calls guard {guard.name!r}", "bold"))

@@ -113,6 +113,11 @@ class _Sending:
             if receipts.confirmed:
                 lines.append(f"To carry on, add --from-line {receipts.resume_from(unsent)}.")
             raise Failed("\n".join(lines), stop.status)
+        if self._from_line > self._line:
+            had = count(self._line - 1, "line")
+            raise ConfigError(
+                f"--from-line {self._from_line} is past the end: the input has {had}. Published: nothing."
+            )
         out.print(f"Published {count(receipts.confirmed, 'message')} to {self._destination}.")
         if receipts.confirmed == 1 and self._last_body.lstrip().startswith(b"[{"):
             remark("Warning", "That message is a whole JSON array. For one message an item, use `jq -c '.[]'` first.")

@@ -22,7 +22,8 @@ class Service:
 
     `app`'s lifespan opens first, then its consumers start, then `web` is served on `http`. They end in reverse.
     A service with no `app` needs no broker. One that publishes through an outbox can say `web_needs_broker=False`,
-    and `web` is then served first, also while the broker is down.
+    and `web` is then served first, also while the broker is down. With `own_health`, `web` answers
+    `/health/live` and `/health/ready` while it is served.
     """
 
     app: App | None = None
@@ -31,3 +32,4 @@ class Service:
     web: Callable[..., Any] | None = None
     http: tuple[str, int] | None = None
     web_needs_broker: bool = True
+    own_health: bool = False

@@ -16,12 +16,13 @@ Asgi = Callable[..., Awaitable[None]]
 class Front:
     """An ASGI application. Paths that are not its own go to `web`, while there is one."""
 
-    def __init__(self, app: App | None, *, expects_web: bool) -> None:
+    def __init__(self, app: App | None, *, expects_web: bool, own_health: bool = False) -> None:
         self._app = app
         # A service with no consumers still has guards and workers to report.
         self.agent = app.agent if app else Agent("web", None)
         self._endpoints = Endpoints(self)
         self._expects_web = expects_web
+        self._left_to_web = ("/health/live", "/health/ready") if own_health else ()
         self._web: Asgi | None = None
         self._state: Mapping[str, Any] = {}
         self._requests = 0
@@ -45,7 +46,7 @@ class Front:
 
     async def __call__(self, scope: dict[str, Any], receive: Asgi, send: Asgi) -> None:
         ours = scope["path"] in PATHS
-        if self._web and not ours:
+        if self._web and (not ours or scope["path"] in self._left_to_web):
             scope["state"] = {**self._state}
             self._requests += 1
             try:

@@ -28,7 +28,7 @@ class Process:
             self.runtime = service.app.running(service.broker, options=service.options, topology=topology)
             self.runtime.stop_when_stuck = True
             self.runtime.listeners.append(self._bound_a_failure)
-        self.front = Front(service.app, expects_web=service.web is not None)
+        self.front = Front(service.app, expects_web=service.web is not None, own_health=service.own_health)
         self._service = service
         self._grace = service.app.grace if service.app else _WEB_GRACE
         self._stop = asyncio.Event()

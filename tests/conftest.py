@@ -9,7 +9,7 @@ import asyncpg
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tools.servers import Kafka, Postgres, RabbitMQ
+from tools.servers import Infinispan, Kafka, Postgres, RabbitMQ
 
 # Each test draws the same examples on every run, and a busy machine cannot fail it.
 settings.register_profile(
@@ -39,6 +39,11 @@ def rabbitmq_url():
 @pytest.fixture(scope="session")
 def postgres_url():
     yield from given_or_started("POSTGRES_URL", Postgres())
+
+
+@pytest.fixture(scope="session")
+def infinispan_url():
+    yield from given_or_started("INFINISPAN_URL", Infinispan())
 
 
 @pytest.fixture

@@ -21,6 +21,7 @@ _COMMANDS = {
     "explain": "Show each rule's tries and waits, and what conflicts.",
     "topology": "Print, check or create an app's topics and queues.",
     "dlq": "Find out why messages failed, and send them again.",
+    "console": "Watch an app and its dead letters in a browser.",
 }
 # These are functions of `commands.control`.
 _CONTROLS = {

@@ -24,20 +24,25 @@ class _Server(uvicorn.Server):
 
 @asynccontextmanager
 async def listening(front: Front, host: str, port: int) -> AsyncIterator[None]:
-    config = uvicorn.Config(
-        front, interface="asgi3", lifespan="off", access_log=False, log_config=None, timeout_graceful_shutdown=1
-    )
-    server = _Server(config)
-    with _bind(host, port) as listener:
+    with bind(host, port) as listener:
         shown = f"[{host}]" if ":" in host else host
         logger.info("Serving HTTP on http://%s:%d", shown, listener.getsockname()[1])
-        serving = asyncio.create_task(server.serve([listener]))
-        try:
-            async with front.answering_siblings():
-                yield
-        finally:
-            server.should_exit = True
-            await serving
+        async with serving(front, listener), front.answering_siblings():
+            yield
+
+
+@asynccontextmanager
+async def serving(web: Asgi, listener: socket.socket) -> AsyncIterator[None]:
+    config = uvicorn.Config(
+        web, interface="asgi3", lifespan="off", access_log=False, log_config=None, timeout_graceful_shutdown=1
+    )
+    server = _Server(config)
+    task = asyncio.create_task(server.serve([listener]))
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        await task
 
 
 @asynccontextmanager
@@ -58,9 +63,9 @@ async def hosting(front: Front, web: Asgi, grace: float | None) -> AsyncIterator
         raise Failed("The web application did not shut down cleanly. The log above has the cause.")
 
 
-def _bind(host: str, port: int) -> socket.socket:
+def bind(host: str, port: int, option: str = "--http") -> socket.socket:
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "there is no such host"
-        raise ConfigError(f"Cannot listen on {host}:{port}: {cause}. Choose another address with --http.") from None
+        raise ConfigError(f"Cannot listen on {host}:{port}: {cause}. Choose another address with {option}.") from None

@@ -14,12 +14,11 @@ from redrive.telemetry.logs import printable
 from redrive.values import spell_duration
 
 _STYLES = {"running": "green", "probing": "bold yellow", "paused": "bold cyan", "stopped": "dim"}
-_PROCESS_FIELDS = ("host", "pid", "worker", "phase", "uptime", "not_live", "not_ready")
 
 
 def status_records(answers: Sequence[Answer]) -> Iterator[dict[str, Any]]:
     for answer in answers:
-        yield {"kind": "process", **{name: getattr(answer, name) for name in _PROCESS_FIELDS}}
+        yield {"kind": "process", **answer.process()}
     guards = add_up_guards(guard for answer in answers for guard in answer.guards)
     parts: dict[str, Sequence[Struct]] = {
         "consumer": view_consumers((), answers, {}),

@@ -1,6 +1,6 @@
 """What is asked of a running process, and what it answers. No answer holds a body or a key."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -90,6 +90,10 @@ class Answer(Struct, kw_only=True):
     refused: list[str] = []
     # The ids of the order that are this process's.
     recognised: list[str] = []
+
+    def process(self) -> dict[str, Any]:
+        names = ("host", "pid", "worker", "phase", "uptime", "not_live", "not_ready")
+        return {name: getattr(self, name) for name in names}
 
 
 class Gathered(Struct):

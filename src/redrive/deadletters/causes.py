@@ -62,9 +62,14 @@ class Tally:
         return sorted(found, key=lambda cause: -cause.count)
 
 
-def has_cause(consumer: str, letter: Letter, cause: str) -> bool:
+def cause_ids(consumer: str, letter: Letter) -> tuple[str, str]:
+    """The id of its cause, and the one that it has where its error type has too many wordings."""
     family = _family(consumer, letter)
-    return cause in (_id(family, _wording(letter)), _id(family, _ANY_WORDING))
+    return _id(family, _wording(letter)), _id(family, _ANY_WORDING)
+
+
+def has_cause(consumer: str, letter: Letter, cause: str) -> bool:
+    return cause in cause_ids(consumer, letter)
 
 
 def _family(consumer: str, letter: Letter) -> tuple[str, LetterKind, str]:

@@ -2,8 +2,10 @@
 
 import asyncio
 import secrets
+from collections.abc import Coroutine
 from contextlib import suppress
 from tempfile import TemporaryDirectory
+from typing import Any
 from urllib.parse import quote
 
 from redrive.brokers.port import Broker
@@ -20,6 +22,8 @@ from redrive.cli.parameters import BrokerUrl, Options, client_options
 from redrive.cli.terminal import out
 from redrive.errors import PublishError
 from redrive.runtime import Runtime
+from redrive.service import Service
+from redrive.telemetry.logs import logger
 
 _ORDERS = 2000
 _OUTAGE_AFTER = 800
@@ -27,17 +31,39 @@ _OUTAGE_AFTER = 800
 _PATIENCE = 90.0
 
 
-def demo(*, broker: BrokerUrl = None, option: Options = None) -> None:
+def demo(*, console: bool = False, broker: BrokerUrl = None, option: Options = None) -> None:
     """Watch a consumer meet a flaky dependency, an outage and bad messages.
 
     Without a broker it runs on a temporary SQLite file, which it removes.
+
+    Args:
+        console: Keep a shop running until Ctrl-C, and show it in the web console.
     """
     # A new topic each time, so that no run meets another's messages.
     topic = f"redrive-demo-{secrets.token_hex(4)}"
     with TemporaryDirectory(prefix="redrive-demo-") as folder:
-        run_cancellable(_perform(broker or f"sqlite:///{quote(folder)}/demo.db", client_options(option), topic))
+        url, options = broker or f"sqlite:///{quote(folder)}/demo.db", client_options(option)
+        if console:
+            with suppress(KeyboardInterrupt):
+                run_cancellable(_exhibit(url, options, topic if broker else "orders"))
+        else:
+            run_cancellable(_perform(url, options, topic))
     if broker:
         out.print(f"The run's messages stay on the broker, under names that start with {topic}.")
+
+
+async def _exhibit(url: str, options: dict[str, str], topic: str) -> None:
+    from redrive.cli.commands.console import serve_console
+    from redrive.cli.demo.trade import build_shop, trade
+
+    app = build_shop(topic)
+    async with connected(app.broker(url, options, terminal_health())):
+        pass  # A running app would wait for an absent broker for ever.
+    out.print("A shop is billing orders. Its payment service goes down every 40 s, and some orders are bad.")
+    out.print("Replay the orders in CHF: that bug is mended. Those with negative amounts will fail again.\n")
+    logger.disabled = True
+    async with app.running(url, options=options):
+        await _until_one_ends(trade(app, topic), serve_console(app, Service(app, url, options)))
 
 
 async def _perform(url: str, options: dict[str, str], topic: str) -> None:
@@ -69,11 +95,15 @@ async def _stock(broker: Broker, subscription: Subscription, orders: list[Sent])
 async def _consume(runtime: Runtime, screen: Screen) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(_PATIENCE), runtime:
-            work = [asyncio.create_task(runtime.until_idle()), asyncio.create_task(screen.show())]
-            try:
-                ended, _ = await asyncio.wait(work, return_when=asyncio.FIRST_COMPLETED)
-                ended.pop().result()
-            finally:
-                for task in work:
-                    task.cancel()
-                await asyncio.wait(work)
+            await _until_one_ends(runtime.until_idle(), screen.show())
+
+
+async def _until_one_ends(*jobs: Coroutine[Any, Any, None]) -> None:
+    work = [asyncio.create_task(job) for job in jobs]
+    try:
+        ended, _ = await asyncio.wait(work, return_when=asyncio.FIRST_COMPLETED)
+        ended.pop().result()
+    finally:
+        for task in work:
+            task.cancel()
+        await asyncio.wait(work)

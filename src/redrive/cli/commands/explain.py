@@ -25,7 +25,7 @@ from redrive.service import Service, ServiceOptions
 from redrive.values import spell_duration, spell_tries
 
 _KAFKA_RETENTION = 7 * 86400.0
-_ORDERS = {"key": "in order by key", "custom": "in order by its own function", "partition": "in order by partition"}
+ORDERS = {"key": "in order by key", "custom": "in order by its own function", "partition": "in order by partition"}
 
 
 def explain(
@@ -71,7 +71,7 @@ async def _retention(service: Service, app: App) -> Retention | None:
     return None if shortest == math.inf else Retention(shortest, f"the topic's retention of {spell_duration(shortest)}")
 
 
-def _titled_rules(consumer: Consumer) -> list[tuple[str, Rule]]:
+def titled_rules(consumer: Consumer) -> list[tuple[str, Rule]]:
     own = consumer.policy.rules
     rules = [(f"Rule {place + 1}", rule) for place, rule in enumerate(own)]
     rules += [("Default rule", rule) for rule in fallback_rules(own)]
@@ -81,10 +81,10 @@ def _titled_rules(consumer: Consumer) -> list[tuple[str, Rule]]:
 def _print_consumer(consumer: Consumer, guards: Sequence[GuardSnapshot], kind: str | None) -> None:
     subscription = consumer.subscription
     timeout = "no timeout" if subscription.timeout is None else f"timeout {spell_duration(subscription.timeout)}"
-    order = _ORDERS.get(subscription.order, "in no order")
+    order = ORDERS.get(subscription.order, "in no order")
     out.print(Text(f"{consumer.handler_name} consumes {subscription.name} as {subscription.group}", "bold cyan"))
     out.print(f"{subscription.concurrency} at a time, {order}, {timeout}\n")
-    for title, rule in _titled_rules(consumer):
+    for title, rule in titled_rules(consumer):
         out.print(ladder(f"{title}: {rule.name}", rule, ending_of(rule, subscription, kind)))
     for guard in guards:
         if guard.most_tries > 1:
@@ -122,7 +122,7 @@ def _print_guard(guard: GuardSnapshot) -> None:
 def _write(consumers: Sequence[Consumer], guards: Sequence[GuardSnapshot], warnings: dict[str, list[str]]) -> None:
     for consumer in consumers:
         about = {"consumer": consumer.name}
-        rules = _titled_rules(consumer)
+        rules = titled_rules(consumer)
         write_records({"kind": "rule", **about, "rule": title, **ladder_record(rule)} for title, rule in rules)
         write_records({"kind": "warning", **about, "text": text} for text in warnings[consumer.name])
     for guard in guards:

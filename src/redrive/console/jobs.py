@@ -1,0 +1,50 @@
+"""A replay or a discard, which goes on whether or not its page stays open."""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from redrive.console.surveys import TROUBLES
+from redrive.deadletters import Progress
+from redrive.telemetry.redact import scrub
+
+
+class Job:
+    def __init__(
+        self, verb: str, total: int, work: Callable[[Callable[[Progress], None]], Awaitable[Progress]]
+    ) -> None:
+        self._id = secrets.token_hex(6)
+        self._verb = verb
+        self._total = total
+        self._progress = Progress("moving")
+        self._fault: str | None = None
+        self.task = asyncio.create_task(self._run(work))
+
+    def state(self) -> dict[str, Any]:
+        progress, trial = self._progress, self._progress.trial
+        cut_short = self.task.done() and progress.stage in ("moving", "trial")
+        return {
+            "id": self._id,
+            "verb": self._verb,
+            "running": not self.task.done(),
+            "stage": "stopped" if cut_short else progress.stage,
+            "done": progress.done,
+            "total": self._total,
+            "trial": trial
+            and {"size": trial.size, "text": trial.text, "error": trial.error, "attended": trial.attended},
+            "fault": self._fault,
+        }
+
+    async def stop(self) -> None:
+        self.task.cancel()
+        await asyncio.wait([self.task])
+
+    async def _run(self, work: Callable[[Callable[[Progress], None]], Awaitable[Progress]]) -> None:
+        try:
+            self._report(await work(self._report))
+        except TROUBLES as error:
+            self._fault = scrub(str(error))
+
+    def _report(self, progress: Progress) -> None:
+        self._progress = progress

@@ -1,0 +1,70 @@
+// One dead letter, in a panel over the list.
+
+import { h } from "./dom.js";
+import { begin } from "./jobs.js";
+import { list } from "./listing.js";
+import { ask, button, notice, openDialog, pill, toast } from "./parts.js";
+import { api } from "./store.js";
+import { bytes, count, moment, number } from "./words.js";
+
+const facts = (pairs) => h("dl", pairs.filter(([, value]) => value != null).map(([name, value]) => [h("dt", name), h("dd", value)]));
+const when = (iso) => iso && moment(Date.parse(iso) / 1000);
+
+async function edit(letter, text, fault) {
+  const editor = h("textarea", { name: "body", rows: 14, spellcheck: "false", "aria-label": "Body" });
+  editor.value = text;
+  const answers = await ask({
+    title: "Edit and replay",
+    text: "It keeps its key and headers. The original body stays in the history.",
+    fields: [fault && notice("bad", fault), editor],
+    action: "Replay edited",
+  });
+  if (!answers) return false;
+  try {
+    await api("edits", { consumer: letter.consumer, letter: letter.id, body: editor.value });
+  } catch (error) {
+    return edit(letter, editor.value, error.message);
+  }
+  toast("The edited letter is replayed");
+  list();
+  return true;
+}
+
+function contents(letter, close) {
+  const { body } = letter;
+  const act = (verb) => async () => (await begin(verb, { letter: letter.id }, 1)) && close();
+  const place = [letter.source, letter.partition != null && `[${letter.partition}]`, letter.position != null && `@${letter.position}`];
+  return [
+    h("div.actions",
+      button("primary", "Replay", act("replay"), { "data-hotkey": "r" }),
+      body?.editable != null && button("plain", "Edit and replay", async () => (await edit(letter, body.editable)) && close(), { "data-hotkey": "e" }),
+      button("plain", "Discard", act("discard"), { "data-hotkey": "d" })),
+    notice(letter.kind === "invalid" ? "warn" : "bad", letter.error_type || "Unknown error", h("span", letter.error_message)),
+    facts([
+      ["Key", letter.key == null ? "none" : h("code", letter.key)],
+      ["Kind", letter.kind === "invalid" ? pill("warn", "invalid") : pill("bad", "failed")],
+      ["Consumer", letter.consumer],
+      ["Tries", number(letter.attempts)],
+      ["Failed", when(letter.failed_at)],
+      ["Published", when(letter.published_at)],
+      ["Origin", h("code", place.filter(Boolean).join(""))],
+      ["Id", h("code", letter.id)],
+    ]),
+    h("h3", "Body", h("small", body ? `${body.form}, ${bytes(body.size)}${body.cut ? ". Only its start is shown; redrive dlq export has it all" : ""}` : "none")),
+    body && h("pre", { tabindex: 0 }, body.shown),
+    h("h3", "Headers", h("small", letter.more_headers ? `${count(letter.more_headers, "more is", "more are")} not shown` : !letter.headers.length && "none")),
+    letter.headers.length > 0 && facts(letter.headers.map(([name, value]) => [name, h("code", value ?? "null")])),
+    letter.traceback && [h("h3", "Traceback"), h("pre", { tabindex: 0 }, letter.traceback)],
+  ];
+}
+
+export async function openLetter({ id, consumer }) {
+  const inside = h("div.inside", h("p.dim", "Reading…"));
+  const close = () => dialog.close();
+  const dialog = openDialog("panel", "Dead letter", h("div", h("header", h("h2.grow", "Dead letter"), button("plain", "Close", close)), inside));
+  const parts = await api(`letter?${new URLSearchParams({ id, consumer })}`).then(
+    (letter) => contents(letter, close),
+    (error) => [notice("bad", error.message)],
+  );
+  inside.replaceChildren(...parts.flat().filter(Boolean));
+}

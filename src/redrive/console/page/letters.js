@@ -1,0 +1,98 @@
+// The dead letters, grouped by cause.
+
+import { openLetter } from "./detail.js";
+import { h } from "./dom.js";
+import { begin } from "./jobs.js";
+import { PAGE, arrivals, filtered, letters, list, show } from "./listing.js";
+import { button, empty, notice, pill } from "./parts.js";
+import { store } from "./store.js";
+import { ago, count, moment, number } from "./words.js";
+
+let typing;
+
+function filter(name, label, options) {
+  const onchange = (event) => ((letters.search[name] = event.target.value), list());
+  const choices = options.map(([value, text]) => h("option", { value, selected: letters.search[name] === value }, text));
+  return h("select", { "aria-label": label, onchange }, choices);
+}
+
+function toolbar() {
+  const oninput = (event) => {
+    letters.search.text = event.target.value;
+    clearTimeout(typing);
+    typing = setTimeout(list, 250);
+  };
+  const names = store.app.consumers.map(({ name }) => [name, name]);
+  return h(
+    "div.toolbar",
+    { "data-key": "toolbar" },
+    h("input", { id: "search", type: "search", maxlength: 500, value: letters.search.text, oninput, "aria-label": "Search", placeholder: "Search keys, bodies, headers and errors" }),
+    names.length > 1 && filter("consumer", "Consumer", [["", "All consumers"], ...names]),
+    filter("kind", "Kind", [["", "Any kind"], ["error", "Failed"], ["invalid", "Invalid"]]),
+    filter("within", "Time", [["", "Any time"], ["3600", "Last hour"], ["86400", "Last day"], ["604800", "Last week"]]),
+    button("plain", arrivals() ? `Refresh · ${number(arrivals())} new` : "Refresh", list),
+  );
+}
+
+function causeList({ causes, total }) {
+  const row = (id, size, ...words) =>
+    h("button.row.cause", { type: "button", "data-key": id, "aria-pressed": String(letters.cause === id), onclick: () => show({ cause: id, page: 0 }) },
+      h("span.words", words), h("b.size", number(size)));
+  return h(
+    "section.card.rows",
+    { "aria-label": "Causes" },
+    row("", total, h("b", "All causes")),
+    causes.slice(0, 200).map((cause) =>
+      row(cause.id, cause.count,
+        h("span.clip", h("b", cause.error_type || "Unknown error"), " ", cause.kind === "invalid" && pill("warn", "invalid")),
+        h("span.wording", cause.wording),
+        h("small.clip", `${cause.consumer} · last ${ago(cause.last)}`))),
+    causes.length > 200 && h("footer.dim", `${count(causes.length - 200, "rarer cause")} not shown. Search to find them.`),
+  );
+}
+
+function lineList({ causes, chosen, lines }) {
+  const cause = causes.find(({ id }) => id === letters.cause);
+  const act = (verb) => () => begin(verb, { cause: letters.cause || null }, chosen);
+  const disabled = letters.busy || Boolean(letters.fault) || store.live.job?.running;
+  const first = letters.page * PAGE;
+  const turn = (text, by, possible) => button("small", text, () => show({ page: letters.page + by }), { disabled: !possible });
+  return h(
+    "section.card.rows",
+    { "aria-label": "Letters" },
+    h("header",
+      h("div.grow",
+        h("h2.clip", cause ? cause.error_type || "Unknown error" : "All causes"),
+        h("small.dim", letters.busy ? `Reading… ${number(chosen)} so far` : count(chosen, "letter"), cause && ` · first ${ago(cause.first)} · last ${ago(cause.last)}`)),
+      button("plain", "Discard", act("discard"), { disabled, "data-hotkey": "d" }),
+      button("primary", `Replay ${number(chosen)}`, act("replay"), { disabled, "data-hotkey": "r" })),
+    lines.map((line) =>
+      h("button.row.letter", { type: "button", "data-key": line.id, onclick: () => openLetter(line) },
+        h(line.key == null ? "span.clip.dim" : "b.clip", line.key ?? "no key"),
+        h("span.clip", line.error),
+        h("small", { title: moment(line.at) }, ago(line.at)),
+        h("code.clip", line.body ?? "no body"))),
+    chosen > PAGE &&
+      h("footer", h("span.dim.grow", `${number(first + 1)}–${number(first + lines.length)} of ${number(chosen)}`), turn("Newer", -1, first > 0), turn("Older", 1, first + PAGE < chosen)),
+  );
+}
+
+function nothing() {
+  if (letters.fault) return null;
+  if (letters.busy || !letters.listing) return empty("Reading the dead letters…");
+  if (filtered()) return empty("Nothing matches", "Try fewer words, or widen the filters.");
+  return empty(
+    "No dead letters",
+    "A message comes here when it is invalid or has used up its tries, grouped with others that failed the same way.",
+    "Mend the cause, then replay the group. To see that done, run `redrive demo --console`.",
+  );
+}
+
+export function lettersView() {
+  const { listing, fault } = letters;
+  return [
+    toolbar(),
+    fault && notice("bad", "The dead letters could not be read", h("span", fault)),
+    listing?.total ? h("div.split", { "data-key": "split" }, causeList(listing), lineList(listing)) : nothing(),
+  ];
+}

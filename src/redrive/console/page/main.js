@@ -1,0 +1,83 @@
+// The frame around the views, and the beat that keeps them fresh.
+
+import { h, patch } from "./dom.js";
+import { historyView, readHistory } from "./history.js";
+import { followJob, jobNotice } from "./jobs.js";
+import { listen, showKeys } from "./keys.js";
+import { lettersView } from "./letters.js";
+import { letters, list, listIfStale } from "./listing.js";
+import { overview, pollOutboxes } from "./overview.js";
+import { button, empty, notice, prose } from "./parts.js";
+import { policies } from "./policies.js";
+import { refresh, store, takeToken } from "./store.js";
+import { short } from "./words.js";
+
+const VIEWS = new Map([
+  ["#overview", ["Overview", overview]],
+  ["#letters", ["Dead letters", lettersView, list]],
+  ["#policies", ["Policies", policies]],
+  ["#history", ["History", historyView, readHistory]],
+]);
+const current = () => (VIEWS.has(location.hash) ? location.hash : "#overview");
+const page = document.documentElement;
+let entered = null;
+
+function switchTheme() {
+  const dark = page.dataset.theme ? page.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  localStorage.setItem("theme", (page.dataset.theme = dark ? "light" : "dark"));
+}
+
+function bar() {
+  const total = letters.everything?.total;
+  const tabs = [...VIEWS].map(([href, [title]], place) =>
+    h("a", { href, "aria-current": href === current() && "page", "data-hotkey": place + 1 }, title, href === "#letters" && total > 0 && h("span.badge", short(total))));
+  return h(
+    "header.bar",
+    h("div.brand", h("img", { src: "/page/icon.svg", alt: "redrive" }), h("b", store.app?.name ?? "redrive")),
+    h("nav", tabs),
+    h("code.clip.dim.where", { title: store.app?.broker }, store.app?.broker),
+    button("quiet", "Theme", switchTheme, { "data-hotkey": "t" }),
+    button("quiet", "Keys", showKeys, { "data-hotkey": "?" }),
+  );
+}
+
+function body() {
+  if (store.locked) return empty("This page needs its token", "Open the whole link that `redrive console` printed. The token is new each time that it starts.");
+  return [
+    store.lost && notice("bad", "This page is out of date", h("span", prose(store.lost))),
+    store.live?.broker_fault && notice("bad", "The broker cannot be read", h("span", store.live.broker_fault)),
+    store.live && [jobNotice(), VIEWS.get(current())[1]()],
+  ];
+}
+
+function draw() {
+  document.title = `${VIEWS.get(current())[0]} · ${store.app?.name ?? "redrive"}`;
+  patch(document.getElementById("root"), [bar(), h("main", { "data-key": current() }, body())]);
+  if (store.live && entered !== current()) {
+    entered = current();
+    scrollTo(0, 0);
+    VIEWS.get(entered)[2]?.();
+  }
+}
+
+async function beat() {
+  if (!document.hidden || !store.live) {
+    await refresh();
+    followJob();
+    if (!store.lost && (current() !== "#letters" || !letters.listing?.total)) listIfStale();
+    if (current() === "#overview") await pollOutboxes();
+  }
+  setTimeout(beat, store.live?.job?.running ? 400 : 1000);
+}
+
+store.redraw = draw;
+if (localStorage.getItem("theme")) page.dataset.theme = localStorage.getItem("theme");
+addEventListener("hashchange", () => (takeToken() ? location.reload() : draw()));
+listen(() => {
+  location.hash = "#letters";
+  draw();
+  document.getElementById("search")?.select();
+});
+takeToken();
+draw();
+beat();

@@ -1,0 +1,179 @@
+// What the app is doing now.
+
+import { chart } from "./chart.js";
+import { h } from "./dom.js";
+import { letters } from "./listing.js";
+import { ask, attempt, button, card, notice, pill, prose, table, toast } from "./parts.js";
+import { api, refresh, store } from "./store.js";
+import { ago, count, duration, number, short, sum } from "./words.js";
+
+const STATES = {
+  running: ["good", "Running"],
+  probing: ["warn", "Paused by an outage"],
+  paused: ["info", "Paused by an operator"],
+  stopped: ["idle", "Not running"],
+};
+const BREAKERS = { closed: "good", forced_closed: "info", half_open: "warn", open: "bad", forced_open: "bad" };
+const RATES = [["succeeded", 0, "good"], ["retries", 1, "warn"], ["dead letters", 2, "bad"]];
+const FEW = 3;
+const unfolded = new Set();
+// The page is up to a second old, so finer times would mislead.
+const roughly = (seconds) => duration(Math.ceil(seconds));
+let span = 60;
+let stuckEvents = [];
+
+export async function pollOutboxes() {
+  const anyStuck = store.live?.outboxes.some((box) => box.deferred + box.set_aside);
+  stuckEvents = anyStuck ? await api("outbox").catch(() => stuckEvents) : [];
+}
+
+async function order(request, question) {
+  const answers = question ? await ask(question) : {};
+  const outcome = answers && (await attempt(api("orders", { ...request, ...answers })));
+  outcome?.done.forEach((text) => toast(text));
+  outcome?.failed.forEach((text) => toast(text, "bad"));
+  await refresh();
+}
+
+const pause = (name) =>
+  order({ action: "pause", name }, {
+    title: `Pause ${name}?`,
+    text: "Running handlers finish and no more start. The app reports itself not ready. A process that restarts runs again.",
+    fields: h("label", "Reason", h("input", { name: "reason", maxlength: 200, placeholder: "For the log and for others", autocomplete: "off" })),
+    action: "Pause",
+  });
+
+const deadLetter = (held) =>
+  order({ action: "dead_letter_now", ids: [held.id] }, {
+    title: `Dead-letter ${held.message}?`,
+    text: "Later messages of its key go ahead of it. You can replay it from the dead letters.",
+    action: "Dead-letter",
+    danger: true,
+  });
+
+const discardEvent = (event) =>
+  order({ action: "outbox_discard", name: event.outbox, ids: [event.id] }, {
+    title: `Discard event ${event.id}?`,
+    text: "It is deleted and never sent. Later events of its key go ahead.",
+    action: "Discard",
+    danger: true,
+  });
+
+function tiles({ consumers, processes }) {
+  const recent = store.history.slice(-3);
+  const rate = sum(recent.flatMap((sample) => Object.values(sample.points).map((point) => point[0]))) / (recent.length || 1);
+  const lags = consumers.flatMap((view) => view.lag ?? []);
+  const oldest = Math.max(0, ...lags.map((lag) => lag.oldest_age ?? 0));
+  const total = (read) => sum(consumers.map(read));
+  const tile = (tag, label, value, note, more = {}) => h(`${tag}.tile`, more, h("span", label), h("b", value), h("small", note));
+  const { everything } = letters;
+  return h(
+    "div.tiles",
+    tile("div", "Succeeded a second", processes.length ? short(rate) : "–", `${number(total((view) => view.settled.succeeded))} since start`),
+    tile("div", "Lag", lags.length ? number(sum(lags.map((lag) => lag.count))) : "–", oldest ? `oldest ${duration(oldest)}` : "messages not settled"),
+    tile("div", "Held", processes.length ? number(total((view) => view.held_count)) : "–", count(total((view) => view.blocked_keys), "blocked key")),
+    tile("a", "Dead letters", number(everything?.total), everything?.total ? `${count(everything.causes, "cause")} →` : "", { href: "#letters" }),
+  );
+}
+
+function heldTable(view) {
+  const open = unfolded.has(view.name);
+  const shown = open ? view.held : view.held.slice(0, FEW);
+  const rows = shown.map((held) => [
+    held.id,
+    h("code", held.message),
+    h("span.clip", { title: held.error_message }, h("b", held.error_type), " ", held.error_message),
+    number(held.tries),
+    roughly(held.held_for),
+    held.next_try_in == null ? "moving" : held.next_try_in ? `in ${roughly(held.next_try_in)}` : "due",
+    number(held.queued_behind),
+    h("span.actions",
+      button("small", "Retry now", () => order({ action: "retry_now", ids: [held.id] })),
+      button("small", "Dead-letter", () => deadLetter(held))),
+  ]);
+  const toggle = () => (open ? unfolded.delete(view.name) : unfolded.add(view.name), store.redraw());
+  return [
+    table(["Held message", "Error", "#Tries", "#Held for", "#Next try", "#Behind it", "#"], rows),
+    view.held_count > FEW &&
+      h("footer", h("span.dim", `The oldest ${shown.length} of ${number(view.held_count)}`), button("link", open ? "Show fewer" : "Show more", toggle)),
+  ];
+}
+
+function consumerCard(view) {
+  const [tone, words] = STATES[view.state];
+  const about = store.app.consumers.find((found) => found.name === view.name);
+  const partly = view.processes_in_state < view.processes ? ` in ${view.processes_in_state} of ${view.processes} processes` : "";
+  const probe = view.next_probe_in ? `Next probe in ${roughly(view.next_probe_in)}.` : "Probing now.";
+  const used = view.lag?.retention_used;
+  const canPause = view.processes > 0 && (view.state !== "paused" || Boolean(partly));
+  return h(
+    "section.card",
+    { "data-key": view.name, "aria-label": view.name },
+    h("header",
+      h("h2", view.name),
+      pill(tone, words + partly),
+      h("span.dim.grow", about && `${about.handler} · ${number(view.in_flight)} of ${number(about.concurrency * (view.processes || 1))} slots busy`),
+      canPause && button("plain", "Pause", () => pause(view.name), { "data-key": "switch" }),
+      view.state === "paused" && button("primary", "Resume", () => order({ action: "resume", name: view.name }), { "data-key": "switch" })),
+    view.state === "probing" && notice("warn", view.reason, h("span", `For ${roughly(view.paused_for)}. ${probe} No tries are spent, and it resumes by itself.`)),
+    view.state === "paused" && notice("info", view.reason, h("span", `For ${roughly(view.paused_for)}.`)),
+    used > 0.5 && notice("bad", "Near retention", h("span", `An unsettled message has used ${Math.round(used * 100)}% of the time that the broker keeps it.`)),
+    h("div.charts", { "data-key": "charts" }, chart("Each second", view.name, RATES, span), chart("Lag", view.name, [["messages", 3, "info"]], span)),
+    view.held.length > 0 && heldTable(view),
+  );
+}
+
+function guardsCard(guards) {
+  const rows = guards.map(({ name, breaker, counts, running }) => [
+    name,
+    h("b", name),
+    breaker ? pill(BREAKERS[breaker], breaker.replace("_", " ")) : h("span.dim", "none"),
+    ...[running, counts.success, sum([counts.error, counts.timeout]), sum([counts.rejected, counts.circuit_open]), counts.fallback].map((value) => number(value ?? 0)),
+  ]);
+  return card("Guards", table(["Guard", "Breaker", "#Running", "#Succeeded", "#Failed", "#Refused", "#Fallbacks"], rows));
+}
+
+function outboxCard(outboxes) {
+  const boxes = outboxes.map((box) => [
+    box.name, h("b", box.name), number(box.depth), box.depth ? duration(box.oldest_age) : "–", number(box.deferred),
+    box.set_aside ? pill("bad", number(box.set_aside)) : "0",
+  ]);
+  const events = stuckEvents.map((event) => [
+    `${event.outbox} ${event.id}`,
+    h("code", `${event.id} → ${event.destination}`),
+    event.state.replace("_", " "),
+    h("span.clip", { title: event.error }, event.error),
+    ago(event.created),
+    h("span.actions",
+      button("small", "Retry", () => order({ action: "outbox_retry", name: event.outbox, ids: [event.id] })),
+      button("small", "Discard", () => discardEvent(event))),
+  ]);
+  return card("Outboxes",
+    table(["Outbox", "#Unsent", "#Oldest", "#Deferred", "#Set aside"], boxes),
+    events.length > 0 && table(["Event", "State", "Error", "#Added", "#"], events));
+}
+
+function processCard(processes) {
+  const rows = processes.map((found, place) => [
+    place, h("code", `${found.host}:${found.pid}`), duration(Math.round(found.uptime)),
+    found.not_live.length ? pill("bad", "needs restarting") : found.not_ready.length ? pill("warn", "not ready") : pill("good", "ready"),
+    h("span.clip.dim", { title: found.not_ready.join("\n") }, found.not_ready.join("; ")),
+  ]);
+  return card("Processes", table(["Process", "Up for", "Health", ""], rows));
+}
+
+export function overview() {
+  const { live } = store;
+  const spans = [60, 300, 900, 3600].map((seconds) =>
+    button("choice", duration(seconds), () => ((span = seconds), store.redraw()), { "aria-pressed": String(span === seconds) }));
+  return [
+    live.advice && notice("info", "No live state", h("span", prose(live.advice), " Dead letters, lag and policies work without it.")),
+    live.silent.length > 0 && notice("warn", "Part of the app is not shown", live.silent.map((text) => h("span", text))),
+    h("div", { "data-key": "tiles" }, tiles(live)),
+    h("div.heading", { "data-key": "heading" }, h("h1", "Consumers"), h("div.choices", { role: "group", "aria-label": "Time shown" }, spans)),
+    live.consumers.map(consumerCard),
+    live.guards.length > 0 && guardsCard(live.guards),
+    live.outboxes.length > 0 && outboxCard(live.outboxes),
+    live.processes.length > 0 && processCard(live.processes),
+  ];
+}

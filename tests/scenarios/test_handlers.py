@@ -16,10 +16,12 @@ async def test_what_a_handler_publishes_arrives_in_key_order(broker, style):
     app, receipts, key, received = broker.app(), f"{broker.topic}-receipts", among(10), []
 
     async def relay(number: int, message: Message):
+        await asyncio.sleep(number % 3 / 200)  # Uneven, so that only the key's lane keeps them in order.
         await app.publish(receipts, number, key=message.key)
 
     def relay_on_a_thread(number: int, message: Message):
         assert threading.current_thread() is not threading.main_thread()
+        time.sleep(number % 3 / 200)
         app.publish_sync(receipts, number, key=message.key)
 
     app.consumer(broker.topic)(relay if style == "async" else relay_on_a_thread)

@@ -147,6 +147,7 @@ def _message_reader(source: str) -> Reader:
         delivery.replayed,
         delivery.shard.partition,
         delivery.position,
+        delivery.shard.source,
     )
 
 

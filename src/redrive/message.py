@@ -60,6 +60,7 @@ class Message(msgspec.Struct, frozen=True, gc=False):
     replayed: bool
     partition: int | None = None
     position: int | None = None
+    read_from: str | None = None
 
     def __repr__(self) -> str:
         # Bodies and keys stay out, since a repr ends up in logs and error text.

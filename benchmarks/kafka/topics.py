@@ -3,8 +3,8 @@
 import os
 import time
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 
 import msgspec
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
@@ -18,6 +18,8 @@ from benchmarks.harness.workloads import always_fails
 
 _PATIENCE = 30
 
+Records = Callable[[int], Iterable[tuple[bytes | None, bytes]]]
+
 
 def _servers() -> str:
     return os.environ["KAFKA_URL"].removeprefix("kafka://")
@@ -27,7 +29,7 @@ def _admin() -> AdminClient:
     return AdminClient({"bootstrap.servers": _servers()})
 
 
-def backlog(*sizes: int) -> Callable[[bool], AbstractContextManager[Job]]:
+def backlog(*sizes: int, records: Records = orders) -> Callable[[bool], AbstractContextManager[Job]]:
     """A full topic for each size. Every run reads one from its start, in a group of its own."""
 
     @contextmanager
@@ -36,7 +38,7 @@ def backlog(*sizes: int) -> Callable[[bool], AbstractContextManager[Job]]:
         topics = [(f"{prefix}-{size}", size) for size in scaled(quick, sizes)]
         try:
             for name, size in topics:
-                _fill(name, size)
+                _fill(name, size, records)
             yield {"broker": os.environ["KAFKA_URL"], "servers": _servers(), "topics": topics, "quick": quick}
         finally:
             _delete_topics(prefix)
@@ -61,13 +63,9 @@ def stage(job: Job) -> Iterator[None]:
 
 def verify(job: Job, measurement: Measurement) -> None:
     """The group's commits must agree with the handler's count, and only bad messages may be dead letters."""
-    consumer = Consumer({"bootstrap.servers": _servers(), "group.id": job["run"], "enable.auto.commit": False})
-    try:
-        partitions = [TopicPartition(job["source"], number) for number in range(PARTITIONS)]
-        committed = sum(max(found.offset, 0) for found in consumer.committed(partitions, _PATIENCE))
+    committed = count_committed(job)
+    with closing(_consumer(job)) as consumer:
         dead = _read_all(consumer, f"{job['source']}.{job['run']}.error")
-    finally:
-        consumer.close()
     settled = measurement.done + len(dead)
     if committed > settled or not committed or (settled == job["count"] and committed < settled):
         raise RuntimeError(f"{settled:,} of {job['count']:,} messages were settled, but {committed:,} are committed.")
@@ -75,6 +73,16 @@ def verify(job: Job, measurement: Measurement) -> None:
         raise RuntimeError(f"{healthy:,} healthy messages were dead-lettered.")
     if job["work"] == "faulty" and not job["quick"] and len(dead) < 0.008 * measurement.done:
         raise RuntimeError(f"Only {len(dead):,} bad messages were dead-lettered beside {measurement.done:,} handled.")
+
+
+def count_committed(job: Job) -> int:
+    partitions = [TopicPartition(job["source"], number) for number in range(PARTITIONS)]
+    with closing(_consumer(job)) as consumer:
+        return sum(max(found.offset, 0) for found in consumer.committed(partitions, _PATIENCE))
+
+
+def _consumer(job: Job) -> Consumer:
+    return Consumer({"bootstrap.servers": _servers(), "group.id": job["run"], "enable.auto.commit": False})
 
 
 def _read_all(consumer: Consumer, topic: str) -> list[Order]:
@@ -87,13 +95,13 @@ def _read_all(consumer: Consumer, topic: str) -> list[Order]:
     return [msgspec.json.decode(message.value() or b"", type=Order) for message in consumer.consume(total, _PATIENCE)]
 
 
-def _fill(topic: str, size: int) -> None:
+def _fill(topic: str, size: int, records: Records) -> None:
     admin = _admin()
     admin.create_topics([NewTopic(topic, PARTITIONS, 1)])[topic].result(_PATIENCE)
     while len(admin.list_topics(topic, _PATIENCE).topics[topic].partitions) < PARTITIONS:
         time.sleep(0.05)
     producer = Producer({"bootstrap.servers": _servers(), "enable.idempotence": True, "linger.ms": 20})
-    for number, (key, body) in enumerate(orders(size), 1):
+    for number, (key, body) in enumerate(records(size), 1):
         producer.produce(topic, body, key)
         if (number % 50_000 == 0 or number == size) and producer.flush(_PATIENCE):
             raise RuntimeError(f"Kafka did not confirm the messages for {topic}.")

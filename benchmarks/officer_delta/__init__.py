@@ -1,0 +1,1 @@
+"""The officer-delta service beside a Spring Kafka listener."""

@@ -1,0 +1,43 @@
+"""Deltas on 12 partitions, each of which costs one call to a local API that takes 10 ms."""
+
+from collections.abc import Iterator
+
+from benchmarks.harness import Contender, Job, Measurement, Row, Suite, Target
+from benchmarks.harness.data import PARTITIONS
+from benchmarks.kafka.topics import backlog, count_committed, stage
+from benchmarks.officer_delta.deltas import delta
+from redrive_services.officer_delta.delta import CODEC
+from tools.spring import peer_command
+
+_OURS = "benchmarks.officer_delta.runs:ours"
+# What twelve threads can do at 10 ms a call, however good their client.
+_THREAD_LIMIT = PARTITIONS / 0.010
+
+
+def _records(count: int) -> Iterator[tuple[None, bytes]]:
+    peer_command("KafkaPut")  # Built now, and not within a run's time limit.
+    return ((None, CODEC.encode(delta(number))[0]) for number in range(count))
+
+
+def _verify(job: Job, measurement: Measurement) -> None:
+    """Records finish out of order, so at the stop the commits may be a little behind the calls."""
+    if not 0.8 <= (settled := count_committed(job)) / measurement.done <= 1:
+        raise RuntimeError(f"The API answered {measurement.done:,} calls, but {settled:,} records are committed.")
+
+
+_TEN_MS = Row(
+    "10ms",
+    "officer-delta against an API that takes 10 ms",
+    backlog(120_000, records=_records),
+    [
+        Contender("redrive", _OURS, {"concurrency": 128, "warmup": 1}),
+        Contender("redrive-12", _OURS, {"concurrency": PARTITIONS, "warmup": 1}),
+        # The JVM needs time to compile, and its threads to share the partitions.
+        Contender("spring", "benchmarks.officer_delta.runs:spring", {"warmup": 8}),
+    ],
+    [Target("redrive", "spring", at_least=2), Target("redrive", _THREAD_LIMIT), Target("redrive-12", "spring")],
+    stage,
+    _verify,
+)
+
+SUITE = Suite([_TEN_MS], servers=["kafka"], packages=["aiohttp", "confluent-kafka", "fastavro", "msgspec"])

@@ -47,8 +47,8 @@ class Rejected(GuardError):
     reason = "rejected"
 
     def __init__(self, text: str, *, guard: str, retry_after: float) -> None:
-        super().__init__(text, guard=guard)
-        self.retry_after = retry_after
+        # Set here, since going up through the base classes makes a refusal measurably slower.
+        self.args, self.guard, self.retry_after = (text,), guard, retry_after
 
 
 class CircuitOpen(Rejected):

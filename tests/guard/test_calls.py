@@ -4,6 +4,7 @@ import asyncio
 import gc
 import logging
 import math
+import pickle
 import weakref
 from contextlib import suppress
 from unittest.mock import Mock
@@ -175,6 +176,13 @@ def test_an_inner_guards_refusal_does_not_count_against_the_outer(through):
         through(outer, inner(Mock()))
     assert isinstance(raised.value.__cause__, CircuitOpen)
     assert outer.snapshot().state == "closed"
+
+
+def test_a_failure_can_be_sent_to_another_process():
+    with pytest.raises(CircuitOpen) as raised:
+        Guard("users", breaker=Breaker(force_open=True))(Mock())()
+    copy = pickle.loads(pickle.dumps(raised.value))
+    assert (type(copy), str(copy), copy.guard, copy.retry_after) == (CircuitOpen, str(raised.value), "users", 1)
 
 
 def test_a_result_is_returned_without_being_asked_anything(through):

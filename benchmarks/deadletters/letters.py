@@ -68,13 +68,16 @@ async def fill(job):
 
 
 async def publish(job, meter):
-    """Through the app, with a thousand unconfirmed at a time, as a replay has."""
-    app, messages = App("shop"), cycle(list(orders(_BATCH)))
+    """A thousand tasks, each awaiting its own confirmation."""
+    app, messages = App("shop"), islice(cycle(list(orders(_BATCH))), job["count"])
+
+    async def send():
+        for key, body in messages:
+            await app.publish(job["run"], body, key=key)
+            meter.tick()
+
     async with app.running(job["broker"]):
-        await app.publish(job["run"], b"")
-        while not meter.over:
-            await asyncio.gather(*[app.publish(job["run"], body, key=key) for key, body in islice(messages, _BATCH)])
-            meter.tick(_BATCH)
+        await asyncio.gather(*(send() for _ in range(_BATCH)))
 
 
 def listing(job, meter):

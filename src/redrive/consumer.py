@@ -35,7 +35,7 @@ class Consumer:
     @property
     def name(self) -> str:
         """Unique in an app, and the same in every process."""
-        return f"{self.subscription.name}.{self.subscription.group}"
+        return self.subscription.consumer
 
     @property
     def handler_name(self) -> str:

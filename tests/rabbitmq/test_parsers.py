@@ -11,7 +11,7 @@ from pika.frame import Body, Header, Method
 
 from redrive import ConfigError
 from redrive.brokers.rabbitmq import envelope, properties
-from redrive.brokers.rabbitmq.failures import Copy, read_letter
+from redrive.brokers.rabbitmq.failures import Copy, Cover, read_letter
 from redrive.brokers.rabbitmq.frames import Splitter
 from redrive.brokers.rabbitmq.settings import Options, Settings
 from redrive.brokers.records import Failure, Origin, Record, Tries
@@ -54,12 +54,12 @@ def test_a_record_reads_back_however_rabbitmq_sorts_its_headers(body, key, heade
 @given(st.dictionaries(names, values | lookalikes, max_size=6), st.booleans())
 def test_any_headers_can_be_listed_and_copied(headers, retried):
     original = content(b"".join(pika.BasicProperties(headers=headers, reply_to="r", timestamp=5).encode()), b"x")
-    assert read_letter(original, "error", "s").body == b"x"
+    assert read_letter("id", Cover(original), "error", "s").body == b"x"
     failure = Failure("E", "\ud800 text", "C", "trace", Tries(2, (2,)), 1.0)
     copy = content(Copy(original, "invalid", failure, Origin("s"), retried=retried).properties(131_000), b"x")
     decoded = pika.BasicProperties().decode(copy[1], 12)
     assert (decoded.reply_to, decoded.timestamp) == ("r", 5)
-    letter = read_letter(copy, "error", "other")
+    letter = read_letter("id", Cover(copy), "error", "other")
     assert letter.failure.error_type == "NewerFormat" or (letter.kind, letter.failure.tries) == (
         "invalid",
         failure.tries,

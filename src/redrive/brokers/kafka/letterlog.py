@@ -18,6 +18,7 @@ from redrive.brokers.kafka.cluster import Cluster, Place
 from redrive.brokers.kafka.options import Options
 from redrive.brokers.kafka.publisher import Publisher
 from redrive.brokers.kafka.scan import scan
+from redrive.brokers.kafka.topology import topic_for
 from redrive.brokers.records import Record
 from redrive.brokers.subscription import Subscription
 from redrive.brokers.turns import wait_for_turn
@@ -29,8 +30,7 @@ _FREE = b""
 # In seconds: between renewals, how long the holder counts on each, and how long others let it stand.
 _RENEWAL, _HELD, _EXPIRY = 1.0, 5.0, 6.0
 _PATIENCE = 120.0
-# An entry may hold the body of an edited letter.
-_SETTINGS = {"cleanup.policy": "compact", "max.message.bytes": str(100 * 2**20)}
+_LARGEST = "max.message.bytes"
 
 # A topic's id, which a new topic of the same name does not share, and a partition.
 Spot = tuple[str, int]
@@ -155,7 +155,10 @@ class LetterLog:
     async def _create(self) -> None:
         name = self._place[0]
         if not await self._cluster.topics([name]):
-            topic = NewTopic(name, 1, self._options.replication, config=_SETTINGS)
+            # An entry may hold the body of an edited letter.
+            errors = await self._cluster.settings([topic_for(self._subscription, "error")])
+            size = {_LARGEST: found[_LARGEST] for found in errors.values() if _LARGEST in found}
+            topic = NewTopic(name, 1, self._options.replication, config={"cleanup.policy": "compact", **size})
             if refused := await self._cluster.create([topic]):
                 raise ConfigError(
                     f"Replays and discards are recorded in the topic {name!r}, which Kafka would not create: "

@@ -65,6 +65,8 @@ class Runtime:
         self.stop_when_stuck = False
         # Whether a stuck handler is why the app stopped.
         self.stuck = False
+        # Called once the lifespan is open, before any handler can run.
+        self.before_consuming: Callable[[], None] = lambda: None
         self._setup = setup
         self._stack = AsyncExitStack()
         self._body: asyncio.Task[object] | None = None
@@ -80,6 +82,7 @@ class Runtime:
             await self._prepare_broker()
             await stack.enter_async_context(self._setup.lifespan(self))
             stack.push_async_callback(self._drain)
+            self.before_consuming()
             await self._start_engines()
             self._stack = stack.pop_all()
         self.state, self._body = "running", asyncio.current_task()

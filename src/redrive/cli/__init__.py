@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
 
-from redrive.cli.exits import Exit, Failed, exit_within
+from redrive.cli.exits import TIME_FOR_EXIT_HANDLERS, Exit, Failed, exit_within
 from redrive.errors import BrokerUnreachable, ConfigError
 
 # Each names a function or an App in the module of that name under `commands`.
@@ -32,14 +32,13 @@ _CONTROLS = {
     "dead-letter-now": "Dead-letter a held message now.",
 }
 BUNDLED = "redrive_services"
-_TIME_FOR_EXIT_HANDLERS = 5.0
 
 
 def main() -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A message may hold what the locale cannot spell.
     status = execute(sys.argv[1:])
-    exit_within(_TIME_FOR_EXIT_HANDLERS, status)
+    exit_within(TIME_FOR_EXIT_HANDLERS, status)
     sys.exit(status)
 
 

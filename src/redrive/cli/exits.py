@@ -4,6 +4,10 @@ import os
 import threading
 from enum import IntEnum
 
+# What an ending process gets beyond its grace period to close its broker and its lifespan.
+TIME_TO_CLOSE = 30.0
+TIME_FOR_EXIT_HANDLERS = 5.0
+
 
 class Exit(IntEnum):
     OK = 0

@@ -2,11 +2,13 @@
 
 import asyncio
 import os
+import socket
 from contextlib import AsyncExitStack
 
-from redrive.cli.exits import Exit, Failed, exit_within
+from redrive.cli.exits import TIME_TO_CLOSE, Exit, Failed, exit_within
 from redrive.cli.front import Front
 from redrive.cli.loop import on_stop_signals
+from redrive.cli.supervision.watchdog import watching
 from redrive.engine.status import HeldMessage
 from redrive.errors import Stopped
 from redrive.runtime import Runtime, Topology
@@ -16,13 +18,15 @@ from redrive.telemetry.logs import logger
 from redrive.values import spell_duration, spell_tries
 
 _WEB_GRACE = 20.0
-# What a failing process gets beyond its grace period to close its broker and its lifespan.
-_TIME_TO_CLOSE = 30.0
 _HELD_SHOWN = 50
 
 
+def grace_of(service: Service) -> float | None:
+    return service.app.grace if service.app else _WEB_GRACE
+
+
 class Process:
-    def __init__(self, service: Service, topology: Topology) -> None:
+    def __init__(self, service: Service, topology: Topology, listener: socket.socket | None = None) -> None:
         self.runtime: Runtime | None = None
         if service.app:
             self.runtime = service.app.running(service.broker, options=service.options, topology=topology)
@@ -30,7 +34,8 @@ class Process:
             self.runtime.listeners.append(self._bound_a_failure)
         self.front = Front(service.app, expects_web=service.web is not None, own_health=service.own_health)
         self._service = service
-        self._grace = service.app.grace if service.app else _WEB_GRACE
+        self._listener = listener
+        self._grace = grace_of(service)
         self._stop = asyncio.Event()
         self._starting: asyncio.Task[None] | None = None
         self._gave_up: Failed | None = None
@@ -39,8 +44,11 @@ class Process:
         loop = asyncio.get_running_loop()
         work = self._starting = asyncio.create_task(self._work(until_idle))
         if max_wait is not None:
-            loop.call_later(max_wait, self._give_up, max_wait)
-        with on_stop_signals(lambda: loop.call_soon_threadsafe(self._signalled), lambda number: os._exit(128 + number)):
+            loop.call_later(max_wait, self._give_up, not_idle(max_wait))
+        with (
+            on_stop_signals(lambda: loop.call_soon_threadsafe(self._signalled), lambda number: os._exit(128 + number)),
+            watching(self.runtime, self._service.app.consumers if self._service.app else []),
+        ):
             await asyncio.wait([work])
         try:
             if not (work.cancelled() and self._stop.is_set()):
@@ -61,7 +69,7 @@ class Process:
             if service.http:
                 from redrive.cli import server
 
-                await stack.enter_async_context(server.listening(self.front, *service.http))
+                await stack.enter_async_context(server.listening(self.front, *service.http, self._listener))
             web = await stack.enter_async_context(AsyncExitStack())
             if service.web and not service.web_needs_broker:
                 await web.enter_async_context(server.hosting(self.front, service.web, self._grace))
@@ -71,14 +79,20 @@ class Process:
             if service.web and service.web_needs_broker:
                 await web.enter_async_context(server.hosting(self.front, service.web, self._grace))
             self._starting = None
-            consumers = [consumer.name for consumer in service.app.consumers] if service.app else []
-            logger.info("Started%s", f": {', '.join(consumers)}" if consumers else "")
+            self._started()
             await self._until_stopped(until_idle)
+
+    def _started(self) -> None:
+        consumers = [consumer.name for consumer in self._service.app.consumers] if self._service.app else []
+        logger.info("Started%s", f": {', '.join(consumers)}" if consumers else "")
+
+    async def _until_idle(self, runtime: Runtime) -> None:
+        await runtime.until_idle()
 
     async def _until_stopped(self, until_idle: bool) -> None:
         endings: list[asyncio.Task[object]] = [asyncio.create_task(self._stop.wait())]
         if until_idle and self.runtime:
-            endings.append(asyncio.create_task(self.runtime.until_idle()))
+            endings.append(asyncio.create_task(self._until_idle(self.runtime)))
         try:
             ended, _ = await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
             ended.pop().result()
@@ -97,23 +111,26 @@ class Process:
             self._starting.cancel()
         self._stop.set()
 
-    def _give_up(self, waited: float) -> None:
+    def _give_up(self, headline: str) -> None:
         if self.runtime and not self._stop.is_set():
-            self._gave_up = Failed(_not_idle(self.runtime, waited), Exit.NOT_IDLE)
+            self._gave_up = Failed(_with_what_is_held(headline, self.runtime), Exit.NOT_IDLE)
             self._end()
 
     def _bound_a_failure(self, event: Event) -> None:
         """A lifespan that waits for what a stuck handler holds would otherwise keep the process for ever."""
         if isinstance(event, ProblemBegan) and event.severity == "dead" and self._grace is not None:
-            patience = self._grace + _TIME_TO_CLOSE
+            patience = self._grace + TIME_TO_CLOSE
             # By the next turn of the loop, the runtime knows why it is stopping.
             asyncio.get_running_loop().call_soon(lambda: exit_within(patience, self._failure_status))
 
 
-def _not_idle(runtime: Runtime, waited: float) -> str:
+def not_idle(waited: float) -> str:
+    return f"Not idle after {spell_duration(waited)}. Unsettled messages stay on the broker."
+
+
+def _with_what_is_held(headline: str, runtime: Runtime) -> str:
     held = runtime.held()
-    lines = [f"Not idle after {spell_duration(waited)}. Unsettled messages stay on the broker."]
-    lines += runtime.not_ready()
+    lines = [headline, *runtime.not_ready()]
     for engine in runtime.engines:
         lines.append(
             f"{engine.consumer.name}: {engine.look_ahead.count:,} fetched and unsettled, {engine.in_flight:,} running"

@@ -23,8 +23,8 @@ class _Server(uvicorn.Server):
 
 
 @asynccontextmanager
-async def listening(front: Front, host: str, port: int) -> AsyncIterator[None]:
-    with bind(host, port) as listener:
+async def listening(front: Front, host: str, port: int, inherited: socket.socket | None) -> AsyncIterator[None]:
+    with inherited or bind(host, port) as listener:
         shown = f"[{host}]" if ":" in host else host
         logger.info("Serving HTTP on http://%s:%d", shown, listener.getsockname()[1])
         async with serving(front, listener), front.answering_siblings():

@@ -54,12 +54,15 @@ class Context:
 
 
 class Member:
-    def __init__(self, context: Context, group: str, topics: Mapping[str, Topic], consumer: Consumer) -> None:
+    def __init__(
+        self, context: Context, group: str, topics: Mapping[str, Topic], consumer: Consumer, *, seated: bool
+    ) -> None:
         self.topics = topics
         # Set when only a new member can go on.
         self.spent = False
         self._context = context
         self._group = group
+        self._seated = seated
         self._partitions: dict[Place, Partition] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._leaving = False
@@ -85,7 +88,7 @@ class Member:
         self.committer.close()
         self._context.inbox.pollers.discard(self._poller)
         self._context.health.clear(self._subject)
-        await self._poller.close(_LEAVE_TIMEOUT)
+        await self._poller.close(_LEAVE_TIMEOUT, vacate=self._seated)
 
     # What the polling thread asks for.
 
@@ -213,7 +216,10 @@ class Member:
 
     def _complain(self, error: KafkaError, *, fatal: bool) -> None:
         text = f"{self._subject} cannot go on: {self._context.options.without_secrets(error.str()).rstrip('.')}."
-        if way_out := _HOPELESS.get(error.code()):
+        if self._seated and error.code() == KafkaError.FENCED_INSTANCE_ID:
+            # Nobody else has our seat, so the rival was a request of our own that the broker saw late.
+            self.spent = True
+        elif way_out := _HOPELESS.get(error.code()):
             self._context.inbox.fail(ConfigError(f"{text} {way_out}."))
         elif fatal:
             self._warn(f"{text} It joins again.")

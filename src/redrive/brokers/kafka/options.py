@@ -2,7 +2,8 @@
 
 import logging
 import re
-from collections.abc import Callable, Mapping
+import zlib
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
 from confluent_kafka import KafkaError, KafkaException, Producer
@@ -80,6 +81,8 @@ class Options:
         self.replication = self._number("redrive.replication", -1)
         self._given.pop("redrive.partitions", None)
         self._given.pop("redrive.replication", None)
+        # From a supervisor, as RUN.INDEX: no other live process has the same.
+        self._worker = str(self._given.pop("redrive.worker", ""))
         self._check_guarded()
         self._check_names()
         timeout_key = "message.timeout.ms" if "message.timeout.ms" in self._given else "delivery.timeout.ms"
@@ -105,7 +108,17 @@ class Options:
         settings.pop("group.instance.id", None)
         return settings
 
-    def member(self, group: str, topic: str) -> dict[str, Any]:
+    def seat(self, topics: Collection[str]) -> str | None:
+        """A static id, under which a restarted worker gets its partitions back without waiting out its old session.
+
+        The `consumer` protocol refuses an id until its session is over. The topics are part of it, since the broker
+        does not rebalance for a static member that comes back wanting others.
+        """
+        if not self._worker or not self._classic or self._given.get("group.instance.id"):
+            return None
+        return f"redrive.{self._worker}.{zlib.crc32(' '.join(sorted(topics)).encode()):08x}"
+
+    def member(self, group: str, topic: str, seat: str | None = None) -> dict[str, Any]:
         defaults: dict[str, Any] = {"group.protocol": "consumer"}
         if self._classic:
             defaults = {
@@ -117,7 +130,10 @@ class Options:
             }
         if instance := self._given.get("group.instance.id"):
             # An app's members share a group, and would fence each other under one id.
-            defaults["group.instance.id"] = f"{instance}.{topic}"
+            index = self._worker.partition(".")[2]
+            defaults["group.instance.id"] = ".".join(filter(None, (str(instance), index, topic)))
+        elif seat:
+            defaults["group.instance.id"] = seat
         return defaults | self.reader(group)
 
     def build(self, client: Callable[[dict[str, Any]], _Client], settings: dict[str, Any]) -> _Client:

@@ -25,6 +25,7 @@ _HURRY_FOR = 0.5
 # With no room for records, one is still polled this often, so that rebalances are served. Pausing instead would throw
 # away what the client has fetched ahead, and so is left until a batch's worth has trickled in.
 _PATIENCE = 0.25
+_TIME_TO_VACATE = 2.0
 
 
 class Owner(Protocol):
@@ -50,6 +51,7 @@ class Poller:
         self._has_room = True
         self._taken = 0
         self._hurry_until = 0.0
+        self._vacate = False
         # The rest is the thread's.
         self._sent = 0
         self._stopping = False
@@ -85,8 +87,9 @@ class Poller:
         self._orders.put(lambda: done.set_result(self._commit(offsets)))
         return await asyncio.wrap_future(done)
 
-    async def close(self, timeout: float) -> None:
+    async def close(self, timeout: float, *, vacate: bool = False) -> None:
         """Leaves the group. A thread that is still waiting for the broker after `timeout` ends by itself later."""
+        self._vacate = vacate
         self._orders.put(partial(setattr, self, "_stopping", True))
         await asyncio.wait([asyncio.wrap_future(self._ended)], timeout=timeout)
 
@@ -116,8 +119,18 @@ class Poller:
                 self._obey(_PATIENCE)
         finally:
             with suppress(KafkaException, RuntimeError):
+                if self._vacate:
+                    self._give_up_seat()
+            with suppress(KafkaException, RuntimeError):
                 self._consumer.close()
             self._ended.set_result(None)
+
+    def _give_up_seat(self) -> None:
+        """A static member that merely closes keeps its partitions from its successors until its session ends."""
+        self._consumer.unsubscribe()
+        deadline = time.monotonic() + _TIME_TO_VACATE
+        while self._consumer.memberid() and time.monotonic() < deadline:
+            self._consumer.poll(_IDLE_WAIT / 5)
 
     def _step(self) -> None:
         if self._loop.is_closed():

@@ -39,7 +39,8 @@ class Reader:
         self._names = [name for name in self._names if name in topics or name in self._needed]
         if self._context.options.starts_at_end and (source := topics.get(self._context.subscription.name)):
             self._context.start_at_end.update((source.id, number) for number in range(source.partitions))
-        self._join(topics)
+        # Only the first member has the seat: a later one and its predecessor, still closing, would fence each other.
+        self._join(topics, self._context.options.seat(topics))
         self._watcher = asyncio.create_task(self._watch())
 
     async def close(self, *, clean: bool) -> None:
@@ -55,11 +56,11 @@ class Reader:
         behind = await unfinished(self._context.cluster, self._group, self._names)
         return sum(found.messages for found in behind.values())
 
-    def _join(self, topics: Mapping[str, Topic]) -> None:
+    def _join(self, topics: Mapping[str, Topic], seat: str | None = None) -> None:
         if topics:
             options = self._context.options
-            consumer = options.build(Consumer, options.member(self._group, self._needed[0]))
-            self.member = Member(self._context, self._group, topics, consumer)
+            consumer = options.build(Consumer, options.member(self._group, self._needed[0], seat))
+            self.member = Member(self._context, self._group, topics, consumer, seated=seat is not None)
 
     async def _look(self) -> dict[str, Topic]:
         found = await self._context.cluster.topics(self._names)

@@ -5,6 +5,7 @@ is marked as held before it may run, and a clean stop takes the mark off. One th
 """
 
 import asyncio
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
@@ -17,6 +18,8 @@ from redrive.brokers.records import Delivery, Tries
 from redrive.telemetry.health import Health
 
 _STRIKES = 2
+# A whole prefetch is held at a crash, but its far end had hardly begun. Each of these places needs one more strike.
+_FURTHER_BACK = (256, 2048)
 _PATIENCE = 15.0
 _REST = 60.0
 
@@ -28,6 +31,7 @@ class Evidence:
         # Of messages that went back with a lost channel, so that a consumer time-out does not restart their ladder.
         self._tries: dict[bytes, Tries] = {}
         self._resting_until = 0.0
+        self._struck = 0
 
     async def examine(self, redelivered: Sequence[Delivery]) -> None:
         """Sets their `suspect` and `tries`. Without the journal, consumption goes on with what this process knows."""
@@ -81,5 +85,6 @@ class Evidence:
             delivery.tries = self._tries.pop(identity, delivery.tries)
             if before.crashes != delivery.tries.crashes:
                 delivery.tries = replace(delivery.tries, crashes=before.crashes)
-            delivery.suspect = strikes >= _STRIKES or before.crashes > 0
+            self._struck += strikes >= _STRIKES
+            delivery.suspect = strikes >= _STRIKES + bisect_left(_FURTHER_BACK, self._struck) or before.crashes > 0
         return True

@@ -1,22 +1,21 @@
 """`redrive run`."""
 
 import os
+from contextlib import ExitStack
 from typing import Annotated
 
 from cyclopts import Parameter
 
-from redrive.cli.blame import blame
-from redrive.cli.exits import Exit, Failed
-from redrive.cli.logs import LogFormat, LogLevel, configure_logs
-from redrive.cli.loop import on_stop_signals, run_loop
+from redrive.cli.job import Job
+from redrive.cli.logs import LogFormat, LogLevel
 from redrive.cli.parameters import BrokerUrl, Options, TargetName, http_address
-from redrive.cli.process import Process
-from redrive.cli.target import app_of, load_service
+from redrive.cli.process import Process, grace_of
 from redrive.errors import ConfigError
 from redrive.runtime import Topology
 from redrive.service import Service, ServiceOptions
-from redrive.telemetry.logs import logger
 from redrive.values import optional_seconds
+
+_MOST_WORKERS = 256
 
 
 def run(
@@ -25,6 +24,7 @@ def run(
     *,
     broker: BrokerUrl = None,
     option: Options = None,
+    workers: Annotated[int | None, Parameter(metavar="N")] = None,
     until_idle: bool = False,
     max_wait: Annotated[float | None, Parameter(metavar="SECONDS")] = None,
     topology: Topology = "apply",
@@ -36,6 +36,7 @@ def run(
     """Run an app or a bundled service.
 
     Args:
+        workers: Run this many processes, and restart any that dies.
         until_idle: Exit once every message is settled, retries included.
         max_wait: With --until-idle: give up after this long, list what is held and exit with status 4.
         topology: Create missing topics and queues, or only check them.
@@ -46,28 +47,27 @@ def run(
     """
     if optional_seconds(max_wait, "--max-wait") is not None and not until_idle:
         raise ConfigError("--max-wait limits --until-idle. Add that, or leave it out.")
+    if workers is not None and not 1 <= workers <= _MOST_WORKERS:
+        raise ConfigError(f"--workers takes a number from 1 to {_MOST_WORKERS}; got {workers}.")
     overrides = ServiceOptions(broker or None, store, None if http is None else http_address(http))
-    with on_stop_signals(_abandon_loading, _abandon_loading):
-        configure_logs(log_level, log_format)
-        service = load_service(target, overrides, option)
-    if until_idle or not service.web:
-        app_of(service, target)
-    if service.web and not service.http:
-        raise ConfigError(f"{target} serves HTTP but names no address. Pass --http PORT.")
-    try:
-        run_loop(_serve(service, topology, until_idle, max_wait))
-    except Failed:
-        raise
-    except Exception as error:
-        logger.debug("The traceback of the error that follows", exc_info=True)
-        status = Exit.USAGE if isinstance(error, ConfigError) else Exit.FAILED
-        raise Failed(blame(error, f"Running {target}"), status) from None
+    job = Job(target, overrides, option, topology, until_idle, max_wait, log_level, log_format)
+    service = job.load()
+    job.run(_supervise(job, service, workers) if workers else _serve(job, service))
 
 
-async def _serve(service: Service, topology: Topology, until_idle: bool, max_wait: float | None) -> None:
-    await Process(service, topology).serve(until_idle=until_idle, max_wait=max_wait)
+async def _serve(job: Job, service: Service) -> None:
+    await Process(service, job.topology).serve(until_idle=job.until_idle, max_wait=job.max_wait)
 
 
-def _abandon_loading(*_: object) -> None:
-    """Nothing has been fetched yet, so there is nothing to drain."""
-    os._exit(Exit.OK)
+async def _supervise(job: Job, service: Service, count: int) -> None:
+    from redrive.cli.supervision.supervisor import Supervisor
+
+    if os.name != "posix":
+        raise ConfigError("--workers needs Linux or macOS. Here, start several processes of `redrive run` instead.")
+    with ExitStack() as stack:
+        listener = None
+        if service.http:
+            from redrive.cli.server import bind
+
+            listener = stack.enter_context(bind(*service.http))
+        await Supervisor(job, count, grace_of(service), listener).serve()

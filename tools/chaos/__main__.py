@@ -1,0 +1,49 @@
+"""`python -m tools.chaos [BROKER...]`. Exits with 1 if a ledger does not balance."""
+
+import argparse
+import shutil
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import uvloop
+
+from tools.chaos.run import Plan, run
+from tools.chaos.sites import BROKERS
+
+_LEAST_FOR_A_FAULT = 500
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("python -m tools.chaos", description="Breaks workers and brokers under load.")
+    parser.add_argument("brokers", nargs="*", metavar="BROKER", help=f"{', '.join(BROKERS)} (default: all)")
+    parser.add_argument("--messages", type=int, default=50_000, help="default: %(default)s")
+    parser.add_argument("--faults", type=int, default=5, help="default: %(default)s")
+    parser.add_argument("--workers", type=int, default=3, help="default: %(default)s")
+    parser.add_argument("--rate", type=float, default=4000, help="messages a second (default: %(default)s)")
+    parser.add_argument("--seed", type=int, default=0, help="decides the faults' order and length")
+    given = parser.parse_args()
+    if unknown := set(given.brokers) - set(BROKERS):
+        parser.error(f"there is no broker {min(unknown)!r}; choose from {', '.join(BROKERS)}")
+    if given.faults < 0 or given.workers < 1 or not given.rate > 0:
+        parser.error("--workers and --rate must be above 0, and --faults at least 0")
+    if given.messages < (least := _LEAST_FOR_A_FAULT * (given.faults + 2)):
+        parser.error(f"{given.faults} faults need at least {least} messages")
+    balanced = True
+    for broker in given.brokers or BROKERS:
+        print(f"{broker}: {given.messages:,} messages, {given.faults} faults, {given.workers} workers", flush=True)
+        folder = Path(tempfile.mkdtemp(prefix="redrive-chaos-"))
+        plan = Plan(broker, given.messages, given.faults, given.workers, given.rate, given.seed)
+        ledger = uvloop.run(run(plan, folder, partial(print, flush=True)))
+        print(f"\n{ledger}\n", flush=True)
+        if ledger.balances:
+            shutil.rmtree(folder)
+        else:
+            balanced = False
+            print(f"The workers' log is {folder / 'workers.log'}.\n")
+    return 0 if balanced else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,107 @@
+"""What can go wrong. Each fault is over when its function returns."""
+
+import asyncio
+import random
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import psutil
+
+from tools.chaos.crew import Crew
+from tools.chaos.journal import Journal
+from tools.chaos.ledger import CLEAN_STOP, Fault
+from tools.chaos.sites import Site
+
+Strike = Callable[[], Awaitable[None]]
+
+
+class Faults:
+    def __init__(self, site: Site, crew: Crew, journal: Journal, chance: random.Random) -> None:
+        self.struck: list[Fault] = []
+        self._site = site
+        self._crew = crew
+        self._journal = journal
+        self._chance = chance
+
+    def plan(self, count: int) -> list[Strike]:
+        """Every kind comes up before any does twice."""
+        if self._site.server:
+            kinds = [self.kill, self.freeze, self.cut, self.crash_broker, self.restart_broker]
+            rounds = [*kinds, *[self.kill] * 9, *[self.freeze] * 2, *[self.cut] * 4]
+        else:
+            rounds = [self.kill, self.freeze, self.fill_disk, self.kill]
+        planned: list[Strike] = [rounds[turn % len(rounds)] for turn in range(count)]
+        self._chance.shuffle(planned)
+        return planned
+
+    async def stop_one(self) -> None:
+        victim = self._busiest()
+        self._record(CLEAN_STOP, victim)
+        victim.terminate()
+
+    async def deploy(self) -> None:
+        self._record(CLEAN_STOP, *self._crew.workers())
+        if not await self._crew.stop():
+            await self._crew.start()
+
+    async def kill(self) -> None:
+        victim = self._busiest()
+        victim.kill()
+        await asyncio.sleep(0.02)  # Its last successes come before the fault.
+        self._record("kill -9", victim)
+
+    async def freeze(self) -> None:
+        victim = self._busiest()
+        victim.suspend()
+        try:
+            await asyncio.sleep(0.02)
+            self._record("SIGSTOP", victim)
+            await asyncio.sleep(self._site.silence)
+        finally:
+            victim.resume()
+
+    async def cut(self) -> None:
+        assert self._site.proxy
+        self._record("cut connections")
+        with self._site.proxy.severed():
+            await asyncio.sleep(self._chance.choice([0, 0.3, 1, self._site.silence]))
+
+    async def crash_broker(self) -> None:
+        assert self._site.server
+        await self._start_again("broker crash", self._site.server.kill)
+
+    async def restart_broker(self) -> None:
+        assert self._site.server
+        await self._start_again("broker restart", self._site.server.stop)
+
+    async def fill_disk(self) -> None:
+        """Under a file size limit of nothing, every write to a file fails."""
+        self._record("full disk")
+        workers = self._crew.workers()
+        _limit_files(workers, 0)
+        try:
+            await asyncio.sleep(self._chance.uniform(0.5, 3))
+        finally:
+            _limit_files(workers, psutil.RLIM_INFINITY)
+
+    async def _start_again(self, kind: str, end: Callable[[], None]) -> None:
+        assert self._site.server
+        self._record(kind)
+        await asyncio.to_thread(end)
+        await asyncio.to_thread(self._site.server.start)
+
+    def _busiest(self) -> psutil.Process:
+        """The worker that handled a message last, since striking one that stands by would prove little."""
+        self._journal.catch_up()
+        workers = {worker.pid: worker for worker in self._crew.workers()}
+        recent = (workers[pid] for pid, _ in reversed(self._journal.successes) if pid in workers)
+        return next(recent, None) or next(iter(workers.values()))
+
+    def _record(self, kind: str, *victims: psutil.Process) -> None:
+        self.struck.append(Fault(kind, self._journal.catch_up(), [victim.pid for victim in victims]))
+
+
+def _limit_files(workers: list[psutil.Process], size: int) -> None:
+    for worker in workers:
+        with suppress(psutil.NoSuchProcess):
+            worker.rlimit(psutil.RLIMIT_FSIZE, (size, psutil.RLIM_INFINITY))

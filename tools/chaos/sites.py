@@ -1,0 +1,44 @@
+"""Each broker, on a server of the run's own. Groups time out sooner than by default, to keep freezes short."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from tools.chaos.proxy import Proxy
+from tools.servers import Kafka, RabbitMQ, Server
+from tools.servers.server import HOST
+
+BROKERS = ("sqlite", "kafka", "rabbitmq")
+
+
+@dataclass(frozen=True)
+class Site:
+    url: str
+    options: dict[str, object]
+    # Seconds after which a frozen worker has certainly been put out of its group.
+    silence: float
+    server: Server | None = None
+    proxy: Proxy | None = None
+
+
+@asynccontextmanager
+async def open_site(broker: str, folder: Path) -> AsyncIterator[Site]:
+    if broker == "sqlite":
+        yield Site(f"sqlite:///{folder}/broker.db", {"lease": 2}, 3.5)
+        return
+    proxy = Proxy()
+    async with proxy.listening():
+        address = f"{HOST}:{proxy.port}"
+        server = Kafka({"advertised.listeners": f"PLAINTEXT://{address}"}) if broker == "kafka" else RabbitMQ()
+        await asyncio.to_thread(server.__enter__)
+        try:
+            proxy.target = server.port
+            url = server.url.replace(f"{HOST}:{server.port}", address)
+            if broker == "kafka":
+                yield Site(url, {"session.timeout.ms": 3000}, 5, server, proxy)
+            else:
+                yield Site(url, {"heartbeat": 2}, 7, server, proxy)
+        finally:
+            await asyncio.to_thread(server.__exit__)

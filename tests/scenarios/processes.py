@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -52,6 +53,11 @@ class Processes:
         self._started.append(process)
         return process
 
+    async def supervise(self, workers, patience=PATIENCE, **behaviour):
+        """Runs that many workers until nothing is left, and returns the supervisor's exit status."""
+        supervisor = await self.start("--until-idle", f"--workers={workers}", **behaviour)
+        return await asyncio.wait_for(supervisor.wait(), patience)
+
     async def finish(self, **behaviour):
         """Runs a worker until nothing is left, and returns its exit status."""
         return await self.exit_status(await self.start("--until-idle", **behaviour))
@@ -77,6 +83,19 @@ class Processes:
 
     def numbers(self, event, process=None):
         return [entry.number for entry in self.entries(event, process)]
+
+    def lone_runs(self):
+        """How many messages succeeded with no other begun beside them. It means something only if they take `work`."""
+        self.entries("began")
+        count, running, alone = 0, Counter(), {}
+        for pid, event, number, _ in self._entries:
+            if event == "began":
+                alone[pid] = None if running[pid] else number
+                running[pid] += 1
+            elif event == "succeeded":
+                running[pid] -= 1
+                count += alone[pid] == number
+        return count
 
     async def close(self):
         for process in self._started:

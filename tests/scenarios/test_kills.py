@@ -46,15 +46,6 @@ async def test_repeated_kills_lose_nothing_and_blame_no_message(broker, processe
     )
 
 
-async def test_a_message_that_kills_the_process_is_dead_lettered_and_no_other_is(broker, processes):
-    await broker.fill(app := broker.idle_app(), range(100), key=among(20))
-    for _ in range(9):
-        if await processes.finish(kill=[42]) == 0:
-            break
-    assert [(letter.body, letter.failure.error_type) for letter in await broker.letters(app)] == [(b"42", "Crashed")]
-    assert set(processes.numbers("succeeded")) == set(range(100)) - {42}
-
-
 async def test_sigterm_settles_what_finishes_and_returns_the_rest_with_no_try_spent(broker, processes):
     finishing, hanging, failing = 0, 1, 2
     await broker.fill(broker.idle_app(), range(8), key=among(4))

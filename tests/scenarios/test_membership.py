@@ -4,6 +4,8 @@ import asyncio
 from collections import Counter
 from contextlib import AsyncExitStack
 
+import pytest
+
 from redrive import Message, Policy, Retry, Rule
 from tests.scenarios.keys import among, by_key
 from tests.scenarios.waiting import until
@@ -94,3 +96,24 @@ async def test_a_rolling_restart_repeats_nothing_and_keeps_each_key_to_one_handl
         leaves[-1].set()
     assert not overlapped
     assert by_key(handled, key) == by_key(range(2400), key)
+
+
+@pytest.mark.parametrize("changes", [4, pytest.param(50, marks=[pytest.mark.soak, pytest.mark.timeout(900)])])
+async def test_slow_keyed_work_finishes_however_often_the_members_change(broker, changes):
+    handled, published, key = [], 0, among(12)
+
+    async def handle(number: int):
+        await asyncio.sleep(0.1)
+        handled.append(number)
+
+    apps = members(broker, handle)
+    await broker.declare(app := next(apps))
+    async with broker.running(app) as first:
+        for _ in range(changes // 2):
+            await broker.publish(range(published, published := published + 120), key=key)
+            async with broker.running(next(apps)) as second:
+                await broker.until_shared(first, second)
+                await until(lambda published=published: len(handled) > published - 60)
+        await broker.idle(first)
+        assert await first.engines[0].feed.backlog() == 0
+    assert by_key(handled, key) == by_key(range(published), key)

@@ -1,4 +1,4 @@
-"""Under the default policy."""
+"""Dependencies that fail, under the default policy unless a test says otherwise."""
 
 import asyncio
 import random
@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from redrive import Backoff, Breaker, Guard, Pause, Policy, Retry, Rule, Unavailable
 from tests.scenarios.keys import among, by_key
 from tests.scenarios.waiting import until
 
@@ -60,4 +61,32 @@ async def test_calls_that_fail_at_random_cost_no_message(broker):
 
     await broker.run(app, range(1000), key=key)
     assert by_key(handled, key) == by_key(range(1000), key)
+    assert await broker.letters(app) == []
+
+
+async def test_a_breaker_that_opens_and_closes_ten_times_loses_nothing_that_was_fetched(broker):
+    app, handled, key = broker.app(), [], among(40)
+    payments = Guard(f"{broker.topic}-payments", breaker=Breaker(minimum_calls=3, last_calls=4, open_for=0.1))
+    allowance = 0
+
+    @payments
+    async def charge(number):
+        nonlocal allowance
+        if not allowance:
+            raise ConnectionRefusedError
+        allowance -= 1
+        handled.append(number)
+
+    @app.consumer(broker.topic, policy=Policy(Rule(Unavailable, Pause(Backoff(0.01)), Retry(20, 0.01))))
+    async def handle(number: int):
+        await charge(number)
+
+    await broker.fill(app, range(200), key=key)
+    async with broker.running(app) as runtime:
+        for turn in range(1, 11):
+            await until(lambda: payments.snapshot().state == "open")
+            allowance = 20
+            await until(lambda turn=turn: len(handled) == 20 * turn)
+        await broker.idle(runtime)
+    assert by_key(handled, key) == by_key(range(200), key)
     assert await broker.letters(app) == []

@@ -1,12 +1,17 @@
 """The app that scenarios run in processes of their own, under the default policy. Its messages are numbers.
 
 SCENARIO may list numbers that `hang`, that `fail`, that `kill` the process, and that are `gated` until the test opens
-the gate. It may give the seconds of `work` for each message, the `grace` period, and `unordered`.
+the gate. It may give the seconds of `work` for each message, the `grace` period, the `timeout`, and
+`unordered`. A killer takes the `ways` in turn, one for each death. With numbers that `stick`, it runs on threads.
 """
 
 import asyncio
+import ctypes
 import json
 import os
+import resource
+import signal
+import time
 from pathlib import Path
 
 from redrive import App, Message, Unavailable
@@ -15,22 +20,50 @@ scenario = json.loads(os.environ["SCENARIO"])
 folder = Path(scenario["folder"])
 journal = os.open(folder / "journal", os.O_WRONLY | os.O_APPEND)
 app = App(scenario["group"], grace=scenario.get("grace", 20), **scenario["options"])
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+WAYS = {
+    "exit": lambda: os._exit(70),
+    "segfault": lambda: ctypes.string_at(0),
+    "out-of-memory": lambda: os.kill(os.getpid(), signal.SIGKILL),
+    "blocked-loop": lambda: time.sleep(3600),
+    "kept-gil": lambda: sum(range(10**15)),
+}
 
 
-@app.consumer(scenario["topic"], order=None if scenario.get("unordered") else "key")
+def next_way():
+    ways = scenario.get("ways", ["exit"])
+    return ways[((folder / "journal").read_bytes().count(b"killing") - 1) % len(ways)]
+
+
+def note(event, number, message):
+    os.write(journal, json.dumps([os.getpid(), event, number, message.attempt]).encode() + b"\n")
+
+
 async def handle(number: int, message: Message):
-    def write(event):
-        os.write(journal, json.dumps([os.getpid(), event, number, message.attempt]).encode() + b"\n")
-
-    write("began")
+    note("began", number, message)
     if number in scenario.get("kill", ()):
-        os._exit(70)
+        note("killing", number, message)
+        WAYS[next_way()]()
     if number in scenario.get("fail", ()):
-        write("failed")
+        note("failed", number, message)
         raise Unavailable("not now", retry_after=3600)
     if number in scenario.get("hang", ()):
         await asyncio.Event().wait()
     while number in scenario.get("gated", ()) and not (folder / "gate").exists():
         await asyncio.sleep(0.02)
     await asyncio.sleep(scenario.get("work", 0))
-    write("succeeded")
+    note("succeeded", number, message)
+
+
+def handle_on_a_thread(number: int, message: Message):
+    note("began", number, message)
+    if number in scenario["stick"]:
+        note("killing", number, message)
+        time.sleep(3600)
+    note("succeeded", number, message)
+
+
+app.consumer(
+    scenario["topic"], order=None if scenario.get("unordered") else "key", timeout=scenario.get("timeout", 300)
+)(handle_on_a_thread if "stick" in scenario else handle)

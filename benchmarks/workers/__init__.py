@@ -1,0 +1,1 @@
+"""A CPU-bound handler under `redrive run --workers`."""

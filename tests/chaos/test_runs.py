@@ -1,0 +1,57 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tools.chaos.sites import BROKERS
+
+ROOT = Path(__file__).parents[2]
+
+# Drops one message, and runs a key's messages side by side.
+BROKEN_ENGINE = """
+from redrive.engine import engine, lanes
+
+def admit(self, deliveries):
+    self.ready.extend(deliveries)
+
+async def run(self, worker, delivery, sound=engine.Engine.run):
+    if delivery.body == b"1234":
+        return self.settle(delivery)
+    await sound(self, worker, delivery)
+
+lanes.Lanes.admit, engine.Engine.run = admit, run
+"""
+
+
+def chaos(*arguments, **environment):
+    command = [sys.executable, "-m", "tools.chaos", *arguments]
+    result = subprocess.run(command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True)
+    rows = [line.strip().rpartition(" ") for line in result.stdout.splitlines()]
+    return result, {name.strip(): count for name, _, count in rows}
+
+
+@pytest.mark.timeout(400)
+@pytest.mark.parametrize("broker", BROKERS)
+def test_a_short_run_balances(broker):
+    result, ledger = chaos(broker, "--messages=10000", "--faults=3", "--workers=2", "--seed=1")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert (ledger["published"], ledger["handled"], ledger["dead lettered"]) == ("10,000", "9,985", "15")
+
+
+def test_a_broken_engine_is_caught(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(BROKEN_ENGINE)
+    result, ledger = chaos(
+        "sqlite", "--messages=3000", "--faults=0", "--workers=1", PYTHONPATH=str(tmp_path), TMPDIR=str(tmp_path)
+    )
+    assert result.returncode == 1 and "does NOT balance" in result.stdout
+    assert ledger["lost"] == "1" and ledger["reordered"] != "0"
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize("broker", BROKERS)
+def test_a_million_messages_and_a_hundred_faults_balance(broker):
+    result, _ = chaos(broker, "--messages=1000000", "--faults=100", "--rate=3000")
+    assert result.returncode == 0, result.stdout + result.stderr

@@ -1,0 +1,78 @@
+"""Messages that kill or wedge real processes, under a supervisor and the default policy."""
+
+import os
+import signal
+
+import pytest
+
+from tests.scenarios.keys import among, by_key, first_times
+from tests.scenarios.waiting import until
+
+SOAK = [pytest.mark.soak, pytest.mark.timeout(900)]
+MOST_RESTARTS = 8
+key = among(100)
+
+
+async def hunt(broker, processes, killers, *, workers=1, count=1000, **behaviour):
+    await broker.fill(app := broker.idle_app(), range(count), key=key)
+    assert await processes.supervise(workers, 800, kill=killers, **behaviour) == 0
+
+    letters = sorted((int(letter.body), letter.failure.error_type) for letter in await broker.letters(app))
+    assert letters == [(killer, "Crashed") for killer in killers]
+    others = [number for number in range(count) if number not in killers]
+    assert by_key(first_times(processes.numbers("succeeded")), key) == by_key(others, key)
+    deaths = len({entry.pid for entry in processes.entries("killing")})
+    print(f"\n{broker.kind}: {deaths} restarts; {processes.lone_runs()} ran alone")
+    assert deaths <= MOST_RESTARTS * len(killers)
+
+
+async def test_a_killer_is_found_though_it_kills_in_a_different_way_each_time(broker, processes):
+    ways = ["exit", "segfault", "out-of-memory", "blocked-loop"]
+    await hunt(broker, processes, [420], ways=ways, timeout=1)
+
+
+@pytest.mark.parametrize(
+    "way", [pytest.param(way, marks=SOAK) for way in ("exit", "segfault", "out-of-memory", "blocked-loop", "kept-gil")]
+)
+async def test_each_way_of_killing_is_found(broker, processes, way):
+    await hunt(broker, processes, [420], ways=[way], timeout=1)
+
+
+async def test_a_message_that_sticks_its_thread_is_found(broker, processes):
+    await hunt(broker, processes, [420], stick=[420], timeout=0.7)
+
+
+@pytest.mark.parametrize(
+    ("killers", "workers"),
+    [
+        pytest.param([7, 420, 933], 1, marks=SOAK, id="three killers"),
+        pytest.param([420], 4, marks=SOAK, id="four workers"),
+        pytest.param([7, 420, 933], 4, marks=SOAK, id="both"),
+    ],
+)
+async def test_with_more_killers_or_workers(broker, processes, killers, workers):
+    await hunt(broker, processes, killers, workers=workers)
+
+
+@pytest.mark.parametrize("count", [pytest.param(30_000, marks=SOAK)])
+async def test_full_speed_returns_with_a_large_backlog(broker, processes, count):
+    await hunt(broker, processes, [420], count=count, work=0.002)
+    assert processes.lone_runs() < 1500
+
+
+@pytest.mark.parametrize("rounds", [pytest.param(6, marks=SOAK)])
+async def test_kills_and_deploys_during_one_long_message_charge_it_nothing(broker, processes, rounds):
+    """Five kills in a row would look like its own doing. One kill and any number of deploys must not."""
+    await broker.fill(app := broker.idle_app(), [0], key=key)
+    for turn in range(rounds):
+        supervisor = await processes.start("--workers=1", gated=[0], grace=0.2)
+        await until(lambda turn=turn: len(processes.entries("began")) > turn + bool(turn))
+        if not turn:
+            os.kill(processes.entries("began")[0].pid, signal.SIGKILL)
+            await until(lambda: len(processes.entries("began")) == 2)
+        supervisor.terminate()
+        assert await processes.exit_status(supervisor) == 0
+    processes.open_gate()
+    assert await processes.supervise(1) == 0
+    assert [(entry.number, entry.attempt) for entry in processes.entries("succeeded")] == [(0, 1)]
+    assert await broker.letters(app) == []

@@ -8,7 +8,7 @@ import psutil
 from tests.cli.conftest import DEADLINE
 
 APP = """
-app = App("billing", grace=30)
+app = App({topic!r} + "-billing", grace=30)
 
 def note(event):
     with open("notes", "a") as notes:

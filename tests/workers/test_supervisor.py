@@ -6,6 +6,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from confluent_kafka.admin import AdminClient
 
 from tests.workers.support import GATED, is_gone, notes, publish, status_of, until_started, workers, write_app
 
@@ -140,3 +141,26 @@ def test_on_kafka_neither_a_restart_nor_a_deploy_waits_out_a_session(shell, kafk
         publish(shell, [number], topic)
         assert status_of(shell.start("run", "shop:app", "--workers", "1", "--until-idle")) == 0
     assert [number for _, number in notes("done")] == [1, 2]
+
+
+def test_on_kafka_a_death_in_the_middle_of_a_hand_over_strands_no_partition(shell, kafka_url, topic, monkeypatch):
+    """The first worker is killed while it waits for its handlers, so as to give partitions to a newcomer."""
+    monkeypatch.setenv("REDRIVE_BROKER", kafka_url)
+    monkeypatch.setenv("REDRIVE_OPTION", "session.timeout.ms=120000")
+    write_app(shell, GATED, topic=topic)
+    publish(shell, range(50), topic)
+    shell.start("run", "shop:app", "--workers", "1")
+    shell.wait_for(lambda: len(notes("began")) == 50)
+    newcomer = shell.start("run", "shop:app", "--until-idle")
+    admin, group = AdminClient({"bootstrap.servers": kafka_url.removeprefix("kafka://")}), f"{topic}-billing"
+
+    def is_handing_over():
+        found = admin.describe_consumer_groups([group])[group].result()
+        owned = [each for member in found.members for each in member.assignment.topic_partitions if each.topic == topic]
+        return len(found.members) == 4 and 0 < len(owned) < 12
+
+    shell.wait_for(is_handing_over)
+    os.kill(notes("began")[0][0], signal.SIGKILL)
+    Path("gate").touch()
+    assert status_of(newcomer) == 0
+    assert {number for _, number in notes("done")} == set(range(50))

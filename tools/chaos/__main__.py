@@ -7,8 +7,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-import uvloop
-
+from redrive.cli.loop import run_cancellable
 from tools.chaos.run import Plan, run
 from tools.chaos.sites import BROKERS
 
@@ -35,7 +34,7 @@ def main() -> int:
         print(f"{broker}: {given.messages:,} messages, {given.faults} faults, {given.workers} workers", flush=True)
         folder = Path(tempfile.mkdtemp(prefix="redrive-chaos-"))
         plan = Plan(broker, given.messages, given.faults, given.workers, given.rate, given.seed)
-        ledger = uvloop.run(run(plan, folder, partial(print, flush=True)))
+        ledger = run_cancellable(run(plan, folder, partial(print, flush=True)))
         print(f"\n{ledger}\n", flush=True)
         if ledger.balances:
             shutil.rmtree(folder)
@@ -46,4 +45,7 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit(130)

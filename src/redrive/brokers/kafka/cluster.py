@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from confluent_kafka import (
+    ConsumerGroupState,
     ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
@@ -148,6 +149,13 @@ class Cluster:
         """The first offset of each that is stamped with its epoch time or later; -1 where there is none."""
         since = OffsetSpec.for_timestamp
         return await self._offsets({place: since(int(at * 1000)) for place, at in times.items()})
+
+    async def assigned(self, group: str) -> set[Place] | None:
+        """The partitions that have an owner, or `None` during a rebalance or if the cluster cannot say."""
+        found = (await _answers(self._admin.describe_consumer_groups([group], request_timeout=_TIMEOUT)))[group]
+        if isinstance(found, KafkaError) or found.state != ConsumerGroupState.STABLE:
+            return None
+        return {(each.topic, each.partition) for member in found.members for each in member.assignment.topic_partitions}
 
     async def commits(self, group: str, places: Iterable[Place]) -> dict[Place, tuple[int, str]]:
         """The offset and metadata of those that have a commit."""

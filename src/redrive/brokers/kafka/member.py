@@ -63,6 +63,8 @@ class Member:
         self._context = context
         self._group = group
         self._seated = seated
+        # Whether it leaves the group as it closes, which a static member does not.
+        self.vacates = seated
         self._partitions: dict[Place, Partition] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._leaving = False
@@ -88,7 +90,7 @@ class Member:
         self.committer.close()
         self._context.inbox.pollers.discard(self._poller)
         self._context.health.clear(self._subject)
-        await self._poller.close(_LEAVE_TIMEOUT, vacate=self._seated)
+        await self._poller.close(_LEAVE_TIMEOUT, vacate=self.vacates)
 
     # What the polling thread asks for.
 

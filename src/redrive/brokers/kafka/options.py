@@ -91,6 +91,9 @@ class Options:
         self._classic = self._word("group.protocol", "classic") == "classic"
         strategy = self._word("partition.assignment.strategy", "cooperative-sticky")
         self.cooperative = not self._classic or "cooperative" in strategy
+        static = bool(self._worker or self._given.get("group.instance.id"))
+        # Whether a member that dies in a hand-over can leave partitions with no owner.
+        self.may_strand = static and self._classic and self.cooperative
         poll_limit = self._number("max.poll.interval.ms", 300_000)
         self._session_ms = self._number("session.timeout.ms", min(_SESSION_MS, poll_limit))
         self._fetch_bytes = max(_FETCH_BYTES, self._number("message.max.bytes", _FETCH_BYTES))

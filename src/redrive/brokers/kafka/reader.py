@@ -33,6 +33,8 @@ class Reader:
         self._repair = repair
         self._subject = f"The search for {needed[0]!r} by the group {group!r}"
         self._watcher: asyncio.Task[None] | None = None
+        self._looks_with_strays = 0
+        self._seeks_strays = context.options.may_strand
 
     async def start(self) -> None:
         topics = await self._look()
@@ -75,10 +77,26 @@ class Reader:
         try:
             while True:
                 await asyncio.sleep(_WATCH_INTERVAL)
+                if self._seeks_strays and self.member:
+                    await self._look_for_strays(self.member)
                 with suppress(BrokerUnreachable):
                     await self._mend(await self._look())
         except Exception as error:
             self._context.inbox.fail(error)
+
+    async def _look_for_strays(self, member: Member) -> None:
+        """A cooperative member gives partitions up, and then asks for the rebalance that passes them on.
+
+        If it dies between the two and comes back under its static id, nobody ever asks. Leaving the group does.
+        """
+        if (assigned := await self._context.cluster.assigned(self._group)) is None:
+            return
+        strays = any(place not in assigned for topic in member.topics.values() for place in topic.places)
+        self._looks_with_strays += strays
+        # They are also unowned for as long as an ordinary hand-over takes, which is seldom two looks.
+        self._seeks_strays = strays and self._looks_with_strays < 2
+        if strays and not self._seeks_strays:
+            member.spent = member.vacates = True
 
     async def _mend(self, topics: Mapping[str, Topic]) -> None:
         member = self.member

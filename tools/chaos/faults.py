@@ -46,16 +46,14 @@ class Faults:
 
     async def kill(self) -> None:
         victim = self._busiest()
-        victim.kill()
-        await asyncio.sleep(0.02)  # Its last successes come before the fault.
         self._record("kill -9", victim)
+        victim.kill()
 
     async def freeze(self) -> None:
         victim = self._busiest()
+        self._record("SIGSTOP", victim)
         victim.suspend()
         try:
-            await asyncio.sleep(0.02)
-            self._record("SIGSTOP", victim)
             await asyncio.sleep(self._site.silence)
         finally:
             victim.resume()

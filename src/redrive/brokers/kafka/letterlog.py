@@ -157,7 +157,7 @@ class LetterLog:
         if not await self._cluster.topics([name]):
             # An entry may hold the body of an edited letter.
             errors = await self._cluster.settings([topic_for(self._subscription, "error")])
-            size = {_LARGEST: found[_LARGEST] for found in errors.values() if _LARGEST in found}
+            size = {key: value for found in errors.values() for key, value in found.items() if key == _LARGEST}
             topic = NewTopic(name, 1, self._options.replication, config={"cleanup.policy": "compact", **size})
             if refused := await self._cluster.create([topic]):
                 raise ConfigError(

@@ -1,0 +1,77 @@
+"""The Emergency Response Demo's mission service: commands and location updates in, routed missions and events out."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from redrive import (
+    App,
+    Backoff,
+    BadMessage,
+    DeadLetter,
+    Ignore,
+    Invalid,
+    Policy,
+    Retry,
+    Rule,
+    Service,
+    ServiceOptions,
+    Stop,
+    TooLarge,
+    Unavailable,
+)
+from redrive.codecs import CloudEvent, CloudEvents
+from redrive_services.missions.api import web_application
+from redrive_services.missions.dispatch import Dispatch
+from redrive_services.missions.inbound import Channel, Skipped
+from redrive_services.missions.model import Mission, encode
+from redrive_services.missions.routes import Planner
+from redrive_services.missions.settings import Settings, read_properties, read_settings
+from redrive_services.missions.stores import open_store
+
+_ENDINGS: dict[str, Ignore | Stop | DeadLetter] = {
+    "ignore": Ignore(),
+    "fail": Stop(),
+    "dead-letter-queue": DeadLetter(),
+}
+_JSON = "application/json"
+
+
+def policy_for(strategy: str, settings: Settings) -> Policy:
+    if strategy in _ENDINGS:
+        return Policy(Rule(Skipped, Ignore()), Rule((BadMessage, Exception), _ENDINGS[strategy]))
+    return Policy(
+        Rule(Skipped, Ignore()),
+        Rule((BadMessage, TooLarge), Invalid()),
+        Rule(Unavailable, Retry(None, Backoff(settings.delay, max=settings.longest_delay, jitter=0))),
+    )
+
+
+def service(options: ServiceOptions) -> Service:
+    settings = read_settings(read_properties(os.environ), options)
+    planner, events = Planner(settings.mapbox), CloudEvents()
+
+    async def publish(type: str, id: str, mission: Mission) -> None:
+        event = CloudEvent(type=type, source=settings.events_source, id=id, datacontenttype=_JSON, data=encode(mission))
+        headers = {"ce_datacontenttype": _JSON}
+        await app.publish(settings.events_topic, event, key=mission.incident_id, headers=headers, codec=events)
+
+    @asynccontextmanager
+    async def lifespan() -> AsyncIterator[None]:
+        async with open_store(settings.store) as dispatch.store, planner.in_use():
+            yield
+
+    dispatch = Dispatch(planner, publish)
+    app = App("mission-service", lifespan=lifespan, kafka={"auto.offset.reset": settings.offset_reset})
+    for channel, handler in (settings.commands, dispatch.create_mission), (settings.updates, dispatch.update_location):
+        app.consumer(
+            channel.topic,
+            group=channel.group,
+            order="partition",
+            codec=Channel(quoted=channel is settings.commands),
+            policy=policy_for(channel.strategy, settings),
+            error=channel.dead_letters,
+        )(handler)
+    channels = [settings.commands.name, settings.updates.name, "mission-event"]
+    web = web_application(app, channels, lambda: dispatch.store)
+    return Service(app, broker=settings.broker, web=web, http=settings.http, own_health=True)

@@ -1,0 +1,73 @@
+"""`redrive missions ...`: sends what the service's neighbours would."""
+
+import asyncio
+import codecs
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import cyclopts
+import msgspec
+from cyclopts import Parameter
+
+from redrive import App, BadMessage, BrokerUnreachable, ConfigError, Json, PublishError
+from redrive.codecs import CloudEvent, CloudEvents
+from redrive_services.missions.model import CreateMissionCommand, ResponderLocationUpdatedEvent
+from redrive_services.missions.settings import broker_of, incoming, read_properties
+
+File = Annotated[Path | None, Parameter(help="One JSON object, or JSON Lines. By default, standard input.")]
+Broker = Annotated[str | None, Parameter(env_var="REDRIVE_BROKER", help="By default, the service's own.")]
+
+_PATIENCE = 30
+
+commands = cyclopts.App(name="missions", help="Tools of the missions service.")
+
+
+@commands.command
+def send_command(file: File = None, /, *, broker: Broker = None) -> None:
+    """Send each object as a CreateMissionCommand."""
+    _send("mission-command", CreateMissionCommand, "incident_id", file, broker)
+
+
+@commands.command
+def send_location(file: File = None, /, *, broker: Broker = None) -> None:
+    """Send each object as a ResponderLocationUpdatedEvent."""
+    _send("responder-location-update", ResponderLocationUpdatedEvent, "responder_id", file, broker)
+
+
+def _send(channel: str, kind: type, key_field: str, file: Path | None, broker: str | None) -> None:
+    given, decode = read_properties(os.environ), Json().decoder(kind)
+    records = []
+    for number, body in enumerate(_objects(file), 1):
+        try:
+            key = str(getattr(decode(body, ()), key_field))
+        except BadMessage as error:
+            raise ConfigError(f"Object {number} is not a {kind.__name__}: {error}. Nothing was sent.") from None
+        event = CloudEvent(type=kind.__name__, source="redrive", datacontenttype="application/json", data=body)
+        records.append((key, event))
+    topic = incoming(given, channel).topic
+    asyncio.run(_publish(broker or broker_of(given), topic, records))
+    print(f"Sent {len(records):,} to {topic}.")
+
+
+def _objects(file: Path | None) -> list[bytes]:
+    try:
+        text = (file.read_bytes() if file else sys.stdin.buffer.read()).removeprefix(codecs.BOM_UTF8)
+        return [bytes(raw) for raw in msgspec.json.Decoder(msgspec.Raw).decode_lines(text.decode())]
+    except OSError as error:
+        raise ConfigError(f"Cannot read {file}: {error.strerror}.") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise ConfigError(f"The input is not JSON in UTF-8: {error}. Nothing was sent.") from None
+
+
+async def _publish(broker: str, topic: str, records: list[tuple[str, CloudEvent[Any]]]) -> None:
+    app, codec = App("missions-sender"), CloudEvents()
+    try:
+        async with asyncio.timeout(_PATIENCE) as limit, app.running(broker):
+            limit.reschedule(None)
+            await asyncio.gather(*(app.publish(topic, event, key=key, codec=codec) for key, event in records))
+    except PublishError as error:
+        raise BrokerUnreachable(f"Not all were confirmed: {error}") from None
+    except TimeoutError:
+        raise BrokerUnreachable(f"The broker did not answer within {_PATIENCE} s. Nothing was sent.") from None

@@ -1,0 +1,47 @@
+"""Where missions are kept."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import Protocol
+
+from redrive_services.common.postgres import open_postgres
+from redrive_services.common.sqlite import open_sqlite
+from redrive_services.common.store_url import PostgresUrl, SqliteFile
+from redrive_services.missions.model import Mission
+from redrive_services.missions.settings import Cache
+from redrive_services.missions.stores.infinispan import open_infinispan
+from redrive_services.missions.stores.postgres import SCHEMA, PostgresMissions
+from redrive_services.missions.stores.sqlite import MIGRATIONS, SqliteMissions
+
+
+class Store(Protocol):
+    """Missions by key, and a set of notes, each a UUID. A store that is down raises `Unavailable`, never misses."""
+
+    async def get(self, key: str) -> Mission | None: ...
+
+    async def put(self, mission: Mission, note: str | None = None) -> None:
+        """The note is stored no later than the mission."""
+
+    async def has_note(self, note: str) -> bool: ...
+
+    async def drop_note(self, note: str) -> None: ...
+
+    async def documents(self) -> Sequence[bytes]:
+        """Every mission, as JSON."""
+
+    async def active_document(self, responder_id: str) -> bytes | None: ...
+
+    async def clear(self) -> None: ...
+
+
+@asynccontextmanager
+async def open_store(where: Cache | SqliteFile | PostgresUrl) -> AsyncIterator[Store]:
+    if isinstance(where, Cache):
+        async with open_infinispan(where) as cache:
+            yield cache
+    elif isinstance(where, SqliteFile):
+        async with open_sqlite(where.path, "missions", MIGRATIONS) as sqlite:
+            yield SqliteMissions(sqlite)
+    else:
+        async with open_postgres(where.url, "missions", SCHEMA) as postgres:
+            yield PostgresMissions(postgres)

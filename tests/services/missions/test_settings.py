@@ -1,0 +1,74 @@
+from pathlib import Path
+
+import pytest
+
+from redrive import ConfigError, ServiceOptions
+from redrive_services.missions.settings import Cache, Incoming, MapBox, read_properties, read_settings
+
+LEAST = {"MAPBOX_TOKEN": "pk.a", "QUARKUS_INFINISPAN_CLIENT_SERVER_LIST": "cache"}
+
+
+def read(store=None, **variables):
+    return read_settings(read_properties(LEAST | variables), ServiceOptions(store=store))
+
+
+def write(data):
+    Path("config").mkdir(exist_ok=True)
+    Path("config/application.properties").write_bytes(data)
+
+
+def test_the_defaults_are_the_originals():
+    settings = read()
+    assert (settings.broker, settings.offset_reset, settings.http[1]) == ("kafka://localhost:9092", "latest", 8080)
+    assert settings.mapbox == MapBox("https://api.mapbox.com", "pk.a", 300)
+    assert settings.store == Cache(["http://cache:11222"], "", "", "mission", lazy=False)
+    assert (settings.updates.topic, settings.events_topic) == ("responder-location-update", "mission-event")
+    assert "pk.a" not in repr(settings)
+
+
+@pytest.mark.parametrize(("encoding", "ending"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
+def test_the_file_is_read_and_the_environment_beats_it(encoding, ending):
+    lines = [
+        "kafka.bootstrap.servers = ${BROKERS},${OTHER:b:2}",
+        "",
+        "mapbox.token=pk.file",
+        "mp.messaging.incoming.mission-command.topic=commands ",
+        "mp.messaging.incoming.mission-command.auto.offset.reset=EARLIEST",
+        "mp.messaging.connector.smallrye-kafka.failure-strategy=fail",
+        "%prod.mp.messaging.incoming.mission-command.group.id=live",
+        "mp.messaging.incoming.mission-command.group.id=plain",
+        "%dev.quarkus.http.port=1",
+        "mp.messaging.outgoing.mission-event.cloud-events-source=here",
+        "mission-source.rebalancer.consumer.resume.delay=1500",
+    ]
+    write(ending.join(lines).encode(encoding))
+    settings = read(BROKERS="a:1")
+    assert (settings.broker, settings.offset_reset, settings.http[1]) == ("kafka://a:1,b:2", "earliest", 8080)
+    assert settings.commands == Incoming("mission-command", "commands", "live", "fail", None)
+    assert (settings.mapbox.token, settings.events_source, settings.delay) == ("pk.a", "here", 1.5)
+
+
+@pytest.mark.parametrize(
+    ("variables", "words"),
+    [
+        ({"MAPBOX_TOKEN": "SECRET"}, "starts with pk."),
+        ({"MAPBOX_TOKEN": ""}, "MAPBOX_OFFLINE"),
+        ({"MAPBOX_URL": "https://host/?access_token=SECRET"}, "mapbox.url"),
+        ({"QUARKUS_INFINISPAN_CLIENT_SERVER_LIST": ""}, "no store"),
+        ({"store": "infinispan://user:SECRET@host:port"}, "address is not valid"),
+        ({"store": "redis://user:SECRET@host"}, "infinispan://"),
+        ({"MP_MESSAGING_INCOMING_MISSION_COMMAND_FAILURE_STRATEGY": "retry"}, "dead-letter-queue"),
+        ({"MISSION_SOURCE_REBALANCER_CONSUMER_RESUME_DELAY": "10s"}, "must be a number"),
+    ],
+)
+def test_fault_10_a_bad_token_or_other_setting_stops_the_start(variables, words):
+    with pytest.raises(ConfigError, match=words) as caught:
+        read(**variables)
+    assert "SECRET" not in str(caught.value)
+
+
+@pytest.mark.parametrize(("data", "words"), [("a=1".encode("utf-16"), "UTF-8"), (b"mapbox.url=${GONE}", "GONE")])
+def test_a_bad_file_stops_the_start(data, words):
+    write(data)
+    with pytest.raises(ConfigError, match=words):
+        read()

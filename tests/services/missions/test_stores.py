@@ -1,0 +1,194 @@
+"""One suite for the three stores, through the REST paths where there are any; then what is Infinispan's alone."""
+
+import asyncio
+import json
+import subprocess
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import asyncpg
+import httpx
+import pytest
+from yarl import URL
+
+from redrive import ConfigError, ServiceOptions, Unavailable
+from redrive_services.common.properties import Properties
+from redrive_services.missions.model import parse_stored
+from redrive_services.missions.settings import read_settings
+from redrive_services.missions.stores import open_store
+from tests.outbox.fixtures import eventually
+from tests.services.missions.rig import COMMANDS, UPDATES, command, update
+from tools.servers.infinispan import jvm
+
+pytestmark = pytest.mark.xdist_group("missions-stores")
+
+
+def mission(*ids, **changes):
+    return parse_stored(json.dumps(command(*ids, id="m", **changes)))
+
+
+def opened(url, **variables):
+    return open_store(read_settings(Properties({"MAPBOX_OFFLINE": "1", **variables}), ServiceOptions(store=url)).store)
+
+
+def administer(method, url, **options):
+    url = URL(url)
+    address = f"http://{url.host}:{url.port}/rest/v2/caches{url.path}"
+    httpx.request(
+        method, address, auth=httpx.DigestAuth(url.user, url.password), timeout=60, **options
+    ).raise_for_status()
+
+
+def with_encoding(url):
+    administer("POST", url, json={"distributed-cache": {"encoding": {"media-type": "application/x-protostream"}}})
+    return url
+
+
+@pytest.fixture(params=["sqlite", "postgresql", "infinispan", "infinispan with an encoding"])
+def url(request):
+    if request.param == "sqlite":
+        return "sqlite:///missions.db"
+    url = request.getfixturevalue("postgres_database" if request.param == "postgresql" else "cache_url")
+    return with_encoding(url) if "encoding" in request.param else url
+
+
+async def test_missions_are_listed_found_and_cleared(url, start):
+    rig = await start(url)
+    odd = "é %/?#'🚤"
+    assert await rig.missions() == []
+    await rig.handle(COMMANDS, command("done"), command(), command("other", "s"), command(odd, "é 'x"))
+    await rig.handle(UPDATES, update("DROPPED", "done"), update("PICKEDUP"), update("DROPPED", "other", "s"))
+
+    states = {one["incidentId"]: one["status"] for one in await rig.missions()}
+    assert states == {"done": "COMPLETED", "i": "UPDATED", "other": "COMPLETED", odd: "CREATED"}
+    for responder, incident in ("r", "i"), ("é 'x", odd):
+        reply = await rig.http.get(f"/api/missions/responders/{responder}")
+        assert (reply.json()["incidentId"], reply.headers["content-type"]) == (incident, "application/json")
+    for responder in "s", "nobody", "%00":
+        reply = await rig.http.get(f"/api/missions/responders/{responder}")
+        assert (reply.status_code, reply.content) == (204, b"")
+
+    assert (await rig.http.post("/api/missions/clear")).status_code == 204
+    assert await rig.missions() == []
+    assert len(rig.events) == 7
+
+
+async def test_missions_and_notes_outlast_the_process(url):
+    long = mission("é" * 499, status="created", steps=[{"lat": 1, "lon": 2}] * 500)
+    async with opened(url) as store:
+        await store.put(long, note="a")
+        await store.put(long, note="a")
+        await asyncio.gather(*(store.put(mission(str(number), "s"), note=str(number)) for number in range(120)))
+    async with opened(url) as store:
+        assert (await store.get(long.key), await store.get("no:such")) == (long, None)
+        assert parse_stored(await store.active_document("r")) == long
+        assert len(await store.documents()) == 121
+        assert await store.has_note("a")
+        await store.drop_note("a")
+        await store.drop_note("a")
+        assert (await store.has_note("a"), await store.has_note("0")) == (False, True)
+        await store.clear()
+        assert not await store.has_note("0")
+
+
+async def test_tables_from_a_newer_version_are_refused(postgres_database):
+    connection = await asyncpg.connect(postgres_database)
+    async with opened(postgres_database) as store:
+        await connection.execute("UPDATE store_versions SET version = 2; DROP TABLE missions")
+        with pytest.raises(Unavailable):
+            await store.get("i:r")
+    await connection.close()
+    with pytest.raises(ConfigError, match="Upgrade redrive"):
+        async with opened(postgres_database):
+            pass
+
+
+async def test_entries_are_shared_with_the_java_client(cache_url):
+    urls = [cache_url, with_encoding(f"{cache_url}-encoded")]
+    ours, theirs = mission("ours é"), mission("theirs")
+    for url in urls:
+        async with opened(url) as store:
+            await store.put(ours)
+
+    names = [URL(url).name for url in urls]
+    program = [*jvm(), "-Dfile.encoding=UTF-8", "-Dstdout.encoding=UTF-8", Path(__file__).with_name("HotRod.java")]
+    entries = ["theirs:r", json.dumps(command("theirs", id="m")), "junk", "{"]
+    printed = subprocess.run([*program, cache_url, ",".join(names), *entries], capture_output=True, check=True).stdout
+    seen = {(name, key): value for name, key, value in (line.split("\t") for line in printed.decode().splitlines())}
+
+    for name, url in zip(names, urls, strict=True):
+        assert parse_stored(seen[name, ours.key]) == ours
+        async with opened(url) as store:
+            assert await store.get("theirs:r") == theirs
+            assert sorted(parse_stored(one).key for one in await store.documents()) == [ours.key, theirs.key]
+
+
+class Relay:
+    """Stands between the service and a server, and hangs up on everyone while it is not `open`."""
+
+    open = False
+
+    @asynccontextmanager
+    async def to(self, url):
+        async def pipe(reader, writer):
+            with suppress(OSError):
+                while (data := await reader.read(65536)) and self.open:
+                    writer.write(data)
+            writer.close()
+
+        async def connect(reader, writer):
+            far_reader, far_writer = await asyncio.open_connection("127.0.0.1", URL(url).port)
+            await asyncio.gather(pipe(reader, far_writer), pipe(far_reader, writer))
+
+        server = await asyncio.start_server(connect, "127.0.0.1", 0)
+        self.url = str(URL(url).with_port(server.sockets[0].getsockname()[1]))
+        try:
+            yield self
+        finally:
+            server.close()
+
+
+async def test_fault_10_a_lazy_start_waits_for_the_cache_and_serves_all_its_first_users(cache_url, make):
+    async with Relay().to(cache_url) as relay:
+        with pytest.raises(ConfigError, match=r"did not answer.*lazy"):
+            async with make(relay.url).runtime:
+                pass
+        rig = make(relay.url, INFINISPAN_CACHE_CREATE_LAZY="true")
+        async with rig.runtime:
+            assert (await rig.http.get("/api/missions")).status_code == 503
+            relay.open = True
+            assert await asyncio.gather(*(rig.missions() for _ in range(10))) == [[]] * 10
+            await rig.handle(COMMANDS, command())
+
+            relay.open = False
+            await rig.send(UPDATES, update("PICKEDUP"))
+            await eventually(rig.runtime.held)
+            relay.open = True
+            await rig.idle()
+    assert rig.events == ["MissionStartedEvent", "MissionPickedUpEvent"]
+
+
+async def test_a_cache_that_was_deleted_is_an_outage_and_is_created_again(cache_url):
+    async with opened(cache_url) as store:
+        administer("DELETE", cache_url)
+        with pytest.raises(Unavailable):
+            await store.get("i:r")
+        assert await store.get("i:r") is None
+
+
+async def test_the_originals_settings_reach_the_first_server_that_answers(cache_url):
+    url, client = URL(cache_url), "QUARKUS_INFINISPAN_CLIENT"
+    async with Relay().to(cache_url) as closed:
+        variables = {
+            f"{client}_SERVER_LIST": f"127.0.0.1:{URL(closed.url).port};127.0.0.1:{url.port}",
+            f"{client}_AUTH_USERNAME": url.user,
+            "INFINISPAN_CACHE_NAME_MISSION": url.name,
+        }
+        async with opened(None, **variables, **{f"{client}_AUTH_PASSWORD": url.password}) as store:
+            await store.put(mission())
+        with pytest.raises(ConfigError, match="auth-password") as caught:
+            async with opened(None, **variables, **{f"{client}_AUTH_PASSWORD": "SECRET"}):
+                pass
+    assert "SECRET" not in str(caught.value)
+    async with opened(cache_url) as store:
+        assert await store.get("i:r") == mission()

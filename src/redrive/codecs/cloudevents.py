@@ -10,7 +10,8 @@ from typing import Annotated, Any, Generic, TypeVar
 import msgspec
 
 from redrive.codecs.base import Codec, Decoder
-from redrive.codecs.json import Json, complaint
+from redrive.codecs.json import Json
+from redrive.codecs.validation import complaint
 from redrive.errors import BadMessage
 from redrive.message import HeaderPairs
 

@@ -1,5 +1,6 @@
 """The Emergency Response Demo's mission service: commands and location updates in, routed missions and events out."""
 
+import logging
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -58,6 +59,8 @@ def service(options: ServiceOptions) -> Service:
 
     @asynccontextmanager
     async def lifespan() -> AsyncIterator[None]:
+        if logging.root.level == logging.INFO:  # Otherwise --log-level has spoken.
+            logging.root.setLevel(settings.log_level)
         async with open_store(settings.store) as dispatch.store, planner.in_use():
             yield
 

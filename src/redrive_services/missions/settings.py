@@ -1,5 +1,6 @@
 """The original's settings: `config/application.properties`, overridden by environment variables."""
 
+import logging
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -16,6 +17,13 @@ FILE = Path("config", "application.properties")
 _CONNECTOR = "mp.messaging.connector.smallrye-kafka"
 _CLIENT = "quarkus.infinispan-client"
 _DELAY = "mission-source.rebalancer.consumer.resume"
+_LOG_LEVELS = {
+    "info": logging.INFO,
+    **dict.fromkeys(("all", "trace", "debug"), logging.DEBUG),
+    **dict.fromkeys(("warn", "warning"), logging.WARNING),
+    **dict.fromkeys(("error", "severe"), logging.ERROR),
+    **dict.fromkeys(("fatal", "off"), logging.CRITICAL),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +64,7 @@ class Settings:
     mapbox: MapBox | None
     store: Cache | SqliteFile | PostgresUrl
     http: tuple[str, int]
+    log_level: int
 
 
 def read_settings(given: Properties, options: ServiceOptions) -> Settings:
@@ -75,6 +84,7 @@ def read_settings(given: Properties, options: ServiceOptions) -> Settings:
         mapbox=None if given.switch("mapbox.offline", False) else _mapbox(given),
         store=_store(given, options.store),
         http=options.http or (host, given.whole("quarkus.http.port", 8080, 0, 65535)),
+        log_level=_LOG_LEVELS[given.choice("quarkus.log.level", *_LOG_LEVELS)],
     )
 
 

@@ -1,3 +1,4 @@
+import logging
 from pathlib import Path
 
 import pytest
@@ -72,3 +73,10 @@ def test_a_bad_file_stops_the_start(data, words):
     write(data)
     with pytest.raises(ConfigError, match=words):
         read()
+
+
+@pytest.mark.parametrize(("given", "expected"), [(logging.INFO, logging.WARNING), (logging.DEBUG, logging.DEBUG)])
+async def test_the_log_level_applies_unless_the_command_line_set_one(start, caplog, given, expected):
+    caplog.set_level(given)
+    await start(QUARKUS_LOG_LEVEL="WARN")
+    assert logging.root.level == expected

@@ -41,7 +41,7 @@ def backlog(*sizes: int, records: Records = orders) -> Callable[[bool], Abstract
                 _fill(name, size, records)
             yield {"broker": os.environ["KAFKA_URL"], "servers": _servers(), "topics": topics, "quick": quick}
         finally:
-            _delete_topics(prefix)
+            delete_topics(prefix)
 
     return prepare
 
@@ -54,7 +54,7 @@ def stage(job: Job) -> Iterator[None]:
     try:
         yield
     finally:
-        _delete_topics(f"{job['source']}.")
+        delete_topics(f"{job['source']}.")
         admin = _admin()
         for deletion in admin.delete_consumer_groups([job["run"]]).values():
             with suppress(KafkaException):  # A run that failed may have made no group, or not have left it.
@@ -107,7 +107,7 @@ def _fill(topic: str, size: int, records: Records) -> None:
             raise RuntimeError(f"Kafka did not confirm the messages for {topic}.")
 
 
-def _delete_topics(prefix: str) -> None:
+def delete_topics(prefix: str) -> None:
     admin = _admin()
     if names := [name for name in admin.list_topics(timeout=_PATIENCE).topics if name.startswith(prefix)]:
         for deletion in admin.delete_topics(names).values():

@@ -14,11 +14,15 @@ _POLICIES = {
 }
 
 
-async def consume(job: Job, meter: Meter) -> None:
+def app_for(job: Job, meter: Meter) -> App:
     """Reads `broker`, `source` and `work` from the job, and `group`, `concurrency` and `policy` if they are there."""
     configure_logs("info", "auto")  # As `redrive run` does.
     app = App(job.get("group") or job["run"])
     policy = _POLICIES[job.get("policy", "default")]
     app.consumer(job["source"], concurrency=job.get("concurrency", 64), policy=policy)(handler_for(job, meter))
-    async with app.running(broker=job["broker"]):
+    return app
+
+
+async def consume(job: Job, meter: Meter) -> None:
+    async with app_for(job, meter).running(broker=job["broker"]):
         await meter.finished()

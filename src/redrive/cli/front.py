@@ -7,7 +7,7 @@ from typing import Any
 
 from redrive.app import App
 from redrive.control.agent import Agent
-from redrive.control.endpoints import PATHS, Endpoints, verdict
+from redrive.control.endpoints import PATHS, Endpoints, control_token, verdict
 from redrive.control.sockets import attending
 
 Asgi = Callable[..., Awaitable[None]]
@@ -22,7 +22,9 @@ class Front:
         self.agent = app.agent if app else Agent("web", None)
         self._endpoints = Endpoints(self)
         self._expects_web = expects_web
-        self._left_to_web = ("/health/live", "/health/ready") if own_health else ()
+        self._left_to_web = ["/health/live", "/health/ready"] if own_health else []
+        if not control_token():
+            self._left_to_web.append("/control")
         self._web: Asgi | None = None
         self._state: Mapping[str, Any] = {}
         self._requests = 0

@@ -29,7 +29,7 @@ from redrive.telemetry.redact import scrub
 with needs_extra("http"):
     from litestar import Litestar, Response, get, post
     from litestar.exceptions import HTTPException
-    from litestar.params import FromPath, FromQuery
+    from litestar.params import FromPath, FromQuery, JSONBody
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _PAGE = 50
@@ -129,14 +129,17 @@ def console_app(desk: Desk, token: str) -> Asgi:
 def _page_routes() -> list[Any]:
     contents = {found.name: found.read_bytes() for found in (files("redrive.console") / "page").iterdir()}
 
-    @get(["/", "/page/{name:str}"])
-    async def page(request: Any) -> Response[bytes]:
-        name = request.path_params.get("name", "index.html")
+    @get("/")
+    async def index() -> Response[bytes]:
+        return Response(contents["index.html"], media_type="text/html")
+
+    @get("/page/{name:str}")
+    async def page(name: FromPath[str]) -> Response[bytes]:
         if name not in contents:
             raise HTTPException(status_code=404)
         return Response(contents[name], media_type=_TYPES[name.rpartition(".")[2]])
 
-    return [page]
+    return [index, page]
 
 
 def _live_routes(desk: Desk) -> list[Any]:
@@ -149,7 +152,7 @@ def _live_routes(desk: Desk) -> list[Any]:
         return {**await desk.watch.state(since), "job": desk.job and desk.job.state()}
 
     @post("/api/orders", status_code=200)
-    async def order(data: Request) -> Any:
+    async def order(data: JSONBody[Request]) -> Any:
         gathered = await desk.watch.fleet.ask(msgspec.structs.replace(data, by=desk.by))
         if not gathered.answers and not gathered.silent:
             raise HTTPException(status_code=409, detail=await desk.watch.fleet.why_none())
@@ -166,7 +169,7 @@ def _live_routes(desk: Desk) -> list[Any]:
 
 def _letter_routes(desk: Desk) -> list[Any]:
     @post("/api/surveys", status_code=200)
-    async def search(data: Search) -> dict[str, str]:
+    async def search(data: JSONBody[Search]) -> dict[str, str]:
         await desk.watch.need_broker()
         chosen = Filter(search=data.text.strip() or None, consumer=data.consumer, kind=data.kind, since=data.since)
         survey = desk.surveys.begin(chosen, data.replaces)
@@ -185,7 +188,7 @@ def _letter_routes(desk: Desk) -> list[Any]:
         return detail_of(found, desk.consumers[found.consumer])
 
     @post("/api/jobs", status_code=200)
-    async def begin(data: Task) -> dict[str, Any]:
+    async def begin(data: JSONBody[Task]) -> dict[str, Any]:
         return desk.begin(data).state()
 
     @post("/api/jobs/stop", status_code=204)
@@ -194,7 +197,7 @@ def _letter_routes(desk: Desk) -> list[Any]:
             await desk.job.stop()
 
     @post("/api/edits", status_code=204)
-    async def edit(data: Edit) -> None:
+    async def edit(data: JSONBody[Edit]) -> None:
         await desk.watch.need_broker()
         if not await desk.office.replay_edited(data.letter, data.body.encode(), by=desk.by, consumer=data.consumer):
             raise HTTPException(status_code=404, detail="This letter has been replayed or discarded.")

@@ -19,7 +19,7 @@ from redrive.errors import BrokerUnreachable, ConfigError, PublishError
 from redrive.telemetry.redact import scrub
 
 TROUBLES = (BrokerUnreachable, ConfigError, PublishError)
-_KEPT = 3
+_KEPT = 2
 _PREVIEW = 100
 
 

@@ -19,6 +19,6 @@ _OLDEST = f"""SELECT min(m.published_at) FROM redrive_routes r CROSS JOIN redriv
 def measure_lag(connection: Connection, subscription: Subscription) -> Lag:
     queue = find_queue(connection, subscription)
     if queue is None:
-        raise ConfigError(f"{subscription.group} has never consumed {subscription.name} here.")
+        raise ConfigError(f"{subscription.group} has never consumed {subscription.name} here. Run the app once.")
     (oldest,) = connection.execute(_OLDEST, (queue.id,)).fetchone()
     return Lag(backlog(connection, queue.id), max(time.time() - oldest, 0.0) if oldest else 0.0)

@@ -57,7 +57,7 @@ def pause(
     Args:
         reason: Shown in readiness, the log and the console.
     """
-    _order(target, broker, at, Request("pause", consumer, by=operator(), reason=reason))
+    _order(target, broker, at, Request("pause", consumer, by=operator(), reason=_as_text(reason)))
 
 
 def resume(
@@ -100,8 +100,13 @@ def dead_letter_now(
     _order(target, broker, at, Request("dead_letter_now", ids=_clean(ids), by=operator()))
 
 
+def _as_text(argument: str) -> str:
+    """An argument may hold bytes that the locale could not decode."""
+    return argument.encode(errors="replace").decode()
+
+
 def _clean(ids: tuple[str, ...]) -> list[str]:
-    return list(dict.fromkeys(id.strip().lower() for id in ids))
+    return list(dict.fromkeys(_as_text(id).strip().lower() for id in ids))
 
 
 def _order(target: str, broker: str | None, at: list[str] | None, request: Request) -> None:

@@ -45,7 +45,7 @@ function body() {
   if (store.locked) return empty("This page needs its token", "Open the whole link that `redrive console` printed. The token is new each time that it starts.");
   return [
     store.lost && notice("bad", "This page is out of date", h("span", prose(store.lost))),
-    store.live?.broker_fault && notice("bad", "The broker cannot be read", h("span", store.live.broker_fault)),
+    store.live?.broker_fault && notice("bad", "Trouble with the broker", h("span", store.live.broker_fault)),
     store.live && [jobNotice(), VIEWS.get(current())[1]()],
   ];
 }

@@ -1,0 +1,1 @@
+"""What metrics and traces cost a consumer."""

@@ -1,0 +1,139 @@
+"""The page, in real Chromium."""
+
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+from playwright.async_api import async_playwright, expect
+
+from redrive import DeadLetter, Policy, Rule
+from redrive.outbox import Outbox
+from tests.control.support import Shop
+from tests.scenarios.waiting import until
+
+AT_ONCE = Policy(Rule(Exception, DeadLetter()))
+MARKUP = "<img src=/page/icon.svg class=planted><b class=planted>bold</b>"
+FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture
+async def page():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    assert chromium, "These tests need chromium on the PATH."
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=chromium, args=FLAGS)
+        page, faults = await browser.new_page(), []
+        page.set_default_timeout(60_000)
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+        yield page
+        await browser.close()
+    assert faults == []
+
+
+def in_dialog(page, name):
+    return page.get_by_role("dialog").last.get_by_role("button", name=name, exact=True)
+
+
+async def test_an_operator_finds_a_cause_and_replays_its_group_by_keyboard(console, url, page):
+    shop, francs = Shop(AT_ONCE), [b'{"id": %d}' % number for number in range(60)]
+    shop.errors = {body: LookupError(f"no rate for CHF in order {place}") for place, body in enumerate(francs)}
+    shop.errors[b"minus"] = ValueError("negative amount")
+    async with shop.app.running(url) as runtime:
+        await shop.send(*shop.errors)
+        await runtime.until_idle()
+        shop.errors = {}
+        await page.goto(await console(shop.app))
+        await expect(page.get_by_role("link", name="Dead letters 61 2 causes")).to_be_visible()
+        assert "token" not in page.url
+
+        await page.keyboard.type("/chf")
+        await expect(page.locator(".cause")).to_have_count(2)
+        await page.keyboard.type("\nj\n")
+        await expect(page.locator(".cause[aria-pressed=true]")).to_contain_text("no rate for CHF in order #")
+        await page.keyboard.press("r")
+        await expect(page.get_by_role("dialog")).to_contain_text("Replay 60 dead letters?")
+        await page.keyboard.press("Enter")
+        await expect(page.get_by_text("Replayed 60 dead letters")).to_be_visible()
+        await runtime.until_idle()
+        assert sorted(shop.handled) == sorted(francs)
+
+        await page.get_by_label("Search").fill("")
+        await expect(page.locator(".letter")).to_have_count(1)
+        await page.locator(".letter", has_text="minus").click()
+        await in_dialog(page, "Edit and replay").click()
+        await page.get_by_role("textbox", name="Body").fill("plus")
+        await in_dialog(page, "Replay edited").click()
+        await expect(page.get_by_text("No dead letters")).to_be_visible()
+        await until(lambda: shop.handled[-1] == b"plus")
+        await page.keyboard.press("4")
+        await expect(page.locator("tbody tr")).to_contain_text(["minus", "60"])
+
+
+async def test_odd_letters_stay_text_with_no_process_running(console, url, page):
+    shop, marked = Shop(AT_ONCE), f"{MARKUP}\x1b[2J\u202e".encode()
+    shop.errors = {marked: ValueError(MARKUP), b"\xff\x00\xfe": KeyError(), b"huge" * 500_000: OSError()}
+    async with shop.app.running(url) as runtime:
+        for body in shop.errors:
+            await shop.app.publish("orders", body, key=MARKUP, headers={MARKUP: MARKUP, "raw": b"\xff"})
+        await runtime.until_idle()
+        await runtime.engines[0].feed.flush()
+        runtime.engines[0].controls.pause("ann")
+        await shop.send(b"waiting")
+    link = await console(shop.app)
+    await page.goto(link.partition("#")[0])
+    await expect(page.get_by_text("This page needs its token")).to_be_visible()
+    await page.goto(link)
+    await expect(page.get_by_text("No process of billing is running")).to_be_visible()
+    await expect(page.locator(".tile", has_text="Lag").locator("b")).to_have_text("1")
+    await page.keyboard.press("3")
+    await expect(page.locator(".step").first).to_contain_text("orders.billing.error")
+
+    await page.keyboard.press("2")
+    for preview, shown in (
+        ("\\u001b", f"{MARKUP}\\u001b[2J\\u202e"),
+        ("\\xff", "ff 00 fe"),
+        ("huge", "Only its start"),
+    ):
+        await page.locator(".letter", has_text=preview).click()
+        await expect(page.get_by_role("dialog")).to_contain_text(shown)
+        await expect(page.locator("dt", has_text=MARKUP)).to_be_visible()
+        assert await page.locator(".planted").count() == 0
+        await page.keyboard.press("Escape")
+
+
+async def test_an_operator_pauses_and_deals_with_held_messages_and_events(console, url, page, tmp_path):
+    shop, outbox = Shop(sqlite={"max_message_bytes": 1000}), Outbox(f"sqlite:///{tmp_path}/shop.db")
+    shop.errors = {b"1": ValueError(MARKUP)}
+    async with shop.app.running(url) as runtime, outbox.relaying(shop.app):
+        with closing(sqlite3.connect(tmp_path / "shop.db", timeout=60)) as connection, connection:
+            outbox.add_sync(connection, "receipts", b"x" * 2000)
+        await shop.send(b"1", b"2", key="a")
+        await page.goto(await console(shop.app))
+
+        await page.get_by_role("button", name="Pause").click()
+        await page.get_by_label("Reason").fill(MARKUP)
+        await in_dialog(page, "Pause").click()
+        await expect(page.locator(".card .notice")).to_contain_text(MARKUP)
+        assert runtime.not_ready()
+        await page.get_by_role("button", name="Resume").click()
+
+        await page.get_by_role("button", name="Retry now").click()
+        await until(lambda: runtime.held()[0].tries == 2)
+        assert await page.locator(".planted").count() == 0
+        await page.get_by_role("button", name="Dead-letter").click()
+        await in_dialog(page, "Dead-letter").click()
+        await until(lambda: shop.handled == [b"2"])
+
+        await page.get_by_role("button", name="Discard").click()
+        await in_dialog(page, "Discard").click()
+        await until(lambda: outbox.latest.depth == 0)

@@ -1,0 +1,1 @@
+from tests.control.support import runtime_folder, url  # noqa: F401

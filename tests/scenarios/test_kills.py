@@ -30,7 +30,8 @@ async def test_repeated_kills_lose_nothing_and_blame_no_message(broker, processe
         await broker.publish(range(count, count + 600), key=key)
         count += 600
         started = time.monotonic()
-        process = await processes.start(work=0.01)
+        # One is sure to be unfinished at the kill, with later ones of its key behind it.
+        process = await processes.start(work=0.01, hang=[count - 600])
         await until(lambda process=process: processes.numbers("succeeded", process))
         delays.append(time.monotonic() - started)
         await until(lambda count=count: len(set(processes.numbers("succeeded"))) >= count - 300)

@@ -18,6 +18,8 @@ from redrive.telemetry.redact import redactor, scrub
         ("with url: /route?name=o'brien&token=s3cret (Caused by", "with url: /route?*** (Caused by"),
         ("GET /?s3cret", "GET /?***"),
         ("Is it running? Try again", "Is it running? Try again"),
+        ("A plain listener?. Trying again", "A plain listener?. Trying again"),
+        ("GET /route?.token=s3cret", "GET /route?***"),
         ("insert into t values (?, ?)", "insert into t values (?, ?)"),
     ],
 )

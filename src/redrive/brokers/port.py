@@ -83,7 +83,7 @@ class Feed(ABC):
     async def close(self, *, clean: bool = True) -> None:
         """Flushes and leaves the group, in bounded time. Unsettled messages return with no try spent.
 
-        The engine has drained by now. With `clean=False` the process is wedged, which counts as an unclean end.
+        The engine has drained by now. `clean=False` leaves what a crash would: for tests, and a feed left undrained.
         """
 
 

@@ -10,7 +10,7 @@ Redact = Callable[[str], str] | str | re.Pattern[str] | Iterable[str | re.Patter
 # Up to the last "@" of the URL, since passwords come with unescaped "@" and "/" in them.
 _CREDENTIALS = re.compile(r"://(?:[^\s/@:]*:\S{0,1024}|[^\s/]{1,1024})@")
 # A "?" inside a word opens a query string, on a URL or a bare path. One that ends a word is a question's.
-_QUERY = re.compile(r"""(?<=[^\s(,=?'"])\?[^\s'",)](?:[^\s'"]|['"](?=[^\s'",)\]}]))*""")
+_QUERY = re.compile(r"""(?<=[^\s(,=?'"])\?(?!\.(?:\s|$))[^\s'",)](?:[^\s'"]|['"](?=[^\s'",)\]}]))*""")
 
 
 def scrub(text: str) -> str:

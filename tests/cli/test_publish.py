@@ -149,7 +149,7 @@ async def test_confirmations_that_differ_are_told_apart():
         "Not confirmed, so possibly published: line 3, line 7.",
         "Not published: line 5, line 8 and all after it.",
     ]
-    assert receipts.resume_from(8) == 3
+    assert receipts.advice(8) == "To carry on, add --from-line 3. That would publish 2 later messages a second time."
 
 
 async def test_only_so_much_is_in_flight():

@@ -61,6 +61,18 @@ async def test_a_header_name_that_is_not_utf8_is_reported_and_spares_its_neighbo
     assert f"{rig.topic}[0]@1 has a header whose name is not UTF-8" in rig.notes()
 
 
+async def test_a_topic_with_a_low_size_limit_takes_a_burst_of_small_messages_while_another_is_in_use(rig):
+    broker, strict = await rig.broker(), rig.name("strict")
+    await rig.create(strict, config={"max.message.bytes": "10000"})
+    await rig.fill(broker, 1)
+    bodies = [b"%500d" % number for number in range(200)]
+    await asyncio.gather(*(broker.publish(topic, Record(body)) for body in bodies for topic in (rig.topic, strict)))
+    assert [record.value() for record in await rig.read(strict, 200)] == bodies
+    assert [record.value() for record in await rig.read(rig.topic, 201)][1:] == bodies
+    with pytest.raises(TooLarge):
+        await broker.publish(strict, Record(b"x" * 10_001))
+
+
 async def test_a_record_that_spring_left_goes_on_in_its_partition_with_its_count(rig):
     retry, due = f"{rig.topic}-retry", round(time.time() * 1000) + 5000
     broker = await rig.broker({"redrive.partitions": 4})

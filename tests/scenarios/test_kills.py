@@ -31,7 +31,7 @@ async def test_repeated_kills_lose_nothing_and_blame_no_message(broker, processe
         count += 600
         started = time.monotonic()
         # One is sure to be unfinished at the kill, with later ones of its key behind it.
-        process = await processes.start(work=0.01, hang=[count - 600])
+        process = await processes.start(work=0.01, fail=[count - 600])
         await until(lambda process=process: processes.numbers("succeeded", process))
         delays.append(time.monotonic() - started)
         await until(lambda count=count: len(set(processes.numbers("succeeded"))) >= count - 300)

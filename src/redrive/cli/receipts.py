@@ -83,8 +83,11 @@ class Receipts:
                 lines.append(f"{label}: {', '.join(parts)}.")
         return [line or "Published: nothing." for line in lines]
 
-    def resume_from(self, unsent_from: int) -> int:
-        return next((run.first for outcome, run in self._runs if outcome != "published"), unsent_from)
+    def advice(self, unsent_from: int) -> str:
+        line = next((run.first for outcome, run in self._runs if outcome != "published"), unsent_from)
+        again = sum(run.messages for outcome, run in self._runs if outcome == "published" and run.first > line)
+        repeats = f" That would publish {count(again, 'later message')} a second time." if again else ""
+        return f"To carry on, add --from-line {line}.{repeats}"
 
     async def _next(self) -> None:
         await asyncio.wait([self._waiting[0][0]])
@@ -104,6 +107,7 @@ class Receipts:
             self.confirmed += run.messages
         if self._runs and self._runs[-1][0] == outcome:
             self._runs[-1][1].last = run.last
+            self._runs[-1][1].messages += run.messages
         else:
             self._runs.append((outcome, run))
 

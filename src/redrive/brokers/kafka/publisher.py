@@ -19,6 +19,8 @@ _SHORTEST_POLL = 0.001
 _IDLE_POLL = 1.0
 _LONGEST_POLL = 0.05
 _CLOSE_TIMEOUT = 10.0
+# The client's default for batch.size.
+_BATCH_BYTES = 1_000_000
 _TOO_LARGE = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE)
 _MISSING = (
     KafkaError._UNKNOWN_TOPIC,
@@ -52,10 +54,11 @@ class Publisher:
         self._in_flight = 0
         self._interval = _IDLE_POLL
         self._broken = False
+        self._settings = options.producer(self._heard)
 
     def open(self) -> None:
         if self._producer is None:
-            self._producer = self._options.build(Producer, self._options.producer(self._heard))
+            self._producer = self._options.build(Producer, self._settings)
             self._loop = asyncio.get_running_loop()
             self._timer = self._loop.call_later(_IDLE_POLL, self._poll)
 
@@ -140,6 +143,9 @@ class Publisher:
                 raise Unroutable(f"The topic {topic!r} does not exist, or this user may not see it. Create it first")
             if refused := await self._cluster.create([self._topology.new_topic(topic)]):
                 raise Unroutable(f"The topic {topic!r} does not exist, and Kafka would not create it: {refused[topic]}")
+        limit = (await self._cluster.settings([topic])).get(topic, {}).get("max.message.bytes")
+        if limit:
+            await self._keep_batches_under(max(int(limit), 1))
         # Left alone, the producer learns of a topic at its next scan, up to a second later.
         assert self._producer is not None
         try:
@@ -147,6 +153,16 @@ class Publisher:
         except KafkaException as raised:
             raise self._cluster.unreachable(raised.args[0]) from None
         self._partitions[topic] = found.partitions
+
+    async def _keep_batches_under(self, limit: int) -> None:
+        """A topic's size limit applies to a whole batch, which the client never splits. Its size takes a new client."""
+        while int(self._settings.get("batch.size", _BATCH_BYTES)) > limit:
+            if self._in_flight:
+                self._partitions.clear()  # Later records then wait, and so cannot overtake those in flight.
+                await asyncio.sleep(0.005)
+            else:
+                self._settings["batch.size"] = limit
+                self._producer = self._options.build(Producer, self._settings)
 
     def _fail_waiting(self, topic: str, error: PublishError) -> None:
         for _, _, future, _ in self._waiting.pop(topic):
@@ -163,7 +179,7 @@ class Publisher:
             served = self._producer.poll(0)
             if self._broken:
                 self._give_up_in_flight()
-                self._producer = self._options.build(Producer, self._options.producer(self._heard))
+                self._producer = self._options.build(Producer, self._settings)
                 self._broken = False
         finally:  # A callback among the user's options may raise.
             interval = _SHORTEST_POLL if served else min(self._interval * 1.1, _LONGEST_POLL)

@@ -111,7 +111,7 @@ class _Sending:
             unsent = max(self._line, self._from_line)
             lines = [str(stop), *receipts.account(None if self._at_end else unsent)]
             if receipts.confirmed:
-                lines.append(f"To carry on, add --from-line {receipts.resume_from(unsent)}.")
+                lines.append(receipts.advice(unsent))
             raise Failed("\n".join(lines), stop.status)
         if self._from_line > self._line:
             had = count(self._line - 1, "line")

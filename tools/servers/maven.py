@@ -12,20 +12,24 @@ def java() -> Path:
     return program("java", "openjdk", "21")
 
 
+def run_maven(pom: Path | str, *arguments: str) -> None:
+    output_of(
+        [program("mvn", "maven", "3"), "--batch-mode", "--quiet", "--file", pom, *arguments],
+        env=os.environ | {"PATH": f"{os.environ['PATH']}{os.pathsep}{java().parent}"},
+    )
+
+
 def class_path(name: str, version: str) -> str:
     """Installs the jars that `NAME-pom.xml` lists, with its property `NAME.version` set."""
 
     def fetch(folder: Path) -> None:
         pom = shutil.copy(Path(__file__).with_name(f"{name}-pom.xml"), folder)
-        output_of(
-            [
-                *(program("mvn", "maven", "3"), "--batch-mode", "--quiet", "--file", pom),
-                "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies",
-                f"-D{name}.version={version}",
-                "-DincludeScope=runtime",
-                f"-DoutputDirectory={folder}",
-            ],
-            env=os.environ | {"PATH": f"{os.environ['PATH']}{os.pathsep}{java().parent}"},
+        run_maven(
+            pom,
+            "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies",
+            f"-D{name}.version={version}",
+            "-DincludeScope=runtime",
+            f"-DoutputDirectory={folder}",
         )
 
     return str(installed(f"{name}-{version}", fetch) / "*")

@@ -8,8 +8,8 @@ import os
 import shutil
 from pathlib import Path
 
-from tools.servers.install import installed, program
-from tools.servers.process import output_of
+from tools.servers.install import installed
+from tools.servers.maven import java, run_maven
 
 # For a test, which waits for start-up. A benchmark needs the optimising compiler.
 QUICK_START = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx256m")
@@ -23,7 +23,7 @@ def peer_command(name: str, *jvm_flags: str, **settings: object) -> list[str]:
     digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
     target = installed(f"spring-{digest[:12]}", _build) / "target"
     return [
-        str(_java()),
+        str(java()),
         *jvm_flags,
         "-XX:-UsePerfData",
         "-Djava.net.preferIPv4Stack=true",
@@ -33,15 +33,6 @@ def peer_command(name: str, *jvm_flags: str, **settings: object) -> list[str]:
     ]
 
 
-def _java() -> Path:
-    return program("java", "openjdk", "21")
-
-
 def _build(folder: Path) -> None:
     shutil.copytree(_PROJECT / "src", folder / "src")
-    pom = shutil.copy(_PROJECT / "pom.xml", folder)
-    maven = (program("mvn", "maven", "3"), "--batch-mode", "--quiet", "--file", pom)
-    output_of(
-        [*maven, "compile", "dependency:copy-dependencies"],
-        env=os.environ | {"PATH": f"{os.environ['PATH']}{os.pathsep}{_java().parent}"},
-    )
+    run_maven(shutil.copy(_PROJECT / "pom.xml", folder), "compile", "dependency:copy-dependencies")

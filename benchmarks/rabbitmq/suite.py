@@ -57,17 +57,19 @@ _PUBLISH = _row(
     [Target("redrive", "bare", at_least=0.7), Target("redrive", "aio-pika", at_least=3)],
 )
 
-_FAULTY = _row(
-    "faulty",
-    "10 ms handler; 10% of first tries fail, half as connection errors, and 1% of messages always fail",
-    300_000,
-    [
-        Contender("clean", CONSUME, WAITING | {"count": 170_000}),
-        # The warm-up is twice the ladder of a message that always fails.
-        Contender("faulty", CONSUME, WAITING | {"work": "faulty", "warmup": 3, "seconds": 8}),
-    ],
-    [Target("faulty", "clean", at_least=0.7)],
-)
+
+def _faulty(concurrency: int) -> Row:
+    clean = WAITING | {"concurrency": concurrency, "count": 650 * concurrency}
+    # The warm-up is twice the ladder of a message that always fails.
+    faulty = clean | {"work": "faulty", "warmup": 3, "seconds": 8, "count": 1100 * concurrency}
+    return _row(
+        f"faulty-{concurrency}",
+        f"10 ms handler, {concurrency} at a time; 10% of first tries fail, half as connection errors, and 1% always fail",
+        faulty["count"],
+        [Contender("clean", CONSUME, clean), Contender("faulty", CONSUME, faulty)],
+        [Target("faulty", "clean", at_least=0.7)],
+    )
+
 
 _PUBLISHING_LEVELS: dict[str, Job] = {
     "quorum": {},
@@ -105,7 +107,7 @@ _SAFETY = [
 ]
 
 SUITE = Suite(
-    [_NOTHING, _WAITING, _PUBLISH, _FAULTY, *_SAFETY],
+    [_NOTHING, _WAITING, _PUBLISH, _faulty(128), _faulty(256), *_SAFETY],
     servers=["rabbitmq"],
     packages=["aio-pika", "dramatiq", "faststream", "msgspec", "pika", "repid"],
 )

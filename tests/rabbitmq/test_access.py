@@ -59,6 +59,9 @@ def test_guest_is_implied_on_loopback_only():
     [
         ("amqp://user:hunter2/vhost", "malformed host"),
         ("amqp://u:hunter2@host:99999", "malformed host"),
+        ("amqp://u:hunter2@host/team@prod", "as %40"),
+        ("amqps://u:hunter2@host?ca_file=/home/me@corp/ca.pem", "as %40"),
+        ("amqp://host?password=hunter2&username=me@corp", "as %40"),
         ("amqp://u:hunter2@host?prefech=1", "no option 'prefech'"),
         ("amqp://u:hunter2@host?prefetch=0", "prefetch"),
         ("amqp://u:hunter2@host?ca_file=ca.pem", "Use amqps://"),
@@ -103,3 +106,11 @@ async def test_tls_verifies_the_server_and_presents_our_certificate(own, own_ser
         await app.publish(own.name, b"x" * 90_000)
         await until(lambda: app.seen)
     assert app.seen[0].body == b"x" * 90_000
+
+
+@own_server
+async def test_with_no_user_name_the_certificate_logs_in(own, own_server):
+    files = own_server.certificates
+    url = f"amqps://{own_server.tls_url.rpartition('@')[2]}"
+    async with Other(url).broker(ca_file=files.ca, cert_file=files.client_cert, key_file=files.client_key) as broker:
+        assert not (await broker.apply([own.app().subscription])).faults

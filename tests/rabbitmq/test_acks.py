@@ -6,6 +6,7 @@ from pika import spec
 from pika.frame import decode_frame
 
 from redrive.brokers.rabbitmq.acks import Acks
+from redrive.brokers.rabbitmq.frames import ack
 
 TAGS = range(1, 13)
 
@@ -38,3 +39,23 @@ def test_each_finished_tag_is_settled_once_and_never_before_an_earlier_one_of_it
             # Any lower tag that finished earlier could have the same key.
             assert not any(low in held for found in covered for low in order[: order.index(found)] if low < found)
     assert not held
+
+
+def test_a_single_acknowledgement_never_has_a_finished_message_in_its_way():
+    """RabbitMQ walks past each of them, every time."""
+    acks = Acks(1, 100)
+    acks.finished += [5, 3]
+    assert acks.due(1, 0) == b""
+    acks.finished += [6, 2]
+    assert acks.due(1, 0.2) == b""
+    assert acks.due(1, 0.3) == b"".join(ack(1, tag) for tag in (2, 3, 5))
+    acks.finished += [4]
+    assert acks.due(1, 0.31) == ack(1, 4)
+    acks.finished += [1, 7]
+    assert acks.due(8, 0.32) == ack(1, 7, multiple=True)
+
+
+def test_only_so_many_wait_for_a_gap_to_close():
+    acks = Acks(1, 2)
+    acks.finished += [4, 3, 2]
+    assert acks.due(1, 0) == ack(1, 2)

@@ -91,6 +91,16 @@ async def test_huge_error_text_beside_huge_headers_never_closes_the_connection(o
     assert 0 < len(letters[b"x"].failure.error_message) < len(letters[b"y"].failure.error_message) <= 1024
 
 
+async def test_a_message_whose_headers_leave_no_room_for_a_cause_still_ends(other):
+    app, headers = other.app(handler=fail, policy=LATER), [("big", b"v" * 130_950)]
+    async with app.running(other.url) as runtime:
+        await app.publish(other.name, b"x", headers=headers)
+        await until(lambda: other.count(f"{other.name}.g.error"), 20)
+        await runtime.until_idle()
+    [letter] = await other.letters(app)
+    assert (letter.body, list(letter.headers), letter.failure.error_type) == (b"x", headers, "rabbitmq.rejected")
+
+
 async def test_a_dead_letter_moved_to_the_retry_queue_starts_afresh_and_reaches_one_group(other):
     async def refuse(message):
         if not message.replayed:

@@ -38,7 +38,7 @@ async def hold(other, app, count, *, clean):
         while len(held) < count:
             held += await feed.fetch(1000, 2**20)
         await feed.close(clean=clean)
-    assert [int(delivery.body) for delivery in held] == list(range(count))
+    assert [int(delivery.body) for delivery in held] == list(range(len(held)))
     return sum(delivery.suspect for delivery in held)
 
 
@@ -89,21 +89,38 @@ async def test_keys_keep_their_order_when_the_active_consumer_changes(other, end
         assert [n for n in numbers(second) if n % 50 == key] == list(range(100 + key, 3000, 50))
 
 
-async def test_large_bodies_behind_a_blocked_key_stay_out_of_memory_and_whole(other):
-    go, intact = asyncio.Event(), []
-    app = other.app(Queue(other.name, type="classic"), max_bytes=4 * 2**20)
-    app.consumers.clear()
+async def test_lowering_the_concurrency_reorders_nothing(other):
+    """A quorum queue puts what is returned behind what was returned before, so a smaller prefetch would."""
+    wide, narrow = other.app(concurrency=256), other.app(concurrency=1)
+    await prepare(other, wide, other.name, 2000)
+    for app, count in ((wide, 2000), (narrow, 100), (wide, 2000)):
+        await hold(other, app, count, clean=True)
 
-    @app.consumer(Queue(other.name, type="classic"), max_bytes=4 * 2**20)
-    async def check(body: bytes):
+
+@pytest.mark.parametrize(("concurrency", "prefetch"), [(1, 128), (20, 320)])
+async def test_without_an_order_the_prefetch_follows_the_concurrency(other, concurrency, prefetch):
+    app = other.app(order=None, concurrency=concurrency)
+    await prepare(other, app, other.name, 400)
+    async with other.broker() as broker:
+        feed = await broker.subscribe(app.subscription, Listener())
+        assert other.count(f"{other.name}.g") == 400 - prefetch
+        await feed.close()
+
+
+async def test_large_bodies_behind_a_blocked_key_stay_out_of_memory_and_whole(other):
+    go, intact, size = asyncio.Event(), [], 2**17
+
+    async def check(message):
         await go.wait()
-        intact.append(body == bytes([len(intact)]) * 2**20)
+        intact.append(message.body == bytes([len(intact)]) * size)
+
+    app = other.app(Queue(other.name, type="classic"), check, max_bytes=2**20)
 
     async with app.running(other.url) as runtime:
         tracemalloc.start()
         try:
             for number in range(120):
-                await app.publish(Queue(other.name), bytes([number]) * 2**20, key="k")
+                await app.publish(Queue(other.name), bytes([number]) * size, key="k")
             await until(lambda: other.count(other.name) == 0)
             _, peak = tracemalloc.get_traced_memory()
         finally:
@@ -111,7 +128,7 @@ async def test_large_bodies_behind_a_blocked_key_stay_out_of_memory_and_whole(ot
         go.set()
         await runtime.until_idle()
     assert intact == [True] * 120
-    assert peak < 60 * 2**20
+    assert peak < 6 * 2**20
 
 
 async def test_a_prefetch_full_of_a_failing_keys_backlog_is_reported(other):

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from contextlib import aclosing
 
 import pytest
 
@@ -156,6 +157,8 @@ async def test_an_operator_imports_the_definitions_and_the_app_needs_no_configur
         with pytest.raises(PublishRefused, match="ACCESS_REFUSED"):
             await app.publish("closed", b"x")
         notes = (await runtime.broker.check([app.subscription])).notes
+        async with aclosing(runtime.broker.letter_box(app.subscription).look(changing=True)) as batches:
+            assert await anext(batches)
     assert bodies(app) == [b"x", b"x"]
     assert [letter.body for letter in await own.letters(app)] == [b"x"]
     assert any(note.startswith(f"Could not verify the type and arguments of {own.name}.g,") for note in notes)

@@ -13,6 +13,7 @@ from redrive.brokers.rabbitmq.connection import NOT_FOUND, Channel, Closed
 from redrive.brokers.rabbitmq.evidence import Evidence
 from redrive.brokers.rabbitmq.failures import Copy
 from redrive.brokers.rabbitmq.frames import PROPERTIES_AT
+from redrive.brokers.rabbitmq.inbox import Inbox
 from redrive.brokers.rabbitmq.journal import Journal
 from redrive.brokers.rabbitmq.lag import count_waiting
 from redrive.brokers.rabbitmq.layout import Layout, QueueSpec
@@ -22,7 +23,7 @@ from redrive.brokers.rabbitmq.reader import Reader, unfetched
 from redrive.brokers.rabbitmq.session import Session
 from redrive.brokers.rabbitmq.stream import StreamSession
 from redrive.brokers.records import Delivery, Failure, Origin, Route, Shard
-from redrive.errors import Unroutable
+from redrive.errors import TooLarge, Unroutable
 from redrive.telemetry.health import Health
 
 _MOST_PREFETCH = 65_535
@@ -114,7 +115,15 @@ class RabbitFeed(Feed):
             ("", layout.delays[failure.delay].name) if route == "retry" and failure.delay else layout.targets[route]
         )
         properties = copy.properties(self._publisher.room - PROPERTIES_AT)
-        await self._publisher.send(exchange, copy.routing_key if key is None else key, properties, copy.body, copy.id)
+        routing_key = copy.routing_key if key is None else key
+        try:
+            await self._publisher.send(exchange, routing_key, properties, copy.body, copy.id)
+        except TooLarge:
+            if not (layout.retry if session.retry else layout.source).keeps_rejects:
+                raise
+            self._health.note(f"{delivery} is too large to copy, so it is dead-lettered with no cause.", warning=True)
+            session.acks.to_reject.add(delivery.position)
+            return
         if route == "retry":
             self._retries_away += 1
             self._retries_due = max(self._retries_due, time.monotonic() + failure.delay + _RETRY_GRACE)
@@ -161,18 +170,20 @@ class RabbitFeed(Feed):
         return self._prefetch or min(derived, _MOST_PREFETCH)
 
     def _source_session(self, channel: Channel) -> Session:
-        given, wake = self._layout.given, self._arrived.set
+        given, inbox = self._layout.given, self._new_inbox()
         prefetch = self._prefetch_for(ordered=self._layout.subscription.order != "none")
         if self._layout.source.type == "stream":
-            return StreamSession(given, channel, prefetch, wake, self._journal, self._health)
-        session = Session(given.name, channel, prefetch, wake, retry=False)
+            return StreamSession(given, channel, prefetch, inbox, self._journal, self._health)
+        session = Session(given.name, channel, prefetch, inbox, retry=False)
         session.auto_ack = given.auto_ack
         return session
 
     def _retry_session(self, channel: Channel) -> Session:
-        return Session(
-            self._layout.retry.name, channel, self._prefetch_for(ordered=False), self._arrived.set, retry=True
-        )
+        prefetch = self._prefetch_for(ordered=False)
+        return Session(self._layout.retry.name, channel, prefetch, self._new_inbox(), retry=True)
+
+    def _new_inbox(self) -> Inbox:
+        return Inbox(self._arrived.set, self._layout.subscription.max_bytes // 8)
 
     async def _take(self, session: Session, count: int, size: int) -> list[Delivery]:
         try:

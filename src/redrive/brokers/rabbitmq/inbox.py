@@ -12,7 +12,6 @@ import msgspec
 
 from redrive.brokers.rabbitmq.frames import Content
 
-_MEMORY_LIMIT = 8 * 2**20
 _SEGMENT_SIZE = 256 * 2**20
 
 
@@ -39,14 +38,15 @@ class _Spilled(NamedTuple):
 
 
 class Inbox:
-    """Holds a bounded number of bytes in memory, and the rest on disk.
+    """Holds about `memory` bytes in memory, and the rest on disk.
 
     A prefetch limits the count alone and is fixed, and RabbitMQ drops a client that stops reading.
     """
 
-    def __init__(self, wake: Callable[[], None]) -> None:
+    def __init__(self, wake: Callable[[], None], memory: int = 8 * 2**20) -> None:
         self._loop = asyncio.get_running_loop()
-        self._wake = wake
+        self.wake = wake
+        self._memory = memory
         self._lock = threading.Lock()
         # Each with the bytes that it holds in memory.
         self._batches: deque[tuple[list[Content] | _Spilled | OSError, int]] = deque()
@@ -56,14 +56,14 @@ class Inbox:
 
     def put(self, batch: list[Content]) -> None:
         """Called on the connection's thread."""
-        entry = (batch, _size(batch)) if self._in_memory < _MEMORY_LIMIT else (self._spill(batch), 0)
+        entry = (batch, _size(batch)) if self._in_memory < self._memory else (self._spill(batch), 0)
         with self._lock:
             self._batches.append(entry)
             self._in_memory += entry[1]
             was_empty = not self.count
             self.count += len(batch)
         if was_empty:
-            self._loop.call_soon_threadsafe(self._wake)
+            self._loop.call_soon_threadsafe(self.wake)
 
     async def take(self, count: int, size: int) -> list[Content]:
         """Those at hand, up to about `count` and `size` bytes. Raises `OSError` if the disk failed us."""

@@ -51,6 +51,12 @@ class QueueSpec:
     # What is given up without it. With `None`, the app cannot start.
     if_missing: str | None = None
 
+    @property
+    def keeps_rejects(self) -> bool:
+        """Whether RabbitMQ holds a rejected message until its dead-letter queue has confirmed it."""
+        arguments = self.arguments or {}
+        return DEAD_LETTER_EXCHANGE in arguments and all(arguments.get(k) == v for k, v in _KEEP_DEAD_LETTERS.items())
+
 
 def route_to(destination: Address) -> tuple[str, str]:
     """The exchange and the routing key."""
@@ -81,6 +87,8 @@ class Layout:
         self.journal = self._keep(
             QueueSpec(f"{self._stem}.journal", "crash evidence and offsets", "stream", _JOURNAL, if_missing=without)
         )
+        without = "only a user who may declare it can replay or discard dead letters"
+        self._keep(QueueSpec(subscription.audit, "audit trail", "stream", {QUEUE_TYPE: "stream"}, if_missing=without))
 
     def _add_letter_routes(self) -> None:
         given = self.given

@@ -71,7 +71,7 @@ class Reader:
             raise
         self.session = session
         self._listener.assigned([session])
-        session.wake()  # Its first deliveries may have come before the reply did.
+        session.inbox.wake()  # Its first deliveries may have come before the reply did.
 
     async def _run(self) -> None:
         waits, missing = pauses(), False

@@ -1,7 +1,6 @@
 """One queue, for the life of one channel: its deliveries and their acknowledgements."""
 
 import asyncio
-from collections.abc import Callable
 from contextlib import suppress
 
 from redrive.brokers.rabbitmq.acks import Acks
@@ -18,12 +17,11 @@ _ACK_DELAY = 0.005
 
 
 class Session(Shard):
-    def __init__(self, queue: str, channel: Channel, prefetch: int, wake: Callable[[], None], *, retry: bool) -> None:
+    def __init__(self, queue: str, channel: Channel, prefetch: int, inbox: Inbox, *, retry: bool) -> None:
         super().__init__(queue, retry=retry)
         self.channel = channel
         self.prefetch = prefetch
-        self.wake = wake
-        self.inbox = Inbox(wake)
+        self.inbox = inbox
         self.paused = False
         self.auto_ack = False
         self.received = 0

@@ -52,6 +52,7 @@ class Settings:
 
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         scheme, _, rest = url.partition("://")
+        _refuse_ambiguous(rest)
         # The last "@", since passwords come with unescaped "@", "/" and "?" in them.
         userinfo, _, rest = rest.rpartition("@")
         rest, _, query = rest.partition("?")
@@ -129,6 +130,16 @@ class Settings:
 def spell_host(host: Host) -> str:
     name, port = host
     return f"[{name}]:{port}" if ":" in name else f"{name}:{port}"
+
+
+def _refuse_ambiguous(rest: str) -> None:
+    """An "@" after a well-formed host could be part of a password, and a wrong guess would send that to a stranger."""
+    authority, *after = re.split("[/?]", rest, maxsplit=1)
+    if "@" in "".join(after) and _HOST.fullmatch(authority.rpartition("@")[2].rpartition(",")[2].strip()):
+        raise ConfigError(
+            'The RabbitMQ URL can be read in two ways. In a name, password or option, write "@" as %40, "/" as %2F '
+            'and "?" as %3F.'
+        )
 
 
 def _options(given: Mapping[str, Any]) -> Options:

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -25,9 +24,9 @@ _END_PATIENCE = 5.0
 
 class StreamSession(Session):
     def __init__(
-        self, queue: Queue, channel: Channel, prefetch: int, wake: Callable[[], None], journal: Journal, health: Health
+        self, queue: Queue, channel: Channel, prefetch: int, inbox: Inbox, journal: Journal, health: Health
     ) -> None:
-        super().__init__(queue.name, channel, prefetch, wake, retry=False)
+        super().__init__(queue.name, channel, prefetch, inbox, retry=False)
         self._start = queue.start
         self._journal = journal
         self._health = health

@@ -64,7 +64,8 @@ def _faulty(concurrency: int) -> Row:
     faulty = clean | {"work": "faulty", "warmup": 3, "seconds": 8, "count": 1100 * concurrency}
     return _row(
         f"faulty-{concurrency}",
-        f"10 ms handler, {concurrency} at a time; 10% of first tries fail, half as connection errors, and 1% always fail",
+        f"10 ms handler, {concurrency} at a time; 10% of first tries fail, half as connection errors, and 1% of "
+        "messages always fail",
         faulty["count"],
         [Contender("clean", CONSUME, clean), Contender("faulty", CONSUME, faulty)],
         [Target("faulty", "clean", at_least=0.7)],

@@ -3,7 +3,6 @@ import pytest
 from tests.rabbitmq.support import Other
 from tools.servers import RabbitMQ
 
-
 # Consumer time-outs are otherwise checked once a minute. The user is the client certificate's.
 SET_UP = """
 application:set_env(rabbit, channel_tick_interval, 200),

@@ -65,6 +65,20 @@ async def test_a_queue_of_someone_elses_is_never_declared(other):
         await other.app(Queue(other.name, declare=False)).running(other.url).__aenter__()
 
 
+@pytest.mark.parametrize(("real", "said"), [("stream", None), ("stream", "quorum"), ("quorum", "stream")])
+async def test_a_stream_is_never_read_as_a_queue_nor_a_queue_as_a_stream(other, real, said):
+    """As a queue, a stream would give only what is published while the app runs."""
+    other.declare(other.name, x_queue_type=real)
+    with pytest.raises(ConfigError, match=f"{other.name} is {'a' if real == 'stream' else 'not a'} stream"):
+        async with other.app(Queue(other.name, type=said, declare=False)).running(other.url):
+            pass
+
+
+async def test_an_argument_that_rabbitmq_refuses_is_not_blamed_on_permissions(other):
+    with pytest.raises(ConfigError, match=r"invalid arg 'x-message-ttl'.*Correct its settings"):
+        await other.app(Queue(other.name, arguments={"x-message-ttl": "soon"})).running(other.url).__aenter__()
+
+
 async def test_start_up_lists_what_it_cannot_verify_about_a_foreign_queue(other):
     other.declare(other.name)
     async with other.broker() as broker:

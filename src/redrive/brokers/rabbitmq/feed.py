@@ -6,13 +6,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import cast
 
-from pika import spec
-
 from redrive.brokers.port import Feed, Listener
 from redrive.brokers.rabbitmq.connection import NOT_FOUND, Channel, Closed
 from redrive.brokers.rabbitmq.evidence import Evidence
-from redrive.brokers.rabbitmq.failures import Copy
-from redrive.brokers.rabbitmq.frames import PROPERTIES_AT
+from redrive.brokers.rabbitmq.forwarder import Forwarder
 from redrive.brokers.rabbitmq.inbox import Inbox
 from redrive.brokers.rabbitmq.journal import Journal
 from redrive.brokers.rabbitmq.lag import count_waiting
@@ -22,8 +19,7 @@ from redrive.brokers.rabbitmq.publisher import Publisher
 from redrive.brokers.rabbitmq.reader import Reader, unfetched
 from redrive.brokers.rabbitmq.session import Session
 from redrive.brokers.rabbitmq.stream import StreamSession
-from redrive.brokers.records import Delivery, Failure, Origin, Route, Shard
-from redrive.errors import TooLarge, Unroutable
+from redrive.brokers.records import Delivery, Failure, Route, Shard
 from redrive.telemetry.health import Health
 
 _MOST_PREFETCH = 65_535
@@ -41,12 +37,12 @@ class RabbitFeed(Feed):
         self._publisher = publisher
         self._health = health
         self._prefetch = prefetch
+        self._forwarder = Forwarder(layout, link, publisher, health)
         self._readers: list[Reader] = []
         self._arrived = asyncio.Event()
         # Between a delay queue and the retry queue, a message is counted in neither.
         self._retries_away = 0
         self._retries_due = 0.0
-        self._checking = asyncio.Lock()
 
     async def start(self, listener: Listener, *, declare: bool) -> None:
         layout = self._layout
@@ -102,28 +98,7 @@ class RabbitFeed(Feed):
         await self._journal.flush()
 
     async def forward(self, delivery: Delivery, route: Route, failure: Failure) -> None:
-        layout, session = self._layout, cast(Session, delivery.shard)
-        if route in layout.rejects and not session.retry:
-            await self._check_dead_lettering()
-            session.acks.to_reject.add(delivery.position)
-            return
-        origin = Origin(
-            layout.subscription.name, None, delivery.position if isinstance(session, StreamSession) else None
-        )
-        copy = Copy(delivery.raw, route, failure, origin, retried=session.retry, group=layout.subscription.group)
-        exchange, key = (
-            ("", layout.delays[failure.delay].name) if route == "retry" and failure.delay else layout.targets[route]
-        )
-        properties = copy.properties(self._publisher.room - PROPERTIES_AT)
-        routing_key = copy.routing_key if key is None else key
-        try:
-            await self._publisher.send(exchange, routing_key, properties, copy.body, copy.id)
-        except TooLarge:
-            if not (layout.retry if session.retry else layout.source).keeps_rejects:
-                raise
-            self._health.note(f"{delivery} is too large to copy, so it is dead-lettered with no cause.", warning=True)
-            session.acks.to_reject.add(delivery.position)
-            return
+        await self._forwarder.forward(cast(Session, delivery.shard), delivery, route, failure)
         if route == "retry":
             self._retries_away += 1
             self._retries_due = max(self._retries_due, time.monotonic() + failure.delay + _RETRY_GRACE)
@@ -218,16 +193,3 @@ class RabbitFeed(Feed):
             self._retries_away = 0
         held = sum(len(session.unsettled) + session.inbox.count for session in self._sessions())
         return waiting + held or self._retries_away
-
-    async def _check_dead_lettering(self) -> None:
-        """RabbitMQ silently drops a rejected message that has nowhere to go."""
-        given = self._layout.given
-        exchange = given.arguments.get("x-dead-letter-exchange")
-        try:
-            async with self._checking, self._link.require().spare_channel() as channel:
-                if exchange:
-                    await channel.call(spec.Exchange.Declare(exchange=exchange, passive=True))
-                if queue := given.dead_letters:
-                    await channel.count(queue if isinstance(queue, str) else queue.name)
-        except Closed as error:
-            raise Unroutable(f"Rejecting it from {given.name} would lose it: {error}.") from None

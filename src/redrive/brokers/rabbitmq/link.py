@@ -11,10 +11,11 @@ from redrive.errors import BrokerUnreachable, ConfigError
 from redrive.telemetry.health import Health
 
 
-def pauses(first: float = 0.1, longest: float = 5.0) -> Iterator[float]:
+def pauses() -> Iterator[float]:
+    pause = 0.1
     while True:
-        yield first * random.uniform(1, 1.25)
-        first = min(first * 2, longest)
+        yield pause * random.uniform(1, 1.25)
+        pause = min(pause * 2, 5)
 
 
 async def stop(task: asyncio.Task[None] | None) -> None:

@@ -11,10 +11,9 @@ from redrive.brokers.rabbitmq.frames import Content, ack
 from redrive.brokers.rabbitmq.inbox import Inbox
 from redrive.brokers.rabbitmq.journal import Journal, Position
 from redrive.brokers.rabbitmq.link import stop
-from redrive.brokers.rabbitmq.properties import Table, read_table
+from redrive.brokers.rabbitmq.properties import read_table
 from redrive.brokers.rabbitmq.session import Session
 from redrive.brokers.records import Delivery
-from redrive.errors import ConfigError
 from redrive.rabbitmq import Queue
 from redrive.telemetry.health import Health
 
@@ -43,9 +42,8 @@ class StreamSession(Session):
 
     async def begin(self) -> None:
         await self._journal.catch_up()
-        start = self._start
-        if stored := self._journal.position:
-            start = await self._resume(stored)
+        stored = self._journal.position
+        start = await self._resume(stored) if stored else self._start
         self._store()
         await self._journal.flush()
         await self.channel.consume(self.source, self.inbox, self.prefetch, arguments={"x-stream-offset": start})
@@ -54,7 +52,7 @@ class StreamSession(Session):
         deliveries = []
         for content in contents:
             table, content_type = read_table(content[1])
-            offset = self._offset(table)
+            offset = int.from_bytes(table[STREAM_OFFSET][1:])
             if not self.received:
                 self._first_seen(offset)
             self.received += 1
@@ -90,16 +88,11 @@ class StreamSession(Session):
         self._journal.disown_position()
         await super().close()
 
-    async def _resume(self, stored: Position) -> int | datetime:
+    async def _resume(self, stored: Position) -> str | int | datetime:
         self._since = stored.since
         if stored.next is None:
             self._doubtful_below = 0 if stored.clean else -1
-            fixed = self._start not in ("next", "last")
-            return (
-                (0 if isinstance(self._start, str) else self._start)
-                if fixed
-                else datetime.fromtimestamp(stored.since, UTC)
-            )
+            return datetime.fromtimestamp(stored.since, UTC) if self._start in ("next", "last") else self._start
         if not await self._reaches(stored.next - 1):
             self._health.note(f"{self.source} ends before its stored offset. Reading it from the start.", warning=True)
             return 0
@@ -126,11 +119,6 @@ class StreamSession(Session):
             self._owed = {owed for owed in self._owed if owed >= offset}
             text = f"Offsets {self._expected} to {offset - 1} of {self.source} are gone: retention removed them unread."
             self._health.note(text, warning=True)
-
-    def _offset(self, table: Table) -> int:
-        if STREAM_OFFSET not in table:
-            raise ConfigError(f"{self.source} is not a stream. Correct its type=.")
-        return int.from_bytes(table[STREAM_OFFSET][1:])
 
     def _store(self) -> None:
         self._unflushed = False

@@ -117,7 +117,18 @@ class Survey:
             self._differs("queue", queue.name, refusal)
             if refusal.code != ACCESS_REFUSED:
                 return
+        if queue.purpose == "source" and queue.name in self._uncompared:
+            await self._check_whether_stream(queue)
         await self._bind(queue)
+
+    async def _check_whether_stream(self, queue: QueueSpec) -> None:
+        """Every type refuses this consumer: a stream for its lack of a prefetch, and the others for its offset."""
+        probe = spec.Basic.Consume(queue=queue.name, arguments={"x-stream-offset": "next"})
+        refusal = str(await self._refusal(probe))
+        if queue.type != "stream" and "prefetch count is not set" in refusal:
+            self._faults.append(f"The queue {queue.name} is a stream. Say so, with Queue(..., type='stream').")
+        elif queue.type == "stream" and "invalid arg" in refusal:
+            self._faults.append(f"The queue {queue.name} is not a stream. Correct its type=.")
 
     async def _bind(self, queue: QueueSpec) -> None:
         if queue.bindings and not (self._declare and queue.declare):
@@ -132,13 +143,13 @@ class Survey:
                 )
 
     async def _create(self, kind: str, wanted: QueueSpec | ExchangeSpec, declaration: Method) -> bool:
-        problem = "does not exist"
+        problem, way_out = "does not exist", "Run `redrive topology TARGET apply` as a user who may configure it"
         if self._declare and wanted.declare:
             if (refusal := await self._refusal(declaration)) is None:
                 return True
             problem = f"does not exist and could not be declared ({refusal})"
+            way_out = "Correct its settings" if refusal.code == PRECONDITION_FAILED else way_out
         if wanted.if_missing is None:
-            way_out = "Run `redrive topology TARGET apply` as a user who may configure it"
             way_out = way_out if wanted.declare else "Check the name and the virtual host, or ask its owner for it"
             self._faults.append(f"The {kind} {wanted.name} {problem}. {way_out}.")
         elif kind == "queue":

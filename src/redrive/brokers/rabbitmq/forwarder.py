@@ -1,0 +1,62 @@
+"""Sends a failed message on: as a confirmed copy, or by having RabbitMQ dead-letter it."""
+
+import asyncio
+
+from pika import spec
+
+from redrive.brokers.rabbitmq.connection import Closed
+from redrive.brokers.rabbitmq.failures import Copy
+from redrive.brokers.rabbitmq.frames import PROPERTIES_AT
+from redrive.brokers.rabbitmq.layout import DEAD_LETTER_EXCHANGE, Layout
+from redrive.brokers.rabbitmq.link import Link
+from redrive.brokers.rabbitmq.publisher import Publisher
+from redrive.brokers.rabbitmq.session import Session
+from redrive.brokers.rabbitmq.stream import StreamSession
+from redrive.brokers.records import Delivery, Failure, Origin, Route
+from redrive.errors import TooLarge, Unroutable
+from redrive.telemetry.health import Health
+
+
+class Forwarder:
+    def __init__(self, layout: Layout, link: Link, publisher: Publisher, health: Health) -> None:
+        self._layout = layout
+        self._link = link
+        self._publisher = publisher
+        self._health = health
+        self._checking = asyncio.Lock()
+
+    async def forward(self, session: Session, delivery: Delivery, route: Route, failure: Failure) -> None:
+        layout = self._layout
+        if route in layout.rejects and not session.retry:
+            await self._check_dead_lettering()
+        else:
+            try:
+                await self._copy(session, delivery, route, failure)
+                return
+            except TooLarge:
+                if not (layout.retry if session.retry else layout.source).keeps_rejects:
+                    raise
+            self._health.note(f"{delivery} is too large to copy, so it is dead-lettered with no cause.", warning=True)
+        session.acks.to_reject.add(delivery.position)
+
+    async def _copy(self, session: Session, delivery: Delivery, route: Route, failure: Failure) -> None:
+        layout, subscription = self._layout, self._layout.subscription
+        origin = Origin(subscription.name, None, delivery.position if isinstance(session, StreamSession) else None)
+        copy = Copy(delivery.raw, route, failure, origin, retried=session.retry, group=subscription.group)
+        exchange, key = (
+            ("", layout.delays[failure.delay].name) if route == "retry" and failure.delay else layout.targets[route]
+        )
+        properties = copy.properties(self._publisher.room - PROPERTIES_AT)
+        await self._publisher.send(exchange, copy.routing_key if key is None else key, properties, copy.body, copy.id)
+
+    async def _check_dead_lettering(self) -> None:
+        """RabbitMQ silently drops a rejected message that has nowhere to go."""
+        given = self._layout.given
+        try:
+            async with self._checking, self._link.require().spare_channel() as channel:
+                if exchange := given.arguments.get(DEAD_LETTER_EXCHANGE):
+                    await channel.call(spec.Exchange.Declare(exchange=exchange, passive=True))
+                if queue := given.dead_letters:
+                    await channel.count(queue if isinstance(queue, str) else queue.name)
+        except Closed as error:
+            raise Unroutable(f"Rejecting it from {given.name} would lose it: {error}.") from None

@@ -61,7 +61,7 @@ _PUBLISH = _row(
 def _faulty(concurrency: int) -> Row:
     clean = WAITING | {"concurrency": concurrency, "count": 650 * concurrency}
     # The warm-up is twice the ladder of a message that always fails.
-    faulty = clean | {"work": "faulty", "warmup": 3, "seconds": 8, "count": 1100 * concurrency}
+    faulty: Job = clean | {"work": "faulty", "warmup": 3, "seconds": 8, "count": 1100 * concurrency}
     return _row(
         f"faulty-{concurrency}",
         f"10 ms handler, {concurrency} at a time; 10% of first tries fail, half as connection errors, and 1% of "

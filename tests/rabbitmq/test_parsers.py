@@ -34,10 +34,10 @@ def content(encoded, body=b""):
     return DELIVER, bytes(12) + encoded, body
 
 
-@given(st.lists(url_parts, max_size=12).map("".join))
-def test_any_url_is_read_or_explained(rest):
+@given(st.sampled_from(["", "host", "u:p@host:1", "host:0", "host:65536"]), st.lists(url_parts, max_size=12))
+def test_any_url_is_read_or_explained(start, parts):
     with suppress(ConfigError):
-        settings = Settings(f"amqp://{rest}", {})
+        settings = Settings(f"amqp://{start}{''.join(parts)}", {})
         assert all(name and 0 < port < 65_536 for name, port in settings.hosts)
 
 

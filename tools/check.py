@@ -23,6 +23,8 @@ def steps(pytest_arguments: Sequence[str]) -> dict[str, list[str]]:
 
 def run(commands: Mapping[str, Sequence[str]]) -> int:
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    # The tests start hundreds of processes, each of which would compile every module afresh.
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
     failed = []
     for name, command in commands.items():
         print(f"== {name}", flush=True)

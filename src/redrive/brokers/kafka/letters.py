@@ -16,7 +16,7 @@ from redrive.brokers.kafka.publisher import Publisher
 from redrive.brokers.kafka.scan import scan
 from redrive.brokers.kafka.topology import topic_for
 from redrive.brokers.port import LetterBox
-from redrive.brokers.records import Letter, LetterKind, Record, Sealed
+from redrive.brokers.records import Letter, LetterKind, Record, Sealed, Tries
 from redrive.brokers.subscription import Subscription, name_of
 
 _KINDS: tuple[LetterKind, ...] = ("invalid", "error")
@@ -65,6 +65,8 @@ class KafkaLetterBox(LetterBox):
         failure = trail.failure
         if failure.failed_at is None and (stamp := record.timestamp()[1]) > 0:
             failure = replace(failure, failed_at=stamp / 1000)
+        if trail.route is None and failure.error_type and not failure.tries.failed:
+            failure = replace(failure, tries=Tries(1))  # Spring's plain dead-lettering keeps no count.
         origin = trail.origin(self._subscription.name)
         return Letter(sealed.id, kind, record.key(), record.value(), trail.headers, failure, origin)
 

@@ -36,9 +36,10 @@ async def test_a_pause_holds_messages_and_shows_in_readiness_and_the_log(url, ca
 
 async def test_a_pause_neither_holds_up_a_shutdown_nor_survives_it(url):
     shop = Shop()
-    async with shop.app.running(url):
+    async with shop.app.running(url) as runtime:
         await order(url, "pause")
         await shop.send(b"1")
+        await until(lambda: runtime.engines[0].look_ahead.count or shop.handled)
     assert shop.handled == []
     async with shop.app.running(url) as runtime:
         await runtime.until_idle()

@@ -9,9 +9,12 @@ from tools.chaos.sites import BROKERS
 
 ROOT = Path(__file__).parents[2]
 
-# Drops one message, and runs a key's messages side by side.
+# Drops one message, and lets another be overtaken by the next of its key.
 BROKEN_ENGINE = """
+import asyncio
 from redrive.engine import engine, lanes
+
+ran = set()
 
 def admit(self, deliveries):
     self.ready.extend(deliveries)
@@ -19,7 +22,10 @@ def admit(self, deliveries):
 async def run(self, worker, delivery, sound=engine.Engine.run):
     if delivery.body == b"1234":
         return self.settle(delivery)
+    while delivery.body == b"7" and b"507" not in ran and delivery.shard.owned:
+        await asyncio.sleep(0.01)
     await sound(self, worker, delivery)
+    ran.add(delivery.body)
 
 lanes.Lanes.admit, engine.Engine.run = admit, run
 """

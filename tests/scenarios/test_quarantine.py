@@ -8,9 +8,12 @@ import pytest
 from tests.scenarios.keys import among, by_key, first_times
 from tests.scenarios.waiting import until
 
-SOAK = [pytest.mark.soak, pytest.mark.timeout(900)]
 MOST_RESTARTS = 8
 key = among(100)
+
+
+def soak(test):
+    return pytest.mark.soak(pytest.mark.timeout(900)(test))
 
 
 async def hunt(broker, processes, killers, *, workers=1, count=1000, **behaviour):
@@ -31,40 +34,38 @@ async def test_a_killer_is_found_though_it_kills_in_a_different_way_each_time(br
     await hunt(broker, processes, [420], ways=ways, timeout=1)
 
 
-@pytest.mark.parametrize(
-    "way", [pytest.param(way, marks=SOAK) for way in ("exit", "segfault", "out-of-memory", "blocked-loop", "kept-gil")]
-)
+@soak
+@pytest.mark.parametrize("way", ["exit", "segfault", "out-of-memory", "blocked-loop", "kept-gil"])
 async def test_each_way_of_killing_is_found(broker, processes, way):
     await hunt(broker, processes, [420], ways=[way], timeout=1)
 
 
+@soak
 async def test_a_message_that_sticks_its_thread_is_found(broker, processes):
     await hunt(broker, processes, [420], stick=[420], timeout=0.7)
 
 
+@soak
 @pytest.mark.parametrize(
     ("killers", "workers"),
-    [
-        pytest.param([7, 420, 933], 1, marks=SOAK, id="three killers"),
-        pytest.param([420], 4, marks=SOAK, id="four workers"),
-        pytest.param([7, 420, 933], 4, marks=SOAK, id="both"),
-    ],
+    [([7, 420, 933], 1), ([420], 4), ([7, 420, 933], 4)],
+    ids=["three killers", "four workers", "both"],
 )
 async def test_with_more_killers_or_workers(broker, processes, killers, workers):
     await hunt(broker, processes, killers, workers=workers)
 
 
-@pytest.mark.parametrize("count", [pytest.param(30_000, marks=SOAK)])
-async def test_full_speed_returns_with_a_large_backlog(broker, processes, count):
-    await hunt(broker, processes, [420], count=count, work=0.002)
+@soak
+async def test_full_speed_returns_with_a_large_backlog(broker, processes):
+    await hunt(broker, processes, [420], count=30_000, work=0.002)
     assert processes.lone_runs() < 1500
 
 
-@pytest.mark.parametrize("rounds", [pytest.param(6, marks=SOAK)])
-async def test_kills_and_deploys_during_one_long_message_charge_it_nothing(broker, processes, rounds):
+@soak
+async def test_kills_and_deploys_during_one_long_message_charge_it_nothing(broker, processes):
     """Five kills in a row would look like its own doing. One kill and any number of deploys must not."""
     await broker.fill(app := broker.idle_app(), [0], key=key)
-    for turn in range(rounds):
+    for turn in range(6):
         supervisor = await processes.start("--workers=1", gated=[0], grace=0.2)
         await until(lambda turn=turn: len(processes.entries("began")) > turn + bool(turn))
         if not turn:

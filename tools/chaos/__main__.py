@@ -1,13 +1,16 @@
 """`python -m tools.chaos [BROKER...]`. Exits with 1 if a ledger does not balance."""
 
 import argparse
+import asyncio
 import shutil
 import sys
 import tempfile
+import threading
 from functools import partial
 from pathlib import Path
 
-from redrive.cli.loop import run_cancellable
+from redrive.cli.loop import on_stop_signals, run_loop
+from tools.chaos.ledger import Ledger
 from tools.chaos.run import Plan, run
 from tools.chaos.sites import BROKERS
 
@@ -29,23 +32,32 @@ def main() -> int:
         parser.error("--workers and --rate must be above 0, and --faults at least 0")
     if given.messages < (least := _LEAST_FOR_A_FAULT * (given.faults + 2)):
         parser.error(f"{given.faults} faults need at least {least} messages")
-    balanced = True
+    balanced, enough = True, threading.Event()
     for broker in given.brokers or BROKERS:
         print(f"{broker}: {given.messages:,} messages, {given.faults} faults, {given.workers} workers", flush=True)
         folder = Path(tempfile.mkdtemp(prefix="redrive-chaos-"))
         plan = Plan(broker, given.messages, given.faults, given.workers, given.rate, given.seed)
-        ledger = run_cancellable(run(plan, folder, partial(print, flush=True)))
+        ledger = run_loop(_run(plan, folder, enough))
         print(f"\n{ledger}\n", flush=True)
         if ledger.balances:
             shutil.rmtree(folder)
         else:
             balanced = False
             print(f"The workers' log is {folder / 'workers.log'}.\n")
+        if enough.is_set():
+            return 130
     return 0 if balanced else 1
+
+
+async def _run(plan: Plan, folder: Path, enough: threading.Event) -> Ledger:
+    """A signal ends the run after the current fault, with its ledger. A second one ends it at once."""
+    running = asyncio.create_task(run(plan, folder, partial(print, flush=True), enough.is_set))
+    with on_stop_signals(enough.set, lambda _: running.get_loop().call_soon_threadsafe(running.cancel)):
+        return await running
 
 
 if __name__ == "__main__":
     try:
         sys.exit(main())
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, asyncio.CancelledError):
         sys.exit(130)

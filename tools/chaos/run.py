@@ -61,8 +61,8 @@ class Load:
         return failed
 
 
-async def run(plan: Plan, folder: Path, say: Callable[[str], None]) -> Ledger:
-    """The workers' log is left in `folder`."""
+async def run(plan: Plan, folder: Path, say: Callable[[str], None], enough: Callable[[], bool]) -> Ledger:
+    """The workers' log is left in `folder`. Once `enough` is true, no more faults or messages come."""
     subscription = build().consumers[0].subscription
     async with AsyncExitStack() as stack:
         site = await stack.enter_async_context(open_site(plan.broker, folder))
@@ -81,6 +81,8 @@ async def run(plan: Plan, folder: Path, say: Callable[[str], None]) -> Ledger:
             for turn, strike in enumerate(strikes, 1):
                 await _strike_under_load(strike, load, plan.messages * turn // len(strikes), journal, crew)
                 say(f"{turn:>4}/{len(strikes)}  {faults.struck[-1].kind:<16}{len(journal.handled):>11,} handled")
+                if enough():
+                    break
                 if turn == 2:
                     await _until_handled(0.995 * load.published, journal, crew)
             await _finish(journal, crew, load.published)

@@ -54,6 +54,7 @@ class Publisher:
         self._in_flight = 0
         self._interval = _IDLE_POLL
         self._broken = False
+        self._first_time_out: float | None = None
         self._settings = options.producer(self._heard)
 
     def open(self) -> None:
@@ -177,10 +178,11 @@ class Publisher:
         served = 0
         try:
             served = self._producer.poll(0)
-            if self._broken:
+            if self._broken or (self._first_time_out and not self._in_flight):
                 self._give_up_in_flight()
-                self._producer = self._options.build(Producer, self._settings)
-                self._broken = False
+                spent, self._producer = [self._producer], self._options.build(Producer, self._settings)
+                self._loop.run_in_executor(None, spent.clear)  # Its destructor waits for its threads.
+                self._broken, self._first_time_out = False, None
         finally:  # A callback among the user's options may raise.
             interval = _SHORTEST_POLL if served else min(self._interval * 1.1, _LONGEST_POLL)
             self._poll_in(interval if self._in_flight else _IDLE_POLL)
@@ -193,12 +195,22 @@ class Publisher:
 
     def _confirm(self, topic: str, future: asyncio.Future[None], error: KafkaError | None, _: object) -> None:
         self._in_flight -= 1
+        if error is not None and error.code() == KafkaError._MSG_TIMED_OUT:
+            self._timed_out()
         if future.done():
             return
         if error is None:
             future.set_result(None)
         else:
             future.set_exception(self._failure(topic, error))
+
+    def _timed_out(self) -> None:
+        """After an outage that outlasted its messages, a client may time out all later ones too, and report no error.
+
+        So it is replaced once nothing is in flight, or regardless if its time-outs go on.
+        """
+        self._first_time_out = self._first_time_out or time.monotonic()
+        self._broken |= time.monotonic() - self._first_time_out > 2 * self._options.publish_timeout
 
     def _heard(self, error: KafkaError) -> None:
         """An idempotent producer that can no longer vouch for its sequence numbers stops for good."""

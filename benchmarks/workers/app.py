@@ -4,6 +4,7 @@ import json
 import os
 
 from benchmarks.harness.data import Order
+from benchmarks.rabbitmq.queues import source_of
 from redrive import App
 
 JOB_VARIABLE = "BENCHMARK_JOB"
@@ -16,7 +17,7 @@ def build() -> App:
     job = json.loads(os.environ[JOB_VARIABLE])
     app, pipe = App(job.get("group") or job["run"]), os.open(job["pipe"], os.O_WRONLY)
 
-    @app.consumer(job["source"], order=job.get("order", "key"))
+    @app.consumer(source_of(job), order=job.get("order", "key"))
     async def price(order: Order) -> None:
         total = order.pence
         for step in range(_STEPS):

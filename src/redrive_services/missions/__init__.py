@@ -61,7 +61,7 @@ def service(options: ServiceOptions) -> Service:
     async def lifespan() -> AsyncIterator[None]:
         if logging.root.level == logging.INFO:  # Otherwise --log-level has spoken.
             logging.root.setLevel(settings.log_level)
-        async with open_store(settings.store) as dispatch.store, planner.in_use():
+        async with open_store(settings.store_to_run_on()) as dispatch.store, planner.in_use():
             yield
 
     dispatch = Dispatch(planner, publish)

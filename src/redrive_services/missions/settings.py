@@ -17,6 +17,14 @@ FILE = Path("config", "application.properties")
 _CONNECTOR = "mp.messaging.connector.smallrye-kafka"
 _CLIENT = "quarkus.infinispan-client"
 _DELAY = "mission-source.rebalancer.consumer.resume"
+_STORE_ADVICE = (
+    "Give --store sqlite:///PATH, postgresql://HOST/DATABASE or infinispan://HOST:PORT, "
+    f"or set {_CLIENT}.server-list to HOST:PORT."
+)
+_TOKEN_ADVICE = (
+    "Set MAPBOX_TOKEN to a MapBox token, which starts with pk., sk. or tk. "
+    "To go without MapBox, set MAPBOX_OFFLINE=true."
+)
 _LOG_LEVELS = {
     "info": logging.INFO,
     **dict.fromkeys(("all", "trace", "debug"), logging.DEBUG),
@@ -62,9 +70,17 @@ class Settings:
     delay: float
     longest_delay: float
     mapbox: MapBox | None
-    store: Cache | SqliteFile | PostgresUrl
+    store: Cache | SqliteFile | PostgresUrl | None
     http: tuple[str, int]
     log_level: int
+
+    def store_to_run_on(self) -> Cache | SqliteFile | PostgresUrl:
+        """Only running needs a token and a store: `explain`, `topology` and `dlq` do without."""
+        if self.mapbox and not self.mapbox.token:
+            raise ConfigError(_TOKEN_ADVICE)
+        if self.store is None:
+            raise ConfigError(f"There is no store. {_STORE_ADVICE}")
+        return self.store
 
 
 def read_settings(given: Properties, options: ServiceOptions) -> Settings:
@@ -141,31 +157,27 @@ def _offset_reset(given: Properties) -> str:
 
 def _mapbox(given: Properties) -> MapBox:
     token = given.text("mapbox.token")
-    if not re.fullmatch(r"[pst]k\.\S+", token):
-        raise ConfigError(
-            "Set MAPBOX_TOKEN to a MapBox token, which starts with pk., sk. or tk. "
-            "To go without MapBox, set MAPBOX_OFFLINE=true."
-        )
+    if token and not re.fullmatch(r"[pst]k\.\S+", token):
+        raise ConfigError(_TOKEN_ADVICE)
     url = _url(given.text("mapbox.url") or "https://api.mapbox.com", "mapbox.url must be http[s]://HOST[:PORT][/PATH].")
     if url.scheme not in ("http", "https") or url.user or url.query_string or url.fragment:
         raise ConfigError("mapbox.url must be http[s]://HOST[:PORT][/PATH], with no user or query.")
     return MapBox(str(url).rstrip("/"), token, given.whole("mapbox.rate.limit", 300, 1))
 
 
-def _store(given: Properties, store: str | None) -> Cache | SqliteFile | PostgresUrl:
-    forms = (
-        "Give --store sqlite:///PATH, postgresql://HOST/DATABASE or infinispan://HOST:PORT, "
-        f"or set {_CLIENT}.server-list to HOST:PORT."
-    )
+def _store(given: Properties, store: str | None) -> Cache | SqliteFile | PostgresUrl | None:
     if store and not store.strip().lower().startswith("infinispan://"):
         try:
             return parse_store(store)
         except ConfigError:
-            raise ConfigError(f"The store's URL is not valid. {forms}") from None
+            raise ConfigError(f"The store's URL is not valid. {_STORE_ADVICE}") from None
     listed = [f"//{server.strip()}" for server in re.split("[;,]", given.text(f"{_CLIENT}.server-list")) if server]
-    urls = [_url(one, f"Infinispan's address is not valid. {forms}") for one in ([store.strip()] if store else listed)]
+    urls = [
+        _url(one, f"Infinispan's address is not valid. {_STORE_ADVICE}")
+        for one in ([store.strip()] if store else listed)
+    ]
     if not urls:
-        raise ConfigError(f"There is no store. {forms}")
+        return None
     return Cache(
         servers=[str(URL.build(scheme="http", host=url.host or "", port=url.port or 11222)) for url in urls],
         username=urls[0].user or given.text(f"{_CLIENT}.auth-username"),

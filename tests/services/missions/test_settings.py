@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from redrive import ConfigError, ServiceOptions
+from redrive_services.missions import service
 from redrive_services.missions.settings import Cache, Incoming, MapBox, read_properties, read_settings
 
 LEAST = {"MAPBOX_TOKEN": "pk.a", "QUARKUS_INFINISPAN_CLIENT_SERVER_LIST": "cache"}
@@ -64,7 +65,7 @@ def test_the_file_is_read_and_the_environment_beats_it(encoding, ending):
 )
 def test_fault_10_a_bad_token_or_other_setting_stops_the_start(variables, words):
     with pytest.raises(ConfigError, match=words) as caught:
-        read(**variables)
+        read(**variables).store_to_run_on()
     assert "SECRET" not in str(caught.value)
 
 
@@ -80,3 +81,7 @@ async def test_the_log_level_applies_unless_the_command_line_set_one(start, capl
     caplog.set_level(given)
     await start(QUARKUS_LOG_LEVEL="WARN")
     assert logging.root.level == expected
+
+
+def test_the_operators_commands_need_no_token_or_store():
+    assert len(service(ServiceOptions()).app.consumers) == 2

@@ -1,0 +1,1 @@
+"""The mission service on each of its stores."""

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from redrive.binding import bind
 from redrive.brokers.choose import broker_identity, broker_kind, broker_url, build_broker
 from redrive.brokers.port import Broker
-from redrive.brokers.subscription import Address, Endpoint, Subscription, name_of
+from redrive.brokers.subscription import Address, Subscription, name_of
 from redrive.clock import Clock
 from redrive.codecs import Codec, Json
 from redrive.consumer import Consumer, Order, order_kind
@@ -166,6 +166,7 @@ class App:
 
         Messages go out in the order of the calls, so many can be in flight. `bytes`, `str` and `None` go as they are.
         """
+        destination = _checked_address(destination, "The destination")
         return self._open_publisher().publish(destination, make_record(value, key, headers, codec))
 
     def publish_sync(
@@ -178,6 +179,7 @@ class App:
         codec: Codec = _JSON,
     ) -> None:
         """`publish` for a plain handler or any other thread. Blocks until the message is confirmed."""
+        destination = _checked_address(destination, "The destination")
         self._open_publisher().publish_sync(destination, make_record(value, key, headers, codec))
 
     def _open_publisher(self) -> Publisher:
@@ -205,7 +207,9 @@ def _checked_name(name: object, what: str) -> str:
 
 
 def _checked_address(address: Address, what: str) -> Address:
-    return address if isinstance(address, Endpoint) else _checked_name(address, what)
+    if isinstance(address, str) or not hasattr(address, "name"):
+        return _checked_name(address, what)
+    return address
 
 
 def _check_subscription(subscription: Subscription) -> None:

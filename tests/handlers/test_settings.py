@@ -67,3 +67,11 @@ def test_importing_loads_no_broker_client_and_no_web_framework():
     loaded = set(listing.stdout.split())
     assert "redrive.app" in loaded
     assert not loaded & {"confluent_kafka", "pika", "sqlite3", "litestar", "uvicorn", "rich", "structlog", "pydantic"}
+
+
+@pytest.mark.parametrize("destination", ["", None, " orders"])
+async def test_a_publish_to_no_proper_destination_is_refused(destination, tmp_path):
+    app = App("shop")
+    async with app.running(f"sqlite:///{tmp_path}/broker.db"):
+        with pytest.raises(ConfigError, match="The destination must be text"):
+            await app.publish(destination, {})

@@ -147,7 +147,8 @@ def test_on_kafka_a_death_in_the_middle_of_a_hand_over_strands_no_partition(shel
     """The first worker is killed while it waits for its handlers, so as to give partitions to a newcomer."""
     monkeypatch.setenv("REDRIVE_BROKER", kafka_url)
     monkeypatch.setenv("REDRIVE_OPTION", "session.timeout.ms=120000")
-    write_app(shell, GATED, topic=topic)
+    # In the same group, the member that reads retries might ask for the missing rebalance.
+    write_app(shell, GATED, f"retry_group='{topic}-retries'", topic=topic)
     publish(shell, range(50), topic)
     shell.start("run", "shop:app", "--workers", "1")
     shell.wait_for(lambda: len(notes("began")) == 50)
@@ -157,7 +158,7 @@ def test_on_kafka_a_death_in_the_middle_of_a_hand_over_strands_no_partition(shel
     def is_handing_over():
         found = admin.describe_consumer_groups([group])[group].result()
         owned = [each for member in found.members for each in member.assignment.topic_partitions if each.topic == topic]
-        return len(found.members) == 4 and 0 < len(owned) < 12
+        return len(found.members) == 2 and 0 < len(owned) < 12
 
     shell.wait_for(is_handing_over)
     os.kill(notes("began")[0][0], signal.SIGKILL)

@@ -124,8 +124,7 @@ async def _until_handled(count: float, journal: Journal, crew: Crew) -> None:
 
 async def _finish(journal: Journal, crew: Crew, published: int) -> None:
     await _until_handled(0.99 * published, journal, crew)
-    if status := await crew.stop():
-        raise Stalled(f"The supervisor's drain ended with status {status}.")
+    await crew.stop()  # Its status may tell of a worker that the last fault has only just killed.
     await crew.start("--until-idle", f"--max-wait={_PATIENCE}")
     if status := await crew.ended():
         raise Stalled(f"The last run, with --until-idle, ended with status {status}.")

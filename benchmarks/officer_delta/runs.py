@@ -21,12 +21,12 @@ _SMALLEST_BODY = 1000
 
 
 class _Api(asyncio.Protocol):
-    """As light as can be, since it shares the machine."""
+    """As light as can be, since it shares the machine. Given `seen`, it counts each appointment only once."""
 
-    def __init__(self, meter: Meter) -> None:
-        self._meter = meter
+    def __init__(self, meter: Meter, seen: set[bytes] | None) -> None:
+        self._meter, self._seen = meter, seen
         self._parser = httptools.HttpRequestParser(self)
-        self._size = 0
+        self._url, self._size = b"", 0
 
     def connection_made(self, transport: Any) -> None:
         self._transport = transport
@@ -34,18 +34,25 @@ class _Api(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         self._parser.feed_data(data)
 
+    def on_url(self, url: bytes) -> None:
+        self._url += url
+
     def on_body(self, part: bytes) -> None:
         self._size += len(part)
 
     def on_message_complete(self) -> None:
         if self._parser.get_method() == b"PUT" and self._size >= _SMALLEST_BODY:
-            asyncio.get_running_loop().call_later(_ANSWER_AFTER, self._answer)
-        self._size = 0
+            asyncio.get_running_loop().call_later(_ANSWER_AFTER, self._answer, self._url)
+        self._url, self._size = b"", 0
 
-    def _answer(self) -> None:
+    def _answer(self, url: bytes) -> None:
         if not self._transport.is_closing():
             self._transport.write(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
-            self._meter.tick()
+            if self._seen is None:
+                self._meter.tick()
+            elif url not in self._seen:
+                self._seen.add(url)
+                self._meter.tick()
 
 
 async def ours(job: Job, meter: Meter) -> None:
@@ -60,7 +67,7 @@ async def ours(job: Job, meter: Meter) -> None:
         command = ["-m", "redrive", "run", "officer-delta", "--http=0", f"--broker={job['broker']}"]
         return asyncio.create_subprocess_exec(sys.executable, *command, env=environment)
 
-    await _measure(start, meter)
+    await _measure(start, meter, set())
 
 
 async def spring(job: Job, meter: Meter) -> None:
@@ -72,11 +79,11 @@ async def spring(job: Job, meter: Meter) -> None:
         command = peer_command("KafkaPut", url=api + call.path, threads=PARTITIONS, **settings)
         return asyncio.create_subprocess_exec(*command, stdin=PIPE)
 
-    await _measure(start, meter)
+    await _measure(start, meter, None)
 
 
-async def _measure(start: Callable[[str], Awaitable[Process]], meter: Meter) -> None:
-    server = await asyncio.get_running_loop().create_server(lambda: _Api(meter), "127.0.0.1", 0, backlog=1024)
+async def _measure(start: Callable[[str], Awaitable[Process]], meter: Meter, seen: set[bytes] | None) -> None:
+    server = await asyncio.get_running_loop().create_server(lambda: _Api(meter, seen), "127.0.0.1", 0, backlog=1024)
     process = await start(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}")
     meter.watch(process.pid)
     while not meter.over:

@@ -1,6 +1,5 @@
 """What comes in: an Avro envelope around JSON. Unknown keys are ignored, and a null is an absent key."""
 
-from abc import ABC
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -26,10 +25,11 @@ if TYPE_CHECKING:
     Text = str
 else:
 
-    class Text(ABC):  # noqa: B024
-        """A `str` to which msgspec leaves the decoding, so that a number or boolean can stand in its place."""
+    class _AnyStr(type):
+        __instancecheck__ = str.__instancecheck__
 
-    Text.register(str)
+    class Text(metaclass=_AnyStr):
+        """A `str` to which msgspec leaves the decoding, so that a number or boolean can stand in its place."""
 
 
 class Envelope(Struct, kw_only=True):

@@ -17,7 +17,8 @@ _OUTCOMES = {
 }
 _SEVERITIES = {"notice": logging.WARNING, "unready": logging.WARNING, "dead": logging.CRITICAL}
 # A handler's error text may quote a message, which must not forge a line or drive the terminal.
-_CONTROL_CODES = {code: repr(chr(code))[1:-1] for code in (*range(0x20), *range(0x7F, 0xA0), 0x2028, 0x2029)}
+_SEPARATING_OR_REVERSING = (*range(0x2028, 0x202F), *range(0x2066, 0x206A))
+_CONTROL_CODES = {code: repr(chr(code))[1:-1] for code in (*range(0x20), *range(0x7F, 0xA0), *_SEPARATING_OR_REVERSING)}
 
 
 def printable(text: str) -> str:

@@ -1,6 +1,6 @@
 import asyncio
 import os
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from tempfile import TemporaryDirectory
 
 import pika
@@ -15,11 +15,38 @@ _ENTRY = "benchmarks.deadletters.letters"
 _URLS = {"kafka": "KAFKA_URL", "rabbitmq": "RABBITMQ_URL"}
 
 
+class Stock:
+    """Filling takes longer than what is measured, so letters that were only listed serve the next run too."""
+
+    def __init__(self, kind):
+        self._kind = kind
+        self._held = ExitStack()
+        self._left = {}
+
+    @contextmanager
+    def prepare(self, quick):
+        self._left = {}
+        with self._held:
+            yield {"kind": self._kind, "quick": quick, "seconds": 120, "trial": 0}
+
+    @contextmanager
+    def stage(self, job):
+        size = LETTERS // job.get("fraction", 1) // (5 if job["quick"] else 1)
+        job["letters"] = 0 if job.get("empty") else size
+        job["count"] = size - job.get("untimed", 0)
+        left, self._left = self._left, {}
+        if left.get("letters") == job["letters"]:
+            job |= left
+        else:
+            self._held.close()
+            self._held.enter_context(filled(job))
+        yield
+        if job.get("only_looks"):
+            self._left = {name: job[name] for name in ("letters", "run", "broker")}
+
+
 @contextmanager
-def stage(job):
-    size = LETTERS // job.get("fraction", 1) // (5 if job["quick"] else 1)
-    job["letters"] = 0 if job.get("empty") else size
-    job["count"] = size - job.get("untimed", 0)
+def filled(job):
     with TemporaryDirectory() as folder:
         job["broker"] = os.environ[_URLS[job["kind"]]] if job["kind"] in _URLS else f"sqlite:///{folder}/broker.db"
         try:
@@ -48,13 +75,14 @@ def remove(job):
 
 
 def row(kind, title):
+    stock = Stock(kind)
     return Row(
         kind,
         f"{LETTERS:,} dead letters on {title}, each with a 1 kB traceback",
-        lambda quick: nullcontext({"kind": kind, "quick": quick, "seconds": 120, "trial": 0}),
+        stock.prepare,
         [
             Contender("publish", f"{_ENTRY}:publish", {"empty": True}),
-            Contender("list", f"{_ENTRY}:listing", {"untimed": 1000}),
+            Contender("list", f"{_ENTRY}:listing", {"untimed": 1000, "only_looks": True}),
             Contender("replay", f"{_ENTRY}:replay"),
             Contender("replay-tenth", f"{_ENTRY}:replay", {"fraction": 10}),
             Contender("replay-with-trial", f"{_ENTRY}:replay", {"trial": 10}),
@@ -67,7 +95,7 @@ def row(kind, title):
             Target("replay", "replay-tenth", at_least=0.8),
             Target("replay-with-trial", "publish"),
         ],
-        stage=stage,
+        stage=stock.stage,
         servers=[kind] if kind in _URLS else [],
     )
 

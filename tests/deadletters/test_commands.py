@@ -109,7 +109,7 @@ def test_with_no_consumer_a_large_replay_says_what_to_do(dlq):
 
 def test_awkward_letters_are_shown_and_exported_as_text(dlq):
     bodies = [b"\xff\x1b[2J" + b"x" * 10**6, b"[" * 5000 + b"]" * 5000, b'{"a": "\xc2\x9b"}', b"=1+1", None]
-    fail(bodies, error="[bold]\x1b]0;title\x07")
+    fail(bodies, error="[bold]\x1b]0;title\x07\u202e")
     exported = records(dlq("export"))
     assert len(exported) == len(bodies)
     for record in exported:
@@ -139,3 +139,14 @@ async def test_a_replay_that_is_killed_midway_is_finished_by_one_that_overlaps_i
     assert sorted(times) == list(range(300))
     assert times.total() <= 300 + 5
     assert await shop.listed() == []
+
+
+def test_show_decodes_a_body_with_the_consumers_codec(dlq, shell, call):  # noqa: F811
+    fail([b"\x02a\xf4\x03", b"\x02b\x02"])
+    schema = {"type": "record", "name": "O", "fields": [{"name": "id", "type": "string"}, {"name": "n", "type": "int"}]}
+    source = SHOP.replace("GROUP", "billing").replace('"TOPIC"', f'"orders", codec=Avro({schema})')
+    shell.write("avro_shop.py", f"\n    from redrive.codecs import Avro{source}")
+    shown = "".join(call("dlq", "show", "avro_shop:app", it["id"]).stdout for it in records(dlq("list", "--json")))
+    # The second is also valid UTF-8.
+    assert '"n": 250' in shown
+    assert '"id": "b"' in shown

@@ -4,9 +4,10 @@ from collections import Counter
 
 import pytest
 
-from redrive import Backoff, DeadLetter, Message, Policy, Retry, RetryLater, Rule
-from redrive.deadletters import Filter, moving
+from redrive import Backoff, BadMessage, DeadLetter, Message, Policy, Retry, RetryLater, Rule
+from redrive.deadletters import DeadLetters, Filter, moving
 from redrive.errors import PublishError
+from redrive.testing.memory.letters import MemoryLetterBox
 from tests.deadletters.conftest import Shop, on
 from tests.scenarios.waiting import PATIENCE, until
 
@@ -159,3 +160,53 @@ async def test_chosen_letters_leave_the_rest_in_order_and_are_on_record(broker, 
         ("edit", "c", [ids[3]], b"3"),
     ]
     assert all(began <= action.at <= time.time() for action in actions)
+
+
+async def test_a_letter_that_fails_again_as_another_kind_is_not_replayed_twice(broker):
+    app, replays = broker.app(), []
+
+    @app.consumer(broker.topic, policy=Policy(Rule(Exception, DeadLetter())))
+    async def handle(number: int, message: Message):
+        if message.replayed:
+            replays.append(number)
+        raise BadMessage("no") if number % 2 == message.replayed else ValueError
+
+    shop = Shop(broker)
+    await broker.run(app, range(4))
+    async with broker.running(app) as runtime:
+        ended = await shop.letters.replay(ALL, by="me", trial=0, rate=3)
+        await broker.idle(runtime)
+    assert (ended.done, sorted(replays)) == (4, [0, 1, 2, 3])
+
+
+@on("memory")
+async def test_a_throttled_replay_reaches_letters_that_lie_beyond_one_turns_reading(broker, shop, monkeypatch):
+    await shop.fail(2)
+    monkeypatch.setattr(moving, "_LONGEST_TURN", 0.2)
+    look = MemoryLetterBox.look
+
+    async def slowly(self, **options):
+        async for batch in look(self, **options):
+            yield batch[:1]
+            await asyncio.sleep(0.3)
+            yield batch[1:]
+
+    last = (await shop.listed())[1]
+    monkeypatch.setattr(MemoryLetterBox, "look", slowly)
+    async with asyncio.timeout(10):
+        assert (await shop.letters.replay(Filter(ids=[last.id]), by="me", trial=0, rate=100)).done == 1
+
+
+@on("memory")
+async def test_each_consumer_gets_its_trial_however_low_the_rate(broker, shop, monkeypatch):
+    monkeypatch.setattr(moving, "_LONGEST_TURN", 0.1)
+    other = Shop(broker, "shipping", source=f"{broker.topic}-2")
+    await shop.fail(1)
+    await broker.declare(other.app)
+    async with broker.running(other.app) as runtime:
+        for number in range(3):
+            await other.app.publish(f"{broker.topic}-2", number)
+        await broker.idle(runtime)
+        letters = DeadLetters(broker._adapter, [*shop.app.consumers, *other.app.consumers])
+        ended = await letters.replay(ALL, by="me", trial=1, rate=3, wait=10)
+    assert (ended.stage, ended.done) == ("failed", 2)

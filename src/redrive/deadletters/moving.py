@@ -46,18 +46,19 @@ class Mover:
         """Takes one turn, and returns the ids still to move. Going on by id leaves out letters that fail again."""
         left: list[str] = []
         deadline = None
+        await self._keep_pace(0)
         async with aclosing(box.look(changing=True)) as batches:
             async for batch in batches:
-                deadline = deadline or self._now() + (_LONGEST_TURN if self._rate else math.inf)
-                letters, start = chosen.choose(consumer, box, batch), 0
+                if not (letters := chosen.choose(consumer, box, batch)):
+                    continue
+                # From the first chosen letter, so that every turn moves some, however long it took to reach them.
+                start, deadline = 0, deadline or self._now() + (_LONGEST_TURN if self._rate else math.inf)
                 while start < len(letters) and most and max(self._now(), self._not_before) < deadline:
                     part = letters[start : start + int(min(self._batch, most))]
                     await self._keep_pace(len(part))
                     await _despite_cancellation(self._move_batch(box, part, send))
                     start, most = start + len(part), most - len(part)
                 left += [sealed.id for sealed in letters[start:]]
-        if left and most:
-            await self._keep_pace(0)
         return left
 
     async def _keep_pace(self, count: int) -> None:

@@ -11,6 +11,7 @@ from redrive.brokers import audit
 from redrive.brokers.port import Broker, LetterBox
 from redrive.brokers.records import Sealed
 from redrive.consumer import Consumer
+from redrive.deadletters.bodies import decoded_body
 from redrive.deadletters.causes import Cause, Tally
 from redrive.deadletters.filters import EVERYTHING, Filter, Found
 from redrive.deadletters.moving import Mover
@@ -39,7 +40,7 @@ class DeadLetters:
 
     def __init__(self, broker: Broker, consumers: Iterable[Consumer]) -> None:
         self._broker = broker
-        self._subscriptions = {consumer.name: consumer.subscription for consumer in consumers}
+        self._consumers = {consumer.name: consumer for consumer in consumers}
 
     async def browse(self, chosen: Filter = EVERYTHING) -> AsyncGenerator[list[Found]]:
         """In batches, none of them empty."""
@@ -52,6 +53,10 @@ class DeadLetters:
             async for batch in batches:
                 return batch[0]
         return None
+
+    def decoded(self, found: Found) -> str | None:
+        """A binary body as JSON, by its consumer's codec. None if it is text, or does not decode."""
+        return decoded_body(found.letter, self._consumers[found.consumer])
 
     async def ids(self, chosen: Filter = EVERYTHING) -> list[str]:
         """Acting on these, rather than on the filter, leaves alone what arrives after someone has confirmed."""
@@ -148,12 +153,10 @@ class DeadLetters:
 
     def _boxes(self, chosen: Filter) -> list[tuple[str, LetterBox]]:
         boxes = [
-            (name, self._broker.letter_box(subscription))
-            for name, subscription in self._subscriptions.items()
-            if chosen.consumer in (None, name, subscription.name)
+            (name, self._broker.letter_box(consumer.subscription))
+            for name, consumer in self._consumers.items()
+            if chosen.consumer in (None, name, consumer.subscription.name)
         ]
         if chosen.consumer is not None and not boxes:
-            raise ConfigError(
-                f"There is no consumer {chosen.consumer!r}. Choose from {', '.join(self._subscriptions)}."
-            )
+            raise ConfigError(f"There is no consumer {chosen.consumer!r}. Choose from {', '.join(self._consumers)}.")
         return boxes

@@ -57,10 +57,10 @@ class RabbitLetterBox(LetterBox):
                 if changing:
                     await self._log.create()
                 numbers: dict[str, int] = {}
-                for queue in layout.letter_queues:
-                    await self._take_turn(connection, queue)
-                    renew = None if self._outlasts_looks(queue) else partial(self._renew, queue)
-                    look = self._look = Look(await connection.channel(), queue, renew)
+                # All are counted first, since a replayed letter may come back as the other kind.
+                looks = {queue: await self._begin(connection, queue) for queue in layout.letter_queues}
+                for queue, look in looks.items():
+                    self._look = look
                     try:
                         while batch := await look.next_batch():
                             if letters := self._seal(queue, batch, numbers):
@@ -98,6 +98,12 @@ class RabbitLetterBox(LetterBox):
             async with self._link.require().spare_channel() as channel:
                 found = await channel.call(spec.Queue.Declare(queue=self._layout.retry.name, passive=True))
         return bool(found.consumer_count)
+
+    async def _begin(self, connection: Connection, queue: str) -> Look:
+        await self._take_turn(connection, queue)
+        channel = await connection.channel()
+        renew = None if self._outlasts_looks(queue) else partial(self._renew, queue)
+        return Look(channel, queue, await count_if_exists(channel, queue) or 0, renew)
 
     def _seal(self, queue: str, batch: dict[int, Content], numbers: dict[str, int]) -> list[Sealed]:
         layout, subscription, letters = self._layout, self._subscription, []

@@ -22,17 +22,19 @@ Renew = Callable[[Sequence[Content]], Awaitable[bool]]
 
 class Look:
     """Each page has a consumer of its own, cancelled once it is full, so the broker sends no more than we ask for.
+    It arrives while the page before it is being worked on.
 
     A quorum queue counts each return, and deletes a message at its delivery limit. So where that limit may be low, a
     look that finds the first message counted does not return them: it calls `renew` for them all, in order.
     """
 
-    def __init__(self, channel: Channel, queue: str, renew: Renew | None) -> None:
+    def __init__(self, channel: Channel, queue: str, total: int, renew: Renew | None) -> None:
         self._channel = channel
         self._queue = queue
         self._renew = renew
         self._inbox = Inbox(lambda: None)
-        self._total: int | None = None
+        self._total = total
+        self._fetching: asyncio.Task[None] | None = None
         self._taken = 0
         # Unacknowledged: the latest batch by tag, the last tag of each earlier one, and how many those hold.
         self._batch: dict[int, Content] = {}
@@ -42,15 +44,14 @@ class Look:
     async def next_batch(self) -> dict[int, Content]:
         """By delivery tag."""
         await self._leave_batch()
-        if self._total is None:
-            self._total = await count_if_exists(self._channel, self._queue) or 0
-        if not self._inbox.count and self._taken < self._total:
-            await self._fetch_page(min(_PAGE, self._total - self._taken))
+        self._fetch_ahead()
+        await self._fetched()
         contents = await self._inbox.take(_PAGE, _BATCH_SIZE)
         if contents and not self._taken and not _is_counted(contents[0]):
             self._renew = None
         self._batch = dict(enumerate(contents, self._taken + 1))
         self._taken += len(contents)
+        self._fetch_ahead()
         return dict(self._batch)
 
     async def remove(self, tags: Collection[int]) -> None:
@@ -61,6 +62,7 @@ class Look:
             self._channel.send(ack(number, last, multiple=True))
         else:
             self._channel.send(b"".join([ack(number, tag) for tag in tags]))
+        await self._fetched()
         # Acknowledgements have no reply, but this call goes to the queue behind them.
         await self._channel.count(self._queue)
 
@@ -87,6 +89,18 @@ class Look:
             self._marks.append(max(self._batch))
             self._kept += len(self._batch)
             self._batch = {}
+
+    def _fetch_ahead(self) -> None:
+        if not self._fetching and not self._inbox.count and self._taken < self._total:
+            self._fetching = asyncio.create_task(self._fetch_page(min(_PAGE, self._total - self._taken)))
+            # If the connection is lost, nobody may be left to wait for it.
+            self._fetching.add_done_callback(lambda task: task.cancelled() or task.exception())
+
+    async def _fetched(self) -> None:
+        """Comes before any other call, since a channel may answer two calls in either order."""
+        if self._fetching:
+            await asyncio.shield(self._fetching)
+            self._fetching = None
 
     async def _fetch_page(self, count: int) -> None:
         channel, tag = self._channel, f"page-{self._taken}"

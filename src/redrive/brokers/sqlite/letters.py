@@ -44,8 +44,11 @@ class SqliteLetterBox(LetterBox):
         queue = await self._database.ask(topology.find_queue, self._subscription)
         self._queue = queue.id if queue else _NOBODY
         async with self._turn() if changing else nullcontext():
-            for name, kind in {topology.destination(self._subscription, kind): kind for kind in _KINDS}.items():
-                async with aclosing(self._rows(name, queue and queue.id)) as batches:
+            kinds = {topology.destination(self._subscription, kind): kind for kind in _KINDS}
+            # Both ends first, since a replayed letter may come back as the other kind.
+            spans = [await self._database.ask(_span, name) for name in kinds]
+            for span, kind in zip(spans, kinds.values(), strict=True):
+                async with aclosing(self._rows(*span, queue and queue.id)) as batches:
                     async for rows in batches:
                         yield [
                             Sealed(f"{row // TOPIC_SPAN}-{row % TOPIC_SPAN}", (row, route or kind, record))
@@ -79,7 +82,8 @@ class SqliteLetterBox(LetterBox):
     async def read_log(self, *, follow: bool = False) -> AsyncGenerator[Sequence[bytes]]:
         after = 0
         while True:
-            async with aclosing(self._rows(self._subscription.audit, _NOBODY, after)) as batches:
+            first, last = await self._database.ask(_span, self._subscription.audit)
+            async with aclosing(self._rows(max(after, first), last, _NOBODY)) as batches:
                 async for rows in batches:
                     after = rows[-1][0]
                     yield [_decode(record).body or b"" for _, _, record in rows]
@@ -98,9 +102,7 @@ class SqliteLetterBox(LetterBox):
     def _origin(self, record: Stored) -> Origin:
         return record.note.origin if record.note else Origin(self._subscription.name, published_at=record.published_at)
 
-    async def _rows(self, topic: str, sender: int | None, after: int = 0) -> AsyncGenerator[list[_Row]]:
-        first, last = await self._database.ask(_span, topic)
-        after = max(after, first)
+    async def _rows(self, after: int, last: int, sender: int | None) -> AsyncGenerator[list[_Row]]:
         while after < last and (rows := await self._database.ask(_batch, after, last, sender)):
             after = rows[-1][0]
             yield rows

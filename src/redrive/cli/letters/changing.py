@@ -1,7 +1,5 @@
 """The `dlq` commands that take letters off the list."""
 
-import getpass
-import socket
 import sys
 from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Sequence
@@ -16,6 +14,7 @@ from redrive.cli.letters.choice import ANY, HERE, Choice, Where, with_letters
 from redrive.cli.letters.reporter import Reporter
 from redrive.cli.parameters import AsJson, TargetName
 from redrive.cli.terminal import count, err, out, remark, write_records
+from redrive.control.fleet import operator
 from redrive.deadletters import DeadLetters, Filter, Progress
 from redrive.deadletters.office import TRIAL, WAIT
 from redrive.errors import ConfigError
@@ -36,10 +35,7 @@ class Consent:
 
     @property
     def operator(self) -> str:
-        try:
-            return self.by or f"{getpass.getuser()}@{socket.gethostname()}"
-        except (KeyError, OSError):  # A container's user may have no name.
-            return socket.gethostname()
+        return self.by or operator()
 
 
 _ASK = Consent()

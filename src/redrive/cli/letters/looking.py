@@ -14,7 +14,7 @@ from redrive.cli.letters import screens
 from redrive.cli.letters.choice import ANY, HERE, Choice, Where, with_letters
 from redrive.cli.parameters import AsJson, TargetName
 from redrive.cli.terminal import count, out, write_records
-from redrive.deadletters import CSV_COLUMNS, Cause, DeadLetters, Deed, as_cells, as_record
+from redrive.deadletters import CSV_COLUMNS, Cause, DeadLetters, Deed, Filter, as_cells, as_record
 from redrive.deadletters.causes import Tally
 from redrive.deadletters.export import iso_time, text_or_base64
 
@@ -86,8 +86,14 @@ def show(
     letter = letter.strip()
 
     async def work(letters: DeadLetters, app: str) -> None:
-        if found := await letters.find(letter):
-            return write_records([as_record(found, full=True)]) if as_json else screens.print_letter(found)
+        # Shown before the look is closed, which on RabbitMQ reads the rest of the queue.
+        async with aclosing(letters.browse(Filter(ids=[letter]))) as batches:
+            async for found, *_ in batches:
+                if as_json:
+                    return write_records([as_record(found, full=True)])
+                screens.print_letter(found, letters.decoded(found))
+                sys.stdout.flush()
+                return None
         deeds = [deed async for deed in letters.audit() if letter in deed.action.ids]
         if not deeds:
             raise Failed(f"{app} has no dead letter {letter!r}. `redrive dlq list {target}` gives their ids.")

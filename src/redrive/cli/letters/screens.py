@@ -41,7 +41,7 @@ def print_causes(causes: Sequence[Cause]) -> None:
         _print([*lines, ""], cut=True)
 
 
-def print_letter(found: Found) -> None:
+def print_letter(found: Found, decoded: str | None) -> None:
     letter = found.letter
     failure, origin = letter.failure, letter.origin
     place = origin.source
@@ -59,7 +59,9 @@ def print_letter(found: Found) -> None:
     }
     _print(f"{name:<12}{value}" for name, value in facts.items() if value)
     _section("Headers", [f"{name}: {_preview(value, 1000)}" for name, value in letter.headers])
-    _section("Body", _body(letter.body))
+    _section(
+        "Body" if decoded is None else "Body, decoded", _body(letter.body if decoded is None else decoded.encode())
+    )
     _section("Traceback", failure.traceback[-_MOST_SHOWN:].expandtabs(4).splitlines())
 
 
@@ -96,7 +98,7 @@ def _body(body: bytes | None) -> list[str]:
         # Indenting deep nesting would multiply its size.
         shown = min(msgspec.json.format(shown), shown, key=lambda text: len(text) > 4 * _MOST_SHOWN)
     lines = shown.decode(errors="backslashreplace").split("\n")
-    return lines if len(body) <= _MOST_SHOWN else [*lines, f"... {len(body):,} bytes in all; --json gives them."]
+    return lines if len(body) <= _MOST_SHOWN else [*lines, f"... {len(body):,} bytes in all; --json gives the body."]
 
 
 def _section(title: str, lines: Sequence[str]) -> None:

@@ -1,0 +1,27 @@
+"""A body that people cannot read as it is, such as Avro, as its handler would get it."""
+
+import msgspec
+
+from redrive.brokers.records import Delivery, Letter, Shard
+from redrive.consumer import Consumer
+
+
+def decoded_body(letter: Letter, consumer: Consumer) -> str | None:
+    """As indented JSON. None if it is readable already, or does not decode."""
+    if letter.body is None or _is_readable(letter.body):
+        return None
+    delivery = Delivery(Shard(letter.origin.source), 0, letter.key, letter.body, letter.headers, 0)
+    try:
+        value = consumer.binding.decode(delivery)
+        plain = msgspec.to_builtins(value, enc_hook=lambda other: getattr(other, "__dict__", str(other)), str_keys=True)
+        return None if isinstance(value, bytes | str) else msgspec.json.format(msgspec.json.encode(plain)).decode()
+    except Exception:  # The codec is the user's, and this may be the very body that it failed on.
+        return None
+
+
+def _is_readable(body: bytes) -> bool:
+    """A binary format often happens to be valid UTF-8, with control codes for its lengths and numbers."""
+    try:
+        return "".join(body.decode().split()).isprintable()
+    except UnicodeDecodeError:
+        return False

@@ -10,7 +10,7 @@ import sqlalchemy
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
 
-from redrive import BadMessage, ConfigError, Headers, Message, Unavailable
+from redrive import App, BadMessage, ConfigError, Headers, Message, Unavailable
 from redrive.outbox import BadData, Contention, Inbox, Outbox, store_errors
 from tests.outbox.firestore_standin import client_for, firestore_v1
 from tests.outbox.fixtures import eventually
@@ -180,3 +180,21 @@ async def test_a_failing_store_neither_stops_the_relay_nor_repeats_events(faulty
         async with outbox.relaying(broker):
             await eventually(lambda: broker.sent and not faulty_firestore.standin.failures_left("Commit"))
         assert (broker.sent, await bodies(outbox)) == (["a1"], [])
+
+
+async def test_events_that_pass_on_a_messages_headers_are_not_taken_for_its_repeats(tmp_path):
+    database, marked = f"sqlite:///{tmp_path}/shop.db", []
+    outbox, inbox = Outbox(database), Inbox(database, "shipping")
+    app = App("shop", lifespan=lambda: outbox.relaying(app))
+
+    @app.consumer("orders")
+    def split(message: Message):
+        with closing(sqlite3.connect(tmp_path / "shop.db", timeout=60)) as connection, connection:
+            marked.append(inbox.first_time_sync(connection, message))
+            for parcel in ("first", "second") if message.body == b"order" else ():
+                outbox.add_sync(connection, "orders", parcel, headers=message.headers)
+
+    async with inbox, app.running(f"sqlite:///{tmp_path}/broker.db"):
+        await app.publish("orders", "order", headers={"outbox-id": "upstream"})
+        await eventually(lambda: len(marked) == 3)
+    assert marked == [True] * 3

@@ -28,13 +28,14 @@ Packed = tuple[int | None, str]
 
 
 class Outgoing(NamedTuple):
-    """The arguments of one `add`."""
+    """The arguments of one `add`. `id` is for the `outbox-id` header, and by default is new at each adding."""
 
     destination: Address
     value: Any
     key: str | bytes | None = None
     headers: HeadersLike | None = None
     codec: Codec = Json()
+    id: str | None = None
 
 
 class Payload(Struct, array_like=True, gc=False):
@@ -102,10 +103,10 @@ unpack = msgspec.json.Decoder(Payload).decode
 
 
 def pack(event: Outgoing) -> Packed:
-    record = make_record(*event[1:])
-    headers = list(record.headers)
-    if all(name != ID_HEADER for name, _ in headers):
-        headers.append((ID_HEADER, os.urandom(16).hex().encode()))
+    record = make_record(event.value, event.key, event.headers, event.codec)
+    # Headers passed on from another message hold its id, with which an inbox would drop this event as a repeat.
+    headers = [header for header in record.headers if header[0] != ID_HEADER]
+    headers.append((ID_HEADER, (event.id or os.urandom(16).hex()).encode()))
     payload = Payload(*_target(cast(Any, event.destination)), record.key, headers, record.body)
     return _lane_of(record.key), _encode(payload).decode()
 

@@ -1,7 +1,9 @@
 """Reads `--store`."""
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import unquote
 
 from redrive import ConfigError
 
@@ -23,6 +25,6 @@ def parse_store(url: str) -> SqliteFile | PostgresUrl:
     if separator and scheme.lower() in ("postgres", "postgresql"):
         return PostgresUrl(f"postgresql://{rest}")
     if separator and scheme.lower() == "sqlite" and rest.startswith("/") and rest not in ("/", "/:memory:"):
-        return SqliteFile(Path(rest[1:]).absolute())
+        return SqliteFile(Path(os.path.expanduser(unquote(rest[1:]))).absolute())
     # The URL is not quoted, since it may hold a password.
     raise ConfigError(f"The store must be {_FORMS}.")

@@ -82,8 +82,9 @@ def web_app(
     error_body: ErrorBody,
     lifespan: Sequence[Callable[[Litestar], AbstractAsyncContextManager[Any]]] = (),
     largest_body: int = LARGEST_BODY,
+    described: bool = True,
 ) -> Litestar:
-    """Serves its own description at `/openapi.json`. `Unavailable` is answered with 503."""
+    """If `described`, it serves its own description at `/openapi.json`. `Unavailable` is answered with 503."""
 
     def answer(request: AnyRequest, error: Exception) -> Response[bytes]:
         status, message = _explain(error, largest_body)
@@ -91,14 +92,15 @@ def web_app(
         headers = error.headers if isinstance(error, HTTPException) else None
         return Response(body, status_code=status, media_type=JSON, headers=headers)
 
+    # The other plugins are pages that load scripts from the internet.
+    openapi = OpenAPIConfig(title, "1", render_plugins=[JsonRenderPlugin()], use_handler_docstrings=True)
     return _Web(
-        [*routes, _openapi],
+        [*routes, _openapi] if described else routes,
         lifespan=list(lifespan),
         request_class=_JsonRequest,
         request_max_body_size=largest_body,
         exception_handlers={Exception: answer},
-        # The other plugins are pages that load scripts from the internet.
-        openapi_config=OpenAPIConfig(title, "1", render_plugins=[JsonRenderPlugin()], use_handler_docstrings=True),
+        openapi_config=openapi if described else None,
         logging_config=None,
         debug=False,
     )

@@ -93,7 +93,14 @@ def web_application(backend: Backend, broker_is_up: Callable[[], bool]) -> Lites
         exception_handlers={Refusal: _refused, **failures},
     )
     lifespan = [lambda _: backend.in_use()]
-    return web_app("Respondent Data", [router], error_body=_error_body, lifespan=lifespan, largest_body=LARGEST_BODY)
+    return web_app(
+        "Respondent Data",
+        [router],
+        error_body=_error_body,
+        lifespan=lifespan,
+        largest_body=LARGEST_BODY,
+        described=False,
+    )
 
 
 def _reply(value: object, status: int = 200) -> ASGIApp:

@@ -38,7 +38,9 @@ def envelope(type: str, payload: object, source: str = "RESPONDENT_HOME", channe
 
 def _event(type: str, key: str | None, payload: object, channel: str = "RH") -> Outgoing:
     """Events with one key are sent in order. The key travels with them, so it is never a UAC's hash."""
-    return Outgoing(DESTINATIONS[type], envelope(type, payload, channel=channel), key, HEADERS[type])
+    body = envelope(type, payload, channel=channel)
+    # A write whose answer was lost is made again, and its second copy of the event must pass for a repeat.
+    return Outgoing(DESTINATIONS[type], body, key, HEADERS[type], id=body["event"]["transactionId"])
 
 
 def respondent_authenticated(uac: Uac, case: Case | None, *, after: Case | None = None) -> Outgoing:

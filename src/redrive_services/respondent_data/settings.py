@@ -85,7 +85,8 @@ class Settings:
 
 def read_settings(environment: Mapping[str, str], options: ServiceOptions) -> Settings:
     given = Properties(environment)
-    store = _store(given, options.store or environment.get("REDRIVE_STORE", "").strip())
+    host = environment.get("HOSTNAME") or "unknown-host"
+    store = _store(given, options.store or environment.get("REDRIVE_STORE", "").strip(), host)
     return Settings(
         broker=options.broker or environment.get("REDRIVE_BROKER", "").strip() or _rabbitmq(given),
         store=store,
@@ -105,7 +106,7 @@ def read_settings(environment: Mapping[str, str], options: ServiceOptions) -> Se
     )
 
 
-def _store(given: Properties, url: str) -> SqliteFile | PostgresUrl | FirestoreProject | None:
+def _store(given: Properties, url: str, host: str) -> SqliteFile | PostgresUrl | FirestoreProject | None:
     scheme, _, project = url.partition("://")
     if url and scheme.lower() != "firestore":
         try:
@@ -119,9 +120,7 @@ def _store(given: Properties, url: str) -> SqliteFile | PostgresUrl | FirestoreP
         for name in ("case", "uac", "event-backup")
     )
     checks = given.text("CHECK_CLOUD_STORAGE_ON_STARTUP").lower() != "false"
-    return FirestoreProject(
-        project, cases, uacs, backups, (given.text("HOSTNAME") or "unknown-host") if checks else None
-    )
+    return FirestoreProject(project, cases, uacs, backups, host if checks else None)
 
 
 def _rabbitmq(given: Properties) -> str:

@@ -360,7 +360,8 @@ async def test_malformed_requests_are_refused(rig):
     assert refusal(await rig.http.post("/webform", json=WEBFORM | {"description": "x" * 70_000}))[0] == 413
     assert refusal(await rig.http.delete("/cases/create"))[0] == 405
     assert refusal(await rig.http.post("/cases/create", data={"a": "b"}))[0] == 415
-    assert (await rig.http.get("/nowhere")).json().keys() == {"timestamp", "status", "error", "message", "path"}
+    for path in ("/nowhere", "/openapi.json", "/schema/openapi.json"):
+        assert (await rig.http.get(path)).json().keys() == {"timestamp", "status", "error", "message", "path"}
 
 
 async def test_products_info_and_health(rig):

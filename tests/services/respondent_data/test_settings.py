@@ -39,6 +39,15 @@ def test_the_production_profiles_number_of_consumers_is_honoured():
     assert (inbound.concurrency, inbound.prefetch) == (7, 14)
 
 
+def test_the_hosts_name_is_not_mistaken_for_a_property():
+    assert settings(GOOGLE_CLOUD_PROJECT="p", HOSTNAME="pod-1", HOST_NAME="example.org").store.check_as == "pod-1"
+
+
+def test_a_stores_path_is_read_as_the_brokers_and_the_outboxs_are(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert settings(REDRIVE_STORE="sqlite:///~/my%20census.db").store.path == tmp_path / "my census.db"
+
+
 def test_other_settings():
     found = settings(
         SPRING_RABBITMQ_PASSWORD="p@ss/", QUEUECONFIG_QIDFILTERPREFIXES="", MESSAGING_PUBLISH_MAXATTEMPTS="1"

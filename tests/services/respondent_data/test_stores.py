@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import os
+import uuid
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from functools import partial
@@ -12,7 +13,7 @@ import asyncpg
 import httpx
 import pytest
 
-from redrive import App, ConfigError, Message, ServiceOptions
+from redrive import App, ConfigError, Message, ServiceOptions, Unavailable
 from redrive.outbox import BadData
 from redrive_services.common.store_url import PostgresUrl
 from redrive_services.respondent_data import linking, service
@@ -21,6 +22,7 @@ from redrive_services.respondent_data.forms import AddressForm
 from redrive_services.respondent_data.model import Case
 from redrive_services.respondent_data.reading import read
 from redrive_services.respondent_data.stores import open_store
+from redrive_services.respondent_data.stores.firestore import FirestoreStore
 from tests.outbox.firestore_standin import client_for
 from tests.outbox.fixtures import eventually
 from tests.services.respondent_data.rig import THEN, address_form, environment
@@ -189,3 +191,27 @@ async def test_a_row_that_postgres_refuses_spares_the_rest_of_its_batch(postgres
     with pytest.raises(ConfigError, match="newer redrive"):
         async with open_store(PostgresUrl(postgres_database)):
             pass
+
+
+async def test_a_write_that_is_repeated_because_its_answer_was_lost_keeps_its_events_id(
+    faulty_firestore, configure, monkeypatch
+):
+    async def unanswered_once(store, events):
+        await announce(store, events)
+        calls.append(events)
+        if len(calls) == 1:
+            raise Unavailable
+
+    configure(faulty_firestore)
+    announce, calls, app, ids = FirestoreStore.announce, [], App("platform"), []
+
+    @app.consumer("events")
+    async def note(message: Message):
+        ids.append(message.headers["outbox-id"])
+
+    monkeypatch.setattr(FirestoreStore, "announce", unanswered_once)
+    async with app.running(os.environ["REDRIVE_BROKER"]), running() as (_, client):
+        launch = {"questionnaireId": "01", "caseId": str(uuid.uuid4()), "agentId": ""}
+        assert (await client.post("/surveyLaunched", json=launch)).status_code == 200
+        await eventually(lambda: len(ids) == 2)
+    assert ids[0] == ids[1]

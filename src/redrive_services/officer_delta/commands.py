@@ -13,11 +13,10 @@ from aiohttp import web
 from cyclopts import Parameter
 from cyclopts.validators import Number
 
-from redrive import App, BrokerUnreachable, ConfigError, PublishError
+from redrive import ConfigError
+from redrive_services.common.sending import sender
 from redrive_services.officer_delta.delta import CODEC, Envelope
 from redrive_services.officer_delta.settings import read_settings
-
-_PATIENCE = 30
 
 commands = cyclopts.App(name="officer-delta", help="Stand-ins for the officer-delta service's producer and API.")
 
@@ -37,20 +36,13 @@ def send(*files: Path, delete: bool = False, broker: str | None = None) -> None:
     deltas = [Envelope(data=_read(file), context_id=str(uuid.uuid4()), is_delete=delete) for file in files]
 
     async def publish() -> None:
-        app = App(settings.group)
-        running = app.running(broker=broker or os.environ.get("REDRIVE_BROKER") or settings.broker)
-        async with asyncio.timeout(_PATIENCE) as limit, running:
-            limit.reschedule(None)
+        url = broker or os.environ.get("REDRIVE_BROKER") or settings.broker
+        async with sender(settings.group, url) as app:
             for delta in deltas:
                 await app.publish(settings.topic, delta, codec=CODEC)
                 print(delta.context_id, flush=True)
 
-    try:
-        asyncio.run(publish())
-    except PublishError as error:
-        sys.exit(str(error))
-    except TimeoutError:
-        raise BrokerUnreachable(f"The broker did not answer within {_PATIENCE} s. Check --broker.") from None
+    asyncio.run(publish())
 
 
 @commands.command

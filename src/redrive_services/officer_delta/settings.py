@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from yarl import URL
 
 from redrive import ConfigError
+from redrive_services.common.properties import SWITCHES
 
 # The most that Spring's attempts header is read as.
 _MOST_TRIES = 32767
 _DAY_MS = 86_400_000
-_SWITCH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,9 +40,9 @@ def read_settings(environment: Mapping[str, str]) -> Settings:
         return int(value)
 
     def switch(name: str) -> bool:
-        if (value := text(name, "false")).lower() not in _SWITCH:
+        if (value := text(name, "false")).lower() not in SWITCHES:
             raise ConfigError(f"{name} must be true or false; got {value!r}.")
-        return _SWITCH[value.lower()]
+        return SWITCHES[value.lower()]
 
     def url(name: str, default: str) -> str:
         return _base_url(name, text(name, default))

@@ -24,28 +24,27 @@ from redrive import (
 from redrive.codecs import CloudEvent, CloudEvents
 from redrive_services.missions.api import web_application
 from redrive_services.missions.dispatch import Dispatch
-from redrive_services.missions.inbound import Channel, Skipped
+from redrive_services.missions.inbound import Channel, Skipped, Unreadable
 from redrive_services.missions.model import Mission, encode
+from redrive_services.missions.properties_file import read_properties
 from redrive_services.missions.routes import Planner
-from redrive_services.missions.settings import Settings, read_properties, read_settings
+from redrive_services.missions.settings import Settings, read_settings
 from redrive_services.missions.stores import open_store
 
-_ENDINGS: dict[str, Ignore | Stop | DeadLetter] = {
-    "ignore": Ignore(),
-    "fail": Stop(),
-    "dead-letter-queue": DeadLetter(),
-}
 _JSON = "application/json"
 
 
 def policy_for(strategy: str, settings: Settings) -> Policy:
-    if strategy in _ENDINGS:
-        return Policy(Rule(Skipped, Ignore()), Rule((BadMessage, Exception), _ENDINGS[strategy]))
-    return Policy(
-        Rule(Skipped, Ignore()),
-        Rule((BadMessage, TooLarge), Invalid()),
-        Rule(Unavailable, Retry(None, Backoff(settings.delay, max=settings.longest_delay, jitter=0))),
-    )
+    waiting = Retry(None, Backoff(settings.delay, max=settings.longest_delay, jitter=0))
+    anything = (BadMessage, Exception)
+    rules = {
+        "pause": [Rule((BadMessage, TooLarge), Invalid()), Rule(Unavailable, waiting)],
+        "ignore": [Rule(anything, Ignore())],
+        # The original passes over a payload that it cannot read, so senders may rely on that stopping nothing.
+        "fail": [Rule(Unreadable, Invalid()), Rule(anything, Stop())],
+        "dead-letter-queue": [Rule(anything, DeadLetter())],
+    }
+    return Policy(Rule(Skipped, Ignore()), *rules[strategy])
 
 
 def service(options: ServiceOptions) -> Service:

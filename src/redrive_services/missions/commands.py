@@ -11,15 +11,15 @@ import cyclopts
 import msgspec
 from cyclopts import Parameter
 
-from redrive import App, BadMessage, BrokerUnreachable, ConfigError, Json, PublishError
+from redrive import BadMessage, ConfigError, Json
 from redrive.codecs import CloudEvent, CloudEvents
+from redrive_services.common.sending import sender
 from redrive_services.missions.model import CreateMissionCommand, ResponderLocationUpdatedEvent
-from redrive_services.missions.settings import broker_of, incoming, read_properties
+from redrive_services.missions.properties_file import read_properties
+from redrive_services.missions.settings import COMMANDS, UPDATES, broker_of, incoming
 
 File = Annotated[Path | None, Parameter(help="One JSON object, or JSON Lines. By default, standard input.")]
 Broker = Annotated[str | None, Parameter(env_var="REDRIVE_BROKER", help="By default, the service's own.")]
-
-_PATIENCE = 30
 
 commands = cyclopts.App(name="missions", help="Tools of the missions service.")
 
@@ -27,13 +27,13 @@ commands = cyclopts.App(name="missions", help="Tools of the missions service.")
 @commands.command
 def send_command(file: File = None, /, *, broker: Broker = None) -> None:
     """Send each object as a CreateMissionCommand."""
-    _send("mission-command", CreateMissionCommand, "incident_id", file, broker)
+    _send(COMMANDS, CreateMissionCommand, "incident_id", file, broker)
 
 
 @commands.command
 def send_location(file: File = None, /, *, broker: Broker = None) -> None:
     """Send each object as a ResponderLocationUpdatedEvent."""
-    _send("responder-location-update", ResponderLocationUpdatedEvent, "responder_id", file, broker)
+    _send(UPDATES, ResponderLocationUpdatedEvent, "responder_id", file, broker)
 
 
 def _send(channel: str, kind: type, key_field: str, file: Path | None, broker: str | None) -> None:
@@ -62,12 +62,6 @@ def _objects(file: Path | None) -> list[bytes]:
 
 
 async def _publish(broker: str, topic: str, records: list[tuple[str, CloudEvent[Any]]]) -> None:
-    app, codec = App("missions-sender"), CloudEvents()
-    try:
-        async with asyncio.timeout(_PATIENCE) as limit, app.running(broker):
-            limit.reschedule(None)
-            await asyncio.gather(*(app.publish(topic, event, key=key, codec=codec) for key, event in records))
-    except PublishError as error:
-        raise BrokerUnreachable(f"Not all were confirmed: {error}") from None
-    except TimeoutError:
-        raise BrokerUnreachable(f"The broker did not answer within {_PATIENCE} s. Nothing was sent.") from None
+    codec = CloudEvents()
+    async with sender("missions-sender", broker) as app:
+        await asyncio.gather(*(app.publish(topic, event, key=key, codec=codec) for key, event in records))

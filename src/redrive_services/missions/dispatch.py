@@ -50,15 +50,18 @@ class Dispatch:
         async with self._locks.setdefault(mission.key, asyncio.Lock()):
             stored = await self.store.get(mission.key)
             if stored and stored.trip == mission.trip and (command.data.id is None or stored.id == mission.id):
+                if stored.id != mission.id:
+                    # Or, redelivered after the stored mission has been replaced, this repeat would pass for new.
+                    await self.store.add_note(_spent(mission))
                 if not await self.store.has_note(_owed(stored, CREATED)):
                     raise Skip
                 mission = stored
-            elif stored and await self.store.has_note(_replaced(mission)):
+            elif stored and await self.store.has_note(_spent(mission)):
                 raise Skip
             else:
                 mission.steps += await self._planner.steps(mission.trip)
                 if stored:
-                    await self.store.put(stored, note=_replaced(stored))
+                    await self.store.add_note(_spent(stored))
                 await self.store.put(mission, note=_owed(mission, CREATED))
             await self._announce(mission, CREATED)
 
@@ -117,7 +120,8 @@ def _owed(mission: Mission, status: str) -> str:
     return _uuid_of("owed", mission.key, mission.id, mission.trip, status)
 
 
-def _replaced(mission: Mission) -> str:
+def _spent(mission: Mission) -> str:
+    """Says that the mission's command must not replace another."""
     return _uuid_of("replaced", mission.key, mission.id, mission.trip)
 
 

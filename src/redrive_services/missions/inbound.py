@@ -12,6 +12,10 @@ class Skipped(BadMessage):
     """Logged and acknowledged, with nothing more done."""
 
 
+class Unreadable(BadMessage):
+    """It is meant for the channel, so it is kept, though it cannot be acted on."""
+
+
 class Channel(CloudEvents):
     """Takes `CloudEvent[Payload]`, where the payload's class is named after the channel's event type."""
 
@@ -30,14 +34,16 @@ class Channel(CloudEvents):
                 event = read_event(body, headers)
             except NotACloudEvent as error:
                 raise Skipped(str(error)) from None
-            if (event.datacontenttype or "").lower() != "application/json":
-                raise Skipped("The event's data content type is not application/json.")
             if event.type != payload.__name__:
                 raise Skipped(f"The event is not a {payload.__name__}.")
+            if (event.datacontenttype or "").lower() != "application/json":
+                raise Unreadable("The event's data content type must be exactly application/json.")
             try:
                 return msgspec.structs.replace(event, data=read_payload(event.data or b"", headers))
             except BadMessage as error:
-                raise Skipped(f"The {payload.__name__} is not valid: {error}") from None
+                raise Unreadable(f"The {payload.__name__} is not valid: {error}") from None
+            except (UnicodeDecodeError, RecursionError):
+                raise Unreadable(f"The {payload.__name__} is not UTF-8, or is nested too deeply.") from None
 
         return decode
 

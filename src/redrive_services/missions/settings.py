@@ -1,19 +1,17 @@
-"""The original's settings: `config/application.properties`, overridden by environment variables."""
+"""The original's settings, and two of our own."""
 
 import logging
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
+from functools import partial
 
-import javaproperties
 from yarl import URL
 
 from redrive import ConfigError, ServiceOptions
-from redrive_services.common.properties import Properties, letters
+from redrive_services.common.properties import Properties
 from redrive_services.common.store_url import PostgresUrl, SqliteFile, parse_store
 
-FILE = Path("config", "application.properties")
+COMMANDS, UPDATES = "mission-command", "responder-location-update"
 _CONNECTOR = "mp.messaging.connector.smallrye-kafka"
 _CLIENT = "quarkus.infinispan-client"
 _DELAY = "mission-source.rebalancer.consumer.resume"
@@ -91,8 +89,8 @@ def read_settings(given: Properties, options: ServiceOptions) -> Settings:
     return Settings(
         broker=options.broker or broker_of(given),
         offset_reset=_offset_reset(given),
-        commands=incoming(given, "mission-command"),
-        updates=incoming(given, "responder-location-update"),
+        commands=incoming(given, COMMANDS),
+        updates=incoming(given, UPDATES),
         events_topic=given.text(f"{events}.topic") or "mission-event",
         events_source=given.text(f"{events}.cloud-events-source") or "emergency-response/mission-service",
         delay=min(delay, longest_delay) / 1000,
@@ -104,40 +102,18 @@ def read_settings(given: Properties, options: ServiceOptions) -> Settings:
     )
 
 
-def read_properties(environment: Mapping[str, str]) -> Properties:
-    try:
-        written = javaproperties.loads(FILE.read_text("utf-8-sig")) if FILE.exists() else {}
-    except (OSError, ValueError) as error:
-        raise ConfigError(
-            f"Cannot read {FILE} ({type(error).__name__}). It must be Java properties in UTF-8."
-        ) from None
-    profile = f"%{environment.get('QUARKUS_PROFILE') or 'prod'}."
-    written |= {name.removeprefix(profile): value for name, value in written.items() if name.startswith(profile)}
-    overridden = set(map(letters, environment))
-    kept = {name: value for name, value in written.items() if name[:1] != "%" and letters(name) not in overridden}
-    known = Properties({**kept, **environment})
-    return Properties({**{name: _expand(name, value, known) for name, value in kept.items()}, **environment})
-
-
-def _expand(name: str, value: str, known: Properties) -> str:
-    def substitute(found: re.Match[str]) -> str:
-        if (text := known.text(found[1]) or found[2]) is None:
-            raise ConfigError(f"{name} in {FILE} refers to {found[1]}, which is not set.")
-        return text
-
-    return re.sub(r"\$\{([^}:]+)(?::([^}]*))?\}", substitute, value)
-
-
 def broker_of(given: Properties) -> str:
     servers = given.text("kafka.bootstrap.servers") or given.text(f"{_CONNECTOR}.bootstrap.servers")
     return f"kafka://{(servers or 'localhost:9092').replace('PLAINTEXT://', '')}"
 
 
-def incoming(given: Properties, channel: str) -> Incoming:
-    def name(setting: str) -> str:
-        own = f"mp.messaging.incoming.{channel}.{setting}"
-        return own if given.text(own) else f"{_CONNECTOR}.{setting}"
+def _name_for(given: Properties, channel: str, setting: str) -> str:
+    own = f"mp.messaging.incoming.{channel}.{setting}"
+    return own if given.text(own) else f"{_CONNECTOR}.{setting}"
 
+
+def incoming(given: Properties, channel: str) -> Incoming:
+    name = partial(_name_for, given, channel)
     strategy = given.choice(name("failure-strategy"), "pause", "ignore", "fail", "dead-letter-queue")
     dead_letters = given.text(name("dead-letter-queue.topic")) or f"dead-letter-topic-{channel}"
     return Incoming(
@@ -151,8 +127,8 @@ def incoming(given: Properties, channel: str) -> Incoming:
 
 def _offset_reset(given: Properties) -> str:
     """The client's options are the same for both channels, and starting early loses nothing."""
-    places = (_CONNECTOR, "mp.messaging.incoming.mission-command", "mp.messaging.incoming.responder-location-update")
-    return min(given.choice(f"{place}.auto.offset.reset", "latest", "earliest") for place in places)
+    names = (_name_for(given, channel, "auto.offset.reset") for channel in (COMMANDS, UPDATES))
+    return min(given.choice(name, "latest", "earliest") for name in names)
 
 
 def _mapbox(given: Properties) -> MapBox:

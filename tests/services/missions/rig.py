@@ -16,6 +16,8 @@ from redrive_services.missions import service
 TOKEN = "pk.SECRET"
 COMMANDS, UPDATES = "mission-command", "responder-location-update"
 TYPES = {COMMANDS: "CreateMissionCommand", UPDATES: "ResponderLocationUpdatedEvent"}
+STRATEGY = "MP_MESSAGING_INCOMING_MISSION_COMMAND_FAILURE_STRATEGY"
+DEAD_LETTERS = "dead-letter-topic-mission-command"
 DELAY = "MISSION_SOURCE_REBALANCER_CONSUMER_RESUME"
 
 

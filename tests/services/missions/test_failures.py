@@ -12,9 +12,17 @@ from redrive.testing import Kit
 from redrive_services.missions import api, routes, service
 from redrive_services.missions.stores.sqlite import SqliteMissions
 from tests.outbox.fixtures import eventually
-from tests.services.missions.rig import COMMANDS, ROUTE, TOKEN, UPDATES, command, headers_for, update
-
-STRATEGY = "MP_MESSAGING_INCOMING_MISSION_COMMAND_FAILURE_STRATEGY"
+from tests.services.missions.rig import (
+    COMMANDS,
+    DEAD_LETTERS,
+    ROUTE,
+    STRATEGY,
+    TOKEN,
+    UPDATES,
+    command,
+    headers_for,
+    update,
+)
 
 
 def status(code, **headers):
@@ -142,7 +150,7 @@ async def test_fault_6_an_event_that_the_broker_refused_is_sent_by_the_next_proc
         fail(monkeypatch, first.app, "publish", PublishRefused)
         async with first.runtime:
             await publish(channel, value, headers=headers_for(channel))
-            await eventually(lambda: tries(first) > 1)
+            await eventually(lambda: tries(first) > 6)
 
         @second.app.consumer("mission-event")
         async def watch(mission: dict):
@@ -171,7 +179,7 @@ async def test_an_event_that_is_sent_twice_has_one_id(rig):
     ("strategy", "variables", "topic"),
     [
         ("ignore", {}, None),
-        ("dead-letter-queue", {}, "dead-letter-topic-mission-command"),
+        ("dead-letter-queue", {}, DEAD_LETTERS),
         ("Dead-Letter-Queue", {"MP_MESSAGING_INCOMING_MISSION_COMMAND_DEAD_LETTER_QUEUE_TOPIC": "failed"}, "failed"),
     ],
 )

@@ -7,7 +7,7 @@ from datetime import datetime
 
 import pytest
 
-from tests.services.missions.rig import COMMANDS, TOKEN, UPDATES, command, directions, update
+from tests.services.missions.rig import COMMANDS, DEAD_LETTERS, STRATEGY, TOKEN, UPDATES, command, directions, update
 
 STRUCTURED = {"content-type": "application/cloudevents+json", "ce_id": None}
 
@@ -79,33 +79,49 @@ async def test_fault_2_object_data_and_null_steps_succeed(rig):
     assert rig.events == ["MissionStartedEvent", "MissionPickedUpEvent"]
 
 
-@pytest.mark.parametrize("strategy", ["pause", "fail"])
-async def test_commands_that_are_not_for_it_or_not_valid_are_logged_and_skipped(start, mapbox, caplog, strategy):
-    rig = await start(MP_MESSAGING_INCOMING_MISSION_COMMAND_FAILURE_STRATEGY=strategy)
+@pytest.mark.parametrize("strategy", ["pause", "fail", "dead-letter-queue"])
+async def test_records_that_are_not_commands_are_logged_and_skipped(start, mapbox, caplog, strategy):
+    rig = await start(**{STRATEGY: strategy})
     bad_headers = [
         *({name: None} for name in ("ce_id", "ce_source", "ce_type", "ce_specversion")),
         {"ce_id": None, "CE_ID": "1"},
+        {"ce_type": "createmissioncommand"},
+        {"ce_type": "Other", "content-type": "text/plain"},
+    ]
+    for headers in bad_headers:
+        await rig.send(COMMANDS, command(), **headers)
+    await rig.idle()
+
+    assert not (await rig.missions() or rig.events or mapbox.requests)
+    assert not (rig.letters() or rig.letters(kind="error") or rig.published(DEAD_LETTERS))
+    assert caplog.text.count("Skipped") == len(bad_headers)
+
+
+@pytest.mark.parametrize("strategy", ["pause", "fail", "dead-letter-queue", "ignore"])
+async def test_commands_that_are_not_valid_are_kept_and_stop_nothing(start, mapbox, caplog, strategy):
+    rig = await start(**{STRATEGY: strategy})
+    bad_headers = [
         {"content-type": None, "ce_datacontenttype": "application/json"},
         {"content-type": "application/json; charset=UTF-8"},
-        {"ce_type": "createmissioncommand"},
     ]
     bad_values = [
         *(without(command(), name) for name in command()),
         *(command(**{name: None}) for name in command()),
         *(command(" "), command(responder=""), command(incidentLat="SECRET"), command(incidentLat=True)),
-        *("[]", "SECRET", "", b"\xff"),
+        *("[]", "SECRET", "", b"\xff", b'{"incidentId": "\xff"}'),
     ]
     for headers in bad_headers:
         await rig.send(COMMANDS, command(), **headers)
     await rig.send(COMMANDS, envelope(command(), datacontenttype=None), **STRUCTURED)
     await rig.handle(COMMANDS, *bad_values)
 
-    assert not (await rig.missions() or rig.events or rig.letters() or rig.letters(kind="error") or mapbox.requests)
-    assert caplog.text.count("Skipped") == len(bad_headers) + 1 + len(bad_values)
-    assert "SECRET" not in caplog.text
+    assert not (await rig.missions() or rig.events or rig.letters(kind="error") or mapbox.requests)
+    kept = rig.published(DEAD_LETTERS) if strategy == "dead-letter-queue" else rig.letters()
+    assert len(kept) == (0 if strategy == "ignore" else len(bad_headers) + 1 + len(bad_values))
+    assert "SECRET" not in caplog.text + repr([letter.failure for letter in kept])
 
 
-async def test_updates_that_are_not_valid_or_have_no_mission_are_skipped(rig):
+async def test_updates_that_are_not_valid_are_set_aside_and_those_with_no_mission_skipped(rig):
     await rig.handle(COMMANDS, command("7"))
     good = update("PICKEDUP", "7")
     changes = [{"lat": "1"}, {"human": 0}, {"continue": "true"}, {"missionId": " "}, {"incidentId": 7}, {"lon": None}]
@@ -113,7 +129,7 @@ async def test_updates_that_are_not_valid_or_have_no_mission_are_skipped(rig):
     await rig.handle(UPDATES, *bad, json.dumps(json.dumps(good)), update("PICKEDUP", "unknown"))
     (mission,) = await rig.missions()
     assert (mission["status"], mission["responderLocationHistory"]) == ("CREATED", [])
-    assert not rig.letters(UPDATES)
+    assert len(rig.letters(UPDATES)) == len(bad) + 1
 
 
 async def test_updates_move_a_mission_through_its_states(rig):
@@ -165,6 +181,15 @@ async def test_another_trip_replaces_the_mission_and_redelivering_both_does_not(
     first, second = (event.json() for event in rig.published())
     assert first["id"] != second["id"]
     assert await rig.missions() == [second]
+
+
+async def test_a_repeat_stays_one_when_it_is_redelivered_after_its_mission_was_replaced(rig):
+    for _ in range(2):
+        await rig.send(COMMANDS, command(), ce_id="first")
+        await rig.send(COMMANDS, command(), ce_id="sent again")
+        await rig.handle(COMMANDS, command(destinationLat=52), ce_id="second")
+    assert [event.json()["destinationLat"] for event in rig.published()] == [51.7, 52]
+    assert [mission["destinationLat"] for mission in await rig.missions()] == [52]
 
 
 @pytest.mark.parametrize("nothing", ["", '{"code": "NoSegment"}', '{"routes": []}'])

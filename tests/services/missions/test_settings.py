@@ -5,7 +5,8 @@ import pytest
 
 from redrive import ConfigError, ServiceOptions
 from redrive_services.missions import service
-from redrive_services.missions.settings import Cache, Incoming, MapBox, read_properties, read_settings
+from redrive_services.missions.properties_file import read_properties
+from redrive_services.missions.settings import Cache, Incoming, MapBox, read_settings
 
 LEAST = {"MAPBOX_TOKEN": "pk.a", "QUARKUS_INFINISPAN_CLIENT_SERVER_LIST": "cache"}
 
@@ -50,6 +51,27 @@ def test_the_file_is_read_and_the_environment_beats_it(encoding, ending):
     assert (settings.mapbox.token, settings.events_source, settings.delay) == ("pk.a", "here", 1.5)
 
 
+def test_a_reference_may_name_the_settings_own_variable_or_another_reference():
+    lines = [
+        "kafka.bootstrap.servers=${KAFKA_BOOTSTRAP_SERVERS:broker:9092}",
+        "mp.messaging.incoming.mission-command.group.id=${group}",
+        "group=${SITE:${REGION:north}}-missions",
+        "quarkus.jaeger.endpoint=${NOT_SET_AND_NOT_NEEDED}",
+    ]
+    write("\n".join(lines).encode())
+    assert (read().broker, read().commands.group) == ("kafka://broker:9092", "north-missions")
+    settings = read(KAFKA_BOOTSTRAP_SERVERS="other:1", REGION="south")
+    assert (settings.broker, settings.commands.group) == ("kafka://other:1", "south-missions")
+
+
+def test_the_channels_offset_reset_beats_the_connectors():
+    variables = {"MP_MESSAGING_CONNECTOR_SMALLRYE_KAFKA_AUTO_OFFSET_RESET": "earliest"}
+    for channel in "MISSION_COMMAND", "RESPONDER_LOCATION_UPDATE":
+        assert read(**variables).offset_reset == "earliest"
+        variables[f"MP_MESSAGING_INCOMING_{channel}_AUTO_OFFSET_RESET"] = "latest"
+    assert read(**variables).offset_reset == "latest"
+
+
 @pytest.mark.parametrize(
     ("variables", "words"),
     [
@@ -69,7 +91,14 @@ def test_fault_10_a_bad_token_or_other_setting_stops_the_start(variables, words)
     assert "SECRET" not in str(caught.value)
 
 
-@pytest.mark.parametrize(("data", "words"), [("a=1".encode("utf-16"), "UTF-8"), (b"mapbox.url=${GONE}", "GONE")])
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        ("a=1".encode("utf-16"), "UTF-8"),
+        (b"mapbox.url=${GONE}", "GONE"),
+        (b"mapbox.url=${a}\na=${mapbox.url}", "itself"),
+    ],
+)
 def test_a_bad_file_stops_the_start(data, words):
     write(data)
     with pytest.raises(ConfigError, match=words):

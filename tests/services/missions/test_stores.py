@@ -76,14 +76,15 @@ async def test_missions_are_listed_found_and_cleared(url, start):
 async def test_missions_and_notes_outlast_the_process(url):
     long = mission("é" * 499, status="created", steps=[{"lat": 1, "lon": 2}] * 500)
     async with opened(url) as store:
-        await store.put(long, note="a")
-        await store.put(long, note="a")
+        for _ in range(2):
+            await store.put(long, note="a")
+            await store.add_note("b")
         await asyncio.gather(*(store.put(mission(str(number), "s"), note=str(number)) for number in range(120)))
     async with opened(url) as store:
         assert (await store.get(long.key), await store.get("no:such")) == (long, None)
         assert parse_stored(await store.active_document("r")) == long
         assert len(await store.documents()) == 121
-        assert await store.has_note("a")
+        assert (await store.has_note("a"), await store.has_note("b")) == (True, True)
         await store.drop_note("a")
         await store.drop_note("a")
         assert (await store.has_note("a"), await store.has_note("0")) == (False, True)

@@ -67,8 +67,11 @@ class InfinispanMissions:
 
     async def put(self, mission: Mission, note: str | None = None) -> None:
         if note:
-            await self._entry("PUT", _NOTE_KEY.format(note), wrap(_NOTE))
+            await self.add_note(note)
         await self._entry("PUT", mission.key, wrap(encode(mission)))
+
+    async def add_note(self, note: str) -> None:
+        await self._entry("PUT", _NOTE_KEY.format(note), wrap(_NOTE))
 
     async def has_note(self, note: str) -> bool:
         return await self._entry("GET", _NOTE_KEY.format(note)) is not None

@@ -38,6 +38,9 @@ class PostgresMissions:
         responder = mission.responder_id if mission.is_active else None
         await self._column(_PUT, mission.key, responder, encode(mission).decode(), note)
 
+    async def add_note(self, note: str) -> None:
+        await self._column("INSERT INTO mission_notes VALUES ($1) ON CONFLICT DO NOTHING", note)
+
     async def has_note(self, note: str) -> bool:
         return bool(await self._column("SELECT 1 FROM mission_notes WHERE note = $1", note))
 

@@ -12,6 +12,7 @@ MIGRATIONS = [
         "CREATE TABLE mission_notes (note TEXT PRIMARY KEY) WITHOUT ROWID",
     ]
 ]
+_ADD_NOTE = "INSERT OR IGNORE INTO mission_notes VALUES (?)"
 
 
 class SqliteMissions:
@@ -28,9 +29,12 @@ class SqliteMissions:
         def change(connection: sqlite3.Connection) -> None:
             connection.execute("INSERT OR REPLACE INTO missions VALUES (?, ?, ?)", row)
             if note:
-                connection.execute("INSERT OR IGNORE INTO mission_notes VALUES (?)", (note,))
+                connection.execute(_ADD_NOTE, (note,))
 
         await self._database.write(change)
+
+    async def add_note(self, note: str) -> None:
+        await self._database.execute(_ADD_NOTE, note)
 
     async def has_note(self, note: str) -> bool:
         return bool(self._database.read("SELECT 1 FROM mission_notes WHERE note = ?", note))

@@ -3,7 +3,7 @@
 import asyncio
 import os
 
-from benchmarks.missions.load import serving
+from benchmarks.missions.load import healthy
 from benchmarks.missions.records import command
 from redrive import App, ServiceOptions
 from redrive.cli.logs import configure_logs
@@ -28,7 +28,7 @@ async def redrive(job, meter):
 
     configure_logs("info", "auto")
     announce, Dispatch._announce = Dispatch._announce, counted
-    async with serving("benchmarks.missions.bare", "0") as (port, _):
+    async with healthy("benchmarks.missions.bare", "0") as (port, _):
         os.environ.update(
             MAPBOX_URL=f"http://127.0.0.1:{port}",
             MAPBOX_TOKEN="pk.benchmark",

@@ -10,7 +10,7 @@ import msgspec
 from redrive_services.common.store_url import SqliteFile
 from redrive_services.respondent_data.model import Address, Case, Contact, Uac
 from redrive_services.respondent_data.stores import open_store
-from redrive_services.respondent_data.stores.sqlite import SERIAL_BITS
+from redrive_services.respondent_data.stores.sqlite import SERIAL_BITS, checksum
 
 _SCATTER, _RANGE = 2_654_435_761, 2**32
 ID, HASH = "%08x-0000-4000-8000-000000000000", "%08x" + "5" * 56
@@ -45,6 +45,8 @@ def stock(path, count):
         connection.executescript("PRAGMA journal_mode = OFF; PRAGMA cache_size = -400000")
         cases = f"INSERT INTO cases SELECT n << {SERIAL_BITS}, printf(?, n), n, 0, printf(?, n, n, n) FROM mixed"
         connection.execute(f"{numbers} {cases}", (ID, documents[0]))
-        uacs = "INSERT INTO uacs SELECT printf(?, n), printf(?, n), 0, printf(?, n, n) FROM mixed"
+        connection.create_function("checksum", 1, checksum)
+        uacs = f"""INSERT INTO uacs SELECT (checksum(printf(?1, n)) << {SERIAL_BITS}) + n % {2**SERIAL_BITS},
+            printf(?1, n), printf(?2, n), n << {SERIAL_BITS}, 0, printf(?3, n, n) FROM mixed"""
         connection.execute(f"{numbers} {uacs}", (HASH, ID, documents[1]))
         connection.execute("PRAGMA journal_mode = WAL")

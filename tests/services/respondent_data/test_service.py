@@ -11,6 +11,7 @@ import msgspec
 import pytest
 import pytest_asyncio
 
+from redrive_services.respondent_data.model import Address, Case, Uac
 from tests.outbox.fixtures import eventually
 from tests.services.respondent_data.rig import SECRET, SERVICE_ID, THEN, address_form, new_hash, new_uprn, rigged
 
@@ -387,3 +388,27 @@ async def test_a_case_follows_its_address_and_type(rig):
         await rig.store.put_case(msgspec.structs.replace(moving, case_type=case_type), None)
         assert (await ids_at(old), await ids_at(new)) == ({staying.id}, found)
     assert await ids_at(neighbour["address"]["uprn"]) == {neighbour["id"]}
+
+
+async def test_a_code_opens_its_case_whichever_comes_first_and_wherever_the_case_goes(rig):
+    async def opens(uac_hash):
+        return (await rig.store.uac(uac_hash))[1]
+
+    # These two have one CRC-32, by which SQLite's store places them.
+    early, late = (Uac(word, case_id=str(uuid.uuid4())) for word in ("plumless", "buckeroo"))
+    first, second = (Case(uac.case_id, address=Address(uprn=new_uprn())) for uac in (early, late))
+    await rig.store.put_uac(early, 1)
+    assert await rig.store.uac("buckeroo") == (None, None)
+    for case in (first, second):
+        await rig.store.put_case(case, 1)
+    await rig.store.put_uac(late, 1)
+    assert (await opens("plumless"), await opens("buckeroo")) == (first, second)
+
+    for address in (Address(uprn=new_uprn()), Address()):
+        first.address = address
+        await rig.store.put_case(first, 1)
+        await rig.store.put_uac(Uac("plumless"), 1)
+        assert await opens("plumless") == first
+    for case_id, case in ((second.id, second), ("not-stored", None)):
+        await rig.store.put_uac(Uac("plumless", case_id=case_id), 1)
+        assert await opens("plumless") == case

@@ -24,11 +24,16 @@ _VERSIONS = [
 _SCHEMA = [
     "CREATE TABLE IF NOT EXISTS cases (id TEXT PRIMARY KEY, uprn BIGINT, event_time BIGINT, document TEXT NOT NULL)",
     "CREATE INDEX IF NOT EXISTS cases_by_uprn ON cases (uprn)",
-    tables.UACS,
+    "CREATE TABLE IF NOT EXISTS uacs (hash TEXT PRIMARY KEY, case_id TEXT, event_time BIGINT, document TEXT NOT NULL)",
 ]
 _CASES_AT = "SELECT document FROM cases WHERE uprn = $1"
 PUT_CASE = f"""INSERT INTO cases AS stored (id, uprn, event_time, document) VALUES ($1, $2, $3, $4)
     ON CONFLICT (id) DO UPDATE SET uprn = excluded.uprn, {tables.UNLESS_STALE}"""
+_UAC = """SELECT uacs.document, case_id, cases.document FROM uacs LEFT JOIN cases ON cases.id = case_id
+    WHERE hash = $1"""
+_PUT_UAC = f"""INSERT INTO uacs AS stored (hash, case_id, event_time, document) VALUES ($1, $2, $3, $4)
+    ON CONFLICT (hash) DO UPDATE SET case_id = coalesce(excluded.case_id, stored.case_id), {tables.UNLESS_STALE}"""
+_RELINK = "UPDATE uacs SET case_id = $2 WHERE hash = $1"
 # CREATE INDEX would wait for every writer, and hold up the next ones, even where the index exists.
 _TABLES = f"DO $$ BEGIN IF to_regclass('cases_by_uprn') IS NULL THEN {'; '.join(_SCHEMA)}; END IF; END $$"
 # Each statement must see what was committed while the one before it waited for a lock.
@@ -49,7 +54,7 @@ class PostgresStore(Store):
     def __init__(self, database: Postgres, outbox: Outbox) -> None:
         self._database, self.outbox = database, outbox
         self._cases = Batches(partial(self._upsert, PUT_CASE))
-        self._uacs = Batches(partial(self._upsert, tables.PUT_UAC))
+        self._uacs = Batches(partial(self._upsert, _PUT_UAC))
 
     async def case(self, id: str) -> Case | None:
         return next(iter(tables.cases_of(await self._fetch(tables.CASE, id))), None)
@@ -58,7 +63,7 @@ class PostgresStore(Store):
         return tables.cases_of(await self._fetch(_CASES_AT, int(uprn)))
 
     async def uac(self, uac_hash: str) -> tuple[Uac | None, Case | None]:
-        return tables.uac_of(await self._fetch(tables.UAC, uac_hash))
+        return tables.uac_of(await self._fetch(_UAC, uac_hash))
 
     async def put_case(self, case: Case, time: int | None) -> None:
         await self._cases.write(tables.case_row(case, time))
@@ -77,11 +82,11 @@ class PostgresStore(Store):
                 await connection.execute("SELECT pg_advisory_xact_lock(hashtext('uprn'), hashtext($1))", uprn)
                 await connection.execute("SELECT FROM uacs WHERE hash = $1 FOR UPDATE", uac_hash)
                 cases = tables.cases_of(await connection.fetch(_CASES_AT, int(uprn)))
-                change = decide(Found(cases, *tables.uac_of(await connection.fetch(tables.UAC, uac_hash))))
+                change = decide(Found(cases, *tables.uac_of(await connection.fetch(_UAC, uac_hash))))
                 for case in change.new_cases:
                     await connection.execute(PUT_CASE, *tables.case_row(case, None))
                 if change.relink:
-                    await connection.execute(tables.RELINK, uac_hash, change.case.id)
+                    await connection.execute(_RELINK, uac_hash, change.case.id)
                 await self.outbox.add_all(connection, change.events)
                 return change
 

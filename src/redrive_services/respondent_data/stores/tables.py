@@ -1,4 +1,4 @@
-"""The tables and statements that SQLite and PostgreSQL share. Documents are JSON, beside the columns that find them."""
+"""The statements and rows that SQLite and PostgreSQL share. Documents are JSON, beside the columns that find them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,18 +8,9 @@ import msgspec
 from redrive_services.respondent_data.model import Case, Uac
 
 OWNER = "respondent-data"
-UACS = (
-    "CREATE TABLE IF NOT EXISTS uacs (hash TEXT PRIMARY KEY, case_id TEXT, event_time BIGINT, document TEXT NOT NULL)"
-)
-
 CASE = "SELECT document FROM cases WHERE id = $1"
-UAC = """SELECT uacs.document, case_id, cases.document FROM uacs LEFT JOIN cases ON cases.id = case_id
-    WHERE hash = $1"""
-RELINK = "UPDATE uacs SET case_id = $2 WHERE hash = $1"
 UNLESS_STALE = """event_time = coalesce(excluded.event_time, stored.event_time), document = excluded.document
     WHERE coalesce(excluded.event_time >= stored.event_time, TRUE)"""
-PUT_UAC = f"""INSERT INTO uacs AS stored (hash, case_id, event_time, document) VALUES ($1, $2, $3, $4)
-    ON CONFLICT (hash) DO UPDATE SET case_id = coalesce(excluded.case_id, stored.case_id), {UNLESS_STALE}"""
 
 Row = tuple[str, object, int | None, str]
 _encode = msgspec.json.Encoder().encode

@@ -131,6 +131,7 @@ def test_a_wrong_setting_is_explained(build, said):
         ("string", number(-1) + b"secret", "negative"),
         ("string", b"\x0esecret\xff", "not UTF-8"),
         ("long", b"\x80" * 1_000_000, "over 64 bits"),
+        ("long", b"\xff" * 9 + b"\x02", "over 64 bits"),
         ("int", number(2**31), "out of range"),
         (["null", "int"], number(-1) + b"\x02", "no such member"),
         ({"type": "array", "items": "null"}, number(2**62), "more items"),

@@ -7,7 +7,7 @@ import time
 import pytest
 from aiohttp import web
 
-from redrive import PublishRefused, ServiceOptions, Stopped, Unavailable
+from redrive import PublishRefused, ServiceOptions, Stopped, TooLarge, Unavailable
 from redrive.testing import Kit
 from redrive_services.missions import api, routes, service
 from redrive_services.missions.stores.sqlite import SqliteMissions
@@ -164,6 +164,14 @@ async def test_fault_6_an_event_that_the_broker_refused_is_sent_by_the_next_proc
     await through_a_restart(UPDATES, update("PICKEDUP"))
     assert seen == [("CREATED", 0), ("UPDATED", 1)]
     assert len(mapbox.requests) == 1
+
+
+async def test_a_command_whose_event_is_too_large_for_the_broker_is_set_aside(rig, monkeypatch):
+    publish = rig.app.publish
+    fail(monkeypatch, rig.app, "publish", TooLarge)
+    await publish(COMMANDS, command(), headers=headers_for(COMMANDS))
+    await rig.idle()
+    assert [letter.failure.tries.failed for letter in rig.letters()] == [1]
 
 
 async def test_an_event_that_is_sent_twice_has_one_id(rig):

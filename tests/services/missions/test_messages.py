@@ -183,6 +183,11 @@ async def test_another_trip_replaces_the_mission_and_redelivering_both_does_not(
     assert await rig.missions() == [second]
 
 
+async def test_another_id_replaces_the_mission_though_the_trip_is_the_same(rig):
+    await rig.handle(COMMANDS, command(id="a"), command(id="a"), command(id="b"))
+    assert [event.json()["id"] for event in rig.published()] == ["a", "b"]
+
+
 async def test_a_repeat_stays_one_when_it_is_redelivered_after_its_mission_was_replaced(rig):
     for _ in range(2):
         await rig.send(COMMANDS, command(), ce_id="first")

@@ -2,6 +2,7 @@
 
 import asyncio
 
+import httpx
 import pytest
 
 from redrive import App, ConfigError
@@ -115,6 +116,38 @@ def test_only_with_pause_does_an_outage_set_nothing_aside(kit_for, pause, dead):
     kit.run_for(600)
     kit.run_until_idle()
     assert (len(kit.dead_letters()), len(sent)) == (dead, 20 - dead)
+
+
+def refusal(status):
+    return httpx.HTTPStatusError("refused", request=None, response=httpx.Response(status))
+
+
+@pytest.mark.parametrize(("status", "dead"), [(401, 0), (403, 0), (429, 0), (503, 0), (404, 1), (409, 1)])
+def test_which_answers_pause(kit_for, status, dead):
+    async def send(call):
+        if kit.now < 600:
+            raise refusal(status)
+
+    kit = kit_for(send, OFFICER_DELTA_PAUSE_ON_OUTAGE="true")
+    kit.publish("officer-delta", avro(upsert()))
+    kit.run_until_idle()
+    assert len(kit.dead_letters()) == dead
+
+
+def test_with_pause_a_delta_that_fails_while_others_succeed_still_ends(kit_for):
+    failures = []
+
+    async def send(call):
+        if "/bad/" in call.path:
+            failures.append(call)
+            raise refusal(503)
+
+    kit = kit_for(send, OFFICER_DELTA_PAUSE_ON_OUTAGE="true", OFFICER_DELTA_PROCESSOR_BACKOFF_DELAY="3000")
+    kit.publish("officer-delta", avro(upsert(company_number="bad")))
+    for second in range(30):
+        kit.after(second, lambda: kit.publish("officer-delta", avro(upsert())))
+    kit.run_for(30)
+    assert (len(failures), [letter.kind for letter in kit.dead_letters()]) == (5, ["error"])
 
 
 def test_companies_run_together_but_each_keeps_its_order(kit_for):

@@ -240,6 +240,22 @@ def test_a_schemas_references_are_fetched(registry):
         assert found == {"first": VALUE, "second": VALUE}
 
 
+@pytest.mark.parametrize(
+    ("schema", "reader", "body", "value"),
+    [
+        (["null", "Order"], None, b"\x02" + BARE, VALUE),
+        (["null", "Order"], ORDER, b"\x02" + BARE, VALUE),
+        (["null", "Order"], [record("Refund"), ORDER], b"\x02" + BARE, VALUE),
+        ({"type": "array", "items": "Order"}, None, b"\x02" + BARE + b"\x00", [VALUE]),
+    ],
+)
+def test_a_schema_that_is_not_a_record_may_have_references(registry, schema, reader, body, value):
+    reference = {"name": "Order", "subject": "order", "version": 1}
+    registry.answers["/schemas/ids/1"] = 200, {"schema": json.dumps(schema), "references": [reference]}
+    registry.answers["/subjects/order/versions/1?deleted=true"] = 200, {"schema": json.dumps(ORDER)}
+    assert decode(Avro(reader, registry=registry.url), b"\x00\x00\x00\x00\x01" + body, type(value)) == value
+
+
 @pytest.mark.parametrize(("register", "path"), [(True, "/subjects/s/versions"), (False, "/subjects/s")])
 def test_publishing_frames_the_body_with_the_subjects_id(registry, register, path):
     registry.answers[path] = 200, {"id": 258}

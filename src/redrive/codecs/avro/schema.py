@@ -22,7 +22,11 @@ class Schema:
         self._named: dict[str, Any] = {}
         for reference in references:
             fastavro.parse_schema(reference, self._named)
+        # fastavro remembers referenced types only for a record. One with a single field has that field's bytes.
+        box = {"type": "record", "name": "redrive_box", "fields": [{"name": "value", "type": definition}]}
+        referenced = dict(self._named)
         self._parsed = fastavro.parse_schema(definition, self._named)
+        self._boxed = fastavro.parse_schema(box, referenced)
 
     def read(self, body: bytes, start: int = 0, reader: "Schema | None" = None) -> Any:
         """Bytes after the value are ignored, as Java's readers ignore them."""
@@ -30,7 +34,8 @@ class Schema:
         stream = io.BytesIO(body)
         stream.seek(start)
         try:
-            return fastavro.schemaless_reader(stream, self._parsed, reader._parsed if reader else None)
+            box: Any = fastavro.schemaless_reader(stream, self._boxed, reader._boxed if reader else None)
+            return box["value"]
         except SchemaResolutionError:
             raise BadMessage("The body was written with a schema that does not resolve to the codec's.") from None
         except UnicodeDecodeError:

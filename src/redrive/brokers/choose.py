@@ -3,11 +3,10 @@
 import importlib
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 from redrive.brokers.port import Broker
+from redrive.brokers.sqlite.settings import path_in
 from redrive.errors import ConfigError
 from redrive.extras import needs_extra
 from redrive.telemetry.health import Health
@@ -38,7 +37,7 @@ def broker_identity(url: str) -> str:
     """The URL without credentials or options: fit to show, and the same from any folder. `url` is `broker_url`'s."""
     scheme, _, rest = url.partition("://")
     if scheme == "sqlite":
-        return f"sqlite:///{Path(os.path.expanduser(unquote(rest.partition('?')[0][1:]))).resolve()}"
+        return f"sqlite:///{os.path.realpath(path_in(url))}"
     return f"{scheme}://{rest.rpartition('@')[2].partition('?')[0].removesuffix('%2F').rstrip('/')}"
 
 

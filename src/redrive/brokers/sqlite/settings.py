@@ -31,15 +31,18 @@ class Settings:
 
 
 def parse(url: str, given: Mapping[str, Any]) -> Settings:
-    location, _, query = url.partition("://")[2].partition("?")
+    query = parse_qsl(url.partition("?")[2], keep_blank_values=True)
+    return Settings(path_in(url), _options({**dict(query), **given}))
+
+
+def path_in(url: str) -> Path:
+    location = url.partition("://")[2].partition("?")[0]
     if not location.startswith("/") or location == "/":
         raise ConfigError(f"The SQLite URL needs three slashes and then a file. {_FORMS}")
     name = unquote(location[1:])
     if name == ":memory:" or "\0" in name:
         raise ConfigError(f"The SQLite broker keeps its messages in a file, and {name!r} names none. {_FORMS}")
-    return Settings(
-        Path(os.path.expanduser(name)), _options({**dict(parse_qsl(query, keep_blank_values=True)), **given})
-    )
+    return Path(os.path.expanduser(name))
 
 
 def _options(given: Mapping[str, Any]) -> Options:

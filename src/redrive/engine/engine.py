@@ -224,16 +224,25 @@ class Engine:
             await self._quarantine.close_case(delivery, self.feed, lambda: delivery in self.recovery.holds)
         elif self._quarantine.pardons(delivery):
             delivery.suspect = False
-            await self.run(worker, delivery)
+            await self._go_ahead(worker, delivery)
         else:
             async with self._quarantine.alone(delivery, self.feed):
                 if delivery.shard.owned:
-                    await self.run(worker, delivery, alone=True)
+                    await self._go_ahead(worker, delivery)
                 else:
                     self.abandon(delivery)
                 self.tidy()
+        # A killer's lane stays unknown, so what is behind it waits until it is settled.
+        if self.intake.on_trial is delivery and delivery.tries.crashes < MAX_CRASHES:
+            self.intake.trial_ended()
         if self.outages.probe is delivery:
             self._probe_ended()
+
+    async def _go_ahead(self, worker: Worker, suspect: Delivery) -> None:
+        if self.intake.on_trial is suspect:
+            self.intake.sort([suspect])
+        else:
+            await self.run(worker, suspect, alone=True)
 
     def _stuck(self, worker: Worker) -> None:
         self._quarantine.charge(worker.delivery, self.feed)
@@ -282,4 +291,6 @@ class Engine:
                 holds.pop(delivery, None)
         if self.outages.down:
             self.outages.end_unneeded(holds.values())
+        if self.intake.on_trial and self.intake.on_trial in deliveries:
+            self.intake.trial_ended()
         self.intake.room_made()

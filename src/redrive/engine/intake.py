@@ -31,6 +31,10 @@ class Intake:
         # The first of these has no lane yet. It may turn out to be in any, so all that came after it waits too.
         self._unsorted: deque[Delivery] = deque()
         self._sorting_timer: asyncio.TimerHandle | None = None
+        # A suspect that comes before all of those. Decoding it may be what kills, so a worker finds its lane, alone.
+        self.on_trial: Delivery | None = None
+        self._decodes = callable(consumer.order)
+        self._quarantine = surroundings.quarantine
         self._subject = f"The wait for the codec of {consumer.name}"
         self._redact = consumer.redact
         self._health = surroundings.health
@@ -57,7 +61,26 @@ class Intake:
 
     def drop_disowned(self) -> list[Delivery]:
         """Removes what has yet to enter a lane, of shards that we no longer own."""
+        if self.on_trial and not self.on_trial.shard.owned:  # It is ready, or with a worker, and is dropped there.
+            self.on_trial = None
+            self._sort_later()
         return self._not_due.remove(lambda delivery: not delivery.shard.owned) + drop_disowned(self._unsorted)
+
+    def sort(self, deliveries: list[Delivery]) -> None:
+        """Lets them into their lanes, ahead of all that is unsorted."""
+        try:
+            self._lanes.admit(deliveries)
+        except NoLaneYet as held:
+            self._unsorted.extendleft(reversed(deliveries[deliveries.index(held.delivery) :]))
+            self._sort_later()
+            cause = message_of(held.__cause__ or held, self._redact)
+            text = f"{held.delivery} and all after it wait, because order= needs a body that cannot be decoded yet"
+            self._health.report(self._subject, f"{text}: {cause}")
+
+    def trial_ended(self) -> None:
+        self.on_trial = None
+        if not self._sorting_timer:
+            self._sort_again()
 
     def _wants_more(self) -> bool:
         return len(self._lanes.ready) < self._enough_ready and not self._look_ahead.full and not self._unsorted
@@ -72,22 +95,29 @@ class Intake:
         self._enter_lanes(due)
 
     def _enter_lanes(self, deliveries: list[Delivery]) -> None:
-        if self._sorting_timer:
+        if self._sorting_timer or self.on_trial:
             self._unsorted.extend(deliveries)
             return
-        try:
-            self._lanes.admit(deliveries)
-        except NoLaneYet as held:
-            self._unsorted.extend(deliveries[deliveries.index(held.delivery) :])
-            self._sorting_timer = asyncio.get_running_loop().call_later(_DECODE_AGAIN_AFTER, self._sort_again)
-            cause = message_of(held.__cause__ or held, self._redact)
-            text = f"{held.delivery} and all after it wait, because order= needs a body that cannot be decoded yet"
-            self._health.report(self._subject, f"{text}: {cause}")
+        if suspect := next(filter(self._needs_trial, deliveries), None) if self._decodes else None:
+            place = deliveries.index(suspect)
+            self._unsorted.extend(deliveries[place:])
+            deliveries = deliveries[:place]
+        self.sort(deliveries)
+        if suspect and not self._sorting_timer:
+            self.on_trial = self._unsorted.popleft()
+            self._lanes.ready.append(suspect)
         self._wake()
+
+    def _needs_trial(self, delivery: Delivery) -> bool:
+        return delivery.suspect and not self._quarantine.pardons(delivery)
+
+    def _sort_later(self) -> None:
+        if not self._sorting_timer:
+            self._sorting_timer = asyncio.get_running_loop().call_later(_DECODE_AGAIN_AFTER, self._sort_again)
 
     def _sort_again(self) -> None:
         deliveries, self._unsorted, self._sorting_timer = list(self._unsorted), deque(), None
         self._enter_lanes(deliveries)
-        if not self._unsorted:
+        if not (self._unsorted or self.on_trial):
             self._health.clear(self._subject)
-            self.room_made()
+        self.room_made()

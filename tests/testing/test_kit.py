@@ -291,3 +291,45 @@ def test_mistakes_are_named(relay):
 async def test_an_async_test_is_told_what_to_do(relay):
     with pytest.raises(RuntimeError, match="plain `def`"):
         Kit(relay)
+
+
+class NeedsStatus(Exception):
+    def __init__(self, status):
+        super().__init__(status)
+
+
+@pytest.mark.parametrize("plain", [False, True])
+@pytest.mark.parametrize(
+    ("error", "when", "mistake"),
+    [(ValueError, lambda tried: tried.atempt < 3, "atempt"), (NeedsStatus, None, "status"), (str, None, "exception")],
+)
+def test_a_mistake_in_a_fault_fails_the_test_and_not_the_handler(app, redrive_kit, plain, error, when, mistake):
+    async def waiting(number: int): ...
+
+    def blocking(number: int): ...
+
+    app.consumer("in")(blocking if plain else waiting)
+    kit = redrive_kit(app)
+    kit.publish("in", 1)
+    kit.fail(error, when=when)
+    with pytest.raises((AttributeError, TypeError), match=mistake):
+        kit.run_until_idle()
+    assert not kit.dead_letters()
+
+
+def test_a_member_can_be_disconnected_before_it_has_joined(relay, redrive_kit):
+    kit = redrive_kit(relay)
+    kit.publish("in", 1)
+    kit.members[0].disconnect(50)
+    kit.run_until_idle()
+    assert 50 <= kit.tries[0].at < 52
+
+
+def test_a_restart_brings_back_a_member_that_has_just_been_killed(relay, redrive_kit):
+    kit = redrive_kit(relay, members=2)
+    kit.members[0].kill()
+    kit.run_for(5)
+    kit.members[0].kill()
+    kit.restart()
+    kit.run_for(5)
+    assert len(kit.members) == 2

@@ -4,7 +4,6 @@ import asyncio
 import random
 from collections.abc import Callable, Coroutine
 from contextvars import Context
-from functools import partial
 from typing import Any, Self, TypedDict, TypeVar, Unpack
 
 from redrive.app import App
@@ -73,15 +72,15 @@ class Kit:
         self._loop = VirtualLoop(self._busy_threads, patience)
         self._test = Process(self._loop)
         self._loop.set_exception_handler(self._callback_failed)
-        self._log = TryLog(lambda: self.now)
+        self._errors: list[BaseException] = []
+        self._log = TryLog(lambda: self.now, self._errors.append)
         # Every try so far, in the order in which they began; and every event, with its time.
         self.tries = self._log.tries
         self.events: list[tuple[float, Event]] = []
         # The members that are alive, and those that are not.
         self.members: list[Member] = []
         self.ended: list[Member] = []
-        self._errors: list[BaseException] = []
-        self._restarts: list[asyncio.TimerHandle] = []
+        self._restarts: dict[Member, asyncio.TimerHandle] = {}
         for subscription in self._subscriptions():
             self.server.group(subscription)
         self.run(self._open_for_publishing())
@@ -154,10 +153,13 @@ class Kit:
         if not (isinstance(error, BaseException) or callable(error)):
             raise TypeError(f"fail() takes an exception, or a class or function that makes one; got {error!r}.")
 
-        async def raise_error() -> None:
-            raise error.with_traceback(None) if isinstance(error, BaseException) else error()
+        def raising() -> Coroutine[Any, Any, None]:
+            made: object = error if isinstance(error, BaseException) else error()
+            if not isinstance(made, BaseException):
+                raise TypeError(f"The function given to fail() must return an exception; got {made!r}.")
+            return _raise(made.with_traceback(None))
 
-        return self._inject(raise_error, **aim)
+        return self._inject(raising, **aim)
 
     def hang(self, **aim: Unpack[Aimed]) -> Fault:
         return self._inject(lambda: asyncio.Event().wait(), **aim)
@@ -200,7 +202,7 @@ class Kit:
 
     def restart(self) -> None:
         """A deploy: every member shuts down cleanly, and then as many start."""
-        apps = [member.app for member in self.members]
+        apps = [member.app for member in (*self.members, *self._restarts)]
         self.stop()
         for app in apps:
             self.start_member(app)
@@ -277,15 +279,18 @@ class Kit:
         self.members.remove(member)
         self.ended.append(member)
         if member.ending in ("killed", "stuck"):
-            restart = partial(self.start_member, member.app)
-            self._restarts.append(self._loop.call_later(_RESTART_AFTER, restart, context=Context()))
+            self._restarts[member] = self._loop.call_later(_RESTART_AFTER, self._replace, member, context=Context())
         elif member.error:
             self._errors.append(member.error)
+
+    def _replace(self, member: Member) -> None:
+        del self._restarts[member]
+        self.start_member(member.app)
 
     def _none_left(self) -> bool:
         """Also keeps a member that dies during a shutdown from being restarted."""
         while self._restarts:
-            self._restarts.pop().cancel()
+            self._restarts.popitem()[1].cancel()
         return not self.members
 
     def _callback_failed(self, loop: asyncio.AbstractEventLoop, report: dict[str, Any]) -> None:
@@ -308,6 +313,10 @@ class Kit:
                 task.cancel()
             self._loop.run_until(lambda tasks=tasks: all(task.done() for task in tasks), self._loop.time() + 1)  # type: ignore[misc]
         self._loop.close()
+
+
+async def _raise(error: BaseException) -> None:
+    raise error
 
 
 def _check(apps: tuple[App, ...]) -> None:

@@ -36,15 +36,16 @@ class Try:
 class Injection:
     fault: Fault
     applies: Callable[[Try], object]
-    # Runs in the handler's place.
+    # Makes what runs in the handler's place.
     act: Callable[[], Coroutine[Any, Any, object]]
 
 
 class TryLog:
-    def __init__(self, now: Callable[[], float]) -> None:
+    def __init__(self, now: Callable[[], float], on_mistake: Callable[[Exception], None]) -> None:
         self.tries: list[Try] = []
         self.injections: list[Injection] = []
         self._now = now
+        self._on_mistake = on_mistake
 
     def watching(self, consumer: Consumer, member: str) -> Consumer:
         call = consumer.binding.call
@@ -74,7 +75,14 @@ class TryLog:
                 attempt.outcome, attempt.ended_at = "killed", self._now()
 
     def _injected(self, attempt: Try) -> Coroutine[Any, Any, object] | None:
-        return next((found.act() for found in self.injections if found.applies(attempt) and found.fault.strike()), None)
+        for found in self.injections:
+            try:
+                if found.fault.active and found.applies(attempt) and found.fault.strike():
+                    return found.act()
+            except Exception as mistake:  # The test's own, which must not pass for a failure of the handler.
+                found.fault.end()
+                self._on_mistake(mistake)
+        return None
 
     def _begin(self, consumer: Consumer, member: str, delivery: Delivery) -> Try:
         subscription = consumer.subscription

@@ -26,8 +26,10 @@ class MemoryBroker(Broker):
         self._server: MemoryServer = options["server"]
         self._health = health
         self._feeds: list[MemoryFeed] = []
+        self._cuts: list[Fault] = []
 
     def cut_off(self, fault: Fault) -> None:
+        self._cuts.append(fault)
         for feed in self._feeds:
             feed.cut_off(fault)
 
@@ -62,8 +64,11 @@ class MemoryBroker(Broker):
         return Lag(self._server.group(subscription).backlog)
 
     async def subscribe(self, subscription: Subscription, listener: Listener) -> Feed:
-        self._feeds.append(MemoryFeed(self._server, subscription, listener, self._health))
-        return self._feeds[-1]
+        self._feeds.append(feed := MemoryFeed(self._server, subscription, listener, self._health))
+        for fault in self._cuts:
+            if fault.active:
+                feed.cut_off(fault)
+        return feed
 
     def letter_box(self, subscription: Subscription) -> LetterBox:
         return MemoryLetterBox(self._server, subscription)

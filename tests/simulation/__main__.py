@@ -1,7 +1,9 @@
 """Runs simulated schedules and prints a ledger: python -m tests.simulation --schedules 10000"""
 
 import argparse
+import signal
 import sys
+import threading
 from collections import Counter, defaultdict
 
 from tests.simulation.run import simulate
@@ -11,6 +13,10 @@ parser.add_argument("--seed", type=int, default=0, help="the first seed")
 parser.add_argument("--schedules", type=int, default=1)
 parser.add_argument("--trace", action="store_true", help="print each schedule and all that happened in it")
 options = parser.parse_args()
+
+# Ctrl-C ends a long run after the current schedule, with the ledger so far.
+enough = threading.Event()
+signal.signal(signal.SIGINT, lambda *_: (enough.set(), signal.signal(signal.SIGINT, signal.SIG_DFL)))
 
 totals = defaultdict(Counter)
 for seed in range(options.seed, options.seed + options.schedules):
@@ -32,6 +38,8 @@ for seed in range(options.seed, options.seed + options.schedules):
                 "failed": bool(report),
             }
         )
+    if enough.is_set():
+        break
 
 print(f"{'mix':<10}", *(f"{name:>12}" for name in totals["all"]))
 for mode in ("clean", "kills", "everything", "all"):
@@ -40,4 +48,4 @@ if kills := totals["kills"]["kills"]:
     print(
         f"Duplicates for each kill, where kills are the only unclean fault: {totals['kills']['duplicates'] / kills:.2f}"
     )
-sys.exit(totals["all"]["failed"] > 0)
+sys.exit(1 if totals["all"]["failed"] else 130 if enough.is_set() else 0)

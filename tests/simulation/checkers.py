@@ -5,6 +5,7 @@ import math
 from collections import defaultdict
 
 from tests.simulation.schedule import ENDINGS, SECRET
+from tests.simulation.waits import idle_waits
 from tests.simulation.world import POISON_TRIES, id_of
 
 _OUTAGE_ERRORS = ("ConnectionError", "TimedOut", "PublishRefused", "PublishTimedOut", "GuardError")
@@ -52,6 +53,12 @@ def keys_keep_their_order(world):
                 yield f"#{other} followed #{one} at {after.at}, passing over #{passed_over[0]}"
             elif other < one and before.member == after.member and not can_rewind_in_place:
                 yield f"#{other} followed #{one} at {after.at}, with no crash between"
+
+
+def a_failing_key_blocks_only_itself(world):
+    """Judges a run until its first unclean fault, and only where keys have lanes and the look-ahead has room."""
+    for first, idle in () if world.schedule.can_be_blocked else idle_waits(world):
+        yield f"#{id_of(first)} began at {first.at}, after {idle:.2f} s in which its key and a worker were free"
 
 
 def an_outage_is_not_the_messages_fault(world):
@@ -129,6 +136,7 @@ def a_clean_stop_repeats_nothing(world):
 CHECKERS = [
     nothing_is_lost,
     keys_keep_their_order,
+    a_failing_key_blocks_only_itself,
     an_outage_is_not_the_messages_fault,
     every_other_failure_ends,
     a_dead_letter_can_be_understood_and_sent_again,

@@ -9,6 +9,7 @@ from redrive.consumer import Consumer
 from redrive.engine import engine, recovery
 from redrive.engine.engine import Engine
 from redrive.engine.handoffs import HandOffs
+from redrive.engine.intake import Intake
 from redrive.engine.lanes import Lanes
 from redrive.engine.outages import Outages
 from redrive.engine.quarantine import Quarantine
@@ -69,6 +70,26 @@ def take_a_keys_latest_first(patch):
     before(patch, Lanes, "advance", lambda self, head: (queue := self._behind.get(head.lane)) and queue.reverse())
 
 
+def block_the_whole_partition(patch):
+    patch(Consumer, "lane_finder", lambda _: lambda delivery: delivery.shard)
+
+
+def keep_the_worker_during_a_backoff(patch):
+    run = Engine.run
+
+    async def run_and_wait(self, worker, delivery, **options):
+        await run(self, worker, delivery, **options)
+        if hold := self.recovery.holds.get(delivery):
+            await asyncio.sleep((hold.next_try_at or 0) - self._now())
+
+    patch(Engine, "run", run_and_wait)
+
+
+def stop_fetching_during_a_backoff(patch):
+    wants_more = Intake._wants_more
+    patch(Intake, "_wants_more", lambda self: wants_more(self) and not self._wake.__self__.recovery.holds)
+
+
 def charge_during_an_outage(patch):
     patch(Recovery, "_is_free", lambda *_: False)
 
@@ -121,6 +142,9 @@ def leave_without_committing(patch):
         (free_the_key_during_a_backoff, "keys_keep_their_order"),
         (hand_over_while_running, "keys_keep_their_order"),
         (take_a_keys_latest_first, "keys_keep_their_order"),
+        (block_the_whole_partition, "a_failing_key_blocks_only_itself"),
+        (keep_the_worker_during_a_backoff, "a_failing_key_blocks_only_itself"),
+        (stop_fetching_during_a_backoff, "a_failing_key_blocks_only_itself"),
         (charge_during_an_outage, "an_outage_is_not_the_messages_fault"),
         (count_successes_that_bypass_the_guard, "an_outage_is_not_the_messages_fault"),
         (never_pause, "an_outage_is_not_the_messages_fault"),

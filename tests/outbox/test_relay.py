@@ -179,3 +179,31 @@ async def test_an_event_that_arrives_just_as_its_key_is_freed_is_not_left_behind
     async with outbox.relaying(broker):
         await eventually(lambda: broker.sent)
     assert broker.sent == ["a2"]
+
+
+async def test_an_event_that_is_discarded_while_it_is_being_tried_stays_discarded(store, outbox, broker):
+    broker.refuse = {"a1": TooLarge()}
+    await add(store, outbox, "a1", "a2")
+    async with outbox.relaying(broker):
+        (event,) = await eventually(lambda: outbox.events("set_aside"))
+        broker.confirming.clear()
+        await outbox.retry(event.id)
+        await eventually(lambda: broker.tries.count("a1") >= 2)
+        assert await outbox.discard(event.id)
+        broker.confirming.set()
+        await until_depth(outbox, 0)
+    assert broker.sent == ["a2"]
+
+
+async def test_events_wait_for_an_app_that_is_not_running(store, outbox):
+    await add(store, outbox, "a1")
+    async with outbox.relaying(App("shop")):
+        (event,) = await eventually(lambda: outbox.events("deferred", "set_aside"))
+    assert event.state == "deferred"
+
+
+async def test_a_batch_is_bounded_in_bytes(store, outbox, monkeypatch):
+    for module in ("sql", "firestore"):
+        monkeypatch.setattr(f"redrive.outbox.{module}.BATCH_BYTES", 2000)
+    await add(store, outbox, *(key * 1000 for key in "abcd"))
+    assert [event.key for event in await outbox.events("ready")] == [b"a", b"b"]

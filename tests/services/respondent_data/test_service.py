@@ -5,6 +5,7 @@ import base64
 import hmac
 import re
 import uuid
+from datetime import UTC, datetime, timedelta
 from unittest.mock import ANY
 
 import msgspec
@@ -190,6 +191,8 @@ async def test_a_stale_event_changes_nothing_and_one_without_a_case_keeps_the_li
     assert await rig.store.case(linked) == case
 
     await rig.send("uac", uac | {"formType": "future"}, "2999-01-01T00:00:00Z")
+    await rig.send("uac", uac | {"formType": "soon"}, (datetime.now(UTC) + timedelta(hours=1)).isoformat())
+    await eventually(lambda: comes_to_be(form_type="soon"))
     await rig.send("uac", uac | {"formType": "undated"}, None)
     await eventually(lambda: comes_to_be(form_type="undated"))
 
@@ -412,3 +415,15 @@ async def test_a_code_opens_its_case_whichever_comes_first_and_wherever_the_case
     for case_id, case in ((second.id, second), ("not-stored", None)):
         await rig.store.put_uac(Uac("plumless", case_id=case_id), 1)
         assert await opens("plumless") == case
+
+
+async def test_a_links_events_share_a_key_and_so_keep_their_order(rig):
+    form = address_form()
+    await link(rig, await rig.uac(formType="I"), form)
+    household = (await rig.http.get(f"/cases/uprn/{form['uprn']}")).json()["caseId"]
+    assert [message.key for message in await rig.drain()] == [household.encode()] * 3
+
+
+async def test_only_a_households_individual_gets_a_case_id_with_an_order(rig):
+    await order(rig, await rig.case(caseType="CE"), "sms", "CODE_SMS_I_E", telNo=PHONE)
+    assert [request["individualCaseId"] for _, request in await rig.events()] == [None]

@@ -107,3 +107,9 @@ async def test_with_no_key_a_form_is_not_sent_to_the_live_service():
     notify = Notify(settings().notify, Guard("notify"), session=None)
     with pytest.raises(GuardError, match="Set NOTIFY_APIKEY"):
         await notify.send(Webform("OTHER", "E", "EN", "Ann", "Hi", "?"))
+
+
+def test_only_the_web_sites_products_are_offered(tmp_path):
+    products = [{"fulfilmentCode": channel, "requestChannels": ["FIELD", channel]} for channel in ("CC", "RH")]
+    (path := tmp_path / "products.json").write_text(json.dumps(products))
+    assert [product.fulfilment_code for product in Catalogue(path).search(Filter())] == ["RH"]

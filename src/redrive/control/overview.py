@@ -78,7 +78,7 @@ def outcome_of(request: Request, gathered: Gathered) -> Outcome:
     answers = gathered.answers
     done = Counter(text for answer in answers for text in answer.done)
     known = {id for answer in answers for id in answer.recognised}
-    failed = [text for answer in answers for text in answer.refused] + gathered.silent
+    failed = [*dict.fromkeys(text for answer in answers for text in answer.refused), *gathered.silent]
     failed += [f"{id} is not held now: it may have been settled" for id in request.ids or () if id not in known]
     if request.action in ("pause", "resume"):
         # Otherwise it would start running a moment after the operator was told that all is paused.

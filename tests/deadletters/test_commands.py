@@ -150,3 +150,8 @@ def test_show_decodes_a_body_with_the_consumers_codec(dlq, shell, call):  # noqa
     # The second is also valid UTF-8.
     assert '"n": 250' in shown
     assert '"id": "b"' in shown
+
+
+def test_show_leaves_text_with_an_invisible_joiner_as_it_is(dlq):
+    fail(['{"a\u200db": 1.50}'.encode()])
+    assert ": 1.50" in dlq("show", records(dlq("list", "--json"))[0]["id"]).stdout

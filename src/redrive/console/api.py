@@ -1,28 +1,21 @@
 """What the page asks for and does."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import aclosing, asynccontextmanager
-from functools import partial
+from collections.abc import Mapping
 from importlib.resources import files
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
-from redrive.brokers.port import Broker
-from redrive.console.details import body_of, detail_of
+from redrive.console.desk import Desk, Task
+from redrive.console.details import deed_of, detail_of
 from redrive.console.gate import Gate
-from redrive.console.jobs import Job
-from redrive.console.surveys import TROUBLES, Survey, Surveys
-from redrive.console.watch import Watch
-from redrive.consumer import Consumer
+from redrive.console.surveys import TROUBLES
 from redrive.control.endpoints import Asgi
-from redrive.control.fleet import Fleet, operator
 from redrive.control.overview import outcome_of
 from redrive.control.protocol import Request
-from redrive.deadletters import DeadLetters, Filter
-from redrive.deadletters.office import TRIAL
+from redrive.deadletters import Filter
 from redrive.extras import needs_extra
 from redrive.telemetry.redact import scrub
 
@@ -47,67 +40,10 @@ class Search(Struct):
     replaces: str | None = None
 
 
-class Task(Struct):
-    verb: Literal["replay", "discard"]
-    survey: str
-    # Every letter of the survey, unless one of these narrows it.
-    cause: str | None = None
-    letter: str | None = None
-    rate: Annotated[float, Meta(gt=0, le=1e9)] | None = None
-    trial: bool = True
-
-
 class Edit(Struct):
     consumer: str
     letter: str
     body: str
-
-
-class Desk:
-    """All that one console holds. `about` is what the page shows of the app's code."""
-
-    def __init__(self, fleet: Fleet, broker: Broker, consumers: Sequence[Consumer], about: Mapping[str, Any]) -> None:
-        self.about = about
-        self.consumers = {consumer.name: consumer for consumer in consumers}
-        self.watch = Watch(fleet, broker, consumers)
-        self.office = DeadLetters(broker, consumers)
-        self.surveys = Surveys(self.office)
-        self.job: Job | None = None
-        self.by = f"{operator()} (console)"
-        self._broker = broker
-
-    @asynccontextmanager
-    async def open(self) -> AsyncIterator[asyncio.Task[None]]:
-        """The task ends only if it fails."""
-        watching = asyncio.create_task(self.watch.run())
-        try:
-            yield watching
-        finally:
-            watching.cancel()
-            await asyncio.wait([watching])
-            if self.job:
-                await self.job.stop()
-            await self.surveys.close()
-            await self._broker.close()
-
-    def survey(self, id: str) -> Survey:
-        if survey := self.surveys.get(id):
-            return survey
-        raise HTTPException(status_code=410, detail="This listing is out of date. Refresh it.")
-
-    def begin(self, task: Task) -> Job:
-        survey = self.survey(task.survey)
-        if self.job and not self.job.task.done():
-            raise HTTPException(status_code=409, detail="Another replay or discard is under way. Wait, or stop it.")
-        if task.letter is None and (not survey.task.done() or survey.fault):
-            raise HTTPException(status_code=409, detail="The listing is not complete. Wait for it, or refresh it.")
-        lines = [line for line in survey.lines(task.cause) if task.letter in (None, line.id)]
-        consumers = {line.consumer for line in lines}
-        chosen = Filter(ids=[line.id for line in lines], consumer=consumers.pop() if len(consumers) == 1 else None)
-        replay = partial(self.office.replay, rate=task.rate, trial=TRIAL if task.trial else 0)
-        act = replay if task.verb == "replay" else self.office.discard
-        self.job = Job(task.verb, len(lines), lambda report: act(chosen, by=self.by, report=report))
-        return self.job
 
 
 def console_app(desk: Desk, token: str) -> Asgi:
@@ -185,7 +121,7 @@ def _letter_routes(desk: Desk) -> list[Any]:
         await desk.watch.need_broker()
         if (found := await desk.office.find(id, consumer)) is None:
             raise HTTPException(status_code=404, detail="This letter has been replayed or discarded.")
-        return detail_of(found, desk.consumers[found.consumer])
+        return detail_of(found, desk.office.decoded(found))
 
     @post("/api/jobs", status_code=200)
     async def begin(data: JSONBody[Task]) -> dict[str, Any]:
@@ -205,12 +141,6 @@ def _letter_routes(desk: Desk) -> list[Any]:
     @get("/api/history")
     async def history() -> list[dict[str, Any]]:
         await desk.watch.need_broker()
-        runs: dict[tuple[str, str], dict[str, Any]] = {}
-        async with aclosing(desk.office.audit()) as deeds:
-            async for consumer, action in deeds:
-                original = None if action.original is None else body_of(action.original)["shown"]
-                first = {"consumer": consumer, "verb": action.verb, "by": action.by, "at": action.at, "count": 0}
-                runs.setdefault((consumer, action.run), {**first, "original": original})["count"] += len(action.ids)
-        return sorted(runs.values(), key=lambda run: -run["at"])[:_DEEDS]
+        return [deed_of(*run) for run in reversed((await desk.office.history())[-_DEEDS:])]
 
     return [search, listing, letter, begin, stop, edit, history]

@@ -1,9 +1,13 @@
 """A body that people cannot read as it is, such as Avro, as its handler would get it."""
 
+import re
+
 import msgspec
 
 from redrive.brokers.records import Delivery, Letter, Shard
 from redrive.consumer import Consumer
+
+_CONTROL_CODE = re.compile(r"[\0-\x08\x0b\x0c\x0e-\x1f]")
 
 
 def decoded_body(letter: Letter, consumer: Consumer) -> str | None:
@@ -22,6 +26,6 @@ def decoded_body(letter: Letter, consumer: Consumer) -> str | None:
 def _is_readable(body: bytes) -> bool:
     """A binary format often happens to be valid UTF-8, with control codes for its lengths and numbers."""
     try:
-        return "".join(body.decode().split()).isprintable()
+        return not _CONTROL_CODE.search(body.decode())
     except UnicodeDecodeError:
         return False

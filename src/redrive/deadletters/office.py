@@ -138,6 +138,15 @@ class DeadLetters:
                         if isinstance(entry, audit.Action):
                             yield Deed(name, entry)
 
+    async def history(self) -> list[tuple[Deed, int]]:
+        """The audit trail by command, oldest first: its first batch, and how many letters it took in all."""
+        runs: dict[tuple[str, str], tuple[Deed, int]] = {}
+        async with aclosing(self.audit()) as deeds:
+            async for deed in deeds:
+                first, size = runs.get(run := (deed.consumer, deed.action.run), (deed, 0))
+                runs[run] = first, size + len(deed.action.ids)
+        return sorted(runs.values(), key=lambda run: run[0].action.at)
+
     async def _count(self, chosen: Filter) -> Progress:
         count = len(await self.ids(chosen))
         return Progress("done", count, count)

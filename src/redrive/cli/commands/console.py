@@ -19,7 +19,8 @@ from redrive.cli.parameters import BrokerUrl, Options, TargetName
 from redrive.cli.server import bind, serving
 from redrive.cli.target import app_of, load_service
 from redrive.cli.terminal import out
-from redrive.console.api import Desk, console_app
+from redrive.console.api import console_app
+from redrive.console.desk import Desk
 from redrive.consumer import Consumer
 from redrive.control.fleet import Fleet
 from redrive.errors import ConfigError

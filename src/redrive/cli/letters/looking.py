@@ -2,7 +2,6 @@
 
 import csv
 import sys
-from collections import Counter
 from contextlib import aclosing
 from dataclasses import asdict
 from typing import Annotated, Any, Literal
@@ -134,18 +133,14 @@ def audit(target: TargetName, /, *, as_json: AsJson = False, where: Where = HERE
     """Show who replayed, edited or discarded what, and when."""
 
     async def work(letters: DeadLetters, app: str) -> None:
-        runs: dict[tuple[str, str], Deed] = {}
-        sizes: Counter[tuple[str, str]] = Counter()
-        async with aclosing(letters.audit()) as deeds:
-            async for deed in deeds:
-                if as_json:
+        if as_json:
+            async with aclosing(letters.audit()) as deeds:
+                async for deed in deeds:
                     write_records([_deed_record(deed)])
-                else:
-                    runs.setdefault(run := (deed.consumer, deed.action.run), deed)
-                    sizes[run] += len(deed.action.ids)
-        for run, deed in sorted(runs.items(), key=lambda item: item[1].action.at):
-            screens.print_deed(deed, sizes[run])
-        if not runs and not as_json:
+        elif history := await letters.history():
+            for deed, size in history:
+                screens.print_deed(deed, size)
+        else:
             out.print(f"No dead letter of {app} has been replayed or discarded.")
 
     with_letters(target, where, work)

@@ -109,7 +109,10 @@ async def test_contention_is_retried_inside_each_try_with_one_log_line(faulty_fi
         standin.fail("Commit", "ABORTED", 100, about="5ec2e7")
         await send("uac", {"uac": {"uacHash": "5ec2e7-2"}})
         assert standin.failures_left("Commit") == 100 - 3 * 30
-        assert len(lines(caplog)) == 4 and "failed after 3 tries and was dead-lettered" in lines(caplog)[-1]
+        *summaries, ending = lines(caplog)
+        # A guard leaves out a summary that soon follows one like it.
+        assert 1 <= len(summaries) <= 3 and all(line.startswith("Gave up after 30 tries") for line in summaries)
+        assert "failed after 3 tries and was dead-lettered" in ending
 
         standin.fail("Commit", "RESOURCE_EXHAUSTED", 5, about="Secret Lane")
         assert (await client.post("/cases/create", json=address_form())).status_code == 200

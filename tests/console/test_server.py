@@ -5,6 +5,8 @@ import httpx
 import pytest
 
 from redrive import DeadLetter, Policy, Rule
+from redrive.deadletters import DeadLetters
+from redrive.errors import BrokerUnreachable
 from tests.cli.conftest import shell  # noqa: F401
 from tests.control.support import Shop, eventually
 from tests.scenarios.conftest import HARNESSES, broker  # noqa: F401
@@ -72,6 +74,26 @@ async def test_a_discard_spares_letters_that_arrived_after_the_listing(console, 
         await runtime.until_idle()
         assert (await carry_out(client, verb="discard", survey=before["id"]))["done"] == 1
         assert [line["body"] for line in (await listing(client))["lines"]] == ["later"]
+
+
+async def test_a_listing_that_broke_off_allows_one_letter_to_be_discarded_and_not_all(console, url, monkeypatch):
+    shop, browse = Shop(Policy(Rule(Exception, DeadLetter()))), DeadLetters.browse
+    shop.errors = {b"1": ValueError(), b"2": ValueError()}
+
+    async def breaking_off(*arguments):
+        async for batch in browse(*arguments):
+            yield batch
+        raise BrokerUnreachable("gone")
+
+    monkeypatch.setattr(DeadLetters, "browse", breaking_off)
+    async with shop.app.running(url) as runtime, client_of(await console(shop.app)) as client:
+        await shop.send(*shop.errors)
+        await runtime.until_idle()
+        found = await listing(client)
+        task, (chosen, other) = {"verb": "discard", "survey": found["id"]}, found["lines"]
+        assert (found["fault"], (await client.post("/api/jobs", json=task)).status_code) == ("gone", 409)
+        await carry_out(client, **task, letter=chosen["id"])
+        assert (await listing(client))["lines"] == [other]
 
 
 async def test_a_cause_is_replayed_on_a_real_broker(console, broker):  # noqa: F811

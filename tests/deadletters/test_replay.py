@@ -146,6 +146,7 @@ async def test_chosen_letters_leave_the_rest_in_order_and_are_on_record(broker, 
     ids = [letter.id for letter in await shop.listed()]
 
     assert (await shop.letters.replay(ALL, by="a", dry_run=True)).done == 8
+    assert (await shop.letters.discard(ALL, by="a", dry_run=True)).done == 8
     await shop.letters.replay(Filter(ids=[ids[1], ids[7]]), by="a")
     await shop.letters.discard(Filter(ids=[ids[0], ids[4]]), by="b")
     assert await shop.letters.replay_edited(ids[3], b"33", by="c")
@@ -210,3 +211,20 @@ async def test_each_consumer_gets_its_trial_however_low_the_rate(broker, shop, m
         letters = DeadLetters(broker._adapter, [*shop.app.consumers, *other.app.consumers])
         ended = await letters.replay(ALL, by="me", trial=1, rate=3, wait=10)
     assert (ended.stage, ended.done) == ("failed", 2)
+
+
+@on("memory")
+async def test_an_interrupted_replay_finishes_its_batch(shop, monkeypatch):
+    await shop.fail(3)
+    resend = MemoryLetterBox.resend
+
+    async def interrupted(*arguments):
+        await resend(*arguments)
+        replay.cancel()
+        await asyncio.sleep(0)
+
+    monkeypatch.setattr(MemoryLetterBox, "resend", interrupted)
+    replay = asyncio.create_task(shop.letters.replay(ALL, by="me", trial=0))
+    with pytest.raises(asyncio.CancelledError):
+        await replay
+    assert (await shop.listed(), await shop.drain()) == ([], [0, 1, 2])

@@ -1,3 +1,4 @@
+import os
 import re
 
 import pytest
@@ -23,7 +24,8 @@ def test_the_demo_balances_on_each_broker(shell, any_broker, monkeypatch):
     assert "2,000 published = 1,982 handled + 12 invalid + 6 dead-lettered" in result.stdout
     assert "Payments goes down" in result.stdout
     assert "\x1b" not in result.stdout
-    assert [path.name for path in shell.folder.iterdir()] == ["stderr"]
+    # The folder for all of this user's control sockets stays, empty.
+    assert {path.name for path in shell.folder.rglob("*")} == {"stderr", f"redrive-{os.getuid()}"}
 
 
 def test_a_lost_order_fails_the_demo_and_leaves_no_trace_in_the_next(call, monkeypatch):

@@ -7,11 +7,12 @@ import time
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from confluent_kafka import (
+    Consumer,
     ConsumerGroupState,
-    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -21,6 +22,7 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
+from redrive.brokers.kafka.onlooker import Onlooker
 from redrive.brokers.kafka.options import Options
 from redrive.errors import BrokerUnreachable, ConfigError
 from redrive.telemetry.health import Health
@@ -74,6 +76,7 @@ class Cluster:
         self._client: AdminClient | None = None
         # Replaced clients, each with the time by which its last request has ended.
         self._retired: list[tuple[float, AdminClient]] = []
+        self._onlookers: dict[str, Onlooker] = {}
         self._watcher: asyncio.Task[None] | None = None
         self._last_error: KafkaError | None = None
 
@@ -97,7 +100,8 @@ class Cluster:
         if self._client is not None:
             self._retired.append((0, self._client))
         self._client = self._watcher = None
-        await self._release(math.inf)
+        onlookers, self._onlookers = self._onlookers.values(), {}
+        await asyncio.gather(self._release(math.inf), *(asyncio.to_thread(each.close) for each in onlookers))
 
     async def topics(self, names: Collection[str]) -> dict[str, Topic]:
         """Those that exist, and that we may see."""
@@ -152,30 +156,23 @@ class Cluster:
 
     async def assigned(self, group: str) -> set[Place] | None:
         """The partitions that have an owner, or `None` during a rebalance or if the cluster cannot say."""
-        found = (await _answers(self._admin.describe_consumer_groups([group], request_timeout=_TIMEOUT)))[group]
+        found = await self._describe(group)
         if isinstance(found, KafkaError) or found.state != ConsumerGroupState.STABLE:
             return None
         return {(each.topic, each.partition) for member in found.members for each in member.assignment.topic_partitions}
 
     async def commits(self, group: str, places: Iterable[Place]) -> dict[Place, tuple[int, str]]:
         """The offset and metadata of those that have a commit."""
-        request = [ConsumerGroupTopicPartitions(group, [TopicPartition(*place) for place in places])]
-
-        async def ask() -> dict[Place, tuple[int, str]]:
-            asked = self._admin.list_consumer_group_offsets(request, request_timeout=_TIMEOUT)
-            found = {}
-            for commit in (await asyncio.wrap_future(asked[group])).topic_partitions:
-                if commit.error:
-                    raise KafkaException(commit.error)
-                if commit.offset >= 0:
-                    found[commit.topic, commit.partition] = (commit.offset, commit.metadata or "")
-            return found
-
+        if self._client is None:
+            raise self._closed()
+        if group not in self._onlookers:
+            self._onlookers[group] = Onlooker(self._options.build(Consumer, self._options.reader(group)))
+        ask = partial(asyncio.to_thread, self._onlookers[group].commits, list(places), _TIMEOUT)
         return await self._insist(ask, f"read the offsets of the group {group!r}")
 
     async def has_members(self, group: str) -> bool:
         """True also if Kafka will not say."""
-        answer = (await _answers(self._admin.describe_consumer_groups([group], request_timeout=_TIMEOUT)))[group]
+        answer = await self._describe(group)
         if isinstance(answer, KafkaError):
             return answer.code() != KafkaError.GROUP_ID_NOT_FOUND
         return bool(answer.members)
@@ -189,8 +186,18 @@ class Cluster:
     @property
     def _admin(self) -> AdminClient:
         if self._client is None:
-            raise BrokerUnreachable(f"The connection to Kafka at {self._options.servers} is not open")
+            raise self._closed()
         return self._client
+
+    def _closed(self) -> BrokerUnreachable:
+        return BrokerUnreachable(f"The connection to Kafka at {self._options.servers} is not open")
+
+    async def _describe(self, group: str) -> Any:
+        asked_of = id(self._client)
+        answer = (await _answers(self._admin.describe_consumer_groups([group], request_timeout=_TIMEOUT)))[group]
+        if isinstance(answer, KafkaError) and answer.code() < 0 and id(self._client) == asked_of:
+            self._renew()
+        return answer
 
     async def _offsets(self, wanted: Mapping[Place, Any], *, stable: bool = False) -> dict[Place, int]:
         request = {TopicPartition(*place): which for place, which in wanted.items()}
@@ -211,7 +218,6 @@ class Cluster:
         """A new topic or group has no leader for a moment."""
         deadline = time.monotonic() + _TIMEOUT
         while True:
-            asked_of = id(self._client)
             try:
                 return await ask()
             except KafkaException as raised:
@@ -219,10 +225,7 @@ class Cluster:
             if error.code() in _DENIED:
                 raise ConfigError(f"Kafka does not allow this user to {purpose}. Grant it Describe and Read.")
             if time.monotonic() > deadline:
-                failure = self.unreachable(error)
-                if error.code() < 0 and id(self._client) == asked_of:
-                    self._renew()
-                raise failure
+                raise self.unreachable(error)
             await asyncio.sleep(0.05)
 
     def _renew(self) -> None:

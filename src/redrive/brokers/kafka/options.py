@@ -107,6 +107,8 @@ class Options:
     def reader(self, group: str) -> dict[str, Any]:
         """For a consumer that chooses its own offsets: one out of range must be noticed, and not passed over."""
         defaults = _READER | {"fetch.max.bytes": self._fetch_bytes}
+        if self._classic:  # The client holds it against `max.poll.interval.ms` even if it never joins.
+            defaults["session.timeout.ms"] = self._session_ms
         settings = self._settings(defaults) | {"group.id": group, "auto.offset.reset": "error"}
         settings.pop("group.instance.id", None)
         return settings
@@ -127,7 +129,6 @@ class Options:
             defaults = {
                 "group.protocol": "classic",
                 "partition.assignment.strategy": "cooperative-sticky",
-                "session.timeout.ms": self._session_ms,
                 # A member learns of a rebalance from its next heartbeat.
                 "heartbeat.interval.ms": max(1, min(500, self._session_ms // 4)),
             }

@@ -47,8 +47,8 @@ class Context:
     cluster: Cluster
     options: Options
     health: Health
-    # Topic ids and partition numbers. Partitions that appear later hold only new messages, and are read from the start.
-    start_at_end: set[tuple[str, int]] = field(default_factory=set)
+    # Offsets, by topic id and partition. Partitions that appear later hold only new messages, so are read whole.
+    start_at_end: dict[tuple[str, int], int] = field(default_factory=dict)
     # For each partition that we gave up: the last commit confirmed, and all that we knew by then.
     unsaved: dict[Place, tuple[tuple[int, str] | None, Checkpoint]] = field(default_factory=dict)
 
@@ -174,7 +174,7 @@ class Member:
         for place in places:
             stored, unsaved = context.unsaved.get(place, (None, None))
             commit = commits.get(place)
-            first = ends[place] if (self.topics[place[0]].id, place[1]) in context.start_at_end else starts[place]
+            first = max(starts[place], context.start_at_end.get((self.topics[place[0]].id, place[1]), 0))
             known = unsaved if stored == commit else None
             logs[place] = Log(self.topics[place[0]], starts[place], ends[place], commit, first, known)
         return logs

@@ -40,7 +40,9 @@ class Reader:
         topics = await self._look()
         self._names = [name for name in self._names if name in topics or name in self._needed]
         if self._context.options.starts_at_end and (source := topics.get(self._context.subscription.name)):
-            self._context.start_at_end.update((source.id, number) for number in range(source.partitions))
+            # The ends are taken now: joining can take seconds, and what is published meanwhile must not be skipped.
+            ends = await self._context.cluster.ends(source.places)
+            self._context.start_at_end.update({(source.id, number): end for (_, number), end in ends.items()})
         # Only the first member has the seat: a later one and its predecessor, still closing, would fence each other.
         self._join(topics, self._context.options.seat(topics))
         self._watcher = asyncio.create_task(self._watch())

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, cast
@@ -27,12 +28,17 @@ _LAST_COMMIT_TIMEOUT = 30.0
 class _Assignment(Shard):
     def __init__(self, progress: Progress) -> None:
         super().__init__(progress.topic.name, progress.partition, retry=progress.retry)
-        self.progress = progress
+        # Weak, since the collector cannot see a cycle through the deliveries that a killed member still holds.
+        self._progress = weakref.ref(progress)
         self.next = progress.lowest_unfinished
         self.paused = False
         # Not yet committed, and so forgotten in a crash.
         self.settled: list[int] = []
         self.remembered: dict[int, tuple[Tries, bool]] = {}
+
+    @property
+    def progress(self) -> Progress:
+        return cast(Progress, self._progress())
 
     def read(self) -> Delivery | None:
         progress = self.progress

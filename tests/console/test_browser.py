@@ -1,6 +1,5 @@
 """The page, in real Chromium."""
 
-import shutil
 import sqlite3
 from contextlib import closing
 
@@ -11,6 +10,7 @@ from redrive import DeadLetter, Policy, Rule
 from redrive.outbox import Outbox
 from tests.control.support import Shop
 from tests.scenarios.waiting import until
+from tools.browser import chromium_on_path
 
 AT_ONCE = Policy(Rule(Exception, DeadLetter()))
 MARKUP = "<img src=/page/icon.svg class=planted><b class=planted>bold</b>"
@@ -27,10 +27,8 @@ expect.set_options(timeout=60_000)
 
 @pytest.fixture
 async def page():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    assert chromium, "These tests need chromium on the PATH."
     async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=chromium, args=FLAGS)
+        browser = await playwright.chromium.launch(executable_path=chromium_on_path(), args=FLAGS)
         page, faults = await browser.new_page(), []
         page.set_default_timeout(60_000)
         page.on("pageerror", lambda error: faults.append(error))

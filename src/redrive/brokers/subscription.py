@@ -1,12 +1,11 @@
 """What a broker needs to know about one consumer."""
 
 from dataclasses import dataclass
-from typing import Literal, Protocol, runtime_checkable
+from typing import Literal, Protocol
 
 from redrive.brokers.records import Route
 
 
-@runtime_checkable
 class Endpoint(Protocol):
     """One broker's own kind of source or destination. Other brokers take it as the topic of that name."""
 

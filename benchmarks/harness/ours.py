@@ -1,5 +1,8 @@
 """redrive as a contender on any broker, through its public interface, with default safety and its logs on."""
 
+from collections.abc import Callable
+from typing import Any
+
 from benchmarks.harness.meter import Meter
 from benchmarks.harness.plan import Job
 from benchmarks.harness.workloads import handler_for
@@ -16,13 +19,25 @@ _POLICIES = {
 
 def app_for(job: Job, meter: Meter) -> App:
     """Reads `broker`, `source` and `work` from the job, and `group`, `concurrency` and `policy` if they are there."""
-    configure_logs("info", "auto")  # As `redrive run` does.
-    app = App(job.get("group") or job["run"])
-    policy = _POLICIES[job.get("policy", "default")]
-    app.consumer(job["source"], concurrency=job.get("concurrency", 64), policy=policy)(handler_for(job, meter))
+    app = new_app(job)
+    register(app, job, handler_for(job, meter))
     return app
 
 
-async def consume(job: Job, meter: Meter) -> None:
-    async with app_for(job, meter).running(broker=job["broker"]):
+def new_app(job: Job) -> App:
+    configure_logs("info", "auto")  # As `redrive run` does.
+    return App(job.get("group") or job["run"])
+
+
+def register(app: App, job: Job, handler: Callable[..., Any], **settings: Any) -> None:
+    usual = {"concurrency": job.get("concurrency", 64), "policy": _POLICIES[job.get("policy", "default")]}
+    app.consumer(job["source"], **usual | settings)(handler)
+
+
+async def run(app: App, job: Job, meter: Meter) -> None:
+    async with app.running(broker=job["broker"]):
         await meter.finished()
+
+
+async def consume(job: Job, meter: Meter) -> None:
+    await run(app_for(job, meter), job, meter)

@@ -13,6 +13,7 @@ Job = dict[str, Any]
 `count`: how many operations there are to do. `seconds` (default 5): when to stop short of that.
 `warmup` (default 0): how many seconds after the first operation the clock starts.
 """
+Figures = Mapping[str, Mapping[str, float]]
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Target:
     """Bounds `subject`'s figure, divided by `against` (another contender's, or a number) if that is given.
 
     `figure` is "rate", "cpu_us", "peak_mb" or a name passed to `Meter.note`. With no bound, the ratio is only shown.
+    `allowance` is first taken off the subject's figure. The bound is waived where both figures are within a fifth of
+    `ceiling`, a third contender's or a number: neither can then do much better.
     """
 
     subject: str
@@ -39,17 +42,26 @@ class Target:
     at_least: float | None = None
     at_most: float | None = None
     figure: str = "rate"
+    allowance: float = 0
+    ceiling: str | float | None = None
 
-    def value(self, figures: Mapping[str, Mapping[str, float]]) -> float | None:
+    def value(self, figures: Figures) -> float | None:
         """None if a contender that it needs has no figure."""
-        own = figures.get(self.subject, {}).get(self.figure)
+        own, other = self._find(self.subject, figures), self._find(self.against, figures)
         if own is None or self.against is None:
             return own
-        other = figures.get(self.against, {}).get(self.figure) if isinstance(self.against, str) else self.against
-        return own / other if other else None
+        return (own - self.allowance) / other if other else None
 
     def is_met_by(self, value: float) -> bool:
         return (self.at_least is None or value >= self.at_least) and (self.at_most is None or value <= self.at_most)
+
+    def is_waived(self, figures: Figures) -> bool:
+        ceiling = self._find(self.ceiling, figures)
+        both = [self._find(name, figures) or 0 for name in (self.subject, self.against)]
+        return ceiling is not None and min(both) >= 0.8 * ceiling
+
+    def _find(self, name: str | float | None, figures: Figures) -> float | None:
+        return figures.get(name, {}).get(self.figure) if isinstance(name, str) else name
 
 
 @dataclass(frozen=True)

@@ -55,11 +55,14 @@ def print_row(result: RowResult) -> None:
 def _verdict_line(verdict: Verdict) -> Text:
     target = verdict.target
     against = target.against if isinstance(target.against, str | None) else _number(target.against)
-    text = f"{target.subject}{f' / {against}' if against else ''}, {target.figure}: {_number(verdict.value)}"
+    subject = f"({target.subject} - {target.allowance:g})" if target.allowance else target.subject
+    text = f"{subject}{f' / {against}' if against else ''}, {target.figure}: {_number(verdict.value)}"
     limits = {"at least": target.at_least, "at most": target.at_most}
     bounds = ", ".join(f"{word} {limit:g}" for word, limit in limits.items() if limit is not None)
     if not bounds:
         return Text(f"        {text}")
+    if verdict.met and not target.is_met_by(verdict.value):
+        bounds += "; waived, since both are near the ceiling"
     return Text.assemble((" met    ", "green") if verdict.met else (" MISSED ", "red"), f"{text} ({bounds})")
 
 

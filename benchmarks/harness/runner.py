@@ -69,7 +69,11 @@ def run_row(suite: str, row: Row, *, quick: bool, repeats: int, profiles: Path |
         for name, own in runs.items()
     }
     values = [(target, target.value(medians)) for target in row.targets]
-    verdicts = [Verdict(target, value, target.is_met_by(value)) for target, value in values if value is not None]
+    verdicts = [
+        Verdict(target, value, target.is_met_by(value) or target.is_waived(medians))
+        for target, value in values
+        if value is not None
+    ]
     return RowResult(suite, row.name, row.title, dict(runs), medians, verdicts, failures)
 
 

@@ -1,14 +1,15 @@
 """confluent-kafka alone: the most that a Python consumer of this data can do."""
 
-import msgspec
-from confluent_kafka import Consumer, KafkaException
+from collections.abc import Callable, Iterator
+from contextlib import closing
+
+from confluent_kafka import Consumer, KafkaException, Message
 
 from benchmarks.harness import Job, Meter
-from benchmarks.harness.data import Order
+from benchmarks.harness.data import decode_order
 
 
-def consume(job: Job, meter: Meter) -> None:
-    """At least once: it commits, without waiting, after each batch has been decoded."""
+def new_consumer(job: Job) -> Consumer:
     consumer = Consumer(
         {
             "bootstrap.servers": job["servers"],
@@ -20,14 +21,22 @@ def consume(job: Job, meter: Meter) -> None:
         }
     )
     consumer.subscribe([job["source"]])
-    decode = msgspec.json.Decoder(Order).decode
-    while not meter.over:
-        messages = consumer.consume(1000, 0.01)
+    return consumer
+
+
+def batches(job: Job, meter: Meter) -> Iterator[list[Message]]:
+    """At least once: it commits, without waiting, when the caller is done with a batch."""
+    with closing(new_consumer(job)) as consumer:
+        while not meter.over:
+            if messages := consumer.consume(1000, 0.01):
+                if error := next(filter(None, map(Message.error, messages)), None):
+                    raise KafkaException(error)
+                yield messages
+                consumer.commit(asynchronous=True)
+                meter.tick(len(messages))
+
+
+def consume(job: Job, meter: Meter, decode: Callable[[bytes], object] = decode_order) -> None:
+    for messages in batches(job, meter):
         for message in messages:
-            if message.error():
-                raise KafkaException(message.error())
-            decode(message.value() or b"")
-        if messages:
-            consumer.commit(asynchronous=True)
-            meter.tick(len(messages))
-    consumer.close()
+            decode(message.value())

@@ -5,6 +5,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from typing import Any
 
 import msgspec
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
@@ -12,13 +13,14 @@ from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
 from benchmarks.harness import Job, Measurement
-from benchmarks.harness.data import PARTITIONS, Order, orders
+from benchmarks.harness.data import PARTITIONS, Order, in_batches, orders
 from benchmarks.harness.rows import scaled, shorten
 from benchmarks.harness.workloads import always_fails
 
 _PATIENCE = 30
 
-Records = Callable[[int], Iterable[tuple[bytes | None, bytes]]]
+Records = Callable[..., Iterable[tuple[Any, ...]]]
+"""Given a count and a shape, yields (key, body) or (key, body, headers)."""
 
 
 def _servers() -> str:
@@ -29,7 +31,9 @@ def _admin() -> AdminClient:
     return AdminClient({"bootstrap.servers": _servers()})
 
 
-def backlog(*sizes: int, records: Records = orders) -> Callable[[bool], AbstractContextManager[Job]]:
+def backlog(
+    *sizes: int, records: Records = orders, partitions: int = PARTITIONS, **shape: int
+) -> Callable[[bool], AbstractContextManager[Job]]:
     """A full topic for each size. Every run reads one from its start, in a group of its own."""
 
     @contextmanager
@@ -38,8 +42,10 @@ def backlog(*sizes: int, records: Records = orders) -> Callable[[bool], Abstract
         topics = [(f"{prefix}-{size}", size) for size in scaled(quick, sizes)]
         try:
             for name, size in topics:
-                _fill(name, size, records)
-            yield {"broker": os.environ["KAFKA_URL"], "servers": _servers(), "topics": topics, "quick": quick}
+                create_topic(name, partitions)
+                _fill(name, records(size, **shape))
+            job = {"broker": os.environ["KAFKA_URL"], "servers": _servers(), "quick": quick}
+            yield job | {"topics": topics, "partitions": partitions}
         finally:
             delete_topics(prefix)
 
@@ -51,6 +57,9 @@ def stage(job: Job) -> Iterator[None]:
     job["source"], job["count"] = job["topics"][job.get("backlog", 0)]
     if job["quick"]:
         shorten(job)
+    if job.get("work") == "publish":
+        job["sink"] = f"{job['source']}.{job['run']}.sink"
+        create_topic(job["sink"])
     try:
         yield
     finally:
@@ -76,7 +85,7 @@ def verify(job: Job, measurement: Measurement) -> None:
 
 
 def count_committed(job: Job) -> int:
-    partitions = [TopicPartition(job["source"], number) for number in range(PARTITIONS)]
+    partitions = [TopicPartition(job["source"], number) for number in range(job.get("partitions", PARTITIONS))]
     with closing(_consumer(job)) as consumer:
         return sum(max(found.offset, 0) for found in consumer.committed(partitions, _PATIENCE))
 
@@ -95,15 +104,19 @@ def _read_all(consumer: Consumer, topic: str) -> list[Order]:
     return [msgspec.json.decode(message.value() or b"", type=Order) for message in consumer.consume(total, _PATIENCE)]
 
 
-def _fill(topic: str, size: int, records: Records) -> None:
+def create_topic(topic: str, partitions: int = PARTITIONS) -> None:
     admin = _admin()
-    admin.create_topics([NewTopic(topic, PARTITIONS, 1)])[topic].result(_PATIENCE)
-    while len(admin.list_topics(topic, _PATIENCE).topics[topic].partitions) < PARTITIONS:
+    admin.create_topics([NewTopic(topic, partitions, 1)])[topic].result(_PATIENCE)
+    while len(admin.list_topics(topic, _PATIENCE).topics[topic].partitions) < partitions:
         time.sleep(0.05)
+
+
+def _fill(topic: str, records: Iterable[tuple[Any, ...]]) -> None:
     producer = Producer({"bootstrap.servers": _servers(), "enable.idempotence": True, "linger.ms": 20})
-    for number, (key, body) in enumerate(records(size), 1):
-        producer.produce(topic, body, key)
-        if (number % 50_000 == 0 or number == size) and producer.flush(_PATIENCE):
+    for batch in in_batches(records, 50_000):
+        for key, body, *headers in batch:
+            producer.produce(topic, body, key, headers=headers[0] if headers else None)
+        if producer.flush(_PATIENCE):
             raise RuntimeError(f"Kafka did not confirm the messages for {topic}.")
 
 

@@ -7,25 +7,30 @@ message, no dependency injection, and msgspec straight from the bytes in place o
 import asyncio
 from typing import Any
 
-import msgspec
 from faststream import AckPolicy, confluent, kafka
 
 from benchmarks.harness import Job, Meter
-from benchmarks.harness.data import PARTITIONS, Order
+from benchmarks.harness.data import PARTITIONS, Order, decode_order
 from benchmarks.harness.workloads import handler_for
-
-_decode = msgspec.json.Decoder(Order).decode
 
 
 async def on_confluent(job: Job, meter: Meter) -> None:
     """With this client, at least once allows only one worker."""
-    await _run(_confluent_broker(job), job, meter, handler_for(job, meter), decoder=_order)
+    await run(_confluent_broker(job), job, meter, handler_for(job, meter))
 
 
 async def on_aiokafka(job: Job, meter: Meter) -> None:
     """With this client, at least once allows a worker for each partition."""
-    broker = kafka.KafkaBroker(job["servers"], logger=None, apply_types=False)
-    await _run(broker, job, meter, handler_for(job, meter), decoder=_order, max_workers=PARTITIONS)
+    await run(aiokafka_broker(job), job, meter, handler_for(job, meter), max_workers=workers_for(job))
+
+
+def workers_for(job: Job) -> int:
+    """Each worker is a consumer of its own, and more of them than this only slow it."""
+    return min(job.get("partitions", PARTITIONS), PARTITIONS)
+
+
+def aiokafka_broker(job: Job) -> kafka.KafkaBroker:
+    return kafka.KafkaBroker(job["servers"], logger=None, apply_types=False, enable_idempotence=True)
 
 
 async def in_batches(job: Job, meter: Meter) -> None:
@@ -43,7 +48,7 @@ async def in_batches(job: Job, meter: Meter) -> None:
         await asyncio.gather(*map(in_order, lanes.values()))
 
     handle, size = (by_key, job["concurrency"]) if "concurrency" in job else (in_order, 1000)
-    await _run(_confluent_broker(job), job, meter, handle, decoder=_orders, batch=True, max_records=size)
+    await run(_confluent_broker(job), job, meter, handle, decoder=_orders, batch=True, max_records=size)
 
 
 def _confluent_broker(job: Job) -> confluent.KafkaBroker:
@@ -52,14 +57,15 @@ def _confluent_broker(job: Job) -> confluent.KafkaBroker:
 
 
 async def _order(message: Any) -> Order:
-    return _decode(message.body)
+    return decode_order(message.body)
 
 
 async def _orders(message: Any) -> list[Order]:
-    return [_decode(body) for body in message.body]
+    return [decode_order(body) for body in message.body]
 
 
-async def _run(broker: Any, job: Job, meter: Meter, handler: Any, **settings: Any) -> None:
+async def run(broker: Any, job: Job, meter: Meter, handler: Any, **settings: Any) -> None:
+    settings = {"decoder": _order} | settings
     settings |= {"group_id": job["run"], "auto_offset_reset": "earliest", "ack_policy": AckPolicy.NACK_ON_ERROR}
     broker.subscriber(job["source"], **settings)(handler)
     await broker.start()

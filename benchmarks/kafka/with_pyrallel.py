@@ -1,23 +1,27 @@
 """pyrallel-consumer, in key order, on its asyncio engine."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
-import msgspec
 from pyrallel_consumer.config import ExecutionConfig, KafkaConfig, ParallelConsumerConfig
 from pyrallel_consumer.consumer import PyrallelConsumer
 
 from benchmarks.harness import Job, Meter
-from benchmarks.harness.data import Order
+from benchmarks.harness.data import decode_order
 from benchmarks.harness.workloads import handler_for
 
 
 async def consume(job: Job, meter: Meter) -> None:
-    handler, decode = handler_for(job, meter), msgspec.json.Decoder(Order).decode
+    handler = handler_for(job, meter)
 
     async def work(item: Any) -> None:
-        await handler(decode(item.payload))
+        await handler(decode_order(item.payload))
 
+    await run(job, meter, work)
+
+
+async def run(job: Job, meter: Meter, work: Callable[[Any], Any], **settings: Any) -> None:
     tuning = ParallelConsumerConfig(
         # Several times faster than the default of 1,000: its scheduler slows as its queue grows, and a batch that
         # takes it past `max_in_flight` pauses the partitions, which then have to be fetched again.
@@ -25,6 +29,7 @@ async def consume(job: Job, meter: Meter) -> None:
         strict_completion_monitor_enabled=False,  # With a backlog, the poll loop collects completions by itself.
         diag_log_every=sys.maxsize,
         execution=ExecutionConfig(max_in_flight=job.get("concurrency", 1000)),
+        **settings,
     )
     config = KafkaConfig(BOOTSTRAP_SERVERS=job["servers"], CONSUMER_GROUP=job["run"], parallel_consumer=tuning)
     consumer = PyrallelConsumer(config, work, job["source"])

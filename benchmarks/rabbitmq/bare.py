@@ -11,22 +11,19 @@ from pika.adapters.asyncio_connection import AsyncioConnection
 from benchmarks.harness import Job, Meter
 from benchmarks.harness.data import KEYS, Order, orders
 
-_PREFETCH = 5000
-_ACK_EVERY = 500
-
 
 async def consume(job: Job, meter: Meter) -> None:
     """At least once: it decodes each message, and acknowledges them in batches."""
-    decode = msgspec.json.Decoder(Order).decode
+    decode, prefetch = msgspec.json.Decoder(Order).decode, job.get("prefetch", 5000)
 
     def on_message(channel: Any, method: Any, _properties: Any, body: bytes) -> None:
         decode(body)
         meter.tick()
-        if method.delivery_tag % _ACK_EVERY == 0:
+        if method.delivery_tag % (prefetch // 10) == 0:
             channel.basic_ack(method.delivery_tag, multiple=True)
 
-    channel = await _open(job)
-    channel.basic_qos(prefetch_count=_PREFETCH)
+    channel = await open_channel(job)
+    channel.basic_qos(prefetch_count=prefetch)
     channel.basic_consume(job["queue"], on_message)
     await meter.finished()
 
@@ -55,12 +52,12 @@ async def publish(job: Job, meter: Meter) -> None:
         meter.tick(before - len(unconfirmed))
         top_up()
 
-    channel = await _open(job)
+    channel = await open_channel(job)
     channel.confirm_delivery(on_confirm, lambda _: top_up())
     await meter.finished()
 
 
-async def _open(job: Job) -> Any:
+async def open_channel(job: Job) -> Any:
     opened = asyncio.get_running_loop().create_future()
     AsyncioConnection(
         pika.URLParameters(job["pika_url"]), lambda connection: connection.channel(on_open_callback=opened.set_result)

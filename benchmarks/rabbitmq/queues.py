@@ -4,14 +4,13 @@ import asyncio
 import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from itertools import islice
 from typing import Any
 
 import msgspec
 import pika
 
 from benchmarks.harness import Job, Measurement
-from benchmarks.harness.data import Order, orders
+from benchmarks.harness.data import Order, in_batches, orders
 from benchmarks.harness.rows import shorten
 from benchmarks.harness.workloads import always_fails
 from redrive.brokers.rabbitmq.broker import RabbitBroker
@@ -28,12 +27,13 @@ def source_of(job: Job) -> str | Queue:
     return Queue(job["queue"], bind=job["source"], **job["settings"]) if "settings" in job else job["source"]
 
 
-def backlog(size: int) -> Callable[[bool], AbstractContextManager[Job]]:
-    """A contender's own `count` overrides the size, since a slow one would never reach the end."""
+def backlog(count: int, /, **shape: int) -> Callable[[bool], AbstractContextManager[Job]]:
+    """A contender's own `count` overrides this one, since a slow one would never reach the end."""
 
     def prepare(quick: bool) -> AbstractContextManager[Job]:
         url = os.environ["RABBITMQ_URL"]
-        return nullcontext({"broker": url, "pika_url": url.rstrip("/") + "/%2F", "count": size, "quick": quick})
+        job = {"broker": url, "pika_url": url.rstrip("/") + "/%2F", "quick": quick}
+        return nullcontext(job | {"count": count, "shape": shape})
 
     return prepare
 
@@ -45,13 +45,16 @@ def stage(job: Job) -> Iterator[None]:
     if job["quick"]:
         job["count"] //= 5
         shorten(job)
-    subscription = Subscription(source_of(job), "g")
+    subscriptions = [Subscription(source_of(job), "g")]
+    if job.get("work") == "publish":
+        job["sink"] = f"{job['run']}-sink"
+        subscriptions.append(Subscription(job["sink"], "g"))
     try:
-        asyncio.run(_fill(job, subscription))
+        asyncio.run(_fill(job, subscriptions))
         yield
     finally:
         with _channel(job) as channel:
-            for resource in _broker(job).plan([subscription]):
+            for resource in _broker(job).plan(subscriptions):
                 if resource.kind != "binding":
                     getattr(channel, f"{resource.kind}_delete")(resource.name)
             for dramatiqs in ("DQ", "XQ"):
@@ -87,14 +90,13 @@ def _channel(job: Job) -> Iterator[Any]:
         yield connection.channel()
 
 
-async def _fill(job: Job, subscription: Subscription) -> None:
+async def _fill(job: Job, subscriptions: list[Subscription]) -> None:
     broker = _broker(job)
     await broker.open()
     try:
-        await broker.apply([subscription])
-        messages = orders(0 if job.get("publishes") else job["count"])
-        while batch := [broker.publish(job["source"], Record(body, key)) for key, body in islice(messages, 10_000)]:
-            await asyncio.gather(*batch)
+        await broker.apply(subscriptions)
+        for batch in in_batches(orders(0 if job.get("publishes") else job["count"], **job.get("shape", {})), 10_000):
+            await asyncio.gather(*(broker.publish(job["source"], Record(body, key)) for key, body in batch))
     finally:
         await broker.close()
 

@@ -4,33 +4,32 @@ Files go in the temporary folder. Set TMPDIR to a real disk if that is in memory
 """
 
 import asyncio
-import itertools
 import os
 import shutil
 import sqlite3
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 
 import uvloop
 
 from benchmarks.harness import Job, Measurement
-from benchmarks.harness.data import orders
+from benchmarks.harness.data import in_batches, orders
 from benchmarks.harness.rows import scaled, shorten
 from redrive import App
 
 _SOURCE, _GROUP = "orders", "billing"
 
 
-def backlog(*sizes: int) -> Callable[[bool], AbstractContextManager[Job]]:
+def backlog(*sizes: int, **shape: int) -> Callable[[bool], AbstractContextManager[Job]]:
     @contextmanager
     def prepare(quick: bool) -> Iterator[Job]:
         with tempfile.TemporaryDirectory() as folder:
             files = [(f"{folder}/{size}.db", size) for size in scaled(quick, sizes)]
             for path, size in files:
-                uvloop.run(_fill(f"sqlite:///{path}", size))
-            yield {"source": _SOURCE, "group": _GROUP, "files": files, "quick": quick}
+                uvloop.run(_fill(f"sqlite:///{path}", orders(size, **shape)))
+            yield {"source": _SOURCE, "sink": "receipts", "group": _GROUP, "files": files, "quick": quick}
 
     return prepare
 
@@ -67,7 +66,7 @@ def verify(job: Job, measurement: Measurement) -> None:
         )
 
 
-async def _fill(url: str, size: int) -> None:
+async def _fill(url: str, records: Iterable[tuple[bytes | None, bytes]]) -> None:
     subscriber = App(_GROUP)
 
     @subscriber.consumer(_SOURCE)
@@ -75,7 +74,7 @@ async def _fill(url: str, size: int) -> None:
 
     async with subscriber.running(broker=url):
         pass  # It leaves its queue behind.
-    publisher, messages = App("publisher"), orders(size)
+    publisher = App("publisher")
     async with publisher.running(broker=url):
-        while batch := list(itertools.islice(messages, 5000)):
+        for batch in in_batches(records, 5000):
             await asyncio.gather(*(publisher.publish(_SOURCE, body, key=key) for key, body in batch))

@@ -1,0 +1,1 @@
+"""Inputs and handlers of every shape: sizes, keys, partitions, body types, orders and handlers that publish."""

@@ -12,8 +12,8 @@ from pathlib import Path
 from types import ModuleType
 
 from redrive.app import App
-from redrive.cli import BUNDLED
 from redrive.cli.blame import blame
+from redrive.cli.menu import BUNDLED
 from redrive.cli.parameters import client_options
 from redrive.errors import ConfigError
 from redrive.extras import needs_extra

@@ -16,11 +16,8 @@ from redrive.cli.connection import terminal_health
 from redrive.cli.ladders import ending_of, ladder_record
 from redrive.cli.loop import run_cancellable
 from redrive.cli.parameters import BrokerUrl, Options, TargetName
-from redrive.cli.server import bind, serving
 from redrive.cli.target import app_of, load_service
 from redrive.cli.terminal import out
-from redrive.console.api import console_app
-from redrive.console.desk import Desk
 from redrive.consumer import Consumer
 from redrive.control.fleet import Fleet
 from redrive.errors import ConfigError
@@ -50,6 +47,11 @@ def console(
 
 async def serve_console(app: App, service: Service, addresses: Sequence[str] = (), port: int = 0) -> None:
     """Runs until it is cancelled."""
+    # These need the http extra, which the command's help and its completion must not.
+    from redrive.cli.server import bind, serving
+    from redrive.console.api import console_app
+    from redrive.console.desk import Desk
+
     url, token = broker_url(service.broker), secrets.token_urlsafe(24)
     broker = app.broker(url, service.options, terminal_health(), declare=False)
     consumers = [_about(consumer, broker_kind(url)) for consumer in app.consumers]

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import Annotated, BinaryIO
 
 from cyclopts import Parameter
@@ -28,7 +29,8 @@ _PROGRESS_INTERVAL = 0.1
 
 def publish(
     destination: str,
-    file: Annotated[str, Parameter(allow_leading_hyphen=True)] = "-",
+    # It arrives as a string. `Path` makes a shell complete it as a file.
+    file: Annotated[str | Path, Parameter(allow_leading_hyphen=True)] = "-",
     /,
     *,
     key: Annotated[str | None, Parameter(metavar="FIELD")] = None,
@@ -52,7 +54,7 @@ def publish(
     if file == "-" and os.path.isfile(destination) and destination.endswith((".jsonl", ".ndjson", ".json")):
         raise ConfigError(f"{destination} is a file. Name the topic first: redrive publish TOPIC {destination}")
     url, options = broker_url(broker), client_options(option)
-    with _opened(file) as source:
+    with _opened(str(file)) as source:
         sending = _Sending(source, destination, key, from_line)
 
         async def send() -> None:

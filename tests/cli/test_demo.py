@@ -4,9 +4,9 @@ import re
 import pytest
 
 from redrive.brokers.records import UNTRIED, Failure, Letter, Origin
-from redrive.cli.demo.ledger import draw_up
-from redrive.cli.demo.payments import Payments
-from redrive.cli.demo.shop import Sent
+from redrive.cli.commands.demo.ledger import draw_up
+from redrive.cli.commands.demo.payments import Payments
+from redrive.cli.commands.demo.shop import Sent
 
 SENT = [Sent(1, b"a", b"1", True), Sent(2, b"a", b"2", True), Sent(3, b"b", b"3", False)]
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from redrive import App, Message, PublishRefused, PublishTimedOut
-from redrive.cli.jsonlines import LONGEST_LINE
-from redrive.cli.receipts import Receipts
+from redrive.cli.commands.publish.jsonlines import LONGEST_LINE
+from redrive.cli.commands.publish.receipts import Receipts
 
 
 def stored():

@@ -9,12 +9,12 @@ from types import MappingProxyType
 from redrive.clock import Clock
 from redrive.current import current_try
 from redrive.errors import BadMessage, CircuitOpen, GuardError, Rejected, Skip
-from redrive.guard.bulkhead import Bulkhead
-from redrive.guard.circuit import Circuit
-from redrive.guard.deadlines import Deadlines, loop_clock
+from redrive.guard.drivers.deadlines import Deadlines, loop_clock
 from redrive.guard.failures import BulkheadFull, CallTimedOut, RateLimited
 from redrive.guard.journal import Journal, describe
-from redrive.guard.rate import Limiter
+from redrive.guard.parts.bulkhead import Bulkhead
+from redrive.guard.parts.circuit import Circuit
+from redrive.guard.parts.rate import Limiter
 from redrive.guard.settings import Settings
 from redrive.guard.snapshot import GuardSnapshot
 from redrive.policy.clients import retry_after

@@ -9,10 +9,10 @@ from typing import Any, ParamSpec, TypeVar, Unpack
 
 from redrive.clock import Clock
 from redrive.errors import ConfigError, GuardError
-from redrive.guard.bulkhead import Bulkhead
+from redrive.guard.drivers.run_async import guard_async
+from redrive.guard.drivers.run_sync import guard_sync
 from redrive.guard.gate import Gate
-from redrive.guard.run_async import guard_async
-from redrive.guard.run_sync import guard_sync
+from redrive.guard.parts.bulkhead import Bulkhead
 from redrive.guard.settings import Layer, Options, Settings, resolve, updated
 from redrive.guard.snapshot import GuardSnapshot
 

@@ -4,7 +4,7 @@ import threading
 
 from redrive.current import current_try
 from redrive.errors import GuardError
-from redrive.guard.circuit import State
+from redrive.guard.parts.circuit import State
 from redrive.policy.clients import http_status
 from redrive.telemetry.events import Noted
 from redrive.telemetry.logs import log_event

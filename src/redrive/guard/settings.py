@@ -5,9 +5,9 @@ from dataclasses import dataclass, fields
 from typing import Any, TypedDict
 
 from redrive.errors import ConfigError, Unavailable
-from redrive.guard.breaker import Breaker, switch
-from redrive.guard.bulkhead import Bulkhead
-from redrive.guard.rate import Rate, as_rate
+from redrive.guard.parts.breaker import Breaker, switch
+from redrive.guard.parts.bulkhead import Bulkhead
+from redrive.guard.parts.rate import Rate, as_rate
 from redrive.policy.matchers import Match, Matcher, flatten
 from redrive.policy.steps import Retry
 from redrive.values import Duration, optional_seconds, whole_number

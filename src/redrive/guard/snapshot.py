@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from redrive.guard.bulkhead import Bulkhead
-from redrive.guard.circuit import State
+from redrive.guard.parts.bulkhead import Bulkhead
+from redrive.guard.parts.circuit import State
 from redrive.guard.settings import Settings
 
 _SUMMED_WAITS = 10_000

@@ -1,1 +1,1 @@
-"""One module a command. Each is imported only when its command is used."""
+"""A module for each command, or a package if it has parts. Each is imported only when its command is used."""

@@ -12,8 +12,8 @@ from redrive.app import App
 from redrive.brokers.choose import broker_identity, broker_kind, broker_url
 from redrive.cli.commands.control import Addresses
 from redrive.cli.commands.explain import ORDERS, titled_rules
+from redrive.cli.commands.explain.ladders import ending_of, ladder_record
 from redrive.cli.connection import terminal_health
-from redrive.cli.ladders import ending_of, ladder_record
 from redrive.cli.loop import run_cancellable
 from redrive.cli.parameters import BrokerUrl, Options, TargetName
 from redrive.cli.target import app_of, load_service
@@ -48,7 +48,7 @@ def console(
 async def serve_console(app: App, service: Service, addresses: Sequence[str] = (), port: int = 0) -> None:
     """Runs until it is cancelled."""
     # These need the http extra, which the command's help and its completion must not.
-    from redrive.cli.server import bind, serving
+    from redrive.cli.running.server import bind, serving
     from redrive.console.api import console_app
     from redrive.console.desk import Desk
 

@@ -6,10 +6,10 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from redrive.cli.job import Job
 from redrive.cli.logs import LogFormat, LogLevel
 from redrive.cli.parameters import BrokerUrl, Options, TargetName, http_address
-from redrive.cli.process import Process, grace_of
+from redrive.cli.running.job import Job
+from redrive.cli.running.process import Process, grace_of
 from redrive.errors import ConfigError
 from redrive.runtime import Topology
 from redrive.service import Service, ServiceOptions
@@ -67,7 +67,7 @@ async def _supervise(job: Job, service: Service, count: int) -> None:
     with ExitStack() as stack:
         listener = None
         if service.http:
-            from redrive.cli.server import bind
+            from redrive.cli.running.server import bind
 
             listener = stack.enter_context(bind(*service.http))
         await Supervisor(job, count, grace_of(service), listener).serve()

@@ -1,1 +1,1 @@
-"""What keeps `redrive run` alive: the supervisor of several workers, and each process's watchdog."""
+"""`redrive run --workers`: a supervisor, its workers, and what they tell each other."""

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 import msgspec
 
 from redrive.cli.exits import TIME_TO_CLOSE, Exit, Failed
-from redrive.cli.job import Job
 from redrive.cli.loop import on_stop_signals
-from redrive.cli.process import not_idle
+from redrive.cli.running.job import Job
+from redrive.cli.running.process import not_idle
 from redrive.cli.supervision.protocol import GIVE_UP, Post, Report, line
 from redrive.policy.backoff import Backoff
 from redrive.telemetry.logs import logger

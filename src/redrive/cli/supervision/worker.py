@@ -12,8 +12,8 @@ import msgspec
 
 from redrive.brokers.choose import broker_kind, broker_url
 from redrive.cli.exits import TIME_FOR_EXIT_HANDLERS, TIME_TO_CLOSE, Exit, Failed, exit_within
-from redrive.cli.job import Job
-from redrive.cli.process import Process
+from redrive.cli.running.job import Job
+from redrive.cli.running.process import Process
 from redrive.cli.supervision.protocol import GIVE_UP, Post, Report, line
 from redrive.errors import ConfigError
 from redrive.runtime import Runtime

@@ -13,12 +13,12 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from redrive.brokers.choose import broker_url, build_broker
 from redrive.brokers.port import Broker
+from redrive.cli.commands.publish.jsonlines import BadLine, Lines, record_of
+from redrive.cli.commands.publish.receipts import Receipts
 from redrive.cli.connection import connected, terminal_health
 from redrive.cli.exits import Exit, Failed
-from redrive.cli.jsonlines import BadLine, Lines, record_of
 from redrive.cli.loop import run_cancellable
 from redrive.cli.parameters import BrokerUrl, Options, client_options
-from redrive.cli.receipts import Receipts
 from redrive.cli.terminal import count, err, out, remark
 from redrive.errors import BrokerUnreachable, ConfigError
 from redrive.values import whole_number

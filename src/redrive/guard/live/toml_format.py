@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from redrive.errors import ConfigError
-from redrive.guard.bulkhead import Bulkhead, checked_size
-from redrive.guard.file_values import FileValues
 from redrive.guard.guard import Guard
-from redrive.guard.rate import Rate
+from redrive.guard.live.file_values import FileValues
+from redrive.guard.parts.bulkhead import Bulkhead, checked_size
+from redrive.guard.parts.rate import Rate
 from redrive.guard.settings import BREAKER_FIELDS, Layer, resolve
 from redrive.policy.backoff import Backoff
 

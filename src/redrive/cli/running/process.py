@@ -6,9 +6,9 @@ import socket
 from contextlib import AsyncExitStack
 
 from redrive.cli.exits import TIME_TO_CLOSE, Exit, Failed, exit_within
-from redrive.cli.front import Front
 from redrive.cli.loop import on_stop_signals
-from redrive.cli.supervision.watchdog import watching
+from redrive.cli.running.front import Front
+from redrive.cli.running.watchdog import watching
 from redrive.engine.status import HeldMessage
 from redrive.errors import Stopped
 from redrive.runtime import Runtime, Topology
@@ -67,7 +67,7 @@ class Process:
         service = self._service
         async with AsyncExitStack() as stack:
             if service.http:
-                from redrive.cli import server
+                from redrive.cli.running import server
 
                 await stack.enter_async_context(server.listening(self.front, *service.http, self._listener))
             web = await stack.enter_async_context(AsyncExitStack())

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from redrive.errors import ConfigError
-from redrive.guard.turns import Turns
+from redrive.guard.parts.turns import Turns
 from redrive.values import Duration, seconds, whole_number
 
 _HORIZON = 60.0

@@ -8,9 +8,16 @@ from rich.text import Text
 
 from redrive.app import App
 from redrive.brokers.choose import broker_kind, broker_url
-from redrive.cli.conflicts import Retention, catches_bad_messages, conflicts, fallback_rules, longest_call, outage_rule
+from redrive.cli.commands.explain.conflicts import (
+    Retention,
+    catches_bad_messages,
+    conflicts,
+    fallback_rules,
+    longest_call,
+    outage_rule,
+)
+from redrive.cli.commands.explain.ladders import ending_of, ladder, ladder_record
 from redrive.cli.connection import terminal_health
-from redrive.cli.ladders import ending_of, ladder, ladder_record
 from redrive.cli.loop import run_cancellable
 from redrive.cli.parameters import AsJson, BrokerUrl, Options, TargetName
 from redrive.cli.target import load_service

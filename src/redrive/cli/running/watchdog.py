@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 from types import FrameType
 
 from redrive.cli.exits import Exit
-from redrive.cli.supervision import sentinel
+from redrive.cli.running import sentinel
 from redrive.consumer import Consumer
 from redrive.runtime import Runtime
 from redrive.telemetry.logs import logger

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from redrive.brokers.records import Letter
-from redrive.cli.demo.shop import Sent
+from redrive.cli.commands.demo.shop import Sent
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import msgspec
 
 from redrive.app import App
-from redrive.cli.demo.payments import Payments
+from redrive.cli.commands.demo.payments import Payments
 from redrive.errors import Unavailable
 from redrive.policy.backoff import Backoff
 from redrive.policy.rule import Rule

@@ -7,9 +7,9 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from redrive.errors import ConfigError, GuardError
-from redrive.guard import threads
-from redrive.guard.bulkhead import Bulkhead
+from redrive.guard.drivers import threads
 from redrive.guard.gate import Gate, Now, Plan, worth_reporting
+from redrive.guard.parts.bulkhead import Bulkhead
 
 Function = Callable[..., Any]
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from itertools import islice
 
-from redrive.guard.turns import Turns
+from redrive.guard.parts.turns import Turns
 from redrive.values import whole_number
 
 _HORIZON = 10.0

@@ -2,7 +2,7 @@
 
 from cyclopts import App
 
-from redrive.cli.letters import changing, looking
+from redrive.cli.commands.dlq import changing, looking
 
 dlq = App(name="dlq", help="Find out why messages failed, and send them again.")
 dlq.command(looking.list_letters, name="list", sort_key=0)

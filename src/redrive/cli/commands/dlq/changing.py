@@ -9,9 +9,9 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
+from redrive.cli.commands.dlq.choice import ANY, HERE, Choice, Where, with_letters
+from redrive.cli.commands.dlq.reporter import Reporter
 from redrive.cli.exits import Exit, Failed
-from redrive.cli.letters.choice import ANY, HERE, Choice, Where, with_letters
-from redrive.cli.letters.reporter import Reporter
 from redrive.cli.parameters import AsJson, TargetName
 from redrive.cli.terminal import count, err, out, remark, write_records
 from redrive.control.fleet import operator

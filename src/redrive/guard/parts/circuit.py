@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Literal
 
-from redrive.guard.breaker import Breaker
-from redrive.guard.window import Window
+from redrive.guard.parts.breaker import Breaker
+from redrive.guard.parts.window import Window
 
 State = Literal["closed", "open", "half_open", "forced_open", "forced_closed"]
 Event = Literal["too_many_bad", "waited", "trials_passed", "force_open", "force_closed", "unforce"]

@@ -3,7 +3,7 @@
 import math
 from collections import deque
 
-from redrive.guard.breaker import Breaker
+from redrive.guard.parts.breaker import Breaker
 
 _BUCKETS = 20
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from redrive.errors import ConfigError
 from redrive.extras import needs_extra
-from redrive.guard.bulkhead import Bulkhead
-from redrive.guard.file_values import FileValues, Overlay
 from redrive.guard.guard import Guard
+from redrive.guard.live.file_values import FileValues, Overlay
+from redrive.guard.parts.bulkhead import Bulkhead
 
 _JAVA_INT = 2**31 - 1
 _BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "on"), True) | dict.fromkeys(

@@ -6,10 +6,10 @@ from typing import Annotated
 import msgspec
 from cyclopts import Parameter
 
+from redrive.cli.commands.control.screen import print_status, status_records
 from redrive.cli.exits import Exit, Failed
 from redrive.cli.loop import run_cancellable
 from redrive.cli.parameters import AsJson, BrokerUrl, TargetName
-from redrive.cli.status import print_status, status_records
 from redrive.cli.target import app_of, load_service
 from redrive.cli.terminal import count, out, write_records
 from redrive.control.fleet import Fleet, operator

@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter, validators
 
+from redrive.cli.commands.dlq import screens
+from redrive.cli.commands.dlq.choice import ANY, HERE, Choice, Where, with_letters
 from redrive.cli.exits import Failed
-from redrive.cli.letters import screens
-from redrive.cli.letters.choice import ANY, HERE, Choice, Where, with_letters
 from redrive.cli.parameters import AsJson, TargetName
 from redrive.cli.terminal import count, out, write_records
 from redrive.deadletters import CSV_COLUMNS, Cause, DeadLetters, Deed, Filter, as_cells, as_record

@@ -11,11 +11,11 @@ from urllib.parse import quote
 from redrive.brokers.port import Broker
 from redrive.brokers.records import Record
 from redrive.brokers.subscription import Subscription
+from redrive.cli.commands.demo.ledger import draw_up
+from redrive.cli.commands.demo.payments import Payments
+from redrive.cli.commands.demo.screen import Screen, print_ledger
+from redrive.cli.commands.demo.shop import Sent, build_app, make_orders
 from redrive.cli.connection import connected, terminal_health
-from redrive.cli.demo.ledger import draw_up
-from redrive.cli.demo.payments import Payments
-from redrive.cli.demo.screen import Screen, print_ledger
-from redrive.cli.demo.shop import Sent, build_app, make_orders
 from redrive.cli.exits import Exit, Failed
 from redrive.cli.loop import run_cancellable
 from redrive.cli.parameters import BrokerUrl, Options, client_options
@@ -54,7 +54,7 @@ def demo(*, console: bool = False, broker: BrokerUrl = None, option: Options = N
 
 async def _exhibit(url: str, options: dict[str, str], topic: str) -> None:
     from redrive.cli.commands.console import serve_console
-    from redrive.cli.demo.trade import build_shop, trade
+    from redrive.cli.commands.demo.trade import build_shop, trade
 
     app = build_shop(topic)
     async with connected(app.broker(url, options, terminal_health())):

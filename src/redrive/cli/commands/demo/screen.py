@@ -11,8 +11,8 @@ from rich.progress_bar import ProgressBar
 from rich.text import Text
 
 from redrive.brokers.records import Letter
-from redrive.cli.demo.ledger import Ledger
-from redrive.cli.demo.payments import Payments
+from redrive.cli.commands.demo.ledger import Ledger
+from redrive.cli.commands.demo.payments import Payments
 from redrive.cli.terminal import count, numbers, out, table
 from redrive.runtime import Runtime
 from redrive.telemetry import events

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from redrive.errors import ConfigError
-from redrive.guard import hystrix_format, toml_format
-from redrive.guard.bulkhead import Bulkhead
 from redrive.guard.guard import Guard
 from redrive.guard.journal import note
+from redrive.guard.live import hystrix_format, toml_format
+from redrive.guard.parts.bulkhead import Bulkhead
 
 _FORMATS = {".toml": toml_format, ".properties": hystrix_format}
 _LARGEST = 2**20

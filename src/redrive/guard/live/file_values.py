@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from redrive.guard.bulkhead import Bulkhead
 from redrive.guard.guard import Guard
+from redrive.guard.parts.bulkhead import Bulkhead
 
 # Values that beat the code's, and values that the code beats.
 Overlay = tuple[dict[str, Any], dict[str, Any]]

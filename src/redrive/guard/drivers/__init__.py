@@ -1,0 +1,1 @@
+"""What takes a call through a gate, and does the waiting: one for async functions and one for plain ones."""

@@ -1,0 +1,1 @@
+"""Settings from a file that may change while the process runs."""

@@ -178,9 +178,7 @@ assert "fastavro" not in sys.modules and "cloudevents" not in sys.modules
 sys.modules["fastavro"] = None
 redrive.codecs.Avro
 """
-    assert (
-        "pip install '.[avro]'" in subprocess.run([sys.executable, "-c", script], capture_output=True).stderr.decode()
-    )
+    assert "'avro' extra" in subprocess.run([sys.executable, "-c", script], capture_output=True).stderr.decode()
 
 
 class Registry(BaseHTTPRequestHandler):

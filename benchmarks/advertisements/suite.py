@@ -1,42 +1,56 @@
-import asyncio
-from contextlib import contextmanager
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from benchmarks.harness.plan import Suite
+from benchmarks.harness.services import BARE, Subject, endpoint, rows_for
+from benchmarks.harness.stores import is_sqlite, numbers, query, settle
 
-from benchmarks.harness.plan import Contender, Row, Suite, Target
-
-ADS = 10_000
+ADS = "/api/v1/ads"
+AD, BICYCLE = f"{ADS}/%(n)d", {"containing": "Bicycle"}
 
 
-async def fill(path):
-    from redrive_services.advertisements.store import open_store
-    from redrive_services.common.store_url import SqliteFile
-
-    async with open_store(SqliteFile(path)) as store:
-        await asyncio.gather(*(store.add("Bicycle") for _ in range(ADS)))
-
-
-@contextmanager
-def stocked(quick):
-    with TemporaryDirectory() as folder:
-        path = Path(folder, "ads.db")
-        asyncio.run(fill(path))
-        timing = {"seconds": 0.5, "warmup": 0.1} if quick else {"seconds": 3, "warmup": 0.5}
-        yield {"store": f"sqlite:///{path}", "ads": ADS, "connections": 32, **timing}
+def stock(store, rows):
+    time = "'2030-01-01T00:00:00.000Z'" if is_sqlite(store) else "TIMESTAMP '2030-01-01'"
+    query(store, "DELETE FROM advertisements" if is_sqlite(store) else "TRUNCATE advertisements")
+    columns = "advertisements (id, mytitle, createdat, version)"
+    query(store, f"{numbers(rows)} INSERT INTO {columns} SELECT n, 'Bicycle', {time}, 1 FROM numbers")
+    if not is_sqlite(store):
+        query(store, f"UPDATE sequence SET seq_count = {rows}")
+    settle(store)
 
 
-SUITE = Suite(
+def count(store):
+    return query(store, "SELECT count(*) FROM advertisements")
+
+
+def retitled(store):
+    return query(store, "SELECT count(*) FROM advertisements WHERE version > 1")
+
+
+def missing(store):
+    return -count(store)
+
+
+CHANGE = '{"id": %(n)d, "title": "Tandem", "metadata": {"version": 1}}'
+SUBJECT = Subject(
+    "Advertisements",
+    stock,
     [
-        Row(
-            "read",
-            "GET /api/v1/ads/{id} among 10,000 on SQLite, over 32 connections",
-            stocked,
-            [
-                Contender("redrive", "benchmarks.advertisements.load:redrive"),
-                Contender("bare Starlette", "benchmarks.advertisements.load:starlette"),
-            ],
-            [Target("redrive", "bare Starlette", at_least=0.25)],
-        )
+        BARE,
+        endpoint("health", "GET /health", effect="ignores"),
+        endpoint("hello", "GET /hello/%(n)d", effect="ignores"),
+        endpoint("read", f"GET {AD}", **BICYCLE, at_least={"sqlite": 0.25}),
+        endpoint("first page", f"GET {ADS}", **BICYCLE),
+        endpoint("any page", f"GET {ADS}/pages/%(page)d", **BICYCLE),
+        endpoint("delete all", f"DELETE {ADS}", status=204, once=True, whole=True, effect="removes"),
+        endpoint("update", f"PUT {AD}", CHANGE, once=True, effect="writes", tally=retitled),
+        endpoint("create", f"POST {ADS}", {"title": "Sofa"}, status=201, effect="writes", tally=count),
+        endpoint("delete", f"DELETE {AD}", status=204, once=True, effect="removes", tally=missing),
     ],
-    packages=["litestar", "starlette", "uvicorn"],
+    service="advertisements",
+    environment=lambda port: {
+        "USER_ROUTE": f"http://127.0.0.1:{port}",
+        # Hystrix's default pool refuses an eleventh request.
+        "JAVA_OPTS": "-Dhystrix.threadpool.User.coreSize=100",
+    },
+    stubs={"GET /api/v1.0/users/42": (200, '{"premiumUser": true}')},
 )
+
+SUITE = Suite(rows_for(SUBJECT, 20_000, "sqlite", "postgres"), packages=["asyncpg", "litestar", "starlette", "uvicorn"])

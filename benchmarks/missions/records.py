@@ -10,6 +10,7 @@ from redrive_services.missions.settings import read_settings
 from redrive_services.missions.stores import open_store
 
 POINTS = [(round(-77.9 + number / 1000, 4), round(34.1 + number / 1000, 4)) for number in range(22)]
+_AT_ONCE = 500
 
 
 def command(number):
@@ -21,6 +22,11 @@ def command(number):
     }
 
 
+def location(number):
+    ids = {"incidentId": f"incident-{number}", "responderId": str(number), "missionId": "any"}
+    return ids | {"status": "MOVING", "lat": 34.2, "lon": -77.9, "human": False, "continue": True}
+
+
 def mission(number):
     steps = [{"lat": lat, "lon": lon} for lon, lat in POINTS]
     return parse_stored(json.dumps(command(number) | {"id": f"{number:036}", "steps": steps}))
@@ -30,8 +36,21 @@ def opened(url):
     return open_store(read_settings(Properties({"MAPBOX_OFFLINE": "true"}), ServiceOptions(store=url)).store)
 
 
-async def stock(url, count):
-    async with opened(url) as store:
-        await store.clear()
-        for start in range(0, count, 100):
-            await asyncio.gather(*(store.put(mission(number)) for number in range(start, min(start + 100, count))))
+def stock(url, rows):
+    async def fill():
+        async with opened(url) as store:
+            await store.clear()
+            for start in range(1, rows + 1, _AT_ONCE):
+                await asyncio.gather(*(store.put(mission(n)) for n in range(start, min(start + _AT_ONCE, rows + 1))))
+
+    asyncio.run(fill())
+
+
+def occurrences(text, url):
+    """In all the stored missions."""
+
+    async def count():
+        async with opened(url) as store:
+            return sum(document.count(text) for document in await store.documents())
+
+    return asyncio.run(count())

@@ -1,1 +1,1 @@
-"""The relay on each store."""
+"""The outbox and the inbox on each store."""

@@ -1,45 +1,80 @@
-"""Case events from RabbitMQ into PostgreSQL. Each contender acknowledges an event once its row is committed."""
+"""Events from RabbitMQ into the store. Each contender acknowledges an event once its row is committed."""
 
 import asyncio
 import os
+from contextlib import contextmanager
+from unittest.mock import patch
 
 import asyncpg
+import pika
 
-from benchmarks.respondent_data.records import ID, case, scattered
+from benchmarks.harness.web import scattered
+from benchmarks.respondent_data.records import HASH, ID, case, uac
 from redrive import ServiceOptions
 from redrive.cli.logs import configure_logs
 from redrive.rabbitmq import Queue
+from redrive.telemetry.health import Health
 from redrive_services.respondent_data import service
 from redrive_services.respondent_data.generator import event_for
 from redrive_services.respondent_data.inbound import CaseEvent, Envelopes
 from redrive_services.respondent_data.stores import tables
 from redrive_services.respondent_data.stores.postgres import PUT_CASE, PostgresStore
+from redrive_services.respondent_data.stores.sqlite import SqliteStore
+
+_AT_ONCE = 5000
 
 
-def service_for(job):
-    os.environ.update(QUEUECONFIG_CASEQUEUE=job["run"], QUEUECONFIG_UACQUEUE=f"{job['run']}-uac")
-    return service(ServiceOptions(job["broker"], job["store"]))
+def _queue(job, kind):
+    return f"{job['run']}-{kind}"
 
 
-async def fill(job):
-    app = service_for(job).app
+def _service(job):
+    with patch.dict(os.environ, QUEUECONFIG_CASEQUEUE=_queue(job, "case"), QUEUECONFIG_UACQUEUE=_queue(job, "uac")):
+        return service(ServiceOptions(job["broker"], job["store"]))
+
+
+@contextmanager
+def queued(job):
+    """`count` events of the job's `kind`, each for a new record."""
+    job["broker"] = os.environ["RABBITMQ_URL"]
+    try:
+        asyncio.run(_fill(job))
+        yield
+    finally:
+        app = _service(job).app
+        plan = app.broker(job["broker"], None, Health()).plan([it.subscription for it in app.consumers])
+        with pika.BlockingConnection(pika.URLParameters(job["broker"])) as connection:
+            for queue in (resource.name for resource in plan if resource.kind == "queue"):
+                connection.channel().queue_delete(queue)
+
+
+async def _fill(job):
+    def event(number):
+        names = {"key": scattered(job.get("rows", 0) + 1 + number)}
+        record = case(ID % names, str(names["key"])) if job["kind"] == "case" else uac(HASH % names, ID % names)
+        return event_for(record)
+
+    configure_logs("error", "auto")  # Each start would list what classic queues cannot promise.
+    app = _service(job).app
     async with app.running(job["broker"]):  # It creates the queues and the tables.
         app.consumers.clear()
     async with app.running(job["broker"]):
-        queue = Queue(job["run"], declare=False)
-        for start in range(0, job["count"], 5000):
-            numbers = map(scattered, range(start, min(start + 5000, job["count"])))
-            await asyncio.gather(*(app.publish(queue, event_for(case(ID % n, str(n)))) for n in numbers))
+        queue = Queue(_queue(job, job["kind"]), declare=False)
+        for start in range(0, job["count"], _AT_ONCE):
+            numbers = range(start, min(start + _AT_ONCE, job["count"]))
+            await asyncio.gather(*(app.publish(queue, event(number)) for number in numbers))
 
 
 async def redrive(job, meter):
-    async def counted(store, case, time):
-        await put_case(store, case, time)
+    async def counted(*arguments):
+        await put(*arguments)
         meter.tick()
 
     configure_logs("info", "auto")
-    put_case, PostgresStore.put_case = PostgresStore.put_case, counted
-    async with service_for(job).app.running(job["broker"]):
+    store, method = SqliteStore if job["store"].startswith("sqlite") else PostgresStore, f"put_{job['kind']}"
+    put = getattr(store, method)
+    setattr(store, method, counted)
+    async with _service(job).app.running(job["broker"]):
         await meter.finished()
 
 
@@ -55,7 +90,7 @@ async def faststream(job, meter):
         pass
 
     decode, broker = Envelopes().decoder(CaseEvent), RabbitBroker(job["broker"], logger=None, apply_types=False)
-    queue, channel = RabbitQueue(job["run"], declare=False), Channel(prefetch_count=job["prefetch"])
+    queue, channel = RabbitQueue(_queue(job, "case"), declare=False), Channel(prefetch_count=job["prefetch"])
 
     @broker.subscriber(queue, channel=channel, ack_policy=AckPolicy.NACK_ON_ERROR, decoder=decoded)
     async def store(update):

@@ -1,23 +1,18 @@
-"""Made-up cases and access codes. Their keys are scattered, as real ones are."""
+"""Made-up cases and access codes, and stores that hold them."""
 
-import asyncio
-import sqlite3
+import time
 from contextlib import closing
 from datetime import UTC, datetime
 
 import msgspec
 
-from redrive_services.common.store_url import SqliteFile
+from benchmarks.harness.stores import is_sqlite, numbers, query, settle, sqlite_connection
+from benchmarks.harness.web import RANGE, SCATTER
 from redrive_services.respondent_data.model import Address, Case, Contact, Uac
-from redrive_services.respondent_data.stores import open_store
 from redrive_services.respondent_data.stores.sqlite import SERIAL_BITS, checksum
 
-_SCATTER, _RANGE = 2_654_435_761, 2**32
-ID, HASH = "%08x-0000-4000-8000-000000000000", "%08x" + "5" * 56
-
-
-def scattered(number):
-    return number * _SCATTER % _RANGE
+ID, HASH = "%(key)08x-0000-4000-8000-000000000000", "%(key)08x" + "5" * 56
+_DRAIN_SECONDS = 3
 
 
 def case(id, uprn):
@@ -30,23 +25,47 @@ def case(id, uprn):
     )
 
 
-def stock(path, count):
+def uac(uac_hash, case_id):
+    return Uac(uac_hash, "true", "0120000007", case_id, "H")
+
+
+def stock(store, rows):
     """Each case has one code. In SQL, since a million writes one by one would take minutes."""
+    in_hex = "printf('%08x', key)" if is_sqlite(store) else "lpad(to_hex(key), 8, '0')"
 
-    async def create():
-        async with open_store(SqliteFile(path)):
-            pass
+    def spelt(template):
+        return "'" + template.replace("%(key)08x", f"' || {in_hex} || '").replace("%(key)d", "' || key || '") + "'"
 
-    asyncio.run(create())
-    documents = [msgspec.json.encode(it).decode() for it in (case(ID, "%d"), Uac(HASH, "true", "0120000007", ID, "H"))]
-    numbers = f"""WITH RECURSIVE every(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM every WHERE n < {count}),
-        mixed(n) AS (SELECT n * {_SCATTER} % {_RANGE} FROM every)"""
-    with closing(sqlite3.connect(path, isolation_level=None)) as connection:
-        connection.executescript("PRAGMA journal_mode = OFF; PRAGMA cache_size = -400000")
-        cases = f"INSERT INTO cases SELECT n << {SERIAL_BITS}, printf(?, n), n, 0, printf(?, n, n, n) FROM mixed"
-        connection.execute(f"{numbers} {cases}", (ID, documents[0]))
-        connection.create_function("checksum", 1, checksum)
-        uacs = f"""INSERT INTO uacs SELECT (checksum(printf(?1, n)) << {SERIAL_BITS}) + n % {2**SERIAL_BITS},
-            printf(?1, n), printf(?2, n), n << {SERIAL_BITS}, 0, printf(?3, n, n) FROM mixed"""
-        connection.execute(f"{numbers} {uacs}", (HASH, ID, documents[1]))
-        connection.execute("PRAGMA journal_mode = WAL")
+    id, hash = spelt(ID), spelt(HASH)
+    a_case, a_uac = (spelt(msgspec.json.encode(it).decode()) for it in (case(ID, "%(key)d"), uac(HASH, ID)))
+    keys = f"{numbers(rows)}, keys(key) AS (SELECT n * {SCATTER} % {RANGE} FROM numbers)"
+    if is_sqlite(store):
+        place, uac_place = f"key << {SERIAL_BITS}", f"(checksum({hash}) << {SERIAL_BITS}) + key % {2**SERIAL_BITS}"
+        with closing(sqlite_connection(store)) as connection:
+            connection.create_function("checksum", 1, checksum)
+            connection.executescript(
+                f"""PRAGMA cache_size = -1500000; PRAGMA synchronous = OFF; DELETE FROM uacs; DELETE FROM cases;
+                {keys} INSERT INTO cases SELECT {place}, {id}, key, 0, {a_case} FROM keys;
+                {keys} INSERT INTO uacs SELECT {uac_place}, {hash}, {id}, {place}, 0, {a_uac} FROM keys"""
+            )
+    else:
+        query(store, "TRUNCATE cases, uacs")
+        query(store, f"{keys} INSERT INTO cases SELECT {id}, key, 0, {a_case} FROM keys")
+        query(store, f"{keys} INSERT INTO uacs SELECT {hash}, {id}, 0, {a_uac} FROM keys")
+    settle(store)
+
+
+def events_sent(store):
+    """All that were ever added to the outbox. The relay must have kept up with them."""
+    deadline = time.monotonic() + _DRAIN_SECONDS
+    while unsent := query(store, "SELECT count(*) FROM redrive_outbox"):
+        if time.monotonic() > deadline:
+            raise RuntimeError(f"{unsent:,} events were still unsent {_DRAIN_SECONDS} s after the last request.")
+        time.sleep(0.02)
+    if is_sqlite(store):
+        return query(store, "SELECT seq FROM sqlite_sequence WHERE name = 'redrive_outbox'") or 0
+    return query(store, "SELECT last_value FROM pg_sequences WHERE sequencename = 'redrive_outbox_id_seq'") or 0
+
+
+def count(table, store):
+    return query(store, f"SELECT count(*) FROM {table}")

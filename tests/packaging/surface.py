@@ -1,0 +1,68 @@
+"""Prints the public names and their signatures: `python -m tests.packaging.surface > tests/packaging/surface.txt`."""
+
+import importlib
+import inspect
+import re
+import typing
+
+import msgspec
+
+MODULES = ["", ".codecs", ".control", ".deadletters", ".guard", ".outbox", ".rabbitmq", ".testing"]
+# Left out of `__all__`, so that `import *` needs no extra.
+ON_DEMAND = {"redrive.codecs": ["Avro", "SchemaRegistry"]}
+PROTOCOLS = {"__call__", "__enter__", "__aenter__", "__iter__", "__getitem__", "__contains__", "__len__"}
+
+
+def signature(function):
+    """Without the modules that types come from, since those are free to change."""
+    found = inspect.signature(function)
+    parameters = []
+    for parameter in found.parameters.values():
+        if typing.get_origin(parameter.annotation) is typing.Unpack:
+            options = typing.get_args(parameter.annotation)[0].__annotations__
+            parameter = parameter.replace(annotation=options)
+        parameters.append(parameter)
+    text = str(found.replace(parameters=parameters))
+    text = re.sub(r"<function \S+ at \w+>", "...", text)
+    text = re.sub(r"<class '([\w.]+)'>|<([\w.]+) object at \w+>", lambda match: match[1] or f"{match[2]}()", text)
+    return re.sub(r"\b(?:[a-z_]\w*\.)+(?=[A-Za-z_])", "", text)
+
+
+def function_line(name, function):
+    return f"{'async ' if inspect.iscoroutinefunction(function) else ''}def {name}{signature(function)}"
+
+
+def class_lines(name, kind):
+    ours = [base for base in kind.__mro__ if base.__module__.startswith("redrive")]
+    bases = f"({', '.join(base.__name__ for base in kind.__bases__)})" if issubclass(kind, BaseException) else ""
+    yield f"class {name}{bases}"
+    if issubclass(kind, msgspec.Struct):
+        yield f"    {signature(kind)}"
+    elif not getattr(kind, "_is_protocol", False) and any("__init__" in vars(base) for base in ours):
+        yield f"    {function_line('__init__', kind.__init__)}"
+    members = {key: value for base in reversed(ours) for key, value in vars(base).items()}
+    for key, value in sorted(members.items()):
+        if key.startswith("_") and key not in PROTOCOLS:
+            continue
+        if isinstance(value, property):
+            yield f"    property {key}{signature(value.fget).removeprefix('(self)')}"
+        elif inspect.isfunction(value) or isinstance(value, classmethod | staticmethod):
+            yield f"    {function_line(key, getattr(kind, key))}"
+
+
+def lines():
+    seen = {}
+    for module in (importlib.import_module(f"redrive{suffix}") for suffix in MODULES):
+        yield f"== {module.__name__}"
+        for name in sorted([*module.__all__, *ON_DEMAND.get(module.__name__, [])]):
+            value = getattr(module, name)
+            if (first := seen.setdefault(id(value), module)) is not module:
+                yield f"{name} = {first.__name__}.{name}"
+            elif inspect.isclass(value):
+                yield from class_lines(name, value)
+            else:
+                yield function_line(name, value) if inspect.isfunction(value) else name
+
+
+if __name__ == "__main__":
+    print(*lines(), sep="\n")

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from pika import spec
 from pika.frame import decode_frame
 
-from redrive.brokers.rabbitmq.acks import Acks
-from redrive.brokers.rabbitmq.frames import ack
+from redrive.brokers.rabbitmq.consuming.acks import Acks
+from redrive.brokers.rabbitmq.wire.frames import ack
 
 TAGS = range(1, 13)
 

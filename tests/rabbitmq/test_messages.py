@@ -9,9 +9,9 @@ from decimal import Decimal
 import pytest
 
 from redrive import Backoff, BadMessage, DeadLetter, Policy, RetryLater, Rule
-from redrive.brokers.rabbitmq import properties
-from redrive.brokers.rabbitmq.inbox import Inbox
-from redrive.brokers.rabbitmq.properties import to_field, write_properties
+from redrive.brokers.rabbitmq.wire import properties
+from redrive.brokers.rabbitmq.wire.inbox import Inbox
+from redrive.brokers.rabbitmq.wire.properties import to_field, write_properties
 from redrive.errors import ConfigError
 from redrive.rabbitmq import Exchange, Queue
 from tests.rabbitmq.support import NO_RETRY, bodies, fail, fill, until

@@ -10,10 +10,12 @@ from hypothesis import strategies as st
 from pika.frame import Body, Header, Method
 
 from redrive import ConfigError
-from redrive.brokers.rabbitmq import envelope, properties
-from redrive.brokers.rabbitmq.failures import Copy, Cover, read_letter
-from redrive.brokers.rabbitmq.frames import Splitter
+from redrive.brokers.rabbitmq.formats import envelope
+from redrive.brokers.rabbitmq.formats.cover import Cover, read_letter
+from redrive.brokers.rabbitmq.formats.failures import Copy
 from redrive.brokers.rabbitmq.settings import Options, Settings
+from redrive.brokers.rabbitmq.wire import properties
+from redrive.brokers.rabbitmq.wire.frames import Splitter
 from redrive.brokers.records import Failure, Origin, Record, Tries
 
 SPECIAL = [b"redrive-key", b"redrive-exact", b"redrive-failure", b"redrive-original-CC", b"CC", b"x-death"]

@@ -98,7 +98,7 @@ async def test_a_new_group_starts_where_it_chooses(other):
 
 
 async def test_a_stream_that_was_made_anew_is_not_skipped(other, monkeypatch):
-    monkeypatch.setattr("redrive.brokers.rabbitmq.stream._END_PATIENCE", 0.5)
+    monkeypatch.setattr("redrive.brokers.rabbitmq.consuming.stream._END_PATIENCE", 0.5)
     stream = Queue(other.name, type="stream")
     await read_stream(other, stream, (0, 50))
     other.delete(other.name)

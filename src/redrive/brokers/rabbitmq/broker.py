@@ -5,16 +5,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from redrive.brokers.port import Broker, Feed, Findings, Lag, LetterBox, Listener, Resource
-from redrive.brokers.rabbitmq.caveats import option_caveats, source_caveats
-from redrive.brokers.rabbitmq.connection import ACCESS_REFUSED, PRECONDITION_FAILED, Closed
-from redrive.brokers.rabbitmq.feed import RabbitFeed
-from redrive.brokers.rabbitmq.lag import measure_lag
-from redrive.brokers.rabbitmq.layout import Layout
-from redrive.brokers.rabbitmq.letters import RabbitLetterBox
-from redrive.brokers.rabbitmq.link import Link
-from redrive.brokers.rabbitmq.publisher import Publisher
+from redrive.brokers.rabbitmq.consuming.feed import RabbitFeed
+from redrive.brokers.rabbitmq.consuming.lag import measure_lag
+from redrive.brokers.rabbitmq.letters.box import RabbitLetterBox
+from redrive.brokers.rabbitmq.publishing.publisher import Publisher
 from redrive.brokers.rabbitmq.settings import Settings
-from redrive.brokers.rabbitmq.topology import Survey, Topology
+from redrive.brokers.rabbitmq.topology.caveats import option_caveats, source_caveats
+from redrive.brokers.rabbitmq.topology.layout import Layout
+from redrive.brokers.rabbitmq.topology.plan import Topology
+from redrive.brokers.rabbitmq.topology.survey import Survey
+from redrive.brokers.rabbitmq.wire.channel import ACCESS_REFUSED, PRECONDITION_FAILED, Closed
+from redrive.brokers.rabbitmq.wire.link import Link
 from redrive.brokers.records import Record
 from redrive.brokers.subscription import Address, Subscription
 from redrive.errors import BrokerUnreachable, ConfigError

@@ -1,21 +1,22 @@
 """A connection that comes back by itself, on whichever host answers."""
 
 import asyncio
+import itertools
 import random
 from collections.abc import Iterator
 
-from redrive.brokers.rabbitmq.connection import Connection
-from redrive.brokers.rabbitmq.diagnosis import describe, misconfiguration
 from redrive.brokers.rabbitmq.settings import Settings, spell_host
+from redrive.brokers.rabbitmq.wire.connection import Connection
+from redrive.brokers.rabbitmq.wire.diagnosis import describe, misconfiguration
 from redrive.errors import BrokerUnreachable, ConfigError
+from redrive.policy.backoff import Backoff
 from redrive.telemetry.health import Health
+
+_BACKOFF = Backoff(0.1, max=5, jitter=0.25)
 
 
 def pauses() -> Iterator[float]:
-    pause = 0.1
-    while True:
-        yield pause * random.uniform(1, 1.25)
-        pause = min(pause * 2, 5)
+    return (_BACKOFF.jittered(number, random.random()) for number in itertools.count(1))
 
 
 async def stop(task: asyncio.Task[None] | None) -> None:

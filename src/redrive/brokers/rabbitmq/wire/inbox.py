@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from redrive.brokers.rabbitmq.frames import Content
+from redrive.brokers.rabbitmq.wire.frames import Content
 
 _SEGMENT_SIZE = 256 * 2**20
 

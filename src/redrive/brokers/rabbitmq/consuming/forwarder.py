@@ -4,14 +4,14 @@ import asyncio
 
 from pika import spec
 
-from redrive.brokers.rabbitmq.connection import Closed
-from redrive.brokers.rabbitmq.failures import Copy
-from redrive.brokers.rabbitmq.frames import PROPERTIES_AT
-from redrive.brokers.rabbitmq.layout import DEAD_LETTER_EXCHANGE, Layout
-from redrive.brokers.rabbitmq.link import Link
-from redrive.brokers.rabbitmq.publisher import Publisher
-from redrive.brokers.rabbitmq.session import Session
-from redrive.brokers.rabbitmq.stream import StreamSession
+from redrive.brokers.rabbitmq.consuming.session import Session
+from redrive.brokers.rabbitmq.consuming.stream import StreamSession
+from redrive.brokers.rabbitmq.formats.failures import Copy
+from redrive.brokers.rabbitmq.publishing.publisher import Publisher
+from redrive.brokers.rabbitmq.topology.layout import DEAD_LETTER_EXCHANGE, Layout
+from redrive.brokers.rabbitmq.wire.channel import Closed
+from redrive.brokers.rabbitmq.wire.frames import PROPERTIES_AT
+from redrive.brokers.rabbitmq.wire.link import Link
 from redrive.brokers.records import Delivery, Failure, Origin, Route
 from redrive.errors import TooLarge, Unroutable
 from redrive.telemetry.health import Health

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from redrive.brokers.records import LetterKind, Route
@@ -30,10 +30,15 @@ Target = tuple[str, str | None]
 class ExchangeSpec:
     name: str
     purpose: str
-    # The first is the one to declare. With none, any will do.
+    # With none, any will do.
     types: tuple[str, ...]
     declare: bool = True
     if_missing: str | None = None
+
+    @property
+    def type(self) -> str:
+        """The one to declare."""
+        return self.types[0] if self.types else "topic"
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +49,7 @@ class QueueSpec:
     # `None` where its owner's are unknown.
     arguments: Mapping[str, Any] | None
     # Each exchange, with the binding's key.
-    bindings: tuple[tuple[ExchangeSpec, str], ...] = field(default=())
+    bindings: tuple[tuple[ExchangeSpec, str], ...] = ()
     durable: bool = True
     exclusive: bool = False
     declare: bool = True

@@ -14,8 +14,8 @@ import pika
 from pika.adapters.asyncio_connection import AsyncioConnection
 from pika.exceptions import StreamLostError
 
-from redrive.brokers.rabbitmq.frames import Content, Splitter
-from redrive.brokers.rabbitmq.inbox import Inbox
+from redrive.brokers.rabbitmq.wire.frames import Content, Splitter
+from redrive.brokers.rabbitmq.wire.inbox import Inbox
 
 _THREAD_NAME = "redrive-amqp"
 _READ_SIZE = 2**20

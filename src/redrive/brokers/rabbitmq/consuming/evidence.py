@@ -10,10 +10,10 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from redrive.brokers.rabbitmq.connection import Closed
-from redrive.brokers.rabbitmq.envelope import fingerprint
-from redrive.brokers.rabbitmq.frames import Content, tag_and_flag
-from redrive.brokers.rabbitmq.journal import Journal, Mark
+from redrive.brokers.rabbitmq.consuming.journal import Journal, Mark
+from redrive.brokers.rabbitmq.formats.envelope import fingerprint
+from redrive.brokers.rabbitmq.wire.channel import Closed
+from redrive.brokers.rabbitmq.wire.frames import Content, tag_and_flag
 from redrive.brokers.records import Delivery, Tries
 from redrive.telemetry.health import Health
 

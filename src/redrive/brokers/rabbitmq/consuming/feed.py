@@ -7,18 +7,18 @@ from contextlib import suppress
 from typing import cast
 
 from redrive.brokers.port import Feed, Listener
-from redrive.brokers.rabbitmq.connection import NOT_FOUND, Channel, Closed
-from redrive.brokers.rabbitmq.evidence import Evidence
-from redrive.brokers.rabbitmq.forwarder import Forwarder
-from redrive.brokers.rabbitmq.inbox import Inbox
-from redrive.brokers.rabbitmq.journal import Journal
-from redrive.brokers.rabbitmq.lag import count_waiting
-from redrive.brokers.rabbitmq.layout import Layout, QueueSpec
-from redrive.brokers.rabbitmq.link import Link
-from redrive.brokers.rabbitmq.publisher import Publisher
-from redrive.brokers.rabbitmq.reader import Reader, unfetched
-from redrive.brokers.rabbitmq.session import Session
-from redrive.brokers.rabbitmq.stream import StreamSession
+from redrive.brokers.rabbitmq.consuming.evidence import Evidence
+from redrive.brokers.rabbitmq.consuming.forwarder import Forwarder
+from redrive.brokers.rabbitmq.consuming.journal import Journal
+from redrive.brokers.rabbitmq.consuming.lag import count_waiting
+from redrive.brokers.rabbitmq.consuming.reader import Reader, unfetched
+from redrive.brokers.rabbitmq.consuming.session import Session
+from redrive.brokers.rabbitmq.consuming.stream import StreamSession
+from redrive.brokers.rabbitmq.publishing.publisher import Publisher
+from redrive.brokers.rabbitmq.topology.layout import Layout, QueueSpec
+from redrive.brokers.rabbitmq.wire.channel import NOT_FOUND, Channel, Closed
+from redrive.brokers.rabbitmq.wire.inbox import Inbox
+from redrive.brokers.rabbitmq.wire.link import Link
 from redrive.brokers.records import Delivery, Failure, Route, Shard
 from redrive.telemetry.health import Health
 
@@ -178,13 +178,11 @@ class RabbitFeed(Feed):
         if queue.if_missing is None:
             return True
         try:
-            async with self._link.require().spare_channel() as channel:
-                await channel.count(queue.name)
+            return await self._link.require().count(queue.name) is not None
         except Closed as error:
             if not error.code:
                 raise
             return False
-        return True
 
     async def _count(self) -> int:
         queues = [*self._layout.delays.values(), *(reader.queue for reader in self._readers)]

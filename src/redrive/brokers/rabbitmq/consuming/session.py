@@ -3,13 +3,13 @@
 import asyncio
 from contextlib import suppress
 
-from redrive.brokers.rabbitmq.acks import Acks
-from redrive.brokers.rabbitmq.connection import Channel, Closed
-from redrive.brokers.rabbitmq.envelope import FAILURE, REPLAYED, unwrap
-from redrive.brokers.rabbitmq.failures import read_stamp
-from redrive.brokers.rabbitmq.frames import Content, tag_and_flag
-from redrive.brokers.rabbitmq.inbox import Inbox
-from redrive.brokers.rabbitmq.properties import Table, read_table
+from redrive.brokers.rabbitmq.consuming.acks import Acks
+from redrive.brokers.rabbitmq.formats.envelope import FAILURE, REPLAYED, unwrap
+from redrive.brokers.rabbitmq.formats.failures import read_stamp
+from redrive.brokers.rabbitmq.wire.channel import Channel, Closed
+from redrive.brokers.rabbitmq.wire.frames import Content, tag_and_flag
+from redrive.brokers.rabbitmq.wire.inbox import Inbox
+from redrive.brokers.rabbitmq.wire.properties import Table, read_table
 from redrive.brokers.records import Delivery, Shard
 
 # Settlements within this time go in one batch.

@@ -9,15 +9,17 @@ from pika import spec
 
 from redrive.brokers.confirmations import all_confirmed
 from redrive.brokers.port import LetterBox
-from redrive.brokers.rabbitmq.connection import Closed, Connection
-from redrive.brokers.rabbitmq.failures import Cover, read_letter, renewed_properties, replay_properties
-from redrive.brokers.rabbitmq.frames import Content
-from redrive.brokers.rabbitmq.layout import Layout
-from redrive.brokers.rabbitmq.letterlog import LetterLog
-from redrive.brokers.rabbitmq.link import Link, connect
-from redrive.brokers.rabbitmq.look import Look, count_if_exists
-from redrive.brokers.rabbitmq.publisher import Publisher
+from redrive.brokers.rabbitmq.formats.cover import Cover, read_letter
+from redrive.brokers.rabbitmq.formats.failures import renewed_properties
+from redrive.brokers.rabbitmq.letters.log import LetterLog
+from redrive.brokers.rabbitmq.letters.look import Look
+from redrive.brokers.rabbitmq.publishing.publisher import Publisher
 from redrive.brokers.rabbitmq.settings import Settings
+from redrive.brokers.rabbitmq.topology.layout import Layout
+from redrive.brokers.rabbitmq.wire.channel import Closed
+from redrive.brokers.rabbitmq.wire.connection import Connection
+from redrive.brokers.rabbitmq.wire.frames import Content
+from redrive.brokers.rabbitmq.wire.link import Link, connect
 from redrive.brokers.records import Letter, Sealed
 from redrive.brokers.turns import wait_for_turn
 from redrive.errors import BrokerUnreachable, ConfigError, PublishError
@@ -76,7 +78,7 @@ class RabbitLetterBox(LetterBox):
         return read_letter(sealed.id, cover, kind, self._subscription.name)
 
     async def resend(self, letters: Sequence[Sealed], *, ticket: int = 0, body: bytes | None = None) -> None:
-        copies = [(sealed.raw[1].content[2], replay_properties(sealed.raw[1], ticket)) for sealed in letters]
+        copies = [(sealed.raw[1].content[2], sealed.raw[1].replay_properties(ticket)) for sealed in letters]
         await self._send(self._layout.retry.name, [(own if body is None else body, it) for own, it in copies])
 
     async def remove(self, letters: Sequence[Sealed]) -> None:
@@ -95,15 +97,13 @@ class RabbitLetterBox(LetterBox):
 
     async def attended(self) -> bool:
         with _port_errors():
-            async with self._link.require().spare_channel() as channel:
-                found = await channel.call(spec.Queue.Declare(queue=self._layout.retry.name, passive=True))
+            found = await self._link.require().call(spec.Queue.Declare(queue=self._layout.retry.name, passive=True))
         return bool(found.consumer_count)
 
     async def _begin(self, connection: Connection, queue: str) -> Look:
         await self._take_turn(connection, queue)
-        channel = await connection.channel()
         renew = None if self._outlasts_looks(queue) else partial(self._renew, queue)
-        return Look(channel, queue, await count_if_exists(channel, queue) or 0, renew)
+        return Look(await connection.channel(), queue, await connection.count(queue) or 0, renew)
 
     def _seal(self, queue: str, batch: dict[int, Content], numbers: dict[str, int]) -> list[Sealed]:
         layout, subscription, letters = self._layout, self._subscription, []
@@ -156,9 +156,9 @@ class RabbitLetterBox(LetterBox):
 
 
 async def _count(connection: Connection, queue: str) -> int | None:
+    """None also for a queue that this user may not see."""
     with suppress(Closed):
-        async with connection.spare_channel() as channel:
-            return await count_if_exists(channel, queue)
+        return await connection.count(queue)
     return None
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from pika import spec
 
-from redrive.brokers.rabbitmq.connection import NOT_FOUND, Channel, Closed
-from redrive.brokers.rabbitmq.frames import Content, ack, decode_method
-from redrive.brokers.rabbitmq.inbox import Inbox
-from redrive.brokers.rabbitmq.properties import read_table
+from redrive.brokers.rabbitmq.wire.channel import Channel
+from redrive.brokers.rabbitmq.wire.frames import Content, ack, decode_method
+from redrive.brokers.rabbitmq.wire.inbox import Inbox
+from redrive.brokers.rabbitmq.wire.properties import read_table
 
 _PAGE = 1000
 _BATCH_SIZE = 4 * 2**20
@@ -118,16 +118,6 @@ class Look:
                     break
         finally:
             await channel.call(spec.Basic.Cancel(tag))
-
-
-async def count_if_exists(channel: Channel, queue: str) -> int | None:
-    """If it does not, the channel is closed."""
-    try:
-        return await channel.count(queue)
-    except Closed as error:
-        if error.code != NOT_FOUND or "is down" in str(error):
-            raise
-        return None
 
 
 def _is_counted(content: Content) -> bool:

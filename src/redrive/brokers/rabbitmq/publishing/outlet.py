@@ -10,9 +10,9 @@ from typing import Any
 from msgspec import Struct
 from pika import spec
 
-from redrive.brokers.rabbitmq import frames
-from redrive.brokers.rabbitmq.connection import ACCESS_REFUSED, NOT_FOUND, PRECONDITION_FAILED, Channel, Closed
-from redrive.brokers.rabbitmq.link import Link, stop
+from redrive.brokers.rabbitmq.wire import frames
+from redrive.brokers.rabbitmq.wire.channel import ACCESS_REFUSED, NOT_FOUND, PRECONDITION_FAILED, Channel, Closed
+from redrive.brokers.rabbitmq.wire.link import Link, stop
 from redrive.errors import PublishError, PublishRefused, PublishTimedOut, TooLarge, Unroutable
 
 _SIZE_LIMIT = re.compile(r"larger than (?:configured )?max size (\d+)")

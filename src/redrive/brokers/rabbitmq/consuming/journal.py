@@ -5,18 +5,18 @@ It is a small stream, since every process can read one without taking anything f
 
 import asyncio
 import secrets
-from contextlib import suppress
+from contextlib import aclosing, suppress
+from itertools import islice
 
 import msgspec
 from msgspec import Struct
 
-from redrive.brokers.rabbitmq.connection import Closed
-from redrive.brokers.rabbitmq.envelope import STREAM_OFFSET, refuse_newer
-from redrive.brokers.rabbitmq.frames import Content, ack
-from redrive.brokers.rabbitmq.inbox import Inbox
-from redrive.brokers.rabbitmq.link import Link, pauses, stop
-from redrive.brokers.rabbitmq.properties import field_value, read_table
-from redrive.brokers.rabbitmq.publisher import Publisher
+from redrive.brokers.rabbitmq.formats.envelope import STREAM_OFFSET, refuse_newer
+from redrive.brokers.rabbitmq.publishing.publisher import Publisher
+from redrive.brokers.rabbitmq.wire.frames import Content
+from redrive.brokers.rabbitmq.wire.link import Link, pauses, stop
+from redrive.brokers.rabbitmq.wire.properties import field_value, read_table
+from redrive.brokers.rabbitmq.wire.streams import follow_stream
 from redrive.brokers.records import Record
 from redrive.errors import PublishError
 from redrive.rabbitmq import Queue
@@ -108,24 +108,12 @@ class Journal:
         async with self._reading:
             goal = self._change()
             await self.flush()
-            async with (await self._link.connected()).spare_channel() as channel:
-                arrived = asyncio.Event()
-                inbox, channel.on_end = Inbox(arrived.set), arrived.set
-                await channel.consume(self._queue.name, inbox, _PAGE, arguments={"x-stream-offset": self._read_to})
-                seen = 0
-                while not channel.error:
-                    arrived.clear()
-                    batch = await inbox.take(_PAGE, 2**24)
+            entries = follow_stream(await self._link.connected(), self._queue.name, self._read_to, prefetch=_PAGE)
+            async with aclosing(entries):
+                async for batch in entries:
                     if any(self._read(content) >= goal for content in batch):
                         break
-                    if batch:
-                        seen += len(batch)
-                        channel.send(ack(channel.number, seen, multiple=True))
-                    else:
-                        await arrived.wait()
-                else:
-                    raise Closed(str(channel.error), channel.error.code)
-        for oldest in list(self.marks)[:-_MOST_MARKS] if len(self.marks) > _MOST_MARKS else ():
+        for oldest in list(islice(self.marks, max(0, len(self.marks) - _MOST_MARKS))):
             del self.marks[oldest]
 
     def read_again(self) -> None:

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from redrive.brokers.port import Listener
-from redrive.brokers.rabbitmq.connection import NOT_FOUND, Channel, Closed, Connection
-from redrive.brokers.rabbitmq.evidence import Evidence
-from redrive.brokers.rabbitmq.frames import Content
-from redrive.brokers.rabbitmq.layout import QueueSpec
-from redrive.brokers.rabbitmq.link import Link, pauses, stop
-from redrive.brokers.rabbitmq.session import Session
-from redrive.brokers.rabbitmq.topology import Survey
+from redrive.brokers.rabbitmq.consuming.evidence import Evidence
+from redrive.brokers.rabbitmq.consuming.session import Session
+from redrive.brokers.rabbitmq.topology.layout import QueueSpec
+from redrive.brokers.rabbitmq.topology.survey import Survey
+from redrive.brokers.rabbitmq.wire.channel import NOT_FOUND, Channel, Closed
+from redrive.brokers.rabbitmq.wire.connection import Connection
+from redrive.brokers.rabbitmq.wire.frames import Content
+from redrive.brokers.rabbitmq.wire.link import Link, pauses, stop
 from redrive.telemetry.health import Health
 
 _LOOK_INTERVAL = 1.0

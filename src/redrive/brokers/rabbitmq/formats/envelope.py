@@ -6,8 +6,8 @@ from itertools import pairwise
 import msgspec
 from msgspec import Struct
 
-from redrive.brokers.rabbitmq.frames import Content
-from redrive.brokers.rabbitmq.properties import (
+from redrive.brokers.rabbitmq.wire.frames import Content
+from redrive.brokers.rabbitmq.wire.properties import (
     MESSAGE_ID,
     Table,
     field_bytes,

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from redrive.brokers.rabbitmq.layout import DEAD_LETTER_EXCHANGE, SINGLE_ACTIVE, Layout
 from redrive.brokers.rabbitmq.settings import Options
+from redrive.brokers.rabbitmq.topology.layout import DEAD_LETTER_EXCHANGE, SINGLE_ACTIVE, Layout
 
 
 def option_caveats(options: Options) -> Iterator[str]:

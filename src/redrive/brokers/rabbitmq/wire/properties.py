@@ -8,7 +8,7 @@ import msgspec
 import pika.data
 from pika.exceptions import AMQPError
 
-from redrive.brokers.rabbitmq.frames import PROPERTIES_AT
+from redrive.brokers.rabbitmq.wire.frames import PROPERTIES_AT
 
 # A header's name, and its value as encoded: a type letter, then the data.
 Table = dict[bytes, bytes]

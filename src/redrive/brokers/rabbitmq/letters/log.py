@@ -3,20 +3,20 @@
 import asyncio
 import secrets
 from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
 
 from pika import spec
 
-from redrive.brokers.rabbitmq.connection import Closed
-from redrive.brokers.rabbitmq.frames import ack
-from redrive.brokers.rabbitmq.inbox import Inbox
-from redrive.brokers.rabbitmq.layout import QUEUE_TYPE
-from redrive.brokers.rabbitmq.link import Link
-from redrive.brokers.rabbitmq.look import count_if_exists
-from redrive.brokers.rabbitmq.publisher import Publisher
+from redrive.brokers.rabbitmq.publishing.publisher import Publisher
+from redrive.brokers.rabbitmq.topology.layout import QUEUE_TYPE
+from redrive.brokers.rabbitmq.wire.channel import Closed
+from redrive.brokers.rabbitmq.wire.link import Link
+from redrive.brokers.rabbitmq.wire.streams import follow_stream
 from redrive.brokers.records import Record
 from redrive.errors import ConfigError
 from redrive.rabbitmq import Queue
 
+_ARGUMENTS = {QUEUE_TYPE: "stream"}
 _PAGE = 100
 _MARKER = b"read:"
 
@@ -31,8 +31,7 @@ class LetterLog:
         if await self._exists():
             return
         try:
-            async with self._link.require().spare_channel() as channel:
-                await channel.call(spec.Queue.Declare(queue=self._name, durable=True, arguments={QUEUE_TYPE: "stream"}))
+            await self._link.require().call(spec.Queue.Declare(queue=self._name, durable=True, arguments=_ARGUMENTS))
         except Closed as error:
             if not error.code:
                 raise
@@ -51,23 +50,12 @@ class LetterLog:
         marker = _MARKER + secrets.token_hex(8).encode()
         if not follow:
             await asyncio.shield(self.write(marker))
-        async with self._link.require().spare_channel() as channel:
-            arrived = asyncio.Event()
-            inbox, channel.on_end = Inbox(arrived.set), arrived.set
-            await channel.consume(self._name, inbox, _PAGE, arguments={"x-stream-offset": "first"})
-            seen = 0
-            while not channel.error:
-                arrived.clear()
-                if not (bodies := [body for _, _, body in await inbox.take(_PAGE, 2**24)]):
-                    await arrived.wait()
-                    continue
+        async with aclosing(follow_stream(self._link.require(), self._name, "first", prefetch=_PAGE)) as batches:
+            async for batch in batches:
+                bodies = [body for _, _, body in batch]
                 yield [body for body in bodies if not body.startswith(_MARKER)]
                 if marker in bodies:
                     return
-                seen += len(bodies)
-                channel.send(ack(channel.number, seen, multiple=True))
-            raise channel.error
 
     async def _exists(self) -> bool:
-        async with self._link.require().spare_channel() as channel:
-            return await count_if_exists(channel, self._name) is not None
+        return await self._link.require().count(self._name) is not None

@@ -5,14 +5,14 @@ import time
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from redrive.brokers.rabbitmq.connection import Channel
-from redrive.brokers.rabbitmq.envelope import STREAM_OFFSET
-from redrive.brokers.rabbitmq.frames import Content, ack
-from redrive.brokers.rabbitmq.inbox import Inbox
-from redrive.brokers.rabbitmq.journal import Journal, Position
-from redrive.brokers.rabbitmq.link import stop
-from redrive.brokers.rabbitmq.properties import read_table
-from redrive.brokers.rabbitmq.session import Session
+from redrive.brokers.rabbitmq.consuming.journal import Journal, Position
+from redrive.brokers.rabbitmq.consuming.session import Session
+from redrive.brokers.rabbitmq.formats.envelope import STREAM_OFFSET
+from redrive.brokers.rabbitmq.wire.channel import Channel
+from redrive.brokers.rabbitmq.wire.frames import Content, ack
+from redrive.brokers.rabbitmq.wire.inbox import Inbox
+from redrive.brokers.rabbitmq.wire.link import stop
+from redrive.brokers.rabbitmq.wire.properties import read_table
 from redrive.brokers.records import Delivery
 from redrive.rabbitmq import Queue
 from redrive.telemetry.health import Health

@@ -7,13 +7,13 @@ import time
 from contextlib import suppress
 from functools import lru_cache
 
-from redrive.brokers.rabbitmq import properties
-from redrive.brokers.rabbitmq.envelope import record_table
-from redrive.brokers.rabbitmq.layout import route_to
-from redrive.brokers.rabbitmq.link import Link, stop
-from redrive.brokers.rabbitmq.outlet import Outgoing, Outlet
-from redrive.brokers.rabbitmq.properties import short, write_table
+from redrive.brokers.rabbitmq.formats.envelope import record_table
+from redrive.brokers.rabbitmq.publishing.outlet import Outgoing, Outlet
 from redrive.brokers.rabbitmq.settings import Settings
+from redrive.brokers.rabbitmq.topology.layout import route_to
+from redrive.brokers.rabbitmq.wire import properties
+from redrive.brokers.rabbitmq.wire.link import Link, stop
+from redrive.brokers.rabbitmq.wire.properties import short, write_table
 from redrive.brokers.records import Record
 from redrive.brokers.subscription import Address
 from redrive.errors import PublishTimedOut, Unroutable

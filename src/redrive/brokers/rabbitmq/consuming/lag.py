@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from redrive.brokers.port import Lag
-from redrive.brokers.rabbitmq.connection import Closed
-from redrive.brokers.rabbitmq.layout import Layout, QueueSpec
-from redrive.brokers.rabbitmq.link import Link
+from redrive.brokers.rabbitmq.topology.layout import Layout, QueueSpec
+from redrive.brokers.rabbitmq.wire.channel import Closed
+from redrive.brokers.rabbitmq.wire.link import Link
 from redrive.errors import BrokerUnreachable
 
 

@@ -1,72 +1,20 @@
-"""Describes, checks and declares what the layouts need."""
+"""Compares the broker's queues and exchanges with ours, and declares those that are missing."""
 
 import asyncio
 import re
 from collections.abc import Sequence
-from typing import Any, TypeVar
 
 from pika import spec
 from pika.amqp_object import Method
-from pika.exceptions import AMQPError
 
-from redrive.brokers.port import Findings, Resource
-from redrive.brokers.rabbitmq.connection import ACCESS_REFUSED, NOT_FOUND, PRECONDITION_FAILED, Closed, Connection
-from redrive.brokers.rabbitmq.layout import ExchangeSpec, Layout, QueueSpec
-from redrive.errors import ConfigError
+from redrive.brokers.port import Findings
+from redrive.brokers.rabbitmq.topology.layout import ExchangeSpec, QueueSpec
+from redrive.brokers.rabbitmq.topology.plan import declaration_of
+from redrive.brokers.rabbitmq.wire.channel import ACCESS_REFUSED, NOT_FOUND, PRECONDITION_FAILED, Closed
+from redrive.brokers.rabbitmq.wire.connection import Connection
 
-_Spec = TypeVar("_Spec", QueueSpec, ExchangeSpec)
 _MISMATCH = re.compile(r"inequivalent arg '(?P<name>[^']*)'.*: received (?P<ours>.*) but current is (?P<theirs>.*)")
 _VALUE = re.compile(r"(?:the value )?('.*?')(?: of type '\w+')?")
-
-
-class Topology:
-    def __init__(self, layouts: Sequence[Layout]) -> None:
-        self.exchanges = _once([exchange for layout in layouts for exchange in layout.exchanges])
-        self.queues = _once([queue for layout in layouts for queue in layout.queues])
-        for queue in self.queues:
-            try:
-                _declaration(queue).encode()
-            except (AMQPError, TypeError, ValueError):
-                raise ConfigError(f"{queue.name}: arguments must map names to numbers, text or booleans.") from None
-
-    def resources(self) -> list[Resource]:
-        found = [Resource("exchange", it.name, it.purpose, {"type": _type_of(it)}) for it in self.exchanges]
-        for queue in self.queues:
-            settings = {"durable": queue.durable, **({"exclusive": True} if queue.exclusive else {})}
-            found.append(Resource("queue", queue.name, queue.purpose, settings | dict(queue.arguments or {})))
-            found += [
-                Resource("binding", f"{exchange.name} -> {queue.name}", queue.purpose, {"routing_key": key})
-                for exchange, key in queue.bindings
-            ]
-        return found
-
-    def definitions(self, virtual_host: str) -> dict[str, Any]:
-        """In the form that `rabbitmqctl import_definitions` takes. It leaves out what we cannot describe in full."""
-        queues = [queue for queue in self.queues if queue.arguments is not None and not queue.exclusive]
-        common = {"vhost": virtual_host, "auto_delete": False}
-        return {
-            "exchanges": [
-                {"name": it.name, **common, "type": _type_of(it), "durable": True, "internal": False, "arguments": {}}
-                for it in self.exchanges
-                if (it.declare or it.types) and not it.name.startswith("amq.")
-            ],
-            "queues": [
-                {"name": it.name, **common, "durable": it.durable, "arguments": dict(it.arguments or {})}
-                for it in queues
-            ],
-            "bindings": [
-                {
-                    "source": exchange.name,
-                    "vhost": virtual_host,
-                    "destination": queue.name,
-                    "destination_type": "queue",
-                    "routing_key": key,
-                    "arguments": {},
-                }
-                for queue in queues
-                for exchange, key in queue.bindings
-            ],
-        }
 
 
 class Survey:
@@ -93,7 +41,7 @@ class Survey:
         return Findings(sorted(self._faults), sorted(self._notes))
 
     async def _exchange(self, exchange: ExchangeSpec) -> None:
-        declaration = spec.Exchange.Declare(exchange=exchange.name, type=_type_of(exchange), durable=True)
+        declaration = spec.Exchange.Declare(exchange=exchange.name, type=exchange.type, durable=True)
         absent = await self._refusal(spec.Exchange.Declare(exchange=exchange.name, passive=True))
         if absent and absent.code == NOT_FOUND:
             if not await self._create("exchange", exchange, declaration):
@@ -108,12 +56,12 @@ class Survey:
         if queue.exclusive and not self._declare:
             return
         if absent and absent.code == NOT_FOUND:
-            if not await self._create("queue", queue, _declaration(queue)):
+            if not await self._create("queue", queue, declaration_of(queue)):
                 return
         elif queue.arguments is None:
             self._uncompared.append(queue.name)
         # Declaring what exists changes nothing, and is the only way to compare it.
-        elif refusal := await self._refusal(_declaration(queue)):
+        elif refusal := await self._refusal(declaration_of(queue)):
             self._differs("queue", queue.name, refusal)
             if refusal.code != ACCESS_REFUSED:
                 return
@@ -170,29 +118,9 @@ class Survey:
 
     async def _refusal(self, method: Method) -> Closed | None:
         try:
-            async with self._connection.spare_channel() as channel:
-                await channel.call(method)
+            await self._connection.call(method)
         except Closed as error:
-            # A classic queue whose node is down is "not found" too, but will be back.
-            if not error.code or "is down or inaccessible" in str(error):
+            if not error.code or error.node_down:
                 raise
             return error
         return None
-
-
-def _declaration(queue: QueueSpec) -> Method:
-    arguments = dict(queue.arguments or {})
-    return spec.Queue.Declare(queue=queue.name, durable=queue.durable, exclusive=queue.exclusive, arguments=arguments)
-
-
-def _type_of(exchange: ExchangeSpec) -> str:
-    return exchange.types[0] if exchange.types else "topic"
-
-
-def _once(specs: list[_Spec]) -> list[_Spec]:
-    """Where one consumer only refers to what another declares, the declaration stands."""
-    chosen: dict[str, _Spec] = {}
-    for found in specs:
-        if found.name not in chosen or (found.declare and not chosen[found.name].declare):
-            chosen[found.name] = found
-    return list(chosen.values())

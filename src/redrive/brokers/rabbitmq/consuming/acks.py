@@ -8,7 +8,7 @@ finished message is ever left in their way.
 from bisect import bisect
 from collections import deque
 
-from redrive.brokers.rabbitmq import frames
+from redrive.brokers.rabbitmq.wire import frames
 
 _PATIENCE = 0.25
 

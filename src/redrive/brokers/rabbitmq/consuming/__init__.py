@@ -1,0 +1,1 @@
+"""From a queue to the engine, and what becomes of each delivery afterwards."""

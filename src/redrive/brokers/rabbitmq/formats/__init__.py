@@ -1,0 +1,1 @@
+"""What redrive keeps in a message's headers. No I/O."""

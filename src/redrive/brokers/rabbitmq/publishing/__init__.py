@@ -1,0 +1,1 @@
+"""Pipelined, confirmed publishing."""

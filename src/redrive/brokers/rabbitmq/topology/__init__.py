@@ -1,0 +1,1 @@
+"""The queues, exchanges and bindings that an app needs, and whether the broker has them."""

@@ -1,0 +1,78 @@
+"""All that an app's layouts need, in the forms that `redrive topology print` writes. No I/O."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from pika import spec
+from pika.amqp_object import Method
+from pika.exceptions import AMQPError
+
+from redrive.brokers.port import Resource
+from redrive.brokers.rabbitmq.topology.layout import ExchangeSpec, Layout, QueueSpec
+from redrive.errors import ConfigError
+
+_Spec = TypeVar("_Spec", QueueSpec, ExchangeSpec)
+
+
+class Topology:
+    def __init__(self, layouts: Sequence[Layout]) -> None:
+        self.exchanges = _once([exchange for layout in layouts for exchange in layout.exchanges])
+        self.queues = _once([queue for layout in layouts for queue in layout.queues])
+        for queue in self.queues:
+            try:
+                declaration_of(queue).encode()
+            except (AMQPError, TypeError, ValueError):
+                raise ConfigError(f"{queue.name}: arguments must map names to numbers, text or booleans.") from None
+
+    def resources(self) -> list[Resource]:
+        found = [Resource("exchange", it.name, it.purpose, {"type": it.type}) for it in self.exchanges]
+        for queue in self.queues:
+            settings = {"durable": queue.durable, **({"exclusive": True} if queue.exclusive else {})}
+            found.append(Resource("queue", queue.name, queue.purpose, settings | dict(queue.arguments or {})))
+            found += [
+                Resource("binding", f"{exchange.name} -> {queue.name}", queue.purpose, {"routing_key": key})
+                for exchange, key in queue.bindings
+            ]
+        return found
+
+    def definitions(self, virtual_host: str) -> dict[str, Any]:
+        """In the form that `rabbitmqctl import_definitions` takes. It leaves out what we cannot describe in full."""
+        queues = [queue for queue in self.queues if queue.arguments is not None and not queue.exclusive]
+        common = {"vhost": virtual_host, "auto_delete": False}
+        return {
+            "exchanges": [
+                {"name": it.name, **common, "type": it.type, "durable": True, "internal": False, "arguments": {}}
+                for it in self.exchanges
+                if (it.declare or it.types) and not it.name.startswith("amq.")
+            ],
+            "queues": [
+                {"name": it.name, **common, "durable": it.durable, "arguments": dict(it.arguments or {})}
+                for it in queues
+            ],
+            "bindings": [
+                {
+                    "source": exchange.name,
+                    "vhost": virtual_host,
+                    "destination": queue.name,
+                    "destination_type": "queue",
+                    "routing_key": key,
+                    "arguments": {},
+                }
+                for queue in queues
+                for exchange, key in queue.bindings
+            ],
+        }
+
+
+def declaration_of(queue: QueueSpec) -> Method:
+    arguments = dict(queue.arguments or {})
+    return spec.Queue.Declare(queue=queue.name, durable=queue.durable, exclusive=queue.exclusive, arguments=arguments)
+
+
+def _once(specs: list[_Spec]) -> list[_Spec]:
+    """Where one consumer only refers to what another declares, the declaration stands."""
+    chosen: dict[str, _Spec] = {}
+    for found in specs:
+        if found.name not in chosen or (found.declare and not chosen[found.name].declare):
+            chosen[found.name] = found
+    return list(chosen.values())

@@ -1,0 +1,120 @@
+"""A connection, as the event loop sees it."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import pika
+from pika import spec
+from pika.amqp_object import Method
+
+from redrive.brokers.rabbitmq.wire.channel import (
+    ACCESS_REFUSED,
+    CLOSE_TIMEOUT,
+    NOT_FOUND,
+    RESOURCE_LOCKED,
+    Channel,
+    Closed,
+)
+from redrive.brokers.rabbitmq.wire.diagnosis import describe
+from redrive.brokers.rabbitmq.wire.frames import OVERHEAD, Content
+from redrive.brokers.rabbitmq.wire.thread import Wire
+
+
+class Connection:
+    def __init__(self, parameters: pika.ConnectionParameters) -> None:
+        # The largest payload of a frame.
+        self.room = 0
+        self.error: BaseException | None = None
+        self.blocked_by: str | None = None
+        self.over = asyncio.Event()
+        self._settled = asyncio.Event()
+        self._channels: dict[int, Channel] = {}
+        self._last_number = 0
+        self.wire = Wire(parameters, self)
+
+    async def established(self) -> bool:
+        try:
+            await self._settled.wait()
+        except asyncio.CancelledError:
+            self.wire.abort()
+            raise
+        return self.error is None
+
+    async def channel(self) -> Channel:
+        if self.error:
+            raise Closed(describe(self.error))
+        # Numbers go round, so that a late frame for a closed channel meets no new one.
+        for _ in range(self._channel_max):
+            number = self._last_number = self._last_number % self._channel_max + 1
+            if number not in self._channels:
+                channel = self._channels[number] = Channel(self, number)
+                await channel.call(spec.Channel.Open())
+                return channel
+        raise Closed(f"all {self._channel_max} channels are in use")
+
+    @asynccontextmanager
+    async def spare_channel(self) -> AsyncIterator[Channel]:
+        """For calls that may fail, since a failure closes the channel."""
+        channel = await self.channel()
+        try:
+            yield channel
+        finally:
+            await channel.close()
+
+    async def call(self, method: Method) -> Any:
+        async with self.spare_channel() as channel:
+            return await channel.call(method)
+
+    async def count(self, queue: str) -> int | None:
+        """As `Channel.count`, or None if there is no such queue."""
+        try:
+            async with self.spare_channel() as channel:
+                return await channel.count(queue)
+        except Closed as error:
+            if error.code != NOT_FOUND or error.node_down:
+                raise
+            return None
+
+    async def lock(self, name: str) -> bool:
+        """Claims `name` until this connection ends; false if another has it. One who may not declare it goes on."""
+        try:
+            await self.call(spec.Queue.Declare(queue=name, exclusive=True))
+        except Closed as error:
+            if error.code not in (RESOURCE_LOCKED, ACCESS_REFUSED):
+                raise
+            return error.code == ACCESS_REFUSED
+        return True
+
+    async def close(self) -> None:
+        self.wire.close()
+        try:
+            # A blocked connection is not read, so no answer would come.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.over.wait(), 0 if self.blocked_by else CLOSE_TIMEOUT)
+        finally:
+            self.wire.abort()
+
+    def forget(self, channel: Channel) -> None:
+        self._channels.pop(channel.number, None)
+        self.wire.inboxes.pop(channel.number, None)
+
+    def opened(self, frame_max: int, channel_max: int) -> None:
+        self.room, self._channel_max = frame_max - OVERHEAD, channel_max
+        self._settled.set()
+
+    def received(self, frames: list[tuple[int, Content]]) -> None:
+        for number, content in frames:
+            if channel := self._channels.get(number):
+                channel.received(content)
+
+    def blocked(self, reason: str | None) -> None:
+        self.blocked_by = reason
+
+    def ended(self, error: BaseException) -> None:
+        self.error = error
+        for channel in list(self._channels.values()):
+            channel.end(Closed(describe(error)))
+        self._settled.set()
+        self.over.set()

@@ -15,10 +15,10 @@ TAGS = range(1, 13)
     st.permutations(TAGS),
     st.lists(st.sampled_from([None, 0, 0.1, 1]), min_size=len(TAGS), max_size=len(TAGS)),
     st.sets(st.sampled_from(TAGS), max_size=2),
-    st.integers(0, 8),
+    st.integers(1, 24),
 )
-def test_each_finished_tag_is_settled_once_and_never_before_an_earlier_one_of_its_key(order, waits, rejects, most):
-    acks, unfinished, held, now = Acks(1, most), set(TAGS), set(TAGS), 0
+def test_each_finished_tag_is_settled_once_and_never_before_an_earlier_one_of_its_key(order, waits, rejects, prefetch):
+    acks, unfinished, held, now = Acks(1, prefetch), set(TAGS), set(TAGS), 0
     acks.to_reject |= rejects
     for tag, wait in zip(order, waits, strict=True):
         unfinished.remove(tag)
@@ -26,7 +26,7 @@ def test_each_finished_tag_is_settled_once_and_never_before_an_earlier_one_of_it
         if wait is None and unfinished:
             continue
         now += wait or 0
-        data = acks.due(min(unfinished, default=13), now, everything=not unfinished)
+        data = acks.due(sorted(unfinished), now, everything=not unfinished)
         while data:
             size, frame = decode_frame(data)
             data, method = data[size:], frame.method
@@ -41,21 +41,49 @@ def test_each_finished_tag_is_settled_once_and_never_before_an_earlier_one_of_it
     assert not held
 
 
+def singly(tags):
+    return b"".join(ack(1, tag) for tag in tags)
+
+
 def test_a_single_acknowledgement_never_has_a_finished_message_in_its_way():
     """RabbitMQ walks past each of them, every time."""
-    acks = Acks(1, 100)
+    acks = Acks(1, 200)
     acks.finished += [5, 3]
-    assert acks.due(1, 0) == b""
+    assert acks.due([1, 2, 4, 6, 7], 0) == b""
     acks.finished += [6, 2]
-    assert acks.due(1, 0.2) == b""
-    assert acks.due(1, 0.3) == b"".join(ack(1, tag) for tag in (2, 3, 5))
+    assert acks.due([1, 4, 7], 0.2) == b""
+    assert acks.due([1, 4, 7], 0.3) == singly([2, 3, 5])
     acks.finished += [4]
-    assert acks.due(1, 0.31) == ack(1, 4)
+    assert acks.due([1, 7], 0.36) == singly([4])
     acks.finished += [1, 7]
-    assert acks.due(8, 0.32) == ack(1, 7, multiple=True)
+    assert acks.due([], 0.37) == ack(1, 7, multiple=True)
 
 
 def test_only_so_many_wait_for_a_gap_to_close():
-    acks = Acks(1, 2)
+    acks = Acks(1, 6)
     acks.finished += [4, 3, 2]
-    assert acks.due(1, 0) == ack(1, 2)
+    assert acks.due([1], 0) == singly([2])
+
+
+def test_single_acknowledgements_go_in_bursts():
+    acks, bursts = Acks(1, 10_000), []
+    for number in range(200):
+        acks.finished.append(number + 2)
+        bursts.append(acks.due([1], number / 200))
+    assert 10 <= sum(map(bool, bursts)) <= 15
+    assert acks.waiting[0] > 140  # Nothing that finished over 0.3 s ago is left.
+
+
+def test_they_wait_longer_only_behind_very_many_and_never_over_two_seconds():
+    acks, gaps = Acks(1, 10_000), range(1, 1001)
+    acks.finished += range(1001, 2001)
+    assert acks.due(gaps, 0) == b""
+    assert acks.due(gaps, 0.3) == singly(range(1001, 1201))
+    assert acks.due(gaps, 2) == singly(range(1201, 2001))
+
+
+def test_a_prefetch_that_is_nearly_all_unfinished_keeps_no_finished_message_waiting():
+    acks, gaps = Acks(1, 10_000), range(1, 9001)
+    for now, tags in ((0, range(9001, 9500)), (0.005, range(9500, 9999))):
+        acks.finished += tags
+        assert acks.due(gaps, now) == singly(tags)

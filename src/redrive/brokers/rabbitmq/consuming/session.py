@@ -27,7 +27,7 @@ class Session(Shard):
         self.received = 0
         # By position, in order.
         self.unsettled: dict[int, Delivery] = {}
-        self.acks = Acks(channel.number, prefetch // 2)
+        self.acks = Acks(channel.number, prefetch)
         self._timer: asyncio.TimerHandle | None = None
         self._unflushed = False
 
@@ -88,8 +88,8 @@ class Session(Shard):
     def _acknowledge(self, *, everything: bool = False) -> None:
         if self._timer:
             self._timer.cancel()
-        loop, lowest = asyncio.get_running_loop(), next(iter(self.unsettled), self.received + 1)
-        if data := self.acks.due(lowest, loop.time(), everything=everything):
+        loop = asyncio.get_running_loop()
+        if data := self.acks.due(self.unsettled, loop.time(), everything=everything):
             self.channel.send(data)
             self._unflushed = True
         waits = self.acks.waiting and not self.channel.error

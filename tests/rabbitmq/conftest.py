@@ -27,7 +27,7 @@ def other(rabbitmq_url):
 @pytest.fixture(scope="package")
 def own_server():
     """For tests that restart the server or change it. They belong to the xdist group "own-rabbitmq"."""
-    config = ["max_message_size = 100000", "consumer_timeout = 1000"]
+    config = ["max_message_size = 100000", "consumer_timeout = 1000", "channel_max = 32"]
     config += ["auth_mechanisms.1 = PLAIN", "auth_mechanisms.2 = EXTERNAL", "ssl_cert_login_from = common_name"]
     with WithCertificateLogin(config, client_certificates=True) as server:
         server.ctl("eval", SET_UP)

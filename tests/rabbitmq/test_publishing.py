@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+import tracemalloc
 
 import pytest
 
@@ -99,6 +100,56 @@ async def test_an_alarm_times_publishes_out_while_acknowledgements_flow(own, own
         assert sorted(numbers(app)) == list(range(100))
         await until(lambda: runtime.broker._publisher.able)
         await app.publish(own.name, b"100")
+
+
+@own_server
+async def test_a_stream_is_read_through_an_alarm_and_its_offset_stored_afterwards(own, own_server):
+    go, stream = asyncio.Event(), Queue(own.name, type="stream")
+    app, successor = own.app(stream, lambda _: go.wait()), own.app(stream)
+    async with app.running(own.url, options={"prefetch": 10}) as runtime:
+        for number in range(100):  # One at a time, since RabbitMQ delivers what it stored together as a whole.
+            await app.publish(stream, str(number))
+        await asyncio.to_thread(own_server.ctl, "set_vm_memory_high_watermark", "0")
+        try:
+            while runtime.broker._publisher.able:
+                runtime.broker.publish(f"{own.name}.g.error", Record(b"x")).add_done_callback(asyncio.Future.exception)
+                await asyncio.sleep(0.05)
+            go.set()
+            await until(lambda: len(app.seen) == 100, 20)
+        finally:
+            await asyncio.to_thread(own_server.ctl, "set_vm_memory_high_watermark", "0.6")
+        await runtime.until_idle()
+    async with successor.running(own.url) as runtime:
+        await successor.publish(stream, "100")
+        await runtime.until_idle()
+    assert numbers(successor) == [100]
+
+
+@own_server
+async def test_there_may_be_more_destinations_than_channels(own):
+    """This server allows 32 channels."""
+    topics = [f"{own.name}.{number}" for number in range(80)]
+    app = own.app(Queue(own.name, type="classic", bind=topics))
+    async with app.running(own.url, options={"publish_timeout": 20}) as runtime:
+        for topic in topics:
+            await app.publish(topic, topic)
+        await asyncio.gather(*(app.publish(topic, topic) for topic in topics))
+        await runtime.until_idle()
+    assert sorted(body.decode() for body in bodies(app)) == sorted(topics * 2)
+
+
+async def test_many_large_bodies_in_flight_are_not_all_copied_at_once(other):
+    app, record = other.app(Queue(other.name, type="classic")), Record(bytes(2**19))
+    async with other.broker() as broker:
+        await broker.apply([app.subscription])
+        tracemalloc.start()
+        try:
+            await asyncio.gather(*(broker.publish(Queue(other.name), record) for _ in range(128)))
+            _, peak = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+    assert other.count(other.name) == 128
+    assert peak < 40 * 2**20
 
 
 async def test_a_blocked_event_loop_costs_no_connection_and_no_publish(other):

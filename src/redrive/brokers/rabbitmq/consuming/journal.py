@@ -25,6 +25,7 @@ from redrive.telemetry.health import Health
 _VERSION = 1
 _MOST_MARKS = 200_000
 _PAGE = 1000
+_LOOK_INTERVAL = 0.2
 
 
 class Mark(Struct, frozen=True, array_like=True, gc=False):
@@ -100,6 +101,14 @@ class Journal:
         while self._written < goal:
             self._progress.clear()
             await self._progress.wait()
+
+    async def flush_while_writable(self) -> None:
+        """Gives up at an alarm or a lost connection. The changes are still written afterwards."""
+        goal = self._changed
+        while self._written < goal and self.writable:
+            self._progress.clear()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._progress.wait(), _LOOK_INTERVAL)
 
     async def catch_up(self) -> None:
         """Reads all that others wrote before now, which is all that precedes an entry of our own."""

@@ -126,11 +126,14 @@ class StreamSession(Session):
             self._journal.move_to(Position(self._next, [*self.unsettled, *self._owed], self._since, self._clean))
 
     async def _store_and_grant(self) -> None:
-        """Credit follows the stored position, so that whatever runs is within one prefetch of it."""
+        """Credit follows the stored position, so that whatever runs is within one prefetch of it.
+
+        Storing it is a publish. While that is blocked, credit goes ahead, at the price of more repeats after a crash.
+        """
         while self._unflushed or self._granted < self.received - len(self.unsettled):
             finished = self.received - len(self.unsettled)
             self._store()
-            await self._journal.flush()
+            await self._journal.flush_while_writable()
             if finished > self._granted:
                 self._granted = finished
                 self.channel.send(ack(self.channel.number, finished, multiple=True))

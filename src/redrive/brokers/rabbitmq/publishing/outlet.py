@@ -18,6 +18,8 @@ from redrive.errors import PublishError, PublishRefused, PublishTimedOut, TooLar
 _SIZE_LIMIT = re.compile(r"larger than (?:configured )?max size (\d+)")
 # Sent and not confirmed. This bounds the duplicates after a lost connection.
 _WINDOW = 10_000
+# Of their bodies. What is sent is a copy, and pika copies the rest of it again after each partial write.
+_WINDOW_SIZE = 8 * 2**20
 
 
 class Outgoing(Struct, gc=False):
@@ -29,6 +31,8 @@ class Outgoing(Struct, gc=False):
     future: asyncio.Future[None]
     deadline: float
     returned: bool = False
+    # The bytes of body that were sent before it.
+    offset: int = 0
 
 
 class Outlet:
@@ -71,7 +75,11 @@ class Outlet:
                 self._work.clear()
                 await self._work.wait()
             try:
-                await self._serve(await (await self._link.connected()).channel())
+                channel = await (await self._link.connected()).channel()
+                try:
+                    await self._serve(channel)
+                finally:
+                    channel.abandon()
             except Closed as error:
                 self._recover(error)
                 if self._waiting:
@@ -81,16 +89,18 @@ class Outlet:
         channel.on_end, channel.on_confirm = self._work.set, self._answered
         # The numbers of the last message sent, confirmed along with all before it, and returned.
         self._sent = self._confirmed = self._returned = 0
+        self._sent_size = 0
         if self._confirm:
             await channel.call(spec.Confirm.Select())
         while not channel.error:
             self._work.clear()
             if not channel.connection.blocked_by:
                 self._send(channel)
-            if not self._confirm and self._sent >= _WINDOW:
+            if not self._confirm and (self._sent >= _WINDOW or self._sent_size >= _WINDOW_SIZE):
                 # With no confirms, only a call's reply shows that RabbitMQ keeps up.
                 await channel.call(spec.Basic.Qos())
-                self._sent = 0
+                self._sent = self._sent_size = 0
+                self._work.set()
             await self._work.wait()
         raise channel.error
 
@@ -98,7 +108,9 @@ class Outlet:
         pieces: list[bytes] = []
         routing_key, opening = None, b""
         waiting, unconfirmed, room = self._waiting, self._unconfirmed, channel.connection.room
-        for _ in range(min(len(waiting), _WINDOW - len(unconfirmed))):
+        oldest = next(iter(unconfirmed.values()), None)
+        full_at = (oldest.offset if oldest else self._sent_size) + _WINDOW_SIZE
+        while waiting and len(unconfirmed) < _WINDOW and self._sent_size < full_at:
             outgoing = waiting.popleft()
             if len(outgoing.properties) + frames.PROPERTIES_AT > room:
                 self._fail(outgoing, TooLarge, f"has more than the {room} bytes of headers that RabbitMQ takes.")
@@ -111,14 +123,14 @@ class Outlet:
                 continue
             frames.add_message(pieces, channel.number, opening, outgoing.properties, outgoing.body, room)
             self._sent += 1
+            outgoing.offset = self._sent_size
+            self._sent_size += len(outgoing.body)
             if self._confirm:
                 unconfirmed[self._sent] = outgoing
             elif not outgoing.future.done():
                 outgoing.future.set_result(None)
         if pieces:
             channel.send(b"".join(pieces))
-        if waiting and len(unconfirmed) < _WINDOW:
-            self._work.set()
 
     def _answered(self, method: Any, content: frames.Content) -> None:
         if isinstance(method, spec.Basic.Return):

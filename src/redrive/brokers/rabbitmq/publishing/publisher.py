@@ -110,6 +110,13 @@ class Publisher:
                 self._health.clear(_BLOCKED)
             for outlet in self._outlets.values():
                 outlet.expire(self._clock, why)
+            if connection and len(self._outlets) > connection.channel_max // 2:
+                await self._close_idle_outlets()
+
+    async def _close_idle_outlets(self) -> None:
+        """Each has a channel, and a connection has only so many."""
+        idle = [place for place, outlet in self._outlets.items() if not outlet.busy]
+        await asyncio.gather(*[self._outlets.pop(place).close() for place in idle])
 
 
 @lru_cache(maxsize=1024)

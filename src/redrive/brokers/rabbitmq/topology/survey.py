@@ -13,6 +13,7 @@ from redrive.brokers.rabbitmq.topology.plan import declaration_of
 from redrive.brokers.rabbitmq.wire.channel import ACCESS_REFUSED, NOT_FOUND, PRECONDITION_FAILED, Closed
 from redrive.brokers.rabbitmq.wire.connection import Connection
 
+_MOST_CHANNELS = 16
 _MISMATCH = re.compile(r"inequivalent arg '(?P<name>[^']*)'.*: received (?P<ours>.*) but current is (?P<theirs>.*)")
 _VALUE = re.compile(r"(?:the value )?('.*?')(?: of type '\w+')?")
 
@@ -23,6 +24,7 @@ class Survey:
     def __init__(self, connection: Connection, *, declare: bool) -> None:
         self._connection = connection
         self._declare = declare
+        self._channels = asyncio.Semaphore(_MOST_CHANNELS)
         self._faults: list[str] = []
         self._notes: list[str] = []
         self._uncompared: list[str] = []
@@ -118,7 +120,8 @@ class Survey:
 
     async def _refusal(self, method: Method) -> Closed | None:
         try:
-            await self._connection.call(method)
+            async with self._channels:
+                await self._connection.call(method)
         except Closed as error:
             if not error.code or error.node_down:
                 raise

@@ -80,6 +80,11 @@ class Channel:
             async with asyncio.timeout(CLOSE_TIMEOUT):
                 await self.call(spec.Channel.Close(200, "", 0, 0))
 
+    def abandon(self) -> None:
+        """Closes it without waiting for the answer."""
+        self.tell(spec.Channel.Close(200, "", 0, 0))
+        self._closing = True
+
     def received(self, content: Content) -> None:
         method: Any = decode_method(content[0])
         if isinstance(method, _NOT_REPLIES):

@@ -1,6 +1,7 @@
 """A connection, as the event loop sees it."""
 
 import asyncio
+import itertools
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -26,12 +27,13 @@ class Connection:
     def __init__(self, parameters: pika.ConnectionParameters) -> None:
         # The largest payload of a frame.
         self.room = 0
+        self.channel_max = 0
         self.error: BaseException | None = None
         self.blocked_by: str | None = None
         self.over = asyncio.Event()
         self._settled = asyncio.Event()
         self._channels: dict[int, Channel] = {}
-        self._last_number = 0
+        self._numbers = itertools.count()
         self.wire = Wire(parameters, self)
 
     async def established(self) -> bool:
@@ -45,14 +47,18 @@ class Connection:
     async def channel(self) -> Channel:
         if self.error:
             raise Closed(describe(self.error))
+        if len(self._channels) >= self.channel_max:
+            raise Closed(f"all {self.channel_max} channels are in use")
         # Numbers go round, so that a late frame for a closed channel meets no new one.
-        for _ in range(self._channel_max):
-            number = self._last_number = self._last_number % self._channel_max + 1
-            if number not in self._channels:
-                channel = self._channels[number] = Channel(self, number)
-                await channel.call(spec.Channel.Open())
-                return channel
-        raise Closed(f"all {self._channel_max} channels are in use")
+        while (number := next(self._numbers) % self.channel_max + 1) in self._channels:
+            pass
+        channel = self._channels[number] = Channel(self, number)
+        try:
+            await channel.call(spec.Channel.Open())
+        except asyncio.CancelledError:
+            channel.abandon()
+            raise
+        return channel
 
     @asynccontextmanager
     async def spare_channel(self) -> AsyncIterator[Channel]:
@@ -101,7 +107,7 @@ class Connection:
         self.wire.inboxes.pop(channel.number, None)
 
     def opened(self, frame_max: int, channel_max: int) -> None:
-        self.room, self._channel_max = frame_max - OVERHEAD, channel_max
+        self.room, self.channel_max = frame_max - OVERHEAD, channel_max
         self._settled.set()
 
     def received(self, frames: list[tuple[int, Content]]) -> None:

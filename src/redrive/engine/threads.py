@@ -23,7 +23,10 @@ class Threads:
         self._call = call
         self._name = name
         self._loop = asyncio.get_running_loop()
-        self._jobs: SimpleQueue[tuple[Delivery, contextvars.Context, asyncio.Future[Outcome]] | None] = SimpleQueue()
+        self._jobs: deque[tuple[Delivery, contextvars.Context, asyncio.Future[Outcome]]] = deque()
+        # Resting threads wait here. False ends one.
+        self._bell: SimpleQueue[bool] = SimpleQueue()
+        self._ringing = False
         self._finished: deque[tuple[asyncio.Future[Outcome], Outcome]] = deque()
         self._collecting = False
         self._started = 0
@@ -35,24 +38,39 @@ class Threads:
             self._started += 1
         self._busy += 1
         future: asyncio.Future[Outcome] = self._loop.create_future()
-        self._jobs.put((delivery, contextvars.copy_context(), future))
+        self._jobs.append((delivery, contextvars.copy_context(), future))
+        self._ring()
         return future
 
     def close(self) -> None:
         for _ in range(self._started):
-            self._jobs.put(None)
+            self._bell.put(False)
+
+    def _ring(self) -> None:
+        """Wakes one thread, which wakes the next if work is left. Woken together, they would fight for the GIL."""
+        if not self._ringing:
+            self._ringing = True
+            self._bell.put(True)
 
     def _serve(self) -> None:
-        for delivery, context, future in iter(self._jobs.get, None):
-            try:
-                self._finished.append((future, (context.run(self._call, delivery), None)))
-            except BaseException as error:
-                self._finished.append((future, (None, error)))
-            # One wake-up of the loop collects all that have finished by then.
-            if not self._collecting:
-                self._collecting = True
-                with contextlib.suppress(RuntimeError):  # The loop closed while this handler was stuck.
-                    self._loop.call_soon_threadsafe(self._collect)
+        while self._bell.get():
+            self._ringing = False
+            with contextlib.suppress(IndexError):
+                while True:
+                    self._run(*self._jobs.popleft())
+
+    def _run(self, delivery: Delivery, context: contextvars.Context, future: asyncio.Future[Outcome]) -> None:
+        if self._jobs:
+            self._ring()
+        try:
+            self._finished.append((future, (context.run(self._call, delivery), None)))
+        except BaseException as error:
+            self._finished.append((future, (None, error)))
+        # One wake-up of the loop collects all that have finished by then.
+        if not self._collecting:
+            self._collecting = True
+            with contextlib.suppress(RuntimeError):  # The loop closed while this handler was stuck.
+                self._loop.call_soon_threadsafe(self._collect)
 
     def _collect(self) -> None:
         self._collecting = False

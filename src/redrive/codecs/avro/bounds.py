@@ -1,7 +1,8 @@
 """Walks a body before fastavro reads it, since that trusts every length, count, index and depth that it is given."""
 
-from collections.abc import Mapping
-from typing import Any
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn
 
 from redrive.errors import BadMessage
 
@@ -11,94 +12,144 @@ SPARE_ITEMS = 100_000
 # Turning bytes into a decimal takes quadratic time.
 LONGEST_DECIMAL = 1000
 
-_WIDTHS = {"null": 0, "float": 4, "double": 8}
+_WIDTHS = {"null": 0, "boolean": 1, "float": 4, "double": 8}
+_TOO_SOON = "it ends too soon"
+
+# Passes over one value. It takes the body, a place in it, the depth and the items left, and returns the next place.
+_Step = Callable[[bytes, int, int, list[int]], int]
 
 
 class _Fault(Exception):
     where = ""
 
 
-def check_bounds(body: bytes, start: int, schema: Any, named: Mapping[str, Any]) -> None:
+class Bounds:
     """`schema` is as fastavro parses it, and `named` holds the types that it refers to."""
-    try:
-        _Walk(body, start, named).over(schema, 0)
-    except _Fault as fault:
-        raise BadMessage(f"The body is not Avro of its schema: {fault} - at `${fault.where[:200]}`") from None
+
+    def __init__(self, schema: Any, named: Mapping[str, Any]) -> None:
+        self._named = {name: self._step(definition) for name, definition in named.items()}
+        self._walk = self._step(schema)
+
+    def check(self, body: bytes, start: int) -> None:
+        try:
+            self._walk(body, start, 0, [len(body) + SPARE_ITEMS])
+        except _Fault as fault:
+            raise BadMessage(f"The body is not Avro of its schema: {fault} - at `${fault.where[:200]}`") from None
+
+    def _step(self, schema: Any) -> _Step:
+        if isinstance(schema, list):
+            return _choice([self._step(member) for member in schema])
+        details = schema if isinstance(schema, dict) else {"type": schema}
+        match kind := details["type"]:
+            case "string" | "bytes":
+                return _sized(LONGEST_DECIMAL if details.get("logicalType") == "decimal" else math.inf)
+            case "int" | "long":
+                return _whole(2**31 if kind == "int" else 2**63)
+            case "record" | "error":
+                return _record([(field["name"], self._step(field["type"])) for field in schema["fields"]])
+            case "enum":
+                return _choice([_fixed(0)] * len(schema["symbols"]))
+            case "fixed":
+                return _fixed(schema["size"])
+            case "array":
+                return _blocks(self._step(schema["items"]))
+            case "map":
+                return _blocks(self._step("string"), self._step(schema["values"]))
+            case _ if kind in _WIDTHS:
+                return _fixed(_WIDTHS[kind])
+        # Looked up late, since a type may refer to itself.
+        return lambda *place: self._named[kind](*place)
 
 
-class _Walk:
-    __slots__ = ("_at", "_body", "_items_left", "_named")
+def _sized(longest: float) -> _Step:
+    def step(body: bytes, at: int, depth: int, items_left: list[int]) -> int:
+        length, at = _number(body, at)
+        if length > longest:
+            raise _Fault(f"a decimal is over {LONGEST_DECIMAL} bytes")
+        if length < 0 or at + length > len(body):
+            raise _Fault("a length is negative" if length < 0 else _TOO_SOON)
+        return at + length
 
-    def __init__(self, body: bytes, start: int, named: Mapping[str, Any]) -> None:
-        self._body, self._at, self._named = body, start, named
-        self._items_left = len(body) + SPARE_ITEMS
+    return step
 
-    def over(self, schema: Any, depth: int) -> None:
-        if type(schema) is list:
-            return self.over(schema[self._below(len(schema))], depth)
-        if depth > DEEPEST:
-            raise _Fault(f"it is nested over {DEEPEST} deep")
-        kind = schema if type(schema) is str else schema["type"]
-        if kind in ("string", "bytes"):
-            length = self._number()
-            if length > LONGEST_DECIMAL and schema is not kind and schema.get("logicalType") == "decimal":
-                raise _Fault(f"a decimal is over {LONGEST_DECIMAL} bytes")
-            self._skip(length)
-        elif kind in ("int", "long"):
-            if not -(2**31) <= self._number() < 2**31 and kind == "int":
-                raise _Fault("an int is out of range")
-        elif kind == "boolean":
-            self._skip(1)
-        elif kind in ("record", "error"):
-            self._record(schema, depth)
-        elif kind in _WIDTHS:
-            self._skip(_WIDTHS[kind])
-        elif kind == "enum":
-            self._below(len(schema["symbols"]))
-        elif kind == "fixed":
-            self._skip(schema["size"])
-        elif kind in ("array", "map"):
-            self._blocks(("string", schema["values"]) if kind == "map" else (schema["items"],), depth)
-        else:
-            self.over(self._named[kind], depth)
-        return None
 
-    def _record(self, schema: Any, depth: int) -> None:
-        for field in schema["fields"]:
+def _fixed(width: int) -> _Step:
+    def step(body: bytes, at: int, depth: int, items_left: list[int]) -> int:
+        if at + width > len(body):
+            raise _Fault(_TOO_SOON)
+        return at + width
+
+    return step
+
+
+def _whole(limit: int) -> _Step:
+    def step(body: bytes, at: int, depth: int, items_left: list[int]) -> int:
+        number, at = _number(body, at)
+        if not -limit <= number < limit:
+            raise _Fault("an int is out of range")
+        return at
+
+    return step
+
+
+def _choice(members: list[_Step]) -> _Step:
+    def step(body: bytes, at: int, depth: int, items_left: list[int]) -> int:
+        index, at = _number(body, at)
+        if not 0 <= index < len(members):
+            raise _Fault("a union or enum has no such member")
+        return members[index](body, at, depth, items_left)
+
+    return step
+
+
+def _record(fields: list[tuple[str, _Step]]) -> _Step:
+    def step(body: bytes, at: int, depth: int, items_left: list[int]) -> int:
+        for name, field in fields:
             try:
-                self.over(field["type"], depth + 1)
+                at = field(body, at, depth + 1 if depth < DEEPEST else _too_deep(), items_left)
             except _Fault as fault:
-                fault.where = f".{field['name']}{fault.where}"
+                fault.where = f".{name}{fault.where}"
                 raise
+        return at
 
-    def _blocks(self, parts: tuple[Any, ...], depth: int) -> None:
-        while count := self._number():
+    return step
+
+
+def _blocks(*parts: _Step) -> _Step:
+    def step(body: bytes, at: int, depth: int, items_left: list[int]) -> int:
+        while True:
+            count, at = _number(body, at)
+            if not count:
+                return at
             if count < 0:
-                self._number()  # The block's size in bytes, which readers need not use.
-            self._items_left -= abs(count)
-            if self._items_left < 0:
+                _, at = _number(body, at)  # The block's size in bytes, which readers need not use.
+            items_left[0] -= abs(count)
+            if items_left[0] < 0:
                 raise _Fault("it claims more items than it can hold")
+            inner = depth + 1 if depth < DEEPEST else _too_deep()
             for _ in range(abs(count)):
                 for part in parts:
-                    self.over(part, depth + 1)
+                    at = part(body, at, inner, items_left)
 
-    def _below(self, count: int) -> int:
-        if not 0 <= (index := self._number()) < count:
-            raise _Fault("a union or enum has no such member")
-        return index
+    return step
 
-    def _skip(self, length: int) -> None:
-        self._at += length
-        if length < 0 or self._at > len(self._body):
-            raise _Fault("a length is negative" if length < 0 else "it ends too soon")
 
-    def _number(self) -> int:
-        zigzag = 0
-        for place, byte in enumerate(self._body[self._at : self._at + 10]):
-            zigzag |= (byte & 0x7F) << 7 * place
-            if byte < 0x80:
-                if zigzag >> 64:
-                    break
-                self._at += place + 1
-                return (zigzag >> 1) ^ -(zigzag & 1)
-        raise _Fault("it ends too soon" if self._at + 10 > len(self._body) else "a number is over 64 bits")
+def _too_deep() -> NoReturn:
+    raise _Fault(f"it is nested over {DEEPEST} deep")
+
+
+def _number(body: bytes, at: int) -> tuple[int, int]:
+    """A number, and the place after it."""
+    try:
+        zigzag = byte = body[at]
+        shift = 7
+        while byte > 0x7F:
+            at += 1
+            byte = body[at]
+            zigzag += (byte - 1) << shift  # The 1 cancels the last byte's continuation bit.
+            if shift == 63 and byte > 1:
+                raise _Fault("a number is over 64 bits")
+            shift += 7
+    except IndexError:
+        raise _Fault(_TOO_SOON) from None
+    return (zigzag >> 1) ^ -(zigzag & 1), at + 1

@@ -9,7 +9,7 @@ from fastavro.read import SchemaResolutionError
 from fastavro.schema import SchemaParseException, UnknownType
 from fastavro.validation import ValidationError
 
-from redrive.codecs.avro.bounds import check_bounds
+from redrive.codecs.avro.bounds import Bounds
 from redrive.errors import BadMessage
 
 # fastavro meets a malformed schema with any of these.
@@ -19,18 +19,19 @@ SCHEMA_FAULTS = (SchemaParseException, UnknownType, ValueError, KeyError, TypeEr
 class Schema:
     def __init__(self, definition: Any, references: Sequence[Any] = ()) -> None:
         """`references` define the names that it uses, each before its own users."""
-        self._named: dict[str, Any] = {}
+        named: dict[str, Any] = {}
         for reference in references:
-            fastavro.parse_schema(reference, self._named)
+            fastavro.parse_schema(reference, named)
         # fastavro remembers referenced types only for a record. One with a single field has that field's bytes.
         box = {"type": "record", "name": "redrive_box", "fields": [{"name": "value", "type": definition}]}
-        referenced = dict(self._named)
-        self._parsed = fastavro.parse_schema(definition, self._named)
+        referenced = dict(named)
+        self._parsed = fastavro.parse_schema(definition, named)
         self._boxed = fastavro.parse_schema(box, referenced)
+        self._bounds = Bounds(self._parsed, named)
 
     def read(self, body: bytes, start: int = 0, reader: "Schema | None" = None) -> Any:
         """Bytes after the value are ignored, as Java's readers ignore them."""
-        check_bounds(body, start, self._parsed, self._named)
+        self._bounds.check(body, start)
         stream = io.BytesIO(body)
         stream.seek(start)
         try:

@@ -191,6 +191,7 @@ class Engine:
             self.settle(delivery)
         else:
             self._unsuccessful(worker, delivery, error)
+            del error  # Its traceback holds this frame, and the cycle would keep the body until the next collection.
         if worker.guards:
             worker.guards.clear()
         if self.outages.probe is delivery:

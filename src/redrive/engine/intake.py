@@ -40,7 +40,7 @@ class Intake:
         self._health = surroundings.health
         self._lanes = lanes
         self._look_ahead = look_ahead
-        self._enough_ready = max(_ENOUGH_READY, 2 * consumer.subscription.concurrency)
+        self._enough_ready = max(_ENOUGH_READY, consumer.subscription.concurrency)
         self._wall = surroundings.clock.wall
         self._wake = wake
         self._hungry = asyncio.Event()

@@ -59,7 +59,8 @@ class Outages:
         """Try `number` succeeded, with calls through these guards."""
         for name in (None, *guards):
             if dependency := self.dependencies.get(name):
-                dependency.proven = max(dependency.proven, number)
+                if number > dependency.proven:
+                    dependency.proven = number
                 dependency.failures_in_a_row = 0
                 if name in self.down:
                     self._end(name)

@@ -205,4 +205,7 @@ class Recovery:
 
 def _headline(chain: Chain) -> BaseException:
     """The error to name: the outermost, except that an exception group says nothing by itself."""
-    return next((link for link in chain if not isinstance(link, BaseExceptionGroup)), chain[0])
+    for link in chain:
+        if not isinstance(link, BaseExceptionGroup):
+            return link
+    return chain[0]

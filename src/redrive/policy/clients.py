@@ -1,6 +1,7 @@
 """Reads the errors of common clients without importing them."""
 
 import errno
+from collections.abc import Callable
 from email.utils import mktime_tz, parsedate_tz
 from functools import lru_cache
 
@@ -51,7 +52,7 @@ LONGEST_RETRY_AFTER = 3600.0
 def is_timeout(error: BaseException) -> bool:
     error = _unwrapped(error)
     return (
-        not _TIMEOUT_TYPES.isdisjoint(_lineage(error))
+        not _TIMEOUT_TYPES.isdisjoint(_lineage(type(error)))
         or _sqlstate(error) == _STATEMENT_TIMEOUT
         or _grpc_code(error) == "DEADLINE_EXCEEDED"
     )
@@ -61,7 +62,7 @@ def is_unavailable(error: BaseException) -> bool:
     error = _unwrapped(error)
     return (
         isinstance(error, Unavailable)
-        or not _OUTAGE_TYPES.isdisjoint(_lineage(error))
+        or not _OUTAGE_TYPES.isdisjoint(_lineage(type(error)))
         or is_timeout(error)
         or (status := http_status(error) or 0) in (408, 429)
         or status >= 500
@@ -101,26 +102,24 @@ def _parse_retry_after(header: str, now: float) -> float:
     return mktime_tz(date) - now if date else float(header)
 
 
-def _lineage(error: BaseException) -> frozenset[str]:
-    kind: type = type(error)
-    return _names_of_bases(kind)
-
-
-@lru_cache(maxsize=512)
 def _names_of_bases(kind: type) -> frozenset[str]:
     return frozenset(f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in kind.__mro__)
 
 
+_lineage: Callable[[type], frozenset[str]] = lru_cache(maxsize=512)(_names_of_bases)
+
+
 def _unwrapped(error: BaseException) -> BaseException:
     """urllib keeps the socket's error in `reason`, not in `__cause__`."""
-    reason = getattr(error, "reason", None) if "urllib.URLError" in _lineage(error) else None
+    reason = getattr(error, "reason", None) if "urllib.URLError" in _lineage(type(error)) else None
     return reason if isinstance(reason, BaseException) else error
 
 
 def _is_garbled_answer(error: BaseException) -> bool:
     """aiohttp gives the status 400 to an answer that it cannot parse, though no server said so."""
-    links = (error, error.__cause__ or error) if "aiohttp.ClientResponseError" in _lineage(error) else (error,)
-    return any("aiohttp.HttpProcessingError" in _lineage(link) for link in links)
+    if "aiohttp.ClientResponseError" in _lineage(type(error)):
+        error = error.__cause__ or error
+    return "aiohttp.HttpProcessingError" in _lineage(type(error))
 
 
 def _is_unreachable(error: BaseException) -> bool:
@@ -135,12 +134,12 @@ def _sqlstate(error: BaseException) -> str:
 def _is_database_outage(error: BaseException) -> bool:
     if state := _sqlstate(error):
         return state.startswith(_OUTAGE_SQLSTATES)
-    lineage = _lineage(error)
+    lineage = _lineage(type(error))
     if not lineage.isdisjoint(("asyncpg.InterfaceError", "psycopg.InterfaceError", "psycopg2.InterfaceError")):
         return "closed" in str(error)
     return not lineage.isdisjoint(("psycopg.OperationalError", "psycopg2.OperationalError"))
 
 
 def _grpc_code(error: BaseException) -> str | None:
-    code = getattr(error, "code", None) if "grpc.RpcError" in _lineage(error) else None
+    code = getattr(error, "code", None) if "grpc.RpcError" in _lineage(type(error)) else None
     return getattr(code() if callable(code) else getattr(error, "grpc_status_code", None), "name", None)

@@ -1,6 +1,7 @@
 """One row of a policy: the errors that it matches and the ladder that they climb."""
 
 from dataclasses import dataclass
+from itertools import product, starmap
 from typing import NamedTuple
 
 from redrive.errors import BadMessage, ConfigError, Rejected, Skip
@@ -38,7 +39,7 @@ class Rule:
         for depth, link in enumerate(chain):
             if isinstance(link, _SELF_EXPLAINING):
                 return any(_names(matcher, link, chain[:depth]) for matcher in self.matchers)
-        return any(matches(matcher, link) for matcher in self.matchers for link in chain)
+        return any(starmap(matches, product(self.matchers, chain)))
 
     def rung(self, climbed: int) -> Rung:
         """Where a failure takes a message that has been charged `climbed` times under this rule."""

@@ -41,7 +41,10 @@ class Verdict:
     @property
     def guard(self) -> str | None:
         """The guard nearest to the fault, if the error came through one."""
-        return next((link.guard for link in reversed(self.chain) if isinstance(link, GuardError)), None)
+        for link in reversed(self.chain):
+            if isinstance(link, GuardError):
+                return link.guard
+        return None
 
 
 class Policy:
@@ -58,19 +61,24 @@ class Policy:
 
     def decide(self, error: BaseException, climbed: Callable[[int], int], now: float, chance: float) -> Verdict:
         """`climbed(rule)` is how often the message has been charged under that rule. `now` is the epoch time."""
-        return max((self._decide_leaf(chain, climbed, now, chance) for chain in chains(error)), key=_patience)
+        verdicts = [self._decide_leaf(chain, climbed, now, chance) for chain in chains(error)]
+        return verdicts[0] if len(verdicts) == 1 else max(verdicts, key=_patience)
 
     def later_delays(self) -> tuple[float, ...]:
         """Every delay that `RetryLater` can ask of the broker."""
         steps = [step for rule in self.rules for step in rule.steps if isinstance(step, RetryLater)]
         return tuple(sorted({delay for step in steps for delay in _distinct_delays(step)}))
 
+    def _rule_for(self, chain: Chain) -> int:
+        for number, rule in enumerate(self._table):
+            if rule.applies_to(chain):
+                return number
+        return self._table.index(_ANY_ERROR)  # A handler may raise SystemExit or a stray CancelledError.
+
     def _decide_leaf(self, chain: Chain, climbed: Callable[[int], int], now: float, chance: float) -> Verdict:
-        number = next((number for number, rule in enumerate(self._table) if rule.applies_to(chain)), None)
-        if number is None:  # A handler may raise SystemExit or a stray CancelledError.
-            number = self._table.index(_ANY_ERROR)
+        number = self._rule_for(chain)
         rule, height = self._table[number], climbed(number)
-        asked = max(retry_after(link, now) for link in chain)
+        asked = max([retry_after(link, now) for link in chain])
 
         step, retry_number, pause = rule.rung(height)
         verdict = Verdict(step, number, chain, pause=pause)

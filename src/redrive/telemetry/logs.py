@@ -28,12 +28,15 @@ def printable(text: str) -> str:
 def log_event(event: events.Event) -> None:
     line = _word(event)
     if line and logger.isEnabledFor(line[0]):
-        fields = {"kind": type(event).__name__, **asdict(event)}
-        logger.log(line[0], "%s", printable(line[1]), extra={"fields": fields})
+        extra = {"fields": {"kind": type(event).__name__, **asdict(event)}}
+        # `logger.log` would search the stack for its caller, which is always this line.
+        logger.handle(logger.makeRecord(logger.name, line[0], __file__, 0, printable(line[1]), (), None, extra=extra))
 
 
 def _word(event: events.Event) -> tuple[int, str] | None:
     match event:
+        case events.RetryScheduled():  # Only counted: a message gets one line, when it ends.
+            return None
         case events.Recovered():
             return logging.INFO, f"{event.message} succeeded after {spell_tries(event.tries)}"
         case events.GaveUp():

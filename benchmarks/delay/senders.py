@@ -13,7 +13,7 @@ import msgspec
 import uvloop
 
 from benchmarks.harness import Job
-from benchmarks.harness.data import KEYS, decode_order, orders
+from benchmarks.harness.data import KEYS, decode_order, encode, orders
 from redrive import App
 from redrive.cli.loop import calm_collector
 
@@ -21,7 +21,7 @@ Send = Callable[[bytes, bytes], object]
 
 
 async def _pace(rate: float, send: Send, between: Callable[[], object] = lambda: None) -> None:
-    samples, encode = cycle([decode_order(body) for _, body in orders(KEYS)]), msgspec.json.Encoder().encode
+    samples = cycle([decode_order(body) for _, body in orders(KEYS)])
     calm_collector()
     began, sent = time.monotonic(), 0
     while True:

@@ -9,6 +9,8 @@ from benchmarks.harness.workloads import handler_for
 from redrive import Backoff, Policy, Retry, RetryLater, Rule
 
 _SETTLING = 2
+# For the last failures to reach the broker.
+_TIME_TO_MOVE = 5
 _AN_HOUR = Backoff(3600, factor=1)
 _STEPS = {"in-place": Retry(1, _AN_HOUR), "later": RetryLater(1, _AN_HOUR)}
 
@@ -47,14 +49,19 @@ async def idle_faststream(job: Job, meter: Meter) -> None:
 async def backed_off(job: Job, meter: Meter) -> None:
     """The first `job["waiting"]` messages fail and wait an hour. The clock is on the rest, once all of those wait."""
     waiting, failed, uncounted = job["waiting"], 0, 0
+    all_moved = asyncio.Event()
 
     async def handle(order: Order) -> None:
         nonlocal failed, uncounted
         if order.number < waiting:
             failed += 1
+            if failed == waiting:
+                asyncio.get_running_loop().call_later(_TIME_TO_MOVE, all_moved.set)
             raise ValueError("not yet")
         uncounted += 1
         if failed >= waiting:
+            if waiting and not all_moved.is_set():
+                await all_moved.wait()
             meter.tick(uncounted)
             uncounted = 0
 

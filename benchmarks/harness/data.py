@@ -28,6 +28,7 @@ class Order(msgspec.Struct, omit_defaults=True):
 
 
 decode_order = msgspec.json.Decoder(Order).decode
+encode = msgspec.json.Encoder().encode
 
 
 def orders(count: int, keys: int = KEYS, size: int | None = None) -> Iterator[tuple[bytes | None, bytes]]:
@@ -35,7 +36,7 @@ def orders(count: int, keys: int = KEYS, size: int | None = None) -> Iterator[tu
 
     With `keys=0` they have none. With `size`, a note of random text brings each body to about that many bytes.
     """
-    draw, encode = random.Random(0).random, msgspec.json.Encoder().encode
+    draw = random.Random(0).random
     padding = random.Random(0).randbytes((size - _BARE_SIZE) // 2).hex() if size else ""
     for number in range(count):
         customer = f"customer-{int(draw() * keys):06}"

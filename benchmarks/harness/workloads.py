@@ -2,6 +2,8 @@
 
 import asyncio
 import random
+import threading
+import time
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -16,6 +18,19 @@ CALL_SECONDS = 0.010
 def handler_for(job: Job, meter: Meter) -> Handler:
     """`job["work"]` names the workload; `job["delay"]`, where it applies, replaces the call's 10 ms."""
     return _WORKLOADS[job["work"]](meter, job.get("delay", CALL_SECONDS))
+
+
+def plain_handler_for(job: Job, meter: Meter) -> Callable[[Order], None]:
+    """The workloads "nothing" and "10ms", for any number of threads."""
+    counting, waits = threading.Lock(), job["work"] == "10ms"
+
+    def handle(order: Order) -> None:
+        if waits:
+            time.sleep(CALL_SECONDS)
+        with counting:
+            meter.tick()
+
+    return handle
 
 
 def always_fails(order: Order) -> bool:

@@ -26,9 +26,10 @@ def new_consumer(job: Job) -> Consumer:
 
 def batches(job: Job, meter: Meter) -> Iterator[list[Message]]:
     """At least once: it commits, without waiting, when the caller is done with a batch."""
+    batch = job.get("batch", 1000)
     with closing(new_consumer(job)) as consumer:
         while not meter.over:
-            if messages := consumer.consume(1000, 0.01):
+            if messages := consumer.consume(batch, 0.01):
                 if error := next(filter(None, map(Message.error, messages)), None):
                     raise KafkaException(error)
                 yield messages

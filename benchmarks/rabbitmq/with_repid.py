@@ -3,19 +3,16 @@
 import asyncio
 from typing import Any
 
-import msgspec
 from repid import AmqpServer, BasicConverter, Repid, Router, catch_all_routing_strategy
 
 from benchmarks.harness import Job, Meter
-from benchmarks.harness.data import Order
+from benchmarks.harness.data import decode_order
 from benchmarks.harness.workloads import handler_for
-
-_decode = msgspec.json.Decoder(Order).decode
 
 
 class _Typed(BasicConverter):
     async def convert_inputs(self, *, message: Any, **_: Any) -> Any:
-        return [_decode(message.payload)], {}
+        return [decode_order(message.payload)], {}
 
 
 async def consume(job: Job, meter: Meter) -> None:

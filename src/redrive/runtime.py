@@ -13,7 +13,7 @@ from redrive.brokers.port import Broker
 from redrive.clock import Clock
 from redrive.consumer import Consumer
 from redrive.engine.engine import Engine
-from redrive.engine.quarantine import Quarantine
+from redrive.engine.failing.quarantine import Quarantine
 from redrive.engine.status import HeldMessage, held_messages
 from redrive.engine.surroundings import Surroundings
 from redrive.errors import BrokerUnreachable, ConfigError, Stopped

@@ -12,7 +12,8 @@ ROOT = Path(__file__).parents[2]
 # Drops one message, and lets another be overtaken by the next of its key.
 BROKEN_ENGINE = """
 import asyncio
-from redrive.engine import engine, lanes
+from redrive.engine import engine
+from redrive.engine.waiting import lanes
 
 ran = set()
 

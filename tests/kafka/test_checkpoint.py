@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from redrive.brokers.kafka.checkpoint import BUDGET, Checkpoint, NewerFormat, read, write
-from redrive.brokers.kafka.crashes import Evidence
-from redrive.brokers.kafka.ledger import Ledger
+from redrive.brokers.kafka.commits.checkpoint import BUDGET, Checkpoint, NewerFormat, read, write
+from redrive.brokers.kafka.commits.crashes import Evidence
+from redrive.brokers.kafka.commits.ledger import Ledger
 from redrive.brokers.records import Delivery, Shard, Tries
 
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from redrive.brokers.kafka import checkpoint
-from redrive.brokers.kafka.adoption import Log, starting_points
 from redrive.brokers.kafka.cluster import Topic
-from redrive.brokers.kafka.ledger import Ledger
+from redrive.brokers.kafka.commits import checkpoint
+from redrive.brokers.kafka.commits.adoption import Log, starting_points
+from redrive.brokers.kafka.commits.ledger import Ledger
 from redrive.brokers.records import Delivery, Shard, Tries
 
 PLACE = ("log", 0)

@@ -4,7 +4,7 @@ import asyncio
 import uuid
 
 from redrive import App
-from redrive.brokers.kafka.member import Member
+from redrive.brokers.kafka.consuming.member import Member
 from tests.kafka.rig import until
 
 

@@ -6,14 +6,15 @@ import pytest
 
 import redrive.app
 from redrive.consumer import Consumer
-from redrive.engine import engine, recovery
+from redrive.engine import engine
 from redrive.engine.engine import Engine
-from redrive.engine.handoffs import HandOffs
-from redrive.engine.intake import Intake
-from redrive.engine.lanes import Lanes
-from redrive.engine.outages import Outages
-from redrive.engine.quarantine import Quarantine
-from redrive.engine.recovery import Recovery
+from redrive.engine.failing import recovery
+from redrive.engine.failing.handoffs import HandOffs
+from redrive.engine.failing.outages import Outages
+from redrive.engine.failing.quarantine import Quarantine
+from redrive.engine.failing.recovery import Recovery
+from redrive.engine.waiting.intake import Intake
+from redrive.engine.waiting.lanes import Lanes
 from redrive.testing.memory.feed import MemoryFeed
 from tests.simulation.run import simulate
 

@@ -6,7 +6,7 @@ import pytest
 
 from redrive import PublishError
 from redrive.brokers.records import Tries
-from redrive.brokers.sqlite import feed
+from redrive.brokers.sqlite.consuming import feed
 from tests.sqlite.support import ORDERS, failure, numbers, publish, until
 
 

@@ -7,21 +7,21 @@ from collections.abc import Collection
 from redrive.brokers.port import Broker, Feed
 from redrive.brokers.records import UNTRIED, Delivery, Shard
 from redrive.consumer import Consumer
-from redrive.engine.blockages import Blockages
 from redrive.engine.controls import Controls
-from redrive.engine.deadlines import Deadlines
-from redrive.engine.draining import TIME_TO_UNWIND, drop_waiting, end_work
-from redrive.engine.intake import Intake
-from redrive.engine.invoker import Drained, Invoker, confirm_publishes
-from redrive.engine.lanes import Lanes
-from redrive.engine.lookahead import LookAhead
-from redrive.engine.outages import Outages
-from redrive.engine.quarantine import MAX_CRASHES
-from redrive.engine.receipts import Receipts
-from redrive.engine.recovery import Recovery
+from redrive.engine.failing.outages import Outages
+from redrive.engine.failing.quarantine import MAX_CRASHES
+from redrive.engine.failing.receipts import Receipts
+from redrive.engine.failing.recovery import Recovery
+from redrive.engine.running.deadlines import Deadlines
+from redrive.engine.running.draining import TIME_TO_UNWIND, drop_waiting, end_work
+from redrive.engine.running.invoker import Drained, Invoker, confirm_publishes
+from redrive.engine.running.traces import Call, Traces
+from redrive.engine.running.workers import Worker, Workers
 from redrive.engine.surroundings import Surroundings
-from redrive.engine.traces import Call, Traces
-from redrive.engine.workers import Worker, Workers
+from redrive.engine.waiting.blockages import Blockages
+from redrive.engine.waiting.intake import Intake
+from redrive.engine.waiting.lanes import Lanes
+from redrive.engine.waiting.lookahead import LookAhead
 from redrive.errors import Crashed, Skip
 from redrive.telemetry.tally import Stopwatch
 from redrive.telemetry.tracing import spans_if_wanted

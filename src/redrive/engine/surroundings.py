@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from redrive.clock import Clock
-from redrive.engine.quarantine import Quarantine
+from redrive.engine.failing.quarantine import Quarantine
 from redrive.telemetry.events import Emit
 from redrive.telemetry.health import Health
 

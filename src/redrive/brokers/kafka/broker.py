@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any
 
 from redrive.brokers.kafka.cluster import Cluster
-from redrive.brokers.kafka.feed import KafkaFeed
-from redrive.brokers.kafka.inbox import Inbox
+from redrive.brokers.kafka.consuming.feed import KafkaFeed
+from redrive.brokers.kafka.consuming.inbox import Inbox
+from redrive.brokers.kafka.consuming.member import Context
 from redrive.brokers.kafka.lag import measure_lag
-from redrive.brokers.kafka.letters import KafkaLetterBox
-from redrive.brokers.kafka.member import Context
+from redrive.brokers.kafka.letters.box import KafkaLetterBox
 from redrive.brokers.kafka.options import Options
 from redrive.brokers.kafka.publisher import Publisher
 from redrive.brokers.kafka.topology import Topology

@@ -22,7 +22,7 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
-from redrive.brokers.kafka.onlooker import Onlooker
+from redrive.brokers.kafka.commits.onlooker import Onlooker
 from redrive.brokers.kafka.options import Options
 from redrive.errors import BrokerUnreachable, ConfigError
 from redrive.telemetry.health import Health

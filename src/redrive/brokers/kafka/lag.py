@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from redrive.brokers.kafka import checkpoint
 from redrive.brokers.kafka.cluster import Cluster, Place
+from redrive.brokers.kafka.commits import checkpoint
 from redrive.brokers.kafka.topology import former_retry_topics, retry_topics
 from redrive.brokers.port import Lag
 from redrive.brokers.subscription import Subscription

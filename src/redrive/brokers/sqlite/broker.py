@@ -8,8 +8,8 @@ from typing import Any
 from redrive.brokers.port import Broker, Feed, Findings, Lag, LetterBox, Listener, Resource
 from redrive.brokers.records import Record
 from redrive.brokers.sqlite import topology
+from redrive.brokers.sqlite.consuming.feed import CLOSING_PATIENCE, Shared, SqliteFeed
 from redrive.brokers.sqlite.database import Database
-from redrive.brokers.sqlite.feed import CLOSING_PATIENCE, Shared, SqliteFeed
 from redrive.brokers.sqlite.lag import measure_lag
 from redrive.brokers.sqlite.letters import SqliteLetterBox
 from redrive.brokers.sqlite.presence import Neighbours

@@ -4,7 +4,7 @@ import time
 from sqlite3 import Connection
 
 from redrive.brokers.port import Lag
-from redrive.brokers.sqlite.reading import backlog
+from redrive.brokers.sqlite.consuming.reading import backlog
 from redrive.brokers.sqlite.schema import TOPIC_SPAN
 from redrive.brokers.sqlite.topology import find_queue
 from redrive.brokers.subscription import Subscription

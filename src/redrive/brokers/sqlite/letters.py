@@ -13,8 +13,8 @@ from redrive.brokers.confirmations import all_confirmed
 from redrive.brokers.port import LetterBox
 from redrive.brokers.records import Letter, LetterKind, Origin, Sealed, no_failure
 from redrive.brokers.sqlite import topology
+from redrive.brokers.sqlite.consuming.feed import Shared
 from redrive.brokers.sqlite.database import as_json, is_locked, transaction
-from redrive.brokers.sqlite.feed import Shared
 from redrive.brokers.sqlite.publisher import Forwarded
 from redrive.brokers.sqlite.schema import TOPIC_SPAN, Note, Stored
 from redrive.brokers.subscription import Subscription

@@ -9,10 +9,10 @@ from typing import Any
 
 from confluent_kafka import Message
 
-from redrive.brokers.kafka.checkpoint import Checkpoint
 from redrive.brokers.kafka.cluster import Place
+from redrive.brokers.kafka.commits.checkpoint import Checkpoint
+from redrive.brokers.kafka.commits.ledger import Ledger
 from redrive.brokers.kafka.headers import Birth, Trail
-from redrive.brokers.kafka.ledger import Ledger
 from redrive.brokers.records import Delivery, Shard
 from redrive.message import HeaderPairs
 

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from itertools import islice
 from typing import NamedTuple
 
-from redrive.brokers.sqlite.reading import Found, Row, Search
+from redrive.brokers.sqlite.consuming.reading import Found, Row, Search
 from redrive.brokers.sqlite.schema import SLOTS, TOPIC_SPAN
 from redrive.brokers.subscription import Subscription
 

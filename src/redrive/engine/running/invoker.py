@@ -5,8 +5,8 @@ import inspect
 
 from redrive.brokers.records import Delivery
 from redrive.consumer import Consumer
-from redrive.engine.threads import Threads
-from redrive.engine.workers import Worker
+from redrive.engine.running.threads import Threads
+from redrive.engine.running.workers import Worker
 from redrive.errors import TimedOut
 from redrive.values import spell_duration
 

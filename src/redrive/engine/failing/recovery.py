@@ -7,13 +7,13 @@ from typing import Literal, Protocol
 from redrive.brokers.port import Feed
 from redrive.brokers.records import Delivery, Failure, LetterKind, Route
 from redrive.consumer import Consumer
-from redrive.engine.causes import message_of, trace_of, type_name
-from redrive.engine.handoffs import HandOffs
-from redrive.engine.outages import Outages
-from redrive.engine.receipts import Receipts
+from redrive.engine.failing.causes import message_of, trace_of, type_name
+from redrive.engine.failing.handoffs import HandOffs
+from redrive.engine.failing.outages import Outages
+from redrive.engine.failing.receipts import Receipts
+from redrive.engine.running.traces import Traces
 from redrive.engine.surroundings import Surroundings
 from redrive.engine.timers import Timers
-from redrive.engine.traces import Traces
 from redrive.errors import CircuitOpen, Stopped
 from redrive.policy.matchers import Chain
 from redrive.policy.steps import Ignore, Invalid, Retry, RetryLater, Stop

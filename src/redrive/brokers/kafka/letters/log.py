@@ -15,9 +15,9 @@ from confluent_kafka import Message
 from confluent_kafka.cimpl import NewTopic
 
 from redrive.brokers.kafka.cluster import Cluster, Place
+from redrive.brokers.kafka.letters.scan import scan
 from redrive.brokers.kafka.options import Options
 from redrive.brokers.kafka.publisher import Publisher
-from redrive.brokers.kafka.scan import scan
 from redrive.brokers.kafka.topology import topic_for
 from redrive.brokers.records import Record
 from redrive.brokers.subscription import Subscription

@@ -5,8 +5,8 @@ from collections.abc import Collection
 
 from confluent_kafka import Message
 
-from redrive.brokers.kafka.partition import Flow, Partition
-from redrive.brokers.kafka.poller import Poller
+from redrive.brokers.kafka.consuming.partition import Flow, Partition
+from redrive.brokers.kafka.consuming.poller import Poller
 from redrive.brokers.records import Delivery
 
 _ENOUGH = 6 * 2**20

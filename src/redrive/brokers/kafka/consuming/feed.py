@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import cast
 
+from redrive.brokers.kafka.consuming.member import Context
+from redrive.brokers.kafka.consuming.partition import Partition
+from redrive.brokers.kafka.consuming.reader import Reader
 from redrive.brokers.kafka.headers import failure_headers
-from redrive.brokers.kafka.member import Context
-from redrive.brokers.kafka.partition import Partition
 from redrive.brokers.kafka.publisher import Publisher
-from redrive.brokers.kafka.reader import Reader
 from redrive.brokers.kafka.topology import former_retry_topics, retry_topics, topic_for
 from redrive.brokers.port import Feed
 from redrive.brokers.records import Delivery, Failure, Record, Route, Shard

@@ -9,7 +9,7 @@ from redrive.brokers.port import Feed
 from redrive.brokers.records import Delivery, Failure, Route
 from redrive.brokers.subscription import name_of
 from redrive.consumer import Consumer
-from redrive.engine.causes import message_of, type_name
+from redrive.engine.failing.causes import message_of, type_name
 from redrive.engine.surroundings import Surroundings
 from redrive.policy.backoff import Backoff
 

@@ -4,8 +4,8 @@ from bisect import bisect_left
 
 from msgspec.structs import replace
 
-from redrive.brokers.kafka.checkpoint import Checkpoint
-from redrive.brokers.kafka.crashes import State
+from redrive.brokers.kafka.commits.checkpoint import Checkpoint
+from redrive.brokers.kafka.commits.crashes import State
 from redrive.brokers.records import UNTRIED, Delivery
 
 

@@ -3,15 +3,15 @@
 from collections.abc import Callable
 
 from redrive.brokers.records import UNTRIED, Delivery, Shard
+from redrive.brokers.sqlite.consuming.ledger import Ledger
+from redrive.brokers.sqlite.consuming.lookahead import LookAhead
+from redrive.brokers.sqlite.consuming.membership import EXCLUSIVE, Membership, slots_in
+from redrive.brokers.sqlite.consuming.reading import Loaded, Reader
+from redrive.brokers.sqlite.consuming.window import Window
 from redrive.brokers.sqlite.database import Database
-from redrive.brokers.sqlite.ledger import Ledger
-from redrive.brokers.sqlite.lookahead import LookAhead
-from redrive.brokers.sqlite.membership import EXCLUSIVE, Membership, slots_in
 from redrive.brokers.sqlite.presence import Presence
-from redrive.brokers.sqlite.reading import Loaded, Reader
 from redrive.brokers.sqlite.schema import TOPIC_SPAN, Note
 from redrive.brokers.sqlite.topology import Queue
-from redrive.brokers.sqlite.window import Window
 from redrive.brokers.subscription import Subscription
 
 

@@ -8,15 +8,15 @@ from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message
 
-from redrive.brokers.kafka.adoption import Log, starting_points
-from redrive.brokers.kafka.checkpoint import Checkpoint
 from redrive.brokers.kafka.cluster import Cluster, Place, Topic
-from redrive.brokers.kafka.committer import Committer
-from redrive.brokers.kafka.inbox import Inbox
-from redrive.brokers.kafka.ledger import Ledger
+from redrive.brokers.kafka.commits.adoption import Log, starting_points
+from redrive.brokers.kafka.commits.checkpoint import Checkpoint
+from redrive.brokers.kafka.commits.committer import Committer
+from redrive.brokers.kafka.commits.ledger import Ledger
+from redrive.brokers.kafka.consuming.inbox import Inbox
+from redrive.brokers.kafka.consuming.partition import Flow, Partition, offset_of
+from redrive.brokers.kafka.consuming.poller import Poller
 from redrive.brokers.kafka.options import Options
-from redrive.brokers.kafka.partition import Flow, Partition, offset_of
-from redrive.brokers.kafka.poller import Poller
 from redrive.brokers.port import Listener
 from redrive.brokers.subscription import Subscription
 from redrive.errors import BrokerUnreachable, ConfigError

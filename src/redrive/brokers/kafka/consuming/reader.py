@@ -7,8 +7,8 @@ from contextlib import suppress
 from confluent_kafka import Consumer
 
 from redrive.brokers.kafka.cluster import Topic
+from redrive.brokers.kafka.consuming.member import Context, Member
 from redrive.brokers.kafka.lag import unfinished
-from redrive.brokers.kafka.member import Context, Member
 from redrive.errors import BrokerUnreachable
 
 _WATCH_INTERVAL = 2.0

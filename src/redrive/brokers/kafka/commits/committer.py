@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from confluent_kafka import KafkaError, TopicPartition
 
-from redrive.brokers.kafka import checkpoint
-from redrive.brokers.kafka.checkpoint import Checkpoint
-from redrive.brokers.kafka.partition import Partition
-from redrive.brokers.kafka.poller import Poller
+from redrive.brokers.kafka.commits import checkpoint
+from redrive.brokers.kafka.commits.checkpoint import Checkpoint
+from redrive.brokers.kafka.consuming.partition import Partition
+from redrive.brokers.kafka.consuming.poller import Poller
 from redrive.telemetry.health import Health
 
 _INTERVAL = 0.1

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from redrive.brokers.port import Feed
 from redrive.brokers.records import Delivery
+from redrive.engine.running.workers import Workers
 from redrive.engine.timers import poll_interval
-from redrive.engine.workers import Workers
 
 MAX_CRASHES = 3
 # How long everything waits for a killer's dead letter, whose destination may be refusing it.

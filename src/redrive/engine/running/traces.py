@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from redrive.brokers.records import Delivery, Failure, Route
 from redrive.brokers.subscription import name_of
 from redrive.consumer import Consumer
-from redrive.engine.causes import message_of, type_name
-from redrive.engine.workers import Worker
+from redrive.engine.failing.causes import message_of, type_name
+from redrive.engine.running.workers import Worker
 from redrive.errors import Skip
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from redrive.brokers.records import Delivery
-from redrive.engine.lanes import drop_disowned
 from redrive.engine.timers import poll_interval
+from redrive.engine.waiting.lanes import drop_disowned
 
 if TYPE_CHECKING:
     from redrive.engine.engine import Engine

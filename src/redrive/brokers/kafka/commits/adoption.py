@@ -7,10 +7,10 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from redrive.brokers.kafka import checkpoint, crashes
-from redrive.brokers.kafka.checkpoint import Checkpoint
 from redrive.brokers.kafka.cluster import Place, Topic
-from redrive.brokers.kafka.ledger import bound_of_first
+from redrive.brokers.kafka.commits import checkpoint, crashes
+from redrive.brokers.kafka.commits.checkpoint import Checkpoint
+from redrive.brokers.kafka.commits.ledger import bound_of_first
 
 
 @dataclass(frozen=True, slots=True)

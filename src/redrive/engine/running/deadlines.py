@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Callable
 
+from redrive.engine.running.workers import Worker, Workers
 from redrive.engine.timers import RESOLUTION, SLACK
-from redrive.engine.workers import Worker, Workers
 
 # Time for a cancelled handler to clean up, however short its time-out.
 _LEAST_TIME_TO_UNWIND = 1.0

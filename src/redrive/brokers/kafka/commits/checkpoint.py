@@ -11,7 +11,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from redrive.brokers.kafka.crashes import Evidence
+from redrive.brokers.kafka.commits.crashes import Evidence
 from redrive.brokers.records import Tries
 
 VERSION = 1

@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 from redrive.brokers.confirmations import all_confirmed
 from redrive.brokers.kafka.cluster import Cluster
+from redrive.brokers.kafka.consuming.partition import headers_of
 from redrive.brokers.kafka.headers import Trail, replay_headers, replay_mark
-from redrive.brokers.kafka.letterlog import LetterLog, Run
+from redrive.brokers.kafka.letters.log import LetterLog, Run
+from redrive.brokers.kafka.letters.scan import scan
 from redrive.brokers.kafka.options import Options
-from redrive.brokers.kafka.partition import headers_of
 from redrive.brokers.kafka.publisher import Publisher
-from redrive.brokers.kafka.scan import scan
 from redrive.brokers.kafka.topology import topic_for
 from redrive.brokers.port import LetterBox
 from redrive.brokers.records import Letter, LetterKind, Record, Sealed, Tries

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from redrive.brokers.port import Feed
 from redrive.brokers.records import Delivery
 from redrive.consumer import Consumer, NoLaneYet
-from redrive.engine.causes import message_of
-from redrive.engine.lanes import Lanes, drop_disowned
-from redrive.engine.lookahead import LookAhead
+from redrive.engine.failing.causes import message_of
 from redrive.engine.surroundings import Surroundings
 from redrive.engine.timers import Timers
+from redrive.engine.waiting.lanes import Lanes, drop_disowned
+from redrive.engine.waiting.lookahead import LookAhead
 
 # Fetching rests while this many messages could start: a longer queue would only cost memory.
 _ENOUGH_READY = 512

@@ -10,16 +10,16 @@ from typing import Any
 
 from redrive.brokers.port import Feed, Listener
 from redrive.brokers.records import Delivery, Failure, Origin, Route, Shard
-from redrive.brokers.sqlite import reading
+from redrive.brokers.sqlite.consuming import reading
+from redrive.brokers.sqlite.consuming.membership import Membership
+from redrive.brokers.sqlite.consuming.term import Term
+from redrive.brokers.sqlite.consuming.window import PERIOD
 from redrive.brokers.sqlite.database import Database
-from redrive.brokers.sqlite.membership import Membership
 from redrive.brokers.sqlite.presence import EVICTED, GROUP_CHANGED, NEW_MESSAGES, Neighbours, Presence
 from redrive.brokers.sqlite.procedures import FENCED
 from redrive.brokers.sqlite.publisher import Forwarded, Publisher
 from redrive.brokers.sqlite.schema import ALL_SLOTS, Note, Stored
-from redrive.brokers.sqlite.term import Term
 from redrive.brokers.sqlite.topology import Queue, destination
-from redrive.brokers.sqlite.window import PERIOD
 from redrive.brokers.subscription import Subscription
 from redrive.errors import BrokerUnreachable, ConfigError, PublishError
 from redrive.telemetry.health import Health

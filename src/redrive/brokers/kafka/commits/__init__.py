@@ -1,0 +1,1 @@
+"""What is finished in each partition, and how a commit and its metadata say so."""

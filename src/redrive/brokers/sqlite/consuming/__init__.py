@@ -1,0 +1,1 @@
+"""One consumer's share of a queue: membership, leases and settlement."""

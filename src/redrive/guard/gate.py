@@ -95,7 +95,7 @@ class Gate:
 
     def for_thread(self) -> tuple[Plan, Now]:
         """A plain handler's calls go by its consumer's time."""
-        if task := getattr(current_try.get(), "task", None):
+        if (attempt := current_try.get()) is not None and (task := getattr(attempt, "task", None)):
             loop = task.get_loop()
             return (self.plan.on_loop.get(loop) or self.meet_loop(loop))[:2]
         return self.plan, self.clock.now

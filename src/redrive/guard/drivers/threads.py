@@ -3,36 +3,43 @@
 import os
 import threading
 from collections.abc import Callable
+from contextvars import Context, copy_context
 from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
 
 _IDLE_LIFETIME = 60.0
 
-# Does the work, and returns what to call once its thread is free for more.
-Job = Callable[[], Callable[[], object]]
+_T = TypeVar("_T")
+# The caller's context variables, a function that does not raise, its arguments, and where its result goes.
+_Job = tuple[Context, Callable[..., Any], tuple[Any, ...], SimpleQueue[Any]]
 
-_idle: list[SimpleQueue[Job]] = []
+_idle: list[SimpleQueue[_Job]] = []
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
 
 
-def start(job: Job) -> None:
+def start(function: Callable[..., _T], *args: Any) -> SimpleQueue[_T]:
+    """The result comes only once its thread is free for more, so calls in a row share one thread."""
     try:
         inbox = _idle.pop()
     except IndexError:
         inbox = SimpleQueue()
         threading.Thread(target=_serve, args=(inbox,), name="redrive-guard", daemon=True).start()
-    inbox.put(job)
+    reply: SimpleQueue[_T] = SimpleQueue()
+    inbox.put((copy_context(), function, args, reply))
+    return reply
 
 
-def _serve(inbox: SimpleQueue[Job]) -> None:
+def _serve(inbox: SimpleQueue[_Job]) -> None:
     while job := _next_job(inbox):
-        announce = job()
+        context, function, args, reply = job
+        result = context.run(function, *args)
         _idle.append(inbox)
-        announce()
-        del job, announce
+        reply.put(result)
+        del job, context, function, args, reply, result  # An idle thread must keep nothing of its last call alive.
 
 
-def _next_job(inbox: SimpleQueue[Job]) -> Job | None:
+def _next_job(inbox: SimpleQueue[_Job]) -> _Job | None:
     try:
         return inbox.get(timeout=_IDLE_LIFETIME)
     except Empty:

@@ -1,7 +1,6 @@
 """What a test holds: it publishes, injects faults, moves time and looks at what happened."""
 
 import asyncio
-import random
 from collections.abc import Callable, Coroutine
 from contextvars import Context
 from typing import Any, Self, TypedDict, TypeVar, Unpack
@@ -9,29 +8,23 @@ from typing import Any, Self, TypedDict, TypeVar, Unpack
 from redrive.app import App
 from redrive.brokers.records import Letter
 from redrive.brokers.subscription import Address, Subscription, name_of
-from redrive.clock import Clock
 from redrive.codecs import Codec, Json
 from redrive.errors import ConfigError
 from redrive.message import Headers, HeadersLike, to_bytes
 from redrive.publishing import Publisher, make_record
-from redrive.telemetry.events import Event
 from redrive.telemetry.health import Health
 from redrive.testing.faults import Fault
-from redrive.testing.loop import Process, VirtualLoop
 from redrive.testing.members import Member, kill_process
-from redrive.testing.memory.server import MemoryServer, Trouble
+from redrive.testing.memory.server import Trouble
 from redrive.testing.memory.topics import Published
 from redrive.testing.stalls import describe_stall
-from redrive.testing.tries import Injection, Try, TryLog
+from redrive.testing.tries import Injection, Try
+from redrive.testing.world import World
 from redrive.values import Duration, seconds, spell_duration, whole_number
 
 _T = TypeVar("_T")
 _JSON = Json()
-# The epoch time at which every kit starts: 2030-01-01T00:00:00Z.
-_EPOCH = 1_893_456_000.0
 _WEEK = 7 * 24 * 3600.0
-_RESTART_AFTER = 1.0
-_TIME_TO_CLOSE = 3600.0
 
 
 class NeverIdle(AssertionError):
@@ -66,21 +59,12 @@ class Kit:
         _check(apps)
         whole_number(members, "members", least=0)
         self._apps = apps
-        chance = (lambda: 0.0) if seed is None else random.Random(seed).random
-        self.clock = Clock(lambda: self._loop.time(), lambda: _EPOCH + self._loop.time(), chance)
-        self.server = MemoryServer(partitions=partitions, clock=self.clock)
-        self._loop = VirtualLoop(self._busy_threads, patience)
-        self._test = Process(self._loop)
-        self._loop.set_exception_handler(self._callback_failed)
-        self._errors: list[BaseException] = []
-        self._log = TryLog(lambda: self.now, self._errors.append)
+        self._world = world = World(partitions, seed, patience)
+        self.clock, self.server = world.clock, world.server
         # Every try so far, in the order in which they began; and every event, with its time.
-        self.tries = self._log.tries
-        self.events: list[tuple[float, Event]] = []
+        self.tries, self.events = world.log.tries, world.events
         # The members that are alive, and those that are not.
-        self.members: list[Member] = []
-        self.ended: list[Member] = []
-        self._restarts: dict[Member, asyncio.TimerHandle] = {}
+        self.members, self.ended = world.members, world.ended
         for subscription in self._subscriptions():
             self.server.group(subscription)
         self.run(self._open_for_publishing())
@@ -90,7 +74,7 @@ class Kit:
     @property
     def now(self) -> float:
         """Virtual seconds since the kit was made, to the millisecond."""
-        return round(self._loop.time(), 3)
+        return self._world.now
 
     # Messages.
 
@@ -125,7 +109,7 @@ class Kit:
     # Time.
 
     def run_for(self, duration: Duration) -> None:
-        self._run(bool, seconds(duration, "duration"))
+        self._world.run(bool, seconds(duration, "duration"))
 
     def run_until_idle(self, *, limit: Duration = _WEEK, max_tries: int | None = None) -> None:
         """Until every message is settled and committed, retries included."""
@@ -138,14 +122,14 @@ class Kit:
 
     def run(self, coroutine: Coroutine[Any, Any, _T], *, limit: Duration = _WEEK) -> _T:
         """Runs your own coroutine in virtual time, beside the app, and returns its result."""
-        self._run(lambda: True, 0)  # Lets the members' lifespans open.
-        task = self._test.start(coroutine)
+        self._world.run(lambda: True, 0)  # Lets the members' lifespans open.
+        task = self._world.test.start(coroutine)
         self._run_or_fail(task.done, "The coroutine has not returned", limit, None)
         return task.result()
 
     def after(self, delay: Duration, action: Callable[[], object]) -> None:
         """Calls `action` during a later run, once `delay` has passed."""
-        self._loop.call_later(seconds(delay, "delay"), action, context=Context())
+        self._world.loop.call_later(seconds(delay, "delay"), action, context=Context())
 
     # Faults in handlers. Each takes the place of the handler's call.
 
@@ -181,39 +165,29 @@ class Kit:
         return self._trouble("fail commit", None, lasting)
 
     def broker_down(self, duration: Duration | None = None) -> Fault:
-        return self.server.go_down(Fault(self._loop.time, duration=duration))
+        return self.server.go_down(Fault(self.clock.now, duration=duration))
 
     # Processes.
 
     def start_member(self, app: App | None = None) -> Member:
         """One more process of `app`, by default the first. Its groups rebalance."""
-        app = app or self._apps[0]
-        name = f"{app.name}-{len(self.members) + len(self.ended) + 1}"
-        member = Member(app, name, self._loop, self.server, self.clock, self._log, self._member_ended)
-        member.runtime.listeners.append(lambda event: self.events.append((self.now, event)))
-        self.members.append(member)
-        return member
+        return self._world.start_member(app or self._apps[0])
 
     def stop(self) -> None:
         """Shuts every member down cleanly, and runs until they have ended."""
-        for member in self.members:
-            member.stop()
-        self._run(self._none_left, _TIME_TO_CLOSE)
+        self._world.stop()
 
     def restart(self) -> None:
         """A deploy: every member shuts down cleanly, and then as many start."""
-        apps = [member.app for member in (*self.members, *self._restarts)]
-        self.stop()
-        for app in apps:
-            self.start_member(app)
+        self._world.restart()
 
     def close(self) -> None:
-        if self._loop.is_closed():
+        if self._world.loop.is_closed():
             return
         try:
             self.stop()
         finally:
-            self._unwind()
+            self._world.unwind()
             for app in self._apps:
                 app._publisher = None
 
@@ -228,24 +202,16 @@ class Kit:
         for app in self._apps:
             app._publisher = Publisher(self.server.connect(Health()))
 
-    def _run(self, done: Callable[[], object], duration: float) -> None:
-        self._loop.run_until(lambda: self._errors or done(), self._loop.time() + duration)
-        if self._errors:
-            raise self._errors.pop(0)
-
     def _run_or_fail(self, done: Callable[[], object], text: str, limit: Duration, max_tries: int | None) -> None:
         began, tries = self.now, len(self.tries)
         # Enough for a day of probes, and for every waiting message to climb a long ladder.
         budget = 20_000 + 50 * self._backlog() if max_tries is None else max_tries
-        self._run(lambda: done() or len(self.tries) - tries >= budget, seconds(limit, "limit"))
+        self._world.run(lambda: done() or len(self.tries) - tries >= budget, seconds(limit, "limit"))
         if not done():
             raise NeverIdle(
                 f"{text} after {spell_duration(self.now - began)} and {len(self.tries) - tries} tries "
                 f"(see limit= and max_tries=).\n{describe_stall(self.server, self.members, self.tries)}"
             )
-
-    def _busy_threads(self) -> int:
-        return self._test.thread_balance + sum(member.busy_threads() for member in self.members)
 
     def _subscriptions(self) -> list[Subscription]:
         return [consumer.subscription for app in self._apps for consumer in app.consumers]
@@ -267,52 +233,13 @@ class Kit:
             aimed = key in (None, attempt.key) and (source is None or name_of(source) == attempt.source)
             return aimed and (when is None or when(attempt))
 
-        fault = Fault(self._loop.time, aim.get("times"), aim.get("duration"))
-        self._log.injections.append(Injection(fault, applies, act))
+        fault = Fault(self.clock.now, aim.get("times"), aim.get("duration"))
+        self._world.log.injections.append(Injection(fault, applies, act))
         return fault
 
     def _trouble(self, trouble: Trouble, destination: Address | None, lasting: Lasting) -> Fault:
         name = None if destination is None else name_of(destination)
-        return self.server.inject(trouble, name, Fault(self._loop.time, **lasting))
-
-    def _member_ended(self, member: Member) -> None:
-        self.members.remove(member)
-        self.ended.append(member)
-        if member.ending in ("killed", "stuck"):
-            self._restarts[member] = self._loop.call_later(_RESTART_AFTER, self._replace, member, context=Context())
-        elif member.error:
-            self._errors.append(member.error)
-
-    def _replace(self, member: Member) -> None:
-        del self._restarts[member]
-        self.start_member(member.app)
-
-    def _none_left(self) -> bool:
-        """Also keeps a member that dies during a shutdown from being restarted."""
-        while self._restarts:
-            self._restarts.popitem()[1].cancel()
-        return not self.members
-
-    def _callback_failed(self, loop: asyncio.AbstractEventLoop, report: dict[str, Any]) -> None:
-        if "handle" in report and "exception" in report:
-            self._errors.append(report["exception"])
-        else:
-            loop.default_exception_handler(report)
-
-    def _unwind(self) -> None:
-        """Lets the tasks of dead members end, which the collector would otherwise do at any moment."""
-        for member in list(self.members):
-            member.kill()
-        self._none_left()
-        self._loop.set_exception_handler(lambda *_: None)
-        for member in self.ended:
-            member.silence()
-            member.thaw()
-        for _ in range(3):
-            for task in (tasks := asyncio.all_tasks(self._loop)):
-                task.cancel()
-            self._loop.run_until(lambda tasks=tasks: all(task.done() for task in tasks), self._loop.time() + 1)  # type: ignore[misc]
-        self._loop.close()
+        return self.server.inject(trouble, name, Fault(self.clock.now, **lasting))
 
 
 async def _raise(error: BaseException) -> None:

@@ -1,9 +1,10 @@
 """With `timeout=1`, a loop may be blocked for 3 s."""
 
+import os
 import signal
 import time
 
-from tests.workers.support import notes, publish, status_of, write_app
+from tests.workers.support import is_gone, notes, publish, status_of, write_app
 
 RUN = ("run", "shop:app", "--until-idle")
 
@@ -45,3 +46,18 @@ def test_a_process_that_was_only_stopped_is_spared(shell):
     shell.wait_for(lambda: notes("done") or process.poll())
     process.terminate()
     assert status_of(process) == 0
+
+
+def test_a_worker_with_no_timeout_that_keeps_the_gil_does_not_outlive_its_supervisor(shell):
+    hurry = "app.grace = 0\nimport redrive.cli.running.process\nredrive.cli.running.process.TIME_TO_CLOSE = 0"
+    write_app(shell, "sum(range(10**15))", "timeout=None", extra=hurry)
+    publish(shell, [1])
+    supervisor = shell.start(*RUN, "--workers", "1")
+    [(worker, _)] = shell.wait_for(lambda: notes("began"))
+    try:
+        supervisor.kill()
+        supervisor.wait()
+        shell.wait_for(lambda: is_gone(worker))
+    finally:
+        if not is_gone(worker):
+            os.kill(worker, signal.SIGKILL)

@@ -1,6 +1,7 @@
 """One process of `redrive run`: what starts in which order, and what ends it."""
 
 import asyncio
+import math
 import os
 import socket
 from contextlib import AsyncExitStack
@@ -25,6 +26,11 @@ def grace_of(service: Service) -> float | None:
     return service.app.grace if service.app else _WEB_GRACE
 
 
+def longest_drain(grace: float) -> float:
+    """Web requests get the grace period, and then handlers do."""
+    return 2 * grace + TIME_TO_CLOSE
+
+
 class Process:
     def __init__(self, service: Service, topology: Topology, listener: socket.socket | None = None) -> None:
         self.runtime: Runtime | None = None
@@ -36,6 +42,8 @@ class Process:
         self._service = service
         self._listener = listener
         self._grace = grace_of(service)
+        # Only a supervised process ends because its parent has.
+        self._time_as_orphan = math.inf
         self._stop = asyncio.Event()
         self._starting: asyncio.Task[None] | None = None
         self._gave_up: Failed | None = None
@@ -47,7 +55,7 @@ class Process:
             loop.call_later(max_wait, self._give_up, not_idle(max_wait))
         with (
             on_stop_signals(lambda: loop.call_soon_threadsafe(self._signalled), lambda number: os._exit(128 + number)),
-            watching(self.runtime, self._service.app.consumers if self._service.app else []),
+            watching(self.runtime, self._service.app.consumers if self._service.app else [], self._time_as_orphan),
         ):
             await asyncio.wait([work])
         try:

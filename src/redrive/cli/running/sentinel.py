@@ -4,6 +4,7 @@ import os
 import select
 import signal
 import sys
+import time
 
 TICK = 0.25
 _TIME_TO_ANSWER = 2.0
@@ -13,9 +14,10 @@ def alarm() -> int:
     return signal.SIGXCPU
 
 
-def watch(parent: int) -> None:
+def watch(parent: int, supervisor: int, time_as_orphan: float) -> None:
     # Time is counted in ticks, so a pause of the whole machine or container counts as one.
     left, alarmed = float("inf"), False
+    orphaned_at = None
     while os.getppid() == parent:
         if select.select([0], [], [], TICK)[0]:
             if not (lines := os.read(0, 2**16).split()):
@@ -23,6 +25,11 @@ def watch(parent: int) -> None:
             left = float(lines[-1]) + 2 * TICK
         elif not _is_stopped(parent):
             left -= TICK
+        if orphaned_at is None and time_as_orphan != float("inf") and _is_gone(supervisor):
+            orphaned_at = time.monotonic()
+        if orphaned_at is not None and time.monotonic() - orphaned_at > time_as_orphan:
+            os.kill(parent, signal.SIGKILL)
+            return
         if left < 0 and alarmed:
             try:
                 os.write(2, b"Native code has blocked the event loop of process %d, which is killed.\n" % parent)
@@ -32,6 +39,14 @@ def watch(parent: int) -> None:
         if left < 0:
             os.kill(parent, alarm())
             left, alarmed = _TIME_TO_ANSWER, True
+
+
+def _is_gone(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError:
+        return True
+    return False
 
 
 def _is_stopped(pid: int) -> bool:
@@ -47,4 +62,4 @@ def _is_stopped(pid: int) -> bool:
 if __name__ == "__main__":
     # A service manager signals every process of the unit, and the drain still needs watching.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    watch(int(sys.argv[1]))
+    watch(int(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3]))

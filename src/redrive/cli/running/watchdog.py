@@ -5,6 +5,7 @@ silence any thread of ours.
 """
 
 import asyncio
+import math
 import os
 import signal
 import subprocess
@@ -30,15 +31,16 @@ _FRAMES_SHOWN = 4
 
 
 @contextmanager
-def watching(runtime: Runtime | None, consumers: Sequence[Consumer]) -> Iterator[None]:
-    timeouts = [consumer.subscription.timeout for consumer in consumers]
-    if not runtime or not timeouts or None in timeouts or os.name != "posix":
+def watching(runtime: Runtime | None, consumers: Sequence[Consumer], time_as_orphan: float) -> Iterator[None]:
+    """The process is also killed `time_as_orphan` after its parent has gone, whatever its time-outs."""
+    longest = max((consumer.subscription.timeout or math.inf for consumer in consumers), default=math.inf)
+    if not runtime or longest == time_as_orphan == math.inf or os.name != "posix":
         yield
         return
-    command = [sys.executable, "-I", "-S", sentinel.__file__, str(os.getpid())]
+    command = [sys.executable, "-I", "-S", sentinel.__file__, *map(str, (os.getpid(), os.getppid(), time_as_orphan))]
     with subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True) as child:
         assert child.stdin
-        watchdog = _Watchdog(runtime, max(filter(None, timeouts)) + _SLACK, child.stdin.fileno())
+        watchdog = _Watchdog(runtime, longest + _SLACK, child.stdin.fileno())
         previous = signal.signal(sentinel.alarm(), watchdog.end_process)
         runtime.before_consuming = watchdog.start
         try:

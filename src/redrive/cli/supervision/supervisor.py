@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 import msgspec
 
-from redrive.cli.exits import TIME_TO_CLOSE, Exit, Failed
+from redrive.cli.exits import Exit, Failed
 from redrive.cli.loop import on_stop_signals
 from redrive.cli.running.job import Job
-from redrive.cli.running.process import not_idle
+from redrive.cli.running.process import longest_drain, not_idle
 from redrive.cli.supervision.protocol import GIVE_UP, Post, Report, line
 from redrive.policy.backoff import Backoff
 from redrive.telemetry.logs import logger
@@ -161,8 +161,7 @@ class Supervisor:
                     worker.orders.write(last_order)
                     worker.orders.write_eof()
         if self._grace is not None:
-            # Web requests get the grace period, and then handlers do.
-            asyncio.get_running_loop().call_later(2 * self._grace + TIME_TO_CLOSE, self._kill_all)
+            asyncio.get_running_loop().call_later(longest_drain(self._grace), self._kill_all)
 
     def _kill_all(self) -> None:
         for worker in list(self._workers.values()):

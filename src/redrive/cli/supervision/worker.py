@@ -11,9 +11,9 @@ from typing import NoReturn
 import msgspec
 
 from redrive.brokers.choose import broker_kind, broker_url
-from redrive.cli.exits import TIME_FOR_EXIT_HANDLERS, TIME_TO_CLOSE, Exit, Failed, exit_within
+from redrive.cli.exits import TIME_FOR_EXIT_HANDLERS, Exit, Failed, exit_within
 from redrive.cli.running.job import Job
-from redrive.cli.running.process import Process
+from redrive.cli.running.process import Process, longest_drain
 from redrive.cli.supervision.protocol import GIVE_UP, Post, Report, line
 from redrive.errors import ConfigError
 from redrive.runtime import Runtime
@@ -36,6 +36,8 @@ class Worker(Process):
             service = replace(service, options={**service.options, "redrive.worker": f"{post.run}.{post.index}"})
         super().__init__(service, job.topology, None if post.listener is None else _adopt(post.listener))
         self._lifeline = lifeline
+        if self._grace is not None:  # Native code that keeps the GIL would silence the thread below.
+            self._time_as_orphan = longest_drain(self._grace) + TIME_FOR_EXIT_HANDLERS
         loop = asyncio.get_running_loop()
         threading.Thread(target=self._await_the_end, args=(loop,), name="redrive-lifeline", daemon=True).start()
 
@@ -44,7 +46,7 @@ class Worker(Process):
         with suppress(OSError):
             order = self._lifeline.orders.readline()
         if self._grace is not None:  # There may be no supervisor left to end a drain that hangs.
-            exit_within(2 * self._grace + TIME_TO_CLOSE, Exit.STUCK)
+            exit_within(longest_drain(self._grace), Exit.STUCK)
         with suppress(RuntimeError):  # The loop has closed.
             if order == GIVE_UP:
                 loop.call_soon_threadsafe(self._give_up, "")

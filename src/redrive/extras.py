@@ -14,7 +14,7 @@ def needs_extra(extra: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         raise ConfigError(
             f"{error.name} is not installed. It comes with redrive's {extra!r} extra. "
-            f"To add that here, run: {_install_command(extra)}"
+            f"To add that here, run `{_install_command(extra)}`."
         ) from None
 
 

@@ -19,7 +19,6 @@ USES = {
 open("'$HOME'/a.properties", "w").write("hystrix.command.a.execution.isolation.thread.timeoutInMilliseconds=7000")
 with LiveSettings("'$HOME'/a.properties", guard := Guard("a")): assert guard.snapshot().settings.timeout == 7'""",
     "metrics": "redrive run billing:app --until-idle --http 0",
-    "http": "redrive console --help",
     "avro": """python -c 'from redrive.codecs import Avro; assert Avro({"type": "int"}).encode(1)[0] == b"\\2"'""",
     "postgres": """python -c 'import asyncio, os; from redrive.outbox import Outbox
 async def main():
@@ -51,8 +50,13 @@ def variables(install):
     return {"REDRIVE_BROKER": f"sqlite:///{install.scratch}/redrive.db", "API_URL": f"http://127.0.0.1:{free_port()}"}
 
 
+def do_as_told(refused, extra):
+    assert refused.returncode and f"redrive's {extra!r} extra" in refused.stderr, refused.stderr
+    output_of(shlex.split(re.search(r"run `(.*)`", refused.stderr)[1]))
+
+
 def test_every_extra_is_tried_here():
-    assert set(PROJECT["optional-dependencies"]) == {*USES, "otel", "otlp", "firestore"}
+    assert set(PROJECT["optional-dependencies"]) == {*USES, "http", "otel", "otlp", "firestore"}
 
 
 @pytest.mark.parametrize("extra", USES)
@@ -66,18 +70,30 @@ def test_a_missing_extra_names_a_command_that_makes_its_feature_work(install, wh
         case "postgres":
             variables["POSTGRES_URL"] = request.getfixturevalue("postgres_database")
     refused = install.create("3.13").add(wheel).attempt("sh", "-c", USES[extra], input="{}", **variables)
-    assert refused.returncode and f"redrive's {extra!r} extra" in refused.stderr, refused.stderr
     assert "Traceback" not in refused.stderr or USES[extra].startswith("python")
-
-    output_of(shlex.split(re.search(r"run: (uv pip install .*)", refused.stderr)[1]))
+    do_as_told(refused, extra)
     install.run("sh", "-c", USES[extra], input="{}", **variables)
+
+
+def test_so_does_the_console(install, wheel, variables):
+    console = ["redrive", "console", "billing:app"]
+    do_as_told(install.create("3.13").add(wheel).attempt(*console, **variables), "http")
+    with install.running(*console, **variables) as started:
+        assert fetch(started.says(r"http://127\.0\.0\.1:\d+/")[0])
+
+
+def test_so_do_a_services_commands(install, wheel, variables):
+    command = ["redrive", "respondent-data", "send-case"]
+    do_as_told(install.create("3.13").add(wheel).attempt(*command, **variables), "services")
+    install.run(*command, **variables)
 
 
 def test_where_pip_installed_redrive_the_command_is_pips(install, wheel):
     output_of([python_of("3.11"), "-m", "venv", install.venv])
     output_of([install.python, "-m", "pip", "install", wheel])
     refused = install.attempt("sh", "-c", USES["avro"])
-    output_of(shlex.split(re.search(r"run: (\S+ -m pip install .*)", refused.stderr)[1]))
+    assert f"{install.python} -m pip install" in refused.stderr
+    do_as_told(refused, "avro")
     install.run("sh", "-c", USES["avro"])
 
 

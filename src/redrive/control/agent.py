@@ -1,7 +1,6 @@
 """Answers for this process: reports its state and carries out an operator's orders."""
 
 import os
-import secrets
 import socket
 import sys
 import time
@@ -30,7 +29,7 @@ class Agent:
 
     def __init__(self, app: str, runtime: Runtime | None, phase: str = "running") -> None:
         self.app = app
-        self.run = secrets.token_hex(3)
+        self.run = os.urandom(3).hex()
         self.worker = this_worker()
         self.lags = LagMeter(self._measure)
         # What else must come before the process is ready.

@@ -1,6 +1,5 @@
 """Health, metrics and control over HTTP, for all the workers behind one address."""
 
-import hmac
 import os
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, Protocol
@@ -47,6 +46,8 @@ def control_token() -> str | None:
 
 
 def bears(scope: Any, token: str) -> bool:
+    import hmac  # Here, since every app imports this module.
+
     return hmac.compare_digest(dict(scope["headers"]).get(b"authorization", b""), f"Bearer {token}".encode())
 
 

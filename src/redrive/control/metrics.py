@@ -10,7 +10,7 @@ from redrive.control.protocol import Answer, Family
 from redrive.engine.status import ConsumerState
 from redrive.extras import needs_extra
 
-with needs_extra("http"):
+with needs_extra("metrics"):
     from prometheus_client import REGISTRY, Metric, generate_latest
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"

@@ -1,9 +1,10 @@
-"""Where the processes of one user find each other: Unix sockets in a folder that only that user can enter."""
+"""Where the processes of one user find each other: Unix sockets in a folder that only that user can enter.
 
-import hashlib
+Every app imports this module, so its slower imports wait until they are needed.
+"""
+
 import os
 import stat
-import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,6 +31,8 @@ def this_worker() -> Worker:
 
 def runtime_folder() -> Path:
     """Not under XDG_RUNTIME_DIR, which a login has and a service of the same user lacks."""
+    import tempfile
+
     if not hasattr(os, "getuid"):
         raise ConfigError("This system has no Unix sockets.")
     folder = Path(os.environ.get(FOLDER_VARIABLE) or Path(tempfile.gettempdir(), f"redrive-{os.getuid()}"))
@@ -64,4 +67,6 @@ class Place(NamedTuple):
 
 
 def tag(text: str) -> str:
+    import hashlib
+
     return hashlib.blake2b(text.encode(errors="backslashreplace"), digest_size=4).hexdigest()

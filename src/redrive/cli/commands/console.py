@@ -48,9 +48,11 @@ def console(
 async def serve_console(app: App, service: Service, addresses: Sequence[str] = (), port: int = 0) -> None:
     """Runs until it is cancelled."""
     # These need the http extra, which the command's help and its completion must not.
-    from redrive.cli.running.server import bind, serving
     from redrive.console.api import console_app
     from redrive.console.desk import Desk
+
+    # isort: split
+    from redrive.cli.running.server import bind, serving  # Last, since it would ask for a smaller extra.
 
     url, token = broker_url(service.broker), secrets.token_urlsafe(24)
     broker = app.broker(url, service.options, terminal_health(), declare=False)

@@ -12,7 +12,7 @@ from redrive.errors import ConfigError
 from redrive.extras import needs_extra
 from redrive.telemetry.logs import logger
 
-with needs_extra("http"):
+with needs_extra("metrics"):
     import uvicorn
     from uvicorn.lifespan.on import LifespanOn
 

@@ -1,6 +1,5 @@
 """Guard settings in TOML: `[defaults]`, `[guards.NAME]` and `[bulkheads.NAME]`, with the code's own names."""
 
-import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -26,6 +25,8 @@ _TABLES: dict[str, tuple[type, str]] = {
 
 
 def parse(text: str) -> dict[str, Any]:
+    import tomllib  # Here, since every app imports this module.
+
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from redrive.binding import bind
 from redrive.brokers.choose import broker_identity, broker_kind, broker_url, build_broker
 from redrive.brokers.port import Broker
-from redrive.brokers.subscription import Address, Subscription, name_of
+from redrive.brokers.subscription import Address, Subscription, checked_address
 from redrive.clock import Clock
 from redrive.codecs import Codec, Json
 from redrive.consumer import Consumer, Order, order_kind
@@ -22,7 +22,7 @@ from redrive.runtime import Runtime, Setup, Topology
 from redrive.telemetry.health import Health
 from redrive.telemetry.redact import Redact, redactor
 from redrive.telemetry.tracing import spans_if_wanted
-from redrive.values import Duration, optional_seconds, whole_number
+from redrive.values import Duration, checked_name, optional_seconds, whole_number
 
 _Handler = TypeVar("_Handler", bound=Callable[..., Any])
 _JSON = Json()
@@ -48,7 +48,7 @@ class App:
         rabbitmq: Mapping[str, Any] | None = None,
         sqlite: Mapping[str, Any] | None = None,
     ) -> None:
-        self.name = _checked_name(name, "The app's name")
+        self.name = checked_name(name, "The app's name")
         self.consumers: list[Consumer] = []
         self.grace = optional_seconds(grace, "grace")
         # The latest run, from the moment that it is asked for: a health endpoint's way to it.
@@ -91,20 +91,22 @@ class App:
         if isinstance(codec, type) or not isinstance(codec, Codec):
             raise ConfigError(f"codec must be an object with decoder() and encode(), such as Json(); got {codec!r}.")
         subscription = Subscription(
-            source=_checked_address(source, "The source"),
-            group=self.name if group is None else _checked_name(group, "group"),
+            source=checked_address(source, "The source"),
+            group=self.name if group is None else checked_name(group, "group"),
             order=order_kind(order),
             concurrency=whole_number(concurrency, "concurrency", least=1),
             timeout=optional_seconds(timeout, "timeout"),
             max_messages=whole_number(max_messages, "max_messages", least=1),
             max_bytes=whole_number(max_bytes, "max_bytes", least=1),
             delays=policy.later_delays(),
-            retry=None if retry is None else _checked_address(retry, "retry"),
-            invalid=None if invalid is None else _checked_address(invalid, "invalid"),
-            error=None if error is None else _checked_address(error, "error"),
-            retry_group=None if retry_group is None else _checked_name(retry_group, "retry_group"),
+            retry=None if retry is None else checked_address(retry, "retry"),
+            invalid=None if invalid is None else checked_address(invalid, "invalid"),
+            error=None if error is None else checked_address(error, "error"),
+            retry_group=None if retry_group is None else checked_name(retry_group, "retry_group"),
         )
-        _check_subscription(subscription)
+        if subscription.timeout == 0:
+            raise ConfigError("timeout=0 would fail every message. Use None for no limit.")
+        subscription.refuse_loops()
 
         def register(handler: _Handler) -> _Handler:
             binding = bind(handler, subscription.name, codec, order if callable(order) else None)
@@ -166,7 +168,7 @@ class App:
 
         Messages go out in the order of the calls, so many can be in flight. `bytes`, `str` and `None` go as they are.
         """
-        destination = _checked_address(destination, "The destination")
+        destination = checked_address(destination, "The destination")
         return self._open_publisher().publish(destination, make_record(value, key, headers, codec))
 
     def publish_sync(
@@ -179,7 +181,7 @@ class App:
         codec: Codec = _JSON,
     ) -> None:
         """`publish` for a plain handler or any other thread. Blocks until the message is confirmed."""
-        destination = _checked_address(destination, "The destination")
+        destination = checked_address(destination, "The destination")
         self._open_publisher().publish_sync(destination, make_record(value, key, headers, codec))
 
     def _open_publisher(self) -> Publisher:
@@ -198,29 +200,3 @@ class App:
                 yield
         finally:
             self._publisher = None
-
-
-def _checked_name(name: object, what: str) -> str:
-    if not isinstance(name, str) or not name or name != name.strip() or not name.isprintable():
-        raise ConfigError(f"{what} must be text, with no control codes or spaces at its ends; got {name!r}.")
-    return name
-
-
-def _checked_address(address: Address, what: str) -> Address:
-    if isinstance(address, str) or not hasattr(address, "name"):
-        return _checked_name(address, what)
-    return address
-
-
-def _check_subscription(subscription: Subscription) -> None:
-    if subscription.timeout == 0:
-        raise ConfigError("timeout=0 would fail every message. Use None for no limit.")
-    retry = subscription.destination("retry")
-    for route in ("invalid", "error"):
-        if subscription.destination(route) in (subscription.source, retry):
-            raise ConfigError(
-                f"{route}={name_of(subscription.destination(route))!r} is also read by this consumer, "
-                "so a failing message would loop. Give it a name of its own."
-            )
-    if retry == subscription.source:
-        raise ConfigError(f"retry={subscription.name!r} is the source itself. Give it a name of its own.")

@@ -1,4 +1,4 @@
-"""Checks for the numbers that users give us, and their wording in messages."""
+"""Checks for the numbers and names that users give us, and their wording in messages."""
 
 import math
 from datetime import timedelta
@@ -23,6 +23,12 @@ def whole_number(value: int, name: str, *, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or value < least:
         raise ConfigError(f"{name} must be a whole number, {least} or more; got {value!r}.")
     return value
+
+
+def checked_name(name: object, what: str) -> str:
+    if not isinstance(name, str) or not name or name != name.strip() or not name.isprintable():
+        raise ConfigError(f"{what} must be text, with no control codes or spaces at its ends; got {name!r}.")
+    return name
 
 
 def spell_duration(duration: float) -> str:

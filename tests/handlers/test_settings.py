@@ -22,8 +22,9 @@ async def handler(order: dict): ...
         ({"codec": Json}, "codec must be"),
         ({"group": ""}, "group"),
         ({"error": "orders"}, "would loop"),
+        ({"retry": "again", "error": "orders.shop.retry"}, "would loop"),
         ({"retry": "again", "invalid": "again"}, "would loop"),
-        ({"retry": "orders"}, "source itself"),
+        ({"retry": "orders"}, "retry=.orders. is also read"),
     ],
 )
 def test_a_bad_consumer_setting_is_named(settings, says):

@@ -3,7 +3,7 @@
 import asyncio
 import time
 import uuid
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, closing, suppress
 
 from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
@@ -147,6 +147,11 @@ class Rig(AsyncExitStack):
         await answer(self.admin.alter_consumer_group_offsets([ConsumerGroupTopicPartitions(self.group, offsets)]))
 
     async def commits(self, group=None):
-        request = [ConsumerGroupTopicPartitions(group or self.group)]
-        [found] = await answer(self.admin.list_consumer_group_offsets(request))
-        return {(commit.topic, commit.partition): commit for commit in found.topic_partitions}
+        """Through a consumer, since the admin client crashes if the group's coordinator is loading."""
+        topics = [
+            topic for name, topic in self.admin.list_topics(timeout=DEADLINE).topics.items() if self.topic in name
+        ]
+        places = [TopicPartition(topic.topic, number) for topic in topics for number in topic.partitions]
+        with closing(Consumer(self.plain | {"group.id": group or self.group})) as consumer:
+            found = await asyncio.to_thread(consumer.committed, places, DEADLINE)
+        return {(commit.topic, commit.partition): commit for commit in found if commit.offset >= 0}

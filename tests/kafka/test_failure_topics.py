@@ -10,7 +10,10 @@ from confluent_kafka.admin import ConfigResource
 
 from redrive.brokers.kafka.broker import KafkaBroker
 from redrive.brokers.records import UNTRIED, Origin, Record, Tries
+from redrive.brokers.subscription import Subscription
 from redrive.errors import ConfigError, PublishError, TooLarge, Unroutable
+from redrive.rabbitmq import Queue
+from redrive.telemetry.health import Health
 from tests.kafka.rig import answer, failure
 
 
@@ -197,3 +200,9 @@ async def test_a_publish_that_cannot_succeed_has_a_typed_error(rig):
         with pytest.raises(PublishError, match="name"):
             await broker.publish(topic, Record(b"", None, headers))
     await broker.publish(rig.topic, Record(b"still works"))
+
+
+def test_a_destination_that_is_the_source_by_name_is_refused():
+    subscription = Subscription("orders", "billing", error=Queue("orders"))
+    with pytest.raises(ConfigError, match="would loop"):
+        KafkaBroker("kafka://127.0.0.1:1", {}, Health()).plan([subscription])

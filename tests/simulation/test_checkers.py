@@ -8,7 +8,7 @@ import redrive.app
 from redrive.consumer import Consumer
 from redrive.engine import engine
 from redrive.engine.engine import Engine
-from redrive.engine.failing import recovery
+from redrive.engine.failing import recovery, trials
 from redrive.engine.failing.handoffs import HandOffs
 from redrive.engine.failing.outages import Outages
 from redrive.engine.failing.quarantine import Quarantine
@@ -109,7 +109,7 @@ def never_charge(patch):
 
 
 def never_convict(patch):
-    patch(engine, "MAX_CRASHES", 40)
+    patch(trials, "MAX_CRASHES", 40)
 
 
 def blame_the_neighbours(patch):

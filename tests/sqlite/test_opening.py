@@ -139,7 +139,7 @@ async def test_without_declare_nothing_is_created(file):
 
 
 async def test_a_destination_that_would_loop_is_refused(file):
-    with pytest.raises(ConfigError, match="straight back"):
+    with pytest.raises(ConfigError, match="would loop"):
         (await file.open()).plan([replace(ORDERS, retry="later", error="orders.billing.retry")])
 
 

@@ -1,9 +1,12 @@
 """What a broker needs to know about one consumer."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, Protocol, get_args
 
 from redrive.brokers.records import Route
+from redrive.errors import ConfigError
+from redrive.values import checked_name
 
 
 class Endpoint(Protocol):
@@ -18,6 +21,12 @@ Address = str | Endpoint
 
 def name_of(address: Address) -> str:
     return address if isinstance(address, str) else address.name
+
+
+def checked_address(address: Address, what: str) -> Address:
+    if isinstance(address, str) or not hasattr(address, "name"):
+        return checked_name(address, what)
+    return address
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,4 +65,18 @@ class Subscription:
 
     def destination(self, route: Route) -> Address:
         named = {"retry": self.retry, "invalid": self.invalid, "error": self.error}[route]
-        return named or f"{self.name}.{self.group}.{route}"
+        return named or self.default_name(route)
+
+    def default_name(self, route: Route) -> str:
+        return f"{self.consumer}.{route}"
+
+    def refuse_loops(self, identify: Callable[[Address], object] = lambda address: address) -> None:
+        """A broker that knows addresses only by name passes `name_of`."""
+        retries = (self.destination("retry"), self.default_name("retry"))
+        for route in get_args(Route):
+            read = (self.source,) if route == "retry" else (self.source, *retries)
+            if identify(self.destination(route)) in map(identify, read):
+                raise ConfigError(
+                    f"{route}={name_of(self.destination(route))!r} is also read by this consumer, "
+                    "so a failing message would loop. Give it a name of its own."
+                )

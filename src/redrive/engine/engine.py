@@ -9,9 +9,9 @@ from redrive.brokers.records import UNTRIED, Delivery, Shard
 from redrive.consumer import Consumer
 from redrive.engine.controls import Controls
 from redrive.engine.failing.outages import Outages
-from redrive.engine.failing.quarantine import MAX_CRASHES
 from redrive.engine.failing.receipts import Receipts
 from redrive.engine.failing.recovery import Recovery
+from redrive.engine.failing.trials import Trials
 from redrive.engine.running.deadlines import Deadlines
 from redrive.engine.running.draining import TIME_TO_UNWIND, drop_waiting, end_work
 from redrive.engine.running.invoker import Drained, Invoker, confirm_publishes
@@ -22,10 +22,9 @@ from redrive.engine.waiting.blockages import Blockages
 from redrive.engine.waiting.intake import Intake
 from redrive.engine.waiting.lanes import Lanes
 from redrive.engine.waiting.lookahead import LookAhead
-from redrive.errors import Crashed, Skip
+from redrive.errors import Skip
 from redrive.telemetry.tally import Stopwatch
 from redrive.telemetry.tracing import spans_if_wanted
-from redrive.values import spell_duration
 
 _TIME_FOR_TASKS_TO_END = 0.005
 
@@ -65,7 +64,8 @@ class Engine:
         if self._traces:
             call, self._call = self._call, None
             self._call_slowly = self._traces.around((lambda _, found: call(found)) if call else self._call_slowly)
-        self._deadlines = Deadlines(self.workers, subscription.timeout, self._now, self._stuck)
+        self._trials = Trials(self, surroundings)
+        self._deadlines = Deadlines(self.workers, subscription.timeout, self._now, self._trials.stuck)
         self._blockages = Blockages(self, surroundings.health)
         self._settled: list[Delivery] = []
         self._tidying = False
@@ -158,7 +158,7 @@ class Engine:
 
     async def run(self, worker: Worker, delivery: Delivery, *, alone: bool = False) -> None:
         if delivery.suspect and not alone:
-            return await self._run_alone(worker, delivery)
+            return await self._trials.hold(worker, delivery)
         number = self.begun = self.begun + 1
         self.in_flight += 1
         worker.delivery, worker.began, worker.running = delivery, self._now(), True
@@ -180,7 +180,7 @@ class Engine:
         if worker.interrupted:
             error = self._invoker.interruption(worker, error)
         if delivery.suspect:
-            self._survived(worker, delivery, error)
+            self._trials.survived(worker, delivery, error)
 
         if error is None:
             self.succeeded += 1
@@ -195,7 +195,7 @@ class Engine:
         if worker.guards:
             worker.guards.clear()
         if self.outages.probe is delivery:
-            self._probe_ended()
+            self.probe_ended()
         return None
 
     def _unsuccessful(self, worker: Worker, delivery: Delivery, error: BaseException) -> None:
@@ -212,51 +212,9 @@ class Engine:
                 self.time_probing.start()
             self._tidy_soon()
 
-    def _probe_ended(self) -> None:
+    def probe_ended(self) -> None:
         self.outages.probe = None
         self.workers.wake()
-
-    # Crashes.
-
-    async def _run_alone(self, worker: Worker, delivery: Delivery) -> None:
-        if delivery.tries.crashes >= MAX_CRASHES:
-            text = f"The process died or got stuck {delivery.tries.crashes} times while running only this message"
-            self.recovery.set_aside(delivery, (Crashed(text),))
-            await self._quarantine.close_case(delivery, self.feed, lambda: delivery in self.recovery.holds)
-        elif self._quarantine.pardons(delivery):
-            delivery.suspect = False
-            await self._go_ahead(worker, delivery)
-        else:
-            async with self._quarantine.alone(delivery, self.feed):
-                if delivery.shard.owned:
-                    await self._go_ahead(worker, delivery)
-                else:
-                    self.abandon(delivery)
-                self.tidy()
-        # A killer's lane stays unknown, so what is behind it waits until it is settled.
-        if self.intake.on_trial is delivery and delivery.tries.crashes < MAX_CRASHES:
-            self.intake.trial_ended()
-        if self.outages.probe is delivery:
-            self._probe_ended()
-
-    async def _go_ahead(self, worker: Worker, suspect: Delivery) -> None:
-        if self.intake.on_trial is suspect:
-            self.intake.sort([suspect])
-        else:
-            await self.run(worker, suspect, alone=True)
-
-    def _stuck(self, worker: Worker) -> None:
-        self._quarantine.charge(worker.delivery, self.feed)
-        lasted = spell_duration(self._now() - worker.began)
-        text = f"The handler of {worker.delivery} is stuck: it timed out and is still running after {lasted}"
-        self._surroundings.health.report(f"The stuck handler of {worker.delivery}", text, "dead")
-        self._surroundings.on_stuck(text)
-
-    def _survived(self, worker: Worker, delivery: Delivery, error: BaseException | None) -> None:
-        (self._quarantine.withdraw if isinstance(error, Drained) else self._quarantine.acquit)(delivery)
-        if worker.stuck:
-            worker.stuck = False
-            self._surroundings.health.clear(f"The stuck handler of {delivery}")
 
     # Settling.
 

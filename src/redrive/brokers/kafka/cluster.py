@@ -1,11 +1,8 @@
-"""Questions and orders to the cluster, through the admin client, and whether it answers."""
+"""Questions and orders to the cluster: about topics, offsets and groups."""
 
 import asyncio
-import math
-import re
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
-from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -19,9 +16,10 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType  # type: ignore[attr-defined]
+from confluent_kafka.admin import ConfigResource, OffsetSpec, ResourceType  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
+from redrive.brokers.kafka.admin import CREATE_TIMEOUT, TIMEOUT, Admin, answers
 from redrive.brokers.kafka.commits.onlooker import Onlooker
 from redrive.brokers.kafka.options import Options
 from redrive.errors import BrokerUnreachable, ConfigError
@@ -31,10 +29,6 @@ _K = TypeVar("_K")
 # A topic and a partition number.
 Place = tuple[str, int]
 
-_TIMEOUT = 4.0
-_CREATE_TIMEOUT = 15.0
-_PROBE_INTERVAL = 2.0
-_SUBJECT = "The connection to Kafka"
 _ABSENT = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.TOPIC_EXCEPTION)
 _DENIED = (
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
@@ -72,42 +66,23 @@ class Cluster:
 
     def __init__(self, options: Options, health: Health) -> None:
         self._options = options
-        self._health = health
-        self._client: AdminClient | None = None
-        # Replaced clients, each with the time by which its last request has ended.
-        self._retired: list[tuple[float, AdminClient]] = []
+        self._admin = Admin(options, health)
         self._onlookers: dict[str, Onlooker] = {}
-        self._watcher: asyncio.Task[None] | None = None
-        self._last_error: KafkaError | None = None
+        self.unreachable = self._admin.unreachable
 
     async def open(self) -> None:
-        if self._client is None:
-            self._client = self._options.build(AdminClient, self._options.admin(self._heard))
-        probe = asyncio.ensure_future(self._probe())
-        try:
-            while not probe.done():
-                await asyncio.wait([probe], timeout=0.02)
-                self._admin.poll(0)
-                self._raise_if_refused()
-            probe.result()
-        finally:
-            probe.cancel()
-        self._watcher = self._watcher or asyncio.create_task(self._watch())
+        await self._admin.open()
 
     async def close(self) -> None:
-        if self._watcher:
-            self._watcher.cancel()
-        if self._client is not None:
-            self._retired.append((0, self._client))
-        self._client = self._watcher = None
+        self._admin.retire()
         onlookers, self._onlookers = self._onlookers.values(), {}
-        await asyncio.gather(self._release(math.inf), *(asyncio.to_thread(each.close) for each in onlookers))
+        await asyncio.gather(self._admin.release(), *(asyncio.to_thread(each.close) for each in onlookers))
 
     async def topics(self, names: Collection[str]) -> dict[str, Topic]:
         """Those that exist, and that we may see."""
-        asked = self._admin.describe_topics(TopicCollection(list(set(names))), request_timeout=_TIMEOUT)
+        asked = self._admin.client.describe_topics(TopicCollection(list(set(names))), request_timeout=TIMEOUT)
         found = {}
-        for name, answer in (await _answers(asked)).items():
+        for name, answer in (await answers(asked)).items():
             if not isinstance(answer, KafkaError):
                 found[name] = Topic(name, str(answer.topic_id), len(answer.partitions))
             elif answer.code() not in _ABSENT:
@@ -117,9 +92,9 @@ class Cluster:
     async def settings(self, names: Collection[str]) -> dict[str, dict[str, str]]:
         """The settings of those topics whose settings we may read."""
         resources = [ConfigResource(ResourceType.TOPIC, name) for name in set(names)]
-        asked = self._admin.describe_configs(resources, request_timeout=_TIMEOUT) if resources else {}
+        asked = self._admin.client.describe_configs(resources, request_timeout=TIMEOUT) if resources else {}
         found = {}
-        for resource, answer in (await _answers(asked)).items():
+        for resource, answer in (await answers(asked)).items():
             if not isinstance(answer, KafkaError):
                 found[resource.name] = {key: entry.value for key, entry in answer.items()}
             elif answer.code() < 0:
@@ -128,14 +103,16 @@ class Cluster:
 
     async def create(self, topics: list[NewTopic]) -> dict[str, str]:
         """Returns once they can be used, with the broker's reason for each that it would not create."""
-        asked = self._admin.create_topics(topics, request_timeout=_CREATE_TIMEOUT, operation_timeout=_CREATE_TIMEOUT)
+        asked = self._admin.client.create_topics(
+            topics, request_timeout=CREATE_TIMEOUT, operation_timeout=CREATE_TIMEOUT
+        )
         refused = {}
-        for name, answer in (await _answers(asked)).items():
+        for name, answer in (await answers(asked)).items():
             if isinstance(answer, KafkaError) and answer.code() != KafkaError.TOPIC_ALREADY_EXISTS:
                 if _is_passing(answer):
                     raise self.unreachable(answer)
                 refused[name] = answer.str().rstrip(".")
-        made, deadline = asked.keys() - refused.keys(), time.monotonic() + _CREATE_TIMEOUT
+        made, deadline = asked.keys() - refused.keys(), time.monotonic() + CREATE_TIMEOUT
         while made and len(await self.topics(made)) < len(made):
             if time.monotonic() > deadline:
                 raise BrokerUnreachable(f"Kafka at {self._options.servers} has yet to show the topics that it created")
@@ -163,11 +140,10 @@ class Cluster:
 
     async def commits(self, group: str, places: Iterable[Place]) -> dict[Place, tuple[int, str]]:
         """The offset and metadata of those that have a commit."""
-        if self._client is None:
-            raise self._closed()
+        self._admin.require_open()
         if group not in self._onlookers:
             self._onlookers[group] = Onlooker(self._options.build(Consumer, self._options.reader(group)))
-        ask = partial(asyncio.to_thread, self._onlookers[group].commits, list(places), _TIMEOUT)
+        ask = partial(asyncio.to_thread, self._onlookers[group].commits, list(places), TIMEOUT)
         return await self._insist(ask, f"read the offsets of the group {group!r}")
 
     async def has_members(self, group: str) -> bool:
@@ -177,26 +153,11 @@ class Cluster:
             return answer.code() != KafkaError.GROUP_ID_NOT_FOUND
         return bool(answer.members)
 
-    def unreachable(self, error: KafkaError) -> BrokerUnreachable:
-        """A time-out says little, so the connection's own last error is given where there is one."""
-        self._admin.poll(0)
-        cause = self._last_error if self._last_error and error.code() < 0 else error
-        return BrokerUnreachable(f"Kafka at {self._options.servers} does not answer: {self._plain(cause)}")
-
-    @property
-    def _admin(self) -> AdminClient:
-        if self._client is None:
-            raise self._closed()
-        return self._client
-
-    def _closed(self) -> BrokerUnreachable:
-        return BrokerUnreachable(f"The connection to Kafka at {self._options.servers} is not open")
-
     async def _describe(self, group: str) -> Any:
-        asked_of = id(self._client)
-        answer = (await _answers(self._admin.describe_consumer_groups([group], request_timeout=_TIMEOUT)))[group]
-        if isinstance(answer, KafkaError) and answer.code() < 0 and id(self._client) == asked_of:
-            self._renew()
+        asked_of = self._admin.generation
+        answer = (await answers(self._admin.client.describe_consumer_groups([group], request_timeout=TIMEOUT)))[group]
+        if isinstance(answer, KafkaError) and answer.code() < 0 and self._admin.generation == asked_of:
+            self._admin.renew()
         return answer
 
     async def _offsets(self, wanted: Mapping[Place, Any], *, stable: bool = False) -> dict[Place, int]:
@@ -204,9 +165,9 @@ class Cluster:
         level = IsolationLevel.READ_COMMITTED if stable else IsolationLevel.READ_UNCOMMITTED
 
         async def ask() -> dict[Place, int]:
-            asked = self._admin.list_offsets(request, isolation_level=level, request_timeout=_TIMEOUT)
+            asked = self._admin.client.list_offsets(request, isolation_level=level, request_timeout=TIMEOUT)
             found = {}
-            for place, answer in (await _answers(asked)).items():
+            for place, answer in (await answers(asked)).items():
                 if isinstance(answer, KafkaError):
                     raise KafkaException(answer)
                 found[place.topic, place.partition] = answer.offset
@@ -216,7 +177,7 @@ class Cluster:
 
     async def _insist(self, ask: Callable[[], Awaitable[_K]], purpose: str) -> _K:
         """A new topic or group has no leader for a moment."""
-        deadline = time.monotonic() + _TIMEOUT
+        deadline = time.monotonic() + TIMEOUT
         while True:
             try:
                 return await ask()
@@ -227,68 +188,6 @@ class Cluster:
             if time.monotonic() > deadline:
                 raise self.unreachable(error)
             await asyncio.sleep(0.05)
-
-    def _renew(self) -> None:
-        """After a broker's restart, a client may never reach a group's coordinator again, though all else works."""
-        self._retired.append((time.monotonic() + _CREATE_TIMEOUT + _TIMEOUT, self._admin))
-        self._client = self._options.build(AdminClient, self._options.admin(self._heard))
-
-    async def _release(self, now: float) -> None:
-        """A client has no close(): it ends, which can block, when its last reference goes."""
-        ended = [entry for entry in self._retired if entry[0] <= now]
-        self._retired = [entry for entry in self._retired if entry[0] > now]
-        if ended:
-            await asyncio.to_thread(ended.clear)
-
-    async def _probe(self) -> None:
-        answer = (await _answers({"": self._admin.describe_cluster(request_timeout=_TIMEOUT)}))[""]
-        if isinstance(answer, KafkaError):
-            raise self.unreachable(answer)
-        self._admin.poll(0)
-        self._last_error = None
-
-    async def _watch(self) -> None:
-        while True:
-            await asyncio.sleep(_PROBE_INTERVAL)
-            await self._release(time.monotonic())
-            try:
-                await self._probe()
-            except BrokerUnreachable as error:
-                self._health.report(_SUBJECT, f"{error}. Trying again until it does.")
-            else:
-                self._health.clear(_SUBJECT)
-
-    def _heard(self, error: KafkaError) -> None:
-        if error.code() != KafkaError._ALL_BROKERS_DOWN:
-            self._last_error = error
-
-    def _raise_if_refused(self) -> None:
-        ways_out = {
-            KafkaError._AUTHENTICATION: "security.protocol, sasl.mechanism, sasl.username and sasl.password",
-            KafkaError._SSL: "security.protocol, ssl.ca.location and the host name in the URL",
-        }
-        error = self._last_error
-        if error and error.code() in ways_out and "Disconnected" not in error.str():
-            raise ConfigError(
-                f"Kafka at {self._options.servers} and this client do not accept each other: {self._plain(error)}. "
-                f"Check {ways_out[error.code()]}."
-            )
-
-    def _plain(self, error: KafkaError) -> str:
-        """Without the connection's name before the cause, and its state after it."""
-        text = re.sub(r"^\S+/(bootstrap|-?\d+): | \(after \d+ms in state .*", "", error.str())
-        return self._options.without_secrets(text).rstrip(".")
-
-
-async def _answers(asked: Mapping[_K, Future[Any]]) -> dict[_K, Any]:
-    """Each result, or its `KafkaError`."""
-    answers = {}
-    for key, future in asked.items():
-        try:
-            answers[key] = future.result() if future.done() else await asyncio.wrap_future(future)
-        except KafkaException as raised:
-            answers[key] = raised.args[0]
-    return answers
 
 
 def _is_passing(error: KafkaError) -> bool:

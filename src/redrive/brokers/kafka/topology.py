@@ -48,7 +48,7 @@ def retry_topics(subscription: Subscription) -> list[str]:
 
 def former_retry_topics(subscription: Subscription) -> list[str]:
     """The other names that an earlier policy may have used."""
-    base, current = f"{subscription.name}.{subscription.group}.retry", retry_topics(subscription)
+    base, current = subscription.default_name("retry"), retry_topics(subscription)
     names = [base, *(f"{base}.{band}" for band in _BANDS)]
     return [name for name in names if name not in current and is_topic_name(name)]
 
@@ -64,6 +64,7 @@ class Topology:
         _refuse_shared_readers(subscriptions)
         resources: dict[str, Resource] = {}
         for subscription in subscriptions:
+            subscription.refuse_loops(name_of)
             for resource in self._needs(subscription):
                 # A topic that is one consumer's source and another's destination keeps the destination's settings.
                 if resource.name not in resources or resource.purpose != "source":

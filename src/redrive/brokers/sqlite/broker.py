@@ -8,7 +8,7 @@ from typing import Any
 from redrive.brokers.port import Broker, Feed, Findings, Lag, LetterBox, Listener, Resource
 from redrive.brokers.records import Record
 from redrive.brokers.sqlite import topology
-from redrive.brokers.sqlite.consuming.feed import CLOSING_PATIENCE, Shared, SqliteFeed
+from redrive.brokers.sqlite.consuming.feed import SqliteFeed
 from redrive.brokers.sqlite.database import Database
 from redrive.brokers.sqlite.lag import measure_lag
 from redrive.brokers.sqlite.letters import SqliteLetterBox
@@ -17,7 +17,8 @@ from redrive.brokers.sqlite.pruning import prune_forever
 from redrive.brokers.sqlite.publisher import Publisher, failed
 from redrive.brokers.sqlite.schema import Stored
 from redrive.brokers.sqlite.settings import parse
-from redrive.brokers.subscription import Address, Subscription
+from redrive.brokers.sqlite.shared import CLOSING_PATIENCE, Shared
+from redrive.brokers.subscription import Address, Subscription, name_of
 from redrive.errors import BrokerUnreachable, ConfigError, PublishError, TooLarge
 from redrive.telemetry.health import Health
 
@@ -70,8 +71,8 @@ class SqliteBroker(Broker):
             )
         if not self._pruner:
             self._start_pruning(shared)
-        topic = destination if isinstance(destination, str) else destination.name
-        return shared.publisher.append(topic, Stored(record.key, record.body, tuple(record.headers), time.time()))
+        stored = Stored(record.key, record.body, tuple(record.headers), time.time())
+        return shared.publisher.append(name_of(destination), stored)
 
     def plan(self, subscriptions: Sequence[Subscription]) -> list[Resource]:
         return topology.plan(subscriptions)

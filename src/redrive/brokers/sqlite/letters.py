@@ -13,10 +13,10 @@ from redrive.brokers.confirmations import all_confirmed
 from redrive.brokers.port import LetterBox
 from redrive.brokers.records import Letter, LetterKind, Origin, Sealed, no_failure
 from redrive.brokers.sqlite import topology
-from redrive.brokers.sqlite.consuming.feed import Shared
 from redrive.brokers.sqlite.database import as_json, is_locked, transaction
 from redrive.brokers.sqlite.publisher import Forwarded
 from redrive.brokers.sqlite.schema import TOPIC_SPAN, Note, Stored
+from redrive.brokers.sqlite.shared import Shared
 from redrive.brokers.subscription import Subscription
 from redrive.brokers.turns import POLL, wait_for_turn
 from redrive.errors import ConfigError

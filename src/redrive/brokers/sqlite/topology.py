@@ -10,7 +10,6 @@ from redrive.brokers.sqlite.database import transaction
 from redrive.brokers.sqlite.procedures import enqueue
 from redrive.brokers.sqlite.schema import TOPIC_SPAN
 from redrive.brokers.subscription import Subscription, name_of
-from redrive.errors import ConfigError
 
 _PURPOSES: dict[Route, str] = {"retry": "retries and replays", "invalid": "invalid messages", "error": "dead letters"}
 
@@ -26,7 +25,7 @@ def destination(subscription: Subscription, route: Route) -> str:
 
 def _retry_topics(subscription: Subscription) -> set[str]:
     """The default one stays when retries are renamed, since replays enter there."""
-    return {f"{subscription.name}.{subscription.group}.retry", destination(subscription, "retry")}
+    return {subscription.default_name("retry"), destination(subscription, "retry")}
 
 
 def _topics(subscription: Subscription) -> dict[str, str]:
@@ -38,23 +37,13 @@ def _topics(subscription: Subscription) -> dict[str, str]:
 def plan(subscriptions: Sequence[Subscription]) -> list[Resource]:
     resources: dict[tuple[str, str], Resource] = {}
     for subscription in subscriptions:
-        _refuse_loops(subscription)
+        subscription.refuse_loops(name_of)
         for name, purpose in sorted(_topics(subscription).items()):
             resources.setdefault(("topic", name), Resource("topic", name, purpose, {}))
-        name = f"{subscription.name}.{subscription.group}"
+        name = subscription.consumer
         purpose = f"what {subscription.group} has yet to settle"
         resources["queue", name] = Resource("queue", name, purpose, {"order": subscription.order})
     return list(resources.values())
-
-
-def _refuse_loops(subscription: Subscription) -> None:
-    retries = _retry_topics(subscription)
-    letters = {destination(subscription, "invalid"), destination(subscription, "error")}
-    if looping := (retries & {subscription.name}) | (letters & {subscription.name, *retries}):
-        raise ConfigError(
-            f"{subscription.name}: failed messages sent to {min(looping)!r} would come straight back to this "
-            "consumer. Give that destination a name of its own."
-        )
 
 
 def find_topic(connection: Connection, name: str) -> int | None:

@@ -14,8 +14,9 @@ from redrive.brokers.kafka.commits.checkpoint import Checkpoint
 from redrive.brokers.kafka.commits.committer import Committer
 from redrive.brokers.kafka.commits.ledger import Ledger
 from redrive.brokers.kafka.consuming.inbox import Inbox
-from redrive.brokers.kafka.consuming.partition import Flow, Partition, offset_of
+from redrive.brokers.kafka.consuming.partition import Flow, Partition
 from redrive.brokers.kafka.consuming.poller import Poller
+from redrive.brokers.kafka.fetched import offset_of
 from redrive.brokers.kafka.options import Options
 from redrive.brokers.port import Listener
 from redrive.brokers.subscription import Subscription

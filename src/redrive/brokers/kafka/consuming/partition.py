@@ -5,22 +5,18 @@ from bisect import bisect_left
 from collections.abc import Callable
 from itertools import accumulate, chain, repeat
 from operator import add, length_hint
-from typing import Any
 
 from confluent_kafka import Message
 
 from redrive.brokers.kafka.cluster import Place
 from redrive.brokers.kafka.commits.checkpoint import Checkpoint
 from redrive.brokers.kafka.commits.ledger import Ledger
+from redrive.brokers.kafka.fetched import headers_of, offset_of, weight
 from redrive.brokers.kafka.headers import Birth, Trail
 from redrive.brokers.records import Delivery, Shard
 from redrive.message import HeaderPairs
 
-# About what a record costs in memory besides its body.
-OVERHEAD = 250
-offset_of: Callable[[Message], int] = Message.offset  # type: ignore[assignment]
 _key_of, _body_of, _stamp_of = Message.key, Message.value, Message.timestamp
-_headers_of: Callable[[Message], Any] = Message.headers
 
 
 class Flow:
@@ -120,24 +116,6 @@ class Partition(Shard):
         if trail.newer and not self._warned:
             self._warned = True
             self._warn(f"A newer version of redrive wrote {delivery}. Its tries are counted from Spring's headers.")
-
-
-def weight(records: list[Message]) -> int:
-    return sum(map(len, records)) + OVERHEAD * len(records)
-
-
-def headers_of(records: list[Message], on_unreadable: Callable[[Message], None] = lambda _: None) -> list[HeaderPairs]:
-    """Call it once for a record: after a failure the client keeps a half-built list."""
-    found: list[HeaderPairs | None] = []
-    unread = map(_headers_of, records)
-    while len(found) < len(records):
-        try:
-            found.extend(unread)
-        except (UnicodeDecodeError, SystemError):
-            # Kafka's protocol has header names in UTF-8, and the client cannot show a record's headers if one is not.
-            on_unreadable(records[len(found)])
-            found.append(None)
-    return [headers or () for headers in found]
 
 
 def _size_of(headers: HeaderPairs) -> int:

@@ -13,7 +13,8 @@ from typing import Any, Protocol
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from redrive.brokers.kafka.cluster import Place
-from redrive.brokers.kafka.consuming.partition import Flow, weight
+from redrive.brokers.kafka.consuming.partition import Flow
+from redrive.brokers.kafka.fetched import weight
 
 # Each call into the client gives up the GIL, and getting it back from a busy loop takes 5 ms: so batches are large.
 _BATCH_COUNT = 8192

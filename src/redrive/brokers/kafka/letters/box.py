@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from redrive.brokers.confirmations import all_confirmed
 from redrive.brokers.kafka.cluster import Cluster
-from redrive.brokers.kafka.consuming.partition import headers_of
+from redrive.brokers.kafka.fetched import headers_of
 from redrive.brokers.kafka.headers import Trail, replay_headers, replay_mark
 from redrive.brokers.kafka.letters.log import LetterLog, Run
 from redrive.brokers.kafka.letters.scan import scan

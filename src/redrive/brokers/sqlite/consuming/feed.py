@@ -5,7 +5,6 @@ import math
 import sqlite3
 import time
 from collections.abc import Coroutine, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from redrive.brokers.port import Feed, Listener
@@ -14,17 +13,14 @@ from redrive.brokers.sqlite.consuming import reading
 from redrive.brokers.sqlite.consuming.membership import Membership
 from redrive.brokers.sqlite.consuming.term import Term
 from redrive.brokers.sqlite.consuming.window import PERIOD
-from redrive.brokers.sqlite.database import Database
-from redrive.brokers.sqlite.presence import EVICTED, GROUP_CHANGED, NEW_MESSAGES, Neighbours, Presence
+from redrive.brokers.sqlite.presence import EVICTED, GROUP_CHANGED, NEW_MESSAGES, Presence
 from redrive.brokers.sqlite.procedures import FENCED
-from redrive.brokers.sqlite.publisher import Forwarded, Publisher
+from redrive.brokers.sqlite.publisher import Forwarded
 from redrive.brokers.sqlite.schema import ALL_SLOTS, Note, Stored
+from redrive.brokers.sqlite.shared import CLOSING_PATIENCE, Shared
 from redrive.brokers.sqlite.topology import Queue, destination
 from redrive.brokers.subscription import Subscription
 from redrive.errors import BrokerUnreachable, ConfigError, PublishError
-from redrive.telemetry.health import Health
-
-CLOSING_PATIENCE = 10.0
 
 # How often to look at the group and the queue unprompted, with and without a pipe to be woken through.
 _TICK = 0.5
@@ -32,17 +28,6 @@ _TICK_WITHOUT_PIPE = 0.05
 
 _FETCH_COUNT = 5_000
 _FETCH_BYTES = 8 * 2**20
-
-
-@dataclass(frozen=True, slots=True)
-class Shared:
-    """What an open broker's feeds have in common."""
-
-    database: Database
-    neighbours: Neighbours
-    publisher: Publisher
-    health: Health
-    lease: float
 
 
 async def _wait(event: asyncio.Event, timeout: float) -> None:

@@ -94,6 +94,4 @@ class Term:
 
     def _new_shards(self, slot: int | None) -> tuple[Shard, Shard]:
         subscription = self._subscription
-        return Shard(subscription.name, slot), Shard(
-            f"{subscription.name}.{subscription.group}.retry", slot, retry=True
-        )
+        return Shard(subscription.name, slot), Shard(subscription.default_name("retry"), slot, retry=True)

@@ -1,0 +1,31 @@
+"""Reads the client's records a batch at a time, so that the loops run in C."""
+
+from collections.abc import Callable
+from typing import Any
+
+from confluent_kafka import Message
+
+from redrive.message import HeaderPairs
+
+# About what a record costs in memory besides its body.
+_OVERHEAD = 250
+offset_of: Callable[[Message], int] = Message.offset  # type: ignore[assignment]
+_headers_of: Callable[[Message], Any] = Message.headers
+
+
+def weight(records: list[Message]) -> int:
+    return sum(map(len, records)) + _OVERHEAD * len(records)
+
+
+def headers_of(records: list[Message], on_unreadable: Callable[[Message], None] = lambda _: None) -> list[HeaderPairs]:
+    """Call it once for a record: after a failure the client keeps a half-built list."""
+    found: list[HeaderPairs | None] = []
+    unread = map(_headers_of, records)
+    while len(found) < len(records):
+        try:
+            found.extend(unread)
+        except (UnicodeDecodeError, SystemError):
+            # Kafka's protocol has header names in UTF-8, and the client cannot show a record's headers if one is not.
+            on_unreadable(records[len(found)])
+            found.append(None)
+    return [headers or () for headers in found]

@@ -9,7 +9,7 @@ from functools import partial
 from types import TracebackType
 from typing import Literal, Self, TypeVar
 
-from redrive.brokers.port import Broker
+from redrive.brokers.port import Broker, Feed
 from redrive.clock import Clock
 from redrive.consumer import Consumer
 from redrive.engine.engine import Engine
@@ -129,14 +129,8 @@ class Runtime:
         begun = [engine.begun for engine in self.engines]
         if any(engine.look_ahead.count for engine in self.engines):
             return False
-        try:
-            for engine in self.engines:
-                await engine.feed.flush()
-                if await engine.feed.backlog():
-                    return False
-        except BrokerUnreachable:
-            return False
-        return begun == [engine.begun for engine in self.engines]
+        drained = await asyncio.gather(*(_is_drained(engine.feed) for engine in self.engines))
+        return all(drained) and begun == [engine.begun for engine in self.engines]
 
     async def _prepare_broker(self) -> None:
         subscriptions = [consumer.subscription for consumer in self._setup.consumers]
@@ -199,3 +193,11 @@ class Runtime:
         self.health.report("The app's stop", f"The app is stopping: {error}", "dead")
         if self._body:
             self._body.cancel()
+
+
+async def _is_drained(feed: Feed) -> bool:
+    try:
+        await feed.flush()
+        return not await feed.backlog()
+    except BrokerUnreachable:
+        return False

@@ -6,7 +6,7 @@ import threading
 import weakref
 from dataclasses import dataclass
 
-from redrive import Ignore, Rule
+from redrive import Ignore, Policy, Rule
 
 
 @dataclass
@@ -28,18 +28,19 @@ async def test_plain_handlers_that_block_all_get_a_thread_round_after_round(app,
     assert sorted(passed) == list(range(320))
 
 
-def test_a_failed_tries_body_is_freed_without_the_garbage_collector(start):
+async def test_a_failed_tries_body_is_freed_without_the_garbage_collector(app, tmp_path):
     seen = []
 
+    @app.consumer("in", policy=Policy(Rule(ValueError, Ignore())))
     async def handler(order: Order):
         seen.append(weakref.ref(order))
         raise ValueError
 
-    kit = start(Rule(ValueError, Ignore()), handler=handler)
     gc.disable()
     try:
-        kit.publish("in", Order(1))
-        kit.run_until_idle()
+        async with app.running(f"sqlite:///{tmp_path}/broker.db") as runtime:
+            await app.publish("in", Order(1))
+            await asyncio.wait_for(runtime.until_idle(), 60)
         assert [order() for order in seen] == [None]
     finally:
         gc.enable()

@@ -2,7 +2,6 @@
 
 import errno
 from collections.abc import Callable
-from email.utils import mktime_tz, parsedate_tz
 from functools import lru_cache
 
 from redrive.errors import Unavailable
@@ -98,6 +97,8 @@ def retry_after(error: BaseException, now: float) -> float:
 
 
 def _parse_retry_after(header: str, now: float) -> float:
+    from email.utils import mktime_tz, parsedate_tz  # Slow to import, and seldom needed.
+
     date = parsedate_tz(header)
     return mktime_tz(date) - now if date else float(header)
 

@@ -8,7 +8,7 @@ import msgspec
 
 from benchmarks.harness.stores import is_sqlite, numbers, query, settle, sqlite_connection
 from benchmarks.harness.web import RANGE, SCATTER
-from redrive_services.respondent_data.model import Address, Case, Contact, Uac
+from redrive_services.respondent_data.domain.model import Address, Case, Contact, Uac
 from redrive_services.respondent_data.stores.sqlite import SERIAL_BITS, checksum
 
 ID, HASH = "%(key)08x-0000-4000-8000-000000000000", "%(key)08x" + "5" * 56

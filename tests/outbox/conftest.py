@@ -72,7 +72,7 @@ def kind(request):
 @pytest.fixture
 async def store(kind, monkeypatch):
     name, given = kind
-    monkeypatch.setattr("redrive.outbox.firestore.FirestoreOutbox.longest_poll", 0.05)
+    monkeypatch.setattr("redrive.outbox.stores.firestore.FirestoreOutbox.longest_poll", 0.05)
     if name == "postgres":
         async with asyncpg.create_pool(given, min_size=1, max_size=6) as pool:
             yield Postgres(given, pool)

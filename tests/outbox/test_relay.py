@@ -204,6 +204,6 @@ async def test_events_wait_for_an_app_that_is_not_running(store, outbox):
 
 async def test_a_batch_is_bounded_in_bytes(store, outbox, monkeypatch):
     for module in ("sql", "firestore"):
-        monkeypatch.setattr(f"redrive.outbox.{module}.BATCH_BYTES", 2000)
+        monkeypatch.setattr(f"redrive.outbox.stores.{module}.BATCH_BYTES", 2000)
     await add(store, outbox, *(key * 1000 for key in "abcd"))
     assert [event.key for event in await outbox.events("ready")] == [b"a", b"b"]

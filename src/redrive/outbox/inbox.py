@@ -9,9 +9,9 @@ from typing import Any, Self
 
 from redrive.errors import BadMessage, ConfigError, Unavailable
 from redrive.message import Message
-from redrive.outbox.choose import inbox_store
 from redrive.outbox.errors import Contention
 from redrive.outbox.events import ID_HEADER
+from redrive.outbox.stores import inbox_store
 from redrive.outbox.upkeep import in_background, persist
 from redrive.telemetry.health import Health
 from redrive.values import Duration, seconds

@@ -11,10 +11,10 @@ from redrive.brokers.subscription import Address
 from redrive.codecs import Codec, Json
 from redrive.errors import ConfigError, Unavailable
 from redrive.message import HeadersLike
-from redrive.outbox.choose import outbox_store
 from redrive.outbox.errors import Contention, store_errors
 from redrive.outbox.events import OutboxEvent, OutboxSnapshot, Outgoing, State, pack, shown
 from redrive.outbox.relay import Relay
+from redrive.outbox.stores import outbox_store
 from redrive.outbox.upkeep import in_background, persist
 from redrive.telemetry.health import Health
 from redrive.values import Duration, seconds, whole_number

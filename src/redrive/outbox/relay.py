@@ -14,7 +14,7 @@ import msgspec
 from redrive.app import App
 from redrive.errors import Unavailable
 from redrive.outbox.events import Hold, Row, unpack
-from redrive.outbox.store import Deposed, OutboxStore
+from redrive.outbox.stores.base import Deposed, OutboxStore
 from redrive.outbox.upkeep import persist
 from redrive.policy.backoff import Backoff
 from redrive.telemetry.health import Health

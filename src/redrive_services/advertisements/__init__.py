@@ -10,7 +10,7 @@ from redrive import LiveSettings, Service, ServiceOptions
 from redrive_services.advertisements.api import ads_routes, error_body
 from redrive_services.advertisements.settings import SHIPPED_PROPERTIES, read_settings
 from redrive_services.advertisements.status import status_routes
-from redrive_services.advertisements.store import open_store
+from redrive_services.advertisements.stores import open_store
 from redrive_services.advertisements.users import open_users, user_guard
 from redrive_services.common.web import web_app
 

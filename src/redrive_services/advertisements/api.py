@@ -9,7 +9,7 @@ from litestar.openapi.datastructures import ResponseSpec
 from litestar.params import JSONBody, PathParameter
 
 from redrive_services.advertisements.model import Ad, Detail, Error, ErrorBody, GivenAd, Page
-from redrive_services.advertisements.store import Store
+from redrive_services.advertisements.stores import Store
 from redrive_services.common.web import JSON, AnyRequest, refuse
 
 _PATH = "/api/v1/ads"

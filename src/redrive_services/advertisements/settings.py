@@ -10,7 +10,8 @@ import msgspec
 from yarl import URL
 
 from redrive import ConfigError, ServiceOptions
-from redrive_services.common.store_url import PostgresUrl, SqliteFile, parse_store
+from redrive_services.common.properties import Properties
+from redrive_services.common.urls import PostgresUrl, SqliteFile, parse_store, parse_url
 
 logger = logging.getLogger("redrive.services")
 
@@ -46,12 +47,9 @@ def read_settings(environment: Mapping[str, str], options: ServiceOptions) -> Se
 
 
 def _user_route(route: str) -> str:
-    try:
-        usable = URL(route).scheme in ("http", "https") and URL(route).host
-    except ValueError:
-        usable = False
-    if not usable:
-        raise ConfigError("Set USER_ROUTE to the User service's address, as in USER_ROUTE=http://127.0.0.1:8081.")
+    advice = "Set USER_ROUTE to the User service's address, as in USER_ROUTE=http://127.0.0.1:8081."
+    if parse_url(route, advice).scheme not in ("http", "https"):
+        raise ConfigError(advice)
     return route.rstrip("/")
 
 
@@ -75,13 +73,7 @@ def _bound_database(vcap_services: str) -> str:
 def _address(environment: Mapping[str, str]) -> tuple[str, int]:
     # Cloud Foundry's router comes from outside the container.
     host = "0.0.0.0" if environment.get("VCAP_APPLICATION") else "127.0.0.1"
-    return host, _port(environment.get("PORT") or "8080", "PORT")
-
-
-def _port(text: str, name: str) -> int:
-    if not text.strip().isdecimal() or len(text) > 10 or int(text) > 65535:
-        raise ConfigError(f"{name} must be a port number; got {text!r}.")
-    return int(text)
+    return host, Properties(environment).whole("PORT", 8080, 0, 65535)
 
 
 def _system_properties(environment: Mapping[str, str]) -> dict[str, str]:
@@ -97,14 +89,13 @@ def _system_properties(environment: Mapping[str, str]) -> dict[str, str]:
 
 def _proxy(properties: Mapping[str, str]) -> str | None:
     host, port = properties.get("http.proxyHost"), properties.get("http.proxyPort")
-    return f"http://{host}:{_port(port, 'http.proxyPort')}" if host and port else None
+    return f"http://{host}:{Properties(properties).whole('http.proxyPort', 0, 0, 65535)}" if host and port else None
 
 
 def _files(properties: Mapping[str, str]) -> list[str]:
     files = [properties.get("archaius.configurationSource.defaultFileName", "config.properties")]
-    for url in filter(
-        None, map(str.strip, properties.get("archaius.configurationSource.additionalUrls", "").split(","))
-    ):
+    others = properties.get("archaius.configurationSource.additionalUrls", "").split(",")
+    for url in filter(None, map(str.strip, others)):
         if url.startswith("file:"):
             files.append(url2pathname(URL(url).raw_path))
         else:

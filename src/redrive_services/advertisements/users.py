@@ -10,6 +10,7 @@ import msgspec
 
 from redrive import Bulkhead, Guard, GuardError, Unavailable
 from redrive_services.advertisements.settings import Settings
+from redrive_services.common.replies import read_reply
 
 logger = logging.getLogger("redrive.services")
 
@@ -45,7 +46,7 @@ async def open_users(settings: Settings, guard: Guard) -> AsyncIterator[IsPremiu
         async with session.get(url, proxy=settings.proxy, timeout=limits) as reply:
             if reply.status >= 300:
                 raise (_BadRequest if 400 <= reply.status < 500 else Unavailable)(f"it answered {reply.status}")
-            body = (await _read(reply)).removeprefix(codecs.BOM_UTF8)
+            body = (await read_reply(reply, _LARGEST_REPLY)).removeprefix(codecs.BOM_UTF8)
         user = msgspec.json.decode(body, type=_User | None, strict=False) if body.strip() else None
         return bool(user and user.premium_user)
 
@@ -64,12 +65,3 @@ async def open_users(settings: Settings, guard: Guard) -> AsyncIterator[IsPremiu
         cookie_jar=aiohttp.DummyCookieJar(),
     ) as session:
         yield is_premium
-
-
-async def _read(reply: aiohttp.ClientResponse) -> bytearray:
-    body = bytearray()
-    async for chunk in reply.content.iter_any():
-        body += chunk
-        if len(body) > _LARGEST_REPLY:
-            raise ValueError(f"the reply is over {_LARGEST_REPLY} bytes")
-    return body

@@ -1,1 +1,1 @@
-"""What the bundled services share: their HTTP set-up and their ways into SQLite and PostgreSQL."""
+"""What the bundled services share: reading settings, serving and calling HTTP, and SQLite and PostgreSQL."""

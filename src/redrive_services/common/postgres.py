@@ -8,6 +8,7 @@ from typing import Any
 import asyncpg
 
 from redrive import ConfigError, Unavailable
+from redrive_services.common.versions import VERSIONS, refuse_newer
 
 _PATIENCE = 10.0
 _OUTAGES = (
@@ -52,8 +53,11 @@ async def _leave_as_is(connection: object) -> None:
 
 
 @asynccontextmanager
-async def open_postgres(url: str, owner: str, schema: Sequence[str]) -> AsyncIterator[Postgres]:
-    """`schema` runs at every start, one instance at a time, so it must be safe to repeat."""
+async def open_postgres(url: str, owner: str, schema: Sequence[str], version: int | None) -> AsyncIterator[Postgres]:
+    """`schema` runs at every start, one instance at a time, so it must be safe to repeat.
+
+    `version` is `None` for tables whose format is not ours to change.
+    """
     try:
         pool = await asyncpg.create_pool(
             url, min_size=1, max_size=10, timeout=_PATIENCE, command_timeout=_PATIENCE, reset=_leave_as_is
@@ -65,7 +69,7 @@ async def open_postgres(url: str, owner: str, schema: Sequence[str]) -> AsyncIte
         cause = getattr(error, "strerror", None) or str(error) or "no answer"
         raise ConfigError(f"Cannot connect to PostgreSQL: {cause}. Check the store's URL and the server.") from None
     try:
-        await _create(pool, owner, schema)
+        await _create(pool, owner, schema, version)
         yield Postgres(pool)
     finally:
         try:
@@ -74,10 +78,17 @@ async def open_postgres(url: str, owner: str, schema: Sequence[str]) -> AsyncIte
             pool.terminate()
 
 
-async def _create(pool: "asyncpg.Pool[Any]", owner: str, schema: Sequence[str]) -> None:
+async def _create(pool: "asyncpg.Pool[Any]", owner: str, schema: Sequence[str], version: int | None) -> None:
     try:
         async with pool.acquire() as connection, connection.transaction():
             await connection.execute("SELECT pg_advisory_xact_lock(hashtext($1))", owner)
+            if version:
+                await connection.execute(VERSIONS)
+                await connection.execute(
+                    "INSERT INTO store_versions VALUES ($1, $2) ON CONFLICT DO NOTHING", owner, version
+                )
+                found = await connection.fetchval("SELECT version FROM store_versions WHERE owner = $1", owner)
+                refuse_newer("The store", found, version)
             for statement in schema:
                 await connection.execute(statement)
     except asyncpg.PostgresError as error:

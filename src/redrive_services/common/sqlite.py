@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from redrive import ConfigError, Unavailable
+from redrive_services.common.batches import Batches
+from redrive_services.common.versions import VERSIONS, refuse_newer
 
 T = TypeVar("T")
 _Change = Callable[[sqlite3.Connection], Any]
-_Outcome = tuple[Any, Exception | None]
 
 _LOCK_WAIT = 10.0
 _LARGEST_BATCH = 1000
@@ -21,9 +22,11 @@ _LARGEST_BATCH = 1000
 
 class Sqlite:
     def __init__(self, reader: sqlite3.Connection, writer: sqlite3.Connection, thread: ThreadPoolExecutor) -> None:
-        self._reader, self._writer, self._thread = reader, writer, thread
-        self._waiting: list[tuple[_Change, asyncio.Future[Any]]] = []
-        self._flusher: asyncio.Task[None] | None = None
+        self._reader, self._writer = reader, writer
+        loop = asyncio.get_running_loop()
+        self._writes = Batches[_Change, Any](
+            lambda batch: loop.run_in_executor(thread, self._commit, batch), _LARGEST_BATCH
+        )
 
     def read(self, query: str, *values: object) -> list[Any]:
         """Committed rows. It never waits for a writer, but it runs on the event loop: keep to indexed queries."""
@@ -34,51 +37,32 @@ class Sqlite:
 
     async def write(self, change: Callable[[sqlite3.Connection], T]) -> T:
         """Runs `change` on the writing thread, all or nothing, and returns its result once that is on disk."""
-        done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._waiting.append((change, done))
-        if self._flusher is None:
-            self._flusher = asyncio.create_task(self._flush())
-        return await done
+        result: T = await self._writes.submit(change)
+        return result
 
     async def execute(self, statement: str, *values: object) -> list[Any]:
         """`write` for one statement. Returns its RETURNING rows."""
         return await self.write(lambda connection: connection.execute(statement, values).fetchall())
 
     async def drain(self) -> None:
-        if self._flusher:
-            await self._flusher
+        await self._writes.drain()
 
-    async def _flush(self) -> None:
-        while self._waiting:
-            batch, self._waiting = self._waiting[:_LARGEST_BATCH], self._waiting[_LARGEST_BATCH:]
-            changes = [change for change, _ in batch]
-            outcomes = await asyncio.get_running_loop().run_in_executor(self._thread, self._commit, changes)
-            for (_, done), (result, error) in zip(batch, outcomes, strict=True):
-                if done.cancelled():
-                    continue
-                if error is None:
-                    done.set_result(result)
-                else:
-                    done.set_exception(error)
-        self._flusher = None
-
-    def _commit(self, changes: list[_Change]) -> list[_Outcome]:
+    def _commit(self, changes: list[_Change]) -> list[object]:
         try:
             with self._writer:
                 self._writer.execute("BEGIN IMMEDIATE")
                 return [self._attempt(change) for change in changes]
         except sqlite3.Error as error:
-            return [(None, Unavailable(f"SQLite could not write: {error}")) for _ in changes]
+            return [Unavailable(f"SQLite could not write: {error}") for _ in changes]
 
-    def _attempt(self, change: _Change) -> _Outcome:
+    def _attempt(self, change: _Change) -> object:
         self._writer.execute("SAVEPOINT change")
-        outcome: _Outcome
         try:
-            outcome = change(self._writer), None
+            outcome = change(self._writer)
         except Exception as error:
             if not self._writer.in_transaction and isinstance(error, sqlite3.Error):
                 raise  # A full disk, say, has undone the whole batch.
-            outcome = None, error
+            outcome = error
             self._writer.execute("ROLLBACK TO change")
         self._writer.execute("RELEASE change")
         return outcome
@@ -124,17 +108,10 @@ def _prepare(path: Path, owner: str, migrations: Sequence[Sequence[str]]) -> sql
         writer.execute("PRAGMA synchronous = FULL")
         with writer:
             writer.execute("BEGIN IMMEDIATE")
-            # A table, not `user_version`, so that services and the broker can share a file.
-            writer.execute(
-                "CREATE TABLE IF NOT EXISTS store_versions (owner TEXT PRIMARY KEY, version INTEGER NOT NULL)"
-            )
-            (version,) = writer.execute("SELECT version FROM store_versions WHERE owner = ?", (owner,)).fetchone() or (
-                0,
-            )
-            if version > len(migrations):
-                raise ConfigError(
-                    f"The store {path} was written by a newer redrive (format {version}). Upgrade redrive."
-                )
+            writer.execute(VERSIONS)
+            known = writer.execute("SELECT version FROM store_versions WHERE owner = ?", (owner,)).fetchone()
+            version = known[0] if known else 0
+            refuse_newer(f"The store {path}", version, len(migrations))
             for migration in migrations[version:]:
                 for statement in migration:
                     writer.execute(statement)

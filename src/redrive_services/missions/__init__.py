@@ -26,8 +26,8 @@ from redrive_services.missions.api import web_application
 from redrive_services.missions.dispatch import Dispatch
 from redrive_services.missions.inbound import Channel, Skipped, Unreadable
 from redrive_services.missions.model import Mission, encode
+from redrive_services.missions.planner import Planner
 from redrive_services.missions.properties_file import read_properties
-from redrive_services.missions.routes import Planner
 from redrive_services.missions.settings import Settings, read_settings
 from redrive_services.missions.stores import open_store
 

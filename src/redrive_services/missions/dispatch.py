@@ -22,7 +22,7 @@ from redrive_services.missions.model import (
     ResponderLocationUpdatedEvent,
     encode,
 )
-from redrive_services.missions.routes import Planner
+from redrive_services.missions.planner import Planner
 from redrive_services.missions.stores import Store
 
 EVENTS = {CREATED: "MissionStartedEvent", UPDATED: "MissionPickedUpEvent", COMPLETED: "MissionCompletedEvent"}

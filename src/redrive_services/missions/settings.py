@@ -9,7 +9,7 @@ from yarl import URL
 
 from redrive import ConfigError, ServiceOptions
 from redrive_services.common.properties import Properties
-from redrive_services.common.store_url import PostgresUrl, SqliteFile, parse_store
+from redrive_services.common.urls import PostgresUrl, SqliteFile, base_url, kafka_url, parse_store, parse_url
 
 COMMANDS, UPDATES = "mission-command", "responder-location-update"
 _CONNECTOR = "mp.messaging.connector.smallrye-kafka"
@@ -104,7 +104,7 @@ def read_settings(given: Properties, options: ServiceOptions) -> Settings:
 
 def broker_of(given: Properties) -> str:
     servers = given.text("kafka.bootstrap.servers") or given.text(f"{_CONNECTOR}.bootstrap.servers")
-    return f"kafka://{(servers or 'localhost:9092').replace('PLAINTEXT://', '')}"
+    return kafka_url(servers or "localhost:9092")
 
 
 def _name_for(given: Properties, channel: str, setting: str) -> str:
@@ -135,10 +135,8 @@ def _mapbox(given: Properties) -> MapBox:
     token = given.text("mapbox.token")
     if token and not re.fullmatch(r"[pst]k\.\S+", token):
         raise ConfigError(_TOKEN_ADVICE)
-    url = _url(given.text("mapbox.url") or "https://api.mapbox.com", "mapbox.url must be http[s]://HOST[:PORT][/PATH].")
-    if url.scheme not in ("http", "https") or url.user or url.query_string or url.fragment:
-        raise ConfigError("mapbox.url must be http[s]://HOST[:PORT][/PATH], with no user or query.")
-    return MapBox(str(url).rstrip("/"), token, given.whole("mapbox.rate.limit", 300, 1))
+    url = base_url(given.text("mapbox.url") or "https://api.mapbox.com", "mapbox.url")
+    return MapBox(url, token, given.whole("mapbox.rate.limit", 300, 1))
 
 
 def _store(given: Properties, store: str | None) -> Cache | SqliteFile | PostgresUrl | None:
@@ -149,7 +147,7 @@ def _store(given: Properties, store: str | None) -> Cache | SqliteFile | Postgre
             raise ConfigError(f"The store's URL is not valid. {_STORE_ADVICE}") from None
     listed = [f"//{server.strip()}" for server in re.split("[;,]", given.text(f"{_CLIENT}.server-list")) if server]
     urls = [
-        _url(one, f"Infinispan's address is not valid. {_STORE_ADVICE}")
+        parse_url(one, f"Infinispan's address is not valid. {_STORE_ADVICE}")
         for one in ([store.strip()] if store else listed)
     ]
     if not urls:
@@ -161,13 +159,3 @@ def _store(given: Properties, store: str | None) -> Cache | SqliteFile | Postgre
         name=urls[0].path.strip("/") or given.text("infinispan.cache.name.mission") or "mission",
         lazy=given.switch("infinispan.cache.create.lazy", False),
     )
-
-
-def _url(text: str, complaint: str) -> URL:
-    """The text is not quoted, since it may hold a password."""
-    try:
-        if (url := URL(text)).host:
-            return url
-    except ValueError:
-        pass
-    raise ConfigError(complaint)

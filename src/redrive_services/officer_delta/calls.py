@@ -8,8 +8,8 @@ import msgspec
 
 from redrive import BadMessage
 from redrive_services.officer_delta.delta import Deletion, Envelope, Officer, read_delta
-from redrive_services.officer_delta.transform import full_record
-from redrive_services.officer_delta.values import hashed, required
+from redrive_services.officer_delta.mapping.transform import full_record
+from redrive_services.officer_delta.mapping.values import hashed, required
 
 # Anything else could lead the call, with our key, to another path.
 _COMPANY_NUMBER = re.compile(r"[A-Za-z0-9_-]{1,100}")

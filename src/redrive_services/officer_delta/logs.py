@@ -62,6 +62,7 @@ def _exporting(url: str) -> AbstractAsyncContextManager[None]:
         from redrive_services.officer_delta.otlp import exporting
     except ModuleNotFoundError:
         raise ConfigError(
-            "OTEL_LOG_ENABLED needs redrive's 'otlp' extra: in a checkout of redrive, run: pip install '.[otlp]'"
+            "OTEL_LOG_ENABLED needs redrive's 'otlp' extra. To add that here, run: "
+            "pip install opentelemetry-sdk opentelemetry-exporter-otlp-proto-http"
         ) from None
     return exporting(url, NAMESPACE)

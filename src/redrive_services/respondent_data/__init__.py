@@ -5,10 +5,10 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from redrive import App, Service, ServiceOptions
-from redrive_services.respondent_data.api import web_application
 from redrive_services.respondent_data.backend import Backend
 from redrive_services.respondent_data.inbound import add_consumers
 from redrive_services.respondent_data.settings import read_settings
+from redrive_services.respondent_data.web.api import web_application
 
 
 def service(options: ServiceOptions) -> Service:

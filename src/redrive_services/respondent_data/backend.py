@@ -9,10 +9,10 @@ import aiohttp
 
 from redrive import Guard, Unavailable
 from redrive.outbox import Contention
-from redrive_services.respondent_data.limiter import Limiter
-from redrive_services.respondent_data.notify import Notify
-from redrive_services.respondent_data.products import Catalogue
-from redrive_services.respondent_data.refusals import Refusal
+from redrive_services.respondent_data.clients.limiter import Limiter
+from redrive_services.respondent_data.clients.notify import Notify
+from redrive_services.respondent_data.domain.products import Catalogue
+from redrive_services.respondent_data.domain.refusals import Refusal
 from redrive_services.respondent_data.settings import FirestoreProject, Protection, Settings
 from redrive_services.respondent_data.stores import open_store
 from redrive_services.respondent_data.stores.base import Store

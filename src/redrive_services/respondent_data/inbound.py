@@ -12,9 +12,9 @@ from redrive import App, BadMessage, DeadLetter, Json, Pause, Policy, Rule, Skip
 from redrive.outbox import Contention
 from redrive.rabbitmq import Exchange, Queue
 from redrive_services.respondent_data.backend import Backend
-from redrive_services.respondent_data.events import EXCHANGE
-from redrive_services.respondent_data.model import Case, Shape, Uac, is_key
-from redrive_services.respondent_data.reading import Unreadable, milliseconds, read
+from redrive_services.respondent_data.domain.events import EXCHANGE
+from redrive_services.respondent_data.domain.model import Case, Shape, Uac, is_key
+from redrive_services.respondent_data.domain.reading import Unreadable, milliseconds, read
 from redrive_services.respondent_data.settings import InboundSettings
 
 CASE_KEY, UAC_KEY = "event.case.update", "event.uac.update"

@@ -7,8 +7,8 @@ from urllib.parse import quote
 
 from redrive import Backoff, Breaker, ConfigError, Retry, ServiceOptions
 from redrive_services.common.properties import Properties
-from redrive_services.common.store_url import PostgresUrl, SqliteFile, parse_store
-from redrive_services.respondent_data.products import BUNDLED
+from redrive_services.common.urls import PostgresUrl, SqliteFile, parse_store
+from redrive_services.respondent_data.domain.products import BUNDLED
 
 NOTIFY_API = "https://api.notifications.service.gov.uk"
 _LISTENER = "messaging.uac-case-listener"

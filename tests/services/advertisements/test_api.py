@@ -152,7 +152,7 @@ async def test_a_client_that_hangs_up_is_no_fault_on_the_server(users, caplog):
 
 async def test_a_fault_on_the_server_shows_no_internal_text(start, monkeypatch, caplog):
     client = await start()
-    monkeypatch.setattr("redrive_services.advertisements.sqlite_store._now", lambda: {}["secret"])
+    monkeypatch.setattr("redrive_services.advertisements.stores.sqlite._now", lambda: {}["secret"])
     reply = await client.post(ADS, json={"title": "a"})
     assert refused(reply)[0] == 500
     assert "secret" not in reply.text

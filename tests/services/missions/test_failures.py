@@ -9,7 +9,7 @@ from aiohttp import web
 
 from redrive import PublishRefused, ServiceOptions, Stopped, TooLarge, Unavailable
 from redrive.testing import Kit
-from redrive_services.missions import api, routes, service
+from redrive_services.missions import api, planner, service
 from redrive_services.missions.stores.sqlite import SqliteMissions
 from tests.outbox.fixtures import eventually
 from tests.services.missions.rig import (
@@ -76,7 +76,7 @@ def test_faults_1_and_4_the_wait_doubles_to_its_maximum_and_stays_there(monkeypa
         return []
 
     monkeypatch.setenv("MAPBOX_OFFLINE", "true")
-    monkeypatch.setattr(routes.Planner, "steps", steps)
+    monkeypatch.setattr(planner.Planner, "steps", steps)
     with Kit(service(ServiceOptions(store="sqlite:///missions.db")).app) as kit:
         kit.publish(COMMANDS, command(), headers=headers_for(COMMANDS))
         kit.run_until_idle()
@@ -104,7 +104,7 @@ def test_calls_stay_within_the_rate_limit_even_when_each_command_needs_two(monke
     monkeypatch.setenv("MAPBOX_TOKEN", TOKEN)
     monkeypatch.setenv("MAPBOX_URL", "http://127.0.0.1:9")
     monkeypatch.setenv(STRATEGY, "fail")
-    monkeypatch.setattr(routes.Planner, "_routes", no_routes)
+    monkeypatch.setattr(planner.Planner, "_routes", no_routes)
     with Kit(service(ServiceOptions(store="sqlite:///missions.db")).app, partitions=15) as kit:
         for number in range(200):
             kit.publish(COMMANDS, command(number, incidentLat=number), key=str(number), headers=headers_for(COMMANDS))

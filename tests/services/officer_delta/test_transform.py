@@ -5,8 +5,8 @@ import json
 import pytest
 
 from redrive import BadMessage
-from redrive_services.officer_delta import tables
 from redrive_services.officer_delta.calls import calls_for
+from redrive_services.officer_delta.mapping import tables
 from tests.services.officer_delta.rig import DELETION, DELTA_AT, OFFICER, calls, data, envelope, put, upsert
 
 HASHED = "r4Aq2-D3appznoESN24MtsLovfo"

@@ -8,7 +8,7 @@ from collections import defaultdict
 import httpx
 import pytest
 
-from redrive_services.respondent_data.model import Uac
+from redrive_services.respondent_data.domain.model import Uac
 from tests.outbox.fixtures import eventually
 from tests.services.respondent_data.rig import THEN, address_form, new_hash, rigged
 from tools.servers import RabbitMQ

@@ -12,7 +12,7 @@ import msgspec
 import pytest
 import pytest_asyncio
 
-from redrive_services.respondent_data.model import Address, Case, Uac
+from redrive_services.respondent_data.domain.model import Address, Case, Uac
 from tests.outbox.fixtures import eventually
 from tests.services.respondent_data.rig import SECRET, SERVICE_ID, THEN, address_form, new_hash, new_uprn, rigged
 

@@ -6,10 +6,10 @@ import aiohttp
 import pytest
 
 from redrive import ConfigError, Guard, GuardError, ServiceOptions
-from redrive_services.respondent_data.forms import Webform
-from redrive_services.respondent_data.limiter import Limiter
-from redrive_services.respondent_data.notify import Notify
-from redrive_services.respondent_data.products import BUNDLED, Catalogue, Filter
+from redrive_services.respondent_data.clients.limiter import Limiter
+from redrive_services.respondent_data.clients.notify import Notify
+from redrive_services.respondent_data.domain.forms import Webform
+from redrive_services.respondent_data.domain.products import BUNDLED, Catalogue, Filter
 from redrive_services.respondent_data.settings import read_settings
 from tests.services.respondent_data.rig import Stubs
 

@@ -15,14 +15,15 @@ import pytest
 
 from redrive import App, ConfigError, Message, ServiceOptions, Unavailable
 from redrive.outbox import BadData
-from redrive_services.common.store_url import PostgresUrl
-from redrive_services.respondent_data import linking, service
-from redrive_services.respondent_data.commands import send_backup
-from redrive_services.respondent_data.forms import AddressForm
-from redrive_services.respondent_data.model import Case
-from redrive_services.respondent_data.reading import read
+from redrive_services.common.urls import PostgresUrl
+from redrive_services.respondent_data import service
+from redrive_services.respondent_data.domain import linking
+from redrive_services.respondent_data.domain.forms import AddressForm
+from redrive_services.respondent_data.domain.model import Case
+from redrive_services.respondent_data.domain.reading import read
 from redrive_services.respondent_data.stores import open_store
 from redrive_services.respondent_data.stores.firestore import FirestoreStore
+from redrive_services.respondent_data.tools.unsent import send_backup
 from tests.outbox.firestore_standin import client_for
 from tests.outbox.fixtures import eventually
 from tests.services.respondent_data.rig import THEN, address_form, environment
@@ -139,7 +140,7 @@ async def test_an_outage_costs_no_message_and_a_failed_request_writes_nothing(fa
 
 async def test_backed_up_events_are_sent_once_and_oldest_first(firestore, configure, monkeypatch, capsys):
     configure(firestore)
-    monkeypatch.setattr("redrive_services.respondent_data.backup._PAGE", 2)
+    monkeypatch.setattr("redrive_services.respondent_data.tools.backup._PAGE", 2)
     backups = client_for(firestore.project).collection(f"{firestore.project}-event-backup")
     for id, failed, sent in (("a", 3, None), ("b", 1, None), ("c", 2, 9), ("d", 4, None), ("e", 0, None)):
         backup = {"eventType": "OTHER" if id == "d" else "SURVEY_LAUNCHED", "event": f'{{\n  "id": "{id}"\n}}'}

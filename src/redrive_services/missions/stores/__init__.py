@@ -6,7 +6,7 @@ from typing import Protocol
 
 from redrive_services.common.postgres import open_postgres
 from redrive_services.common.sqlite import open_sqlite
-from redrive_services.common.store_url import PostgresUrl, SqliteFile
+from redrive_services.common.urls import PostgresUrl, SqliteFile
 from redrive_services.missions.model import Mission
 from redrive_services.missions.settings import Cache
 from redrive_services.missions.stores.infinispan import open_infinispan
@@ -45,5 +45,5 @@ async def open_store(where: Cache | SqliteFile | PostgresUrl) -> AsyncIterator[S
         async with open_sqlite(where.path, "missions", MIGRATIONS) as sqlite:
             yield SqliteMissions(sqlite)
     else:
-        async with open_postgres(where.url, "missions", SCHEMA) as postgres:
+        async with open_postgres(where.url, "missions", SCHEMA, version=1) as postgres:
             yield PostgresMissions(postgres)

@@ -9,13 +9,6 @@ from redrive_services.common.postgres import Postgres
 from redrive_services.missions.model import Mission, encode, parse_stored
 
 SCHEMA = [
-    "CREATE TABLE IF NOT EXISTS store_versions (owner TEXT PRIMARY KEY, version INTEGER NOT NULL)",
-    "INSERT INTO store_versions VALUES ('missions', 1) ON CONFLICT DO NOTHING",
-    """DO $$ BEGIN
-        IF (SELECT version FROM store_versions WHERE owner = 'missions') > 1 THEN
-            RAISE 'a newer redrive wrote them. Upgrade redrive';
-        END IF;
-    END $$""",
     # Text, since jsonb would reorder the fields.
     "CREATE TABLE IF NOT EXISTS missions (key TEXT PRIMARY KEY, active_responder TEXT, document TEXT NOT NULL)",
     "CREATE INDEX IF NOT EXISTS missions_active ON missions (active_responder) WHERE active_responder IS NOT NULL",

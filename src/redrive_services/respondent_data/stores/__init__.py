@@ -3,7 +3,7 @@
 from contextlib import AbstractAsyncContextManager
 
 from redrive import ConfigError
-from redrive_services.common.store_url import PostgresUrl, SqliteFile
+from redrive_services.common.urls import PostgresUrl, SqliteFile
 from redrive_services.respondent_data.settings import FirestoreProject
 from redrive_services.respondent_data.stores import postgres, sqlite
 from redrive_services.respondent_data.stores.base import Store
@@ -23,6 +23,6 @@ def open_store(place: SqliteFile | PostgresUrl | FirestoreProject | None) -> Abs
         from redrive_services.respondent_data.stores import firestore
     except ModuleNotFoundError:
         raise ConfigError(
-            "Google's Firestore client is not installed. In a checkout of redrive, run: pip install '.[firestore]'"
+            "Firestore needs redrive's 'firestore' extra. To add that here, run: pip install google-cloud-firestore"
         ) from None
     return firestore.opened(place)

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
 from redrive.outbox import Outbox, Outgoing
-from redrive_services.respondent_data.linking import Change, Found
-from redrive_services.respondent_data.model import Case, Uac
+from redrive_services.respondent_data.domain.linking import Change, Found
+from redrive_services.respondent_data.domain.model import Case, Uac
 
 Decide = Callable[[Found], Change]
 

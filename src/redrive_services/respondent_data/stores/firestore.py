@@ -12,9 +12,9 @@ from google.cloud.firestore_v1 import AsyncClient, FieldFilter, async_transactio
 
 from redrive import ConfigError, Unavailable
 from redrive.outbox import BadData, Contention, Outbox, Outgoing, store_errors
-from redrive_services.respondent_data.linking import Change, Found
-from redrive_services.respondent_data.model import Case, Shape, Uac, is_key
-from redrive_services.respondent_data.reading import read
+from redrive_services.respondent_data.domain.linking import Change, Found
+from redrive_services.respondent_data.domain.model import Case, Shape, Uac, is_key
+from redrive_services.respondent_data.domain.reading import read
 from redrive_services.respondent_data.settings import FirestoreProject
 from redrive_services.respondent_data.stores.base import Decide, Store
 
@@ -43,20 +43,19 @@ def connect(place: FirestoreProject) -> AsyncClient:
 @asynccontextmanager
 async def opened(place: FirestoreProject) -> AsyncIterator[Store]:
     client = connect(place)
-    store = FirestoreStore(client, place)
+    if place.check_as:
+        await _check_writing(client, place.project, place.check_as)
+    yield FirestoreStore(client, place)
+
+
+async def _check_writing(client: AsyncClient, project: str, host: str) -> None:
+    now = datetime.now().strftime("%Y.%m.%d-%H:%M:%S")
+    check = client.collection(f"{project}-datastore-startup-check").document(f"{now}-{host}")
     try:
         with firestore_errors():
-            if place.check_as:
-                now = datetime.now().strftime("%Y.%m.%d-%H:%M:%S")
-                check = client.collection(f"{place.project}-datastore-startup-check").document(
-                    f"{now}-{place.check_as}"
-                )
-                await check.set({"timestamp": now, "hostname": place.check_as}, **ONCE)
+            await check.set({"timestamp": now, "hostname": host}, **ONCE)
     except (Contention, Unavailable, BadData) as error:
-        raise ConfigError(
-            f"The start-up check could not write to Firestore project {place.project}. {error}."
-        ) from None
-    yield store
+        raise ConfigError(f"The start-up check could not write to Firestore project {project}. {error}.") from None
 
 
 class FirestoreStore(Store):

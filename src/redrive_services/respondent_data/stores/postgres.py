@@ -6,21 +6,15 @@ from functools import partial
 from operator import itemgetter
 from typing import Any
 
-from redrive import ConfigError
 from redrive.outbox import Outbox, Outgoing, store_errors
+from redrive_services.common.batches import Batches
 from redrive_services.common.postgres import Postgres, open_postgres
-from redrive_services.common.store_url import PostgresUrl
-from redrive_services.respondent_data.linking import Change, Found
-from redrive_services.respondent_data.model import Case, Uac
+from redrive_services.common.urls import PostgresUrl
+from redrive_services.respondent_data.domain.linking import Change, Found
+from redrive_services.respondent_data.domain.model import Case, Uac
 from redrive_services.respondent_data.stores import tables
 from redrive_services.respondent_data.stores.base import Decide, Store
-from redrive_services.respondent_data.stores.batches import Batches
 
-_VERSION = 1
-_VERSIONS = [
-    "CREATE TABLE IF NOT EXISTS store_versions (owner TEXT PRIMARY KEY, version INTEGER NOT NULL)",
-    f"INSERT INTO store_versions VALUES ('{tables.OWNER}', {_VERSION}) ON CONFLICT DO NOTHING",
-]
 _SCHEMA = [
     "CREATE TABLE IF NOT EXISTS cases (id TEXT PRIMARY KEY, uprn BIGINT, event_time BIGINT, document TEXT NOT NULL)",
     "CREATE INDEX IF NOT EXISTS cases_by_uprn ON cases (uprn)",
@@ -42,19 +36,15 @@ _ISOLATION = "read_committed"
 
 @asynccontextmanager
 async def opened(server: PostgresUrl) -> AsyncIterator[Store]:
-    async with open_postgres(server.url, tables.OWNER, [*_VERSIONS, _TABLES]) as database:
-        ((version,),) = await database.fetch("SELECT version FROM store_versions WHERE owner = $1", tables.OWNER)
-        if version > _VERSION:
-            raise ConfigError(f"The store was written by a newer redrive (format {version}). Upgrade redrive.")
-        async with Outbox(server.url) as outbox:
-            yield PostgresStore(database, outbox)
+    async with open_postgres(server.url, tables.OWNER, [_TABLES], version=1) as database, Outbox(server.url) as outbox:
+        yield PostgresStore(database, outbox)
 
 
 class PostgresStore(Store):
     def __init__(self, database: Postgres, outbox: Outbox) -> None:
         self._database, self.outbox = database, outbox
-        self._cases = Batches(partial(self._upsert, PUT_CASE))
-        self._uacs = Batches(partial(self._upsert, _PUT_UAC))
+        self._cases = Batches[tables.Row, None](partial(self._upsert, PUT_CASE))
+        self._uacs = Batches[tables.Row, None](partial(self._upsert, _PUT_UAC))
 
     async def case(self, id: str) -> Case | None:
         return next(iter(tables.cases_of(await self._fetch(tables.CASE, id))), None)
@@ -66,10 +56,10 @@ class PostgresStore(Store):
         return tables.uac_of(await self._fetch(_UAC, uac_hash))
 
     async def put_case(self, case: Case, time: int | None) -> None:
-        await self._cases.write(tables.case_row(case, time))
+        await self._cases.submit(tables.case_row(case, time))
 
     async def put_uac(self, uac: Uac, time: int | None) -> None:
-        await self._uacs.write(tables.uac_row(uac, time))
+        await self._uacs.submit(tables.uac_row(uac, time))
 
     async def announce(self, events: Sequence[Outgoing]) -> None:
         with store_errors():
@@ -95,6 +85,7 @@ class PostgresStore(Store):
             return await self._database.fetch(query, value)
 
     async def _upsert(self, statement: str, rows: list[tables.Row]) -> None:
-        async with self._database.connection() as connection:
-            # Processes that lock rows in one order cannot deadlock.
-            await connection.executemany(statement, sorted(rows, key=itemgetter(0)))
+        with store_errors():
+            async with self._database.connection() as connection:
+                # Processes that lock rows in one order cannot deadlock.
+                await connection.executemany(statement, sorted(rows, key=itemgetter(0)))

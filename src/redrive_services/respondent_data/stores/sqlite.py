@@ -8,13 +8,13 @@ from urllib.parse import quote
 from zlib import crc32
 
 from redrive.outbox import Outbox, Outgoing, store_errors
+from redrive_services.common.batches import Batches
 from redrive_services.common.sqlite import Sqlite, open_sqlite
-from redrive_services.common.store_url import SqliteFile
-from redrive_services.respondent_data.linking import Change, Found
-from redrive_services.respondent_data.model import Case, Uac
+from redrive_services.common.urls import SqliteFile
+from redrive_services.respondent_data.domain.linking import Change, Found
+from redrive_services.respondent_data.domain.model import Case, Uac
 from redrive_services.respondent_data.stores import tables
 from redrive_services.respondent_data.stores.base import Decide, Store
-from redrive_services.respondent_data.stores.batches import Batches
 
 T = TypeVar("T")
 
@@ -82,7 +82,7 @@ async def opened(file: SqliteFile) -> AsyncIterator[Store]:
 class SqliteStore(Store):
     def __init__(self, database: Sqlite, outbox: Outbox) -> None:
         self._database, self.outbox = database, outbox
-        self._announcements = Batches(self._announce_all)
+        self._announcements = Batches[Sequence[Outgoing], None](self._announce_all)
 
     async def case(self, id: str) -> Case | None:
         return next(iter(tables.cases_of(self._database.read(_CASE, id))), None)
@@ -101,7 +101,7 @@ class SqliteStore(Store):
         await self._write(lambda connection: connection.execute(_PUT_UAC, row).rowcount)
 
     async def announce(self, events: Sequence[Outgoing]) -> None:
-        await self._announcements.write(events)
+        await self._announcements.submit(events)
 
     async def _announce_all(self, announcements: list[Sequence[Outgoing]]) -> None:
         events = [event for announcement in announcements for event in announcement]

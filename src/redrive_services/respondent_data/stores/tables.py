@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from redrive_services.respondent_data.model import Case, Uac
+from redrive_services.respondent_data.domain.model import Case, Uac
 
 OWNER = "respondent-data"
 CASE = "SELECT document FROM cases WHERE id = $1"

@@ -6,7 +6,7 @@ from typing import Any
 
 from redrive.outbox import Outgoing
 from redrive.rabbitmq import Exchange
-from redrive_services.respondent_data.model import Address, Case, Contact, ShortAddress, Uac
+from redrive_services.respondent_data.domain.model import Address, Case, Contact, ShortAddress, Uac
 
 ROUTING_KEYS = {
     "RESPONDENT_AUTHENTICATED": "event.response.authentication",

@@ -3,9 +3,9 @@
 from typing import Any
 
 from redrive import BadMessage
-from redrive_services.officer_delta import tables
 from redrive_services.officer_delta.delta import Address, Contribution, Identification, Officer, Verification
-from redrive_services.officer_delta.values import date, day, hashed, instant, is_yes, required, truth
+from redrive_services.officer_delta.mapping import tables
+from redrive_services.officer_delta.mapping.values import date, day, hashed, instant, is_yes, required, truth
 
 Json = dict[str, Any]
 

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from redrive_services.respondent_data.model import Shape
-from redrive_services.respondent_data.reading import as_uprn, as_uuid
+from redrive_services.respondent_data.domain.model import Shape
+from redrive_services.respondent_data.domain.reading import as_uprn, as_uuid
 
 MOST_CODES = 100
 

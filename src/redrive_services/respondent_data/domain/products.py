@@ -8,8 +8,8 @@ from typing import Literal
 import msgspec
 
 from redrive import ConfigError
-from redrive_services.respondent_data.forms import CaseType, Region
-from redrive_services.respondent_data.model import Shape
+from redrive_services.respondent_data.domain.forms import CaseType, Region
+from redrive_services.respondent_data.domain.model import Shape
 
 BUNDLED = Path(__file__).with_name("products.json")
 

@@ -9,7 +9,7 @@ import aiohttp
 import msgspec
 
 from redrive import Guard, Unavailable
-from redrive_services.respondent_data.forms import Webform
+from redrive_services.respondent_data.domain.forms import Webform
 from redrive_services.respondent_data.settings import NOTIFY_API, NotifySettings
 
 

@@ -8,10 +8,10 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from redrive.outbox import Outgoing
-from redrive_services.respondent_data import establishments, events
-from redrive_services.respondent_data.forms import AddressForm
-from redrive_services.respondent_data.model import Address, Case, Uac, latest
-from redrive_services.respondent_data.refusals import BadRequest, NotFound
+from redrive_services.respondent_data.domain import establishments, events
+from redrive_services.respondent_data.domain.forms import AddressForm
+from redrive_services.respondent_data.domain.model import Address, Case, Uac, latest
+from redrive_services.respondent_data.domain.refusals import BadRequest, NotFound
 
 NO_UAC = "Failed to retrieve UAC"
 _CASE_TYPES_OF_FORM = {"H": ("HH", "SPG"), "I": ("HH", "SPG", "CE"), "C": ("CE",)}

@@ -4,9 +4,9 @@ from functools import partial
 
 from msgspec.structs import asdict, replace
 
-from redrive_services.respondent_data import events, linking
 from redrive_services.respondent_data.backend import Backend
-from redrive_services.respondent_data.forms import (
+from redrive_services.respondent_data.domain import events, linking
+from redrive_services.respondent_data.domain.forms import (
     AddressChange,
     AddressForm,
     Fulfilment,
@@ -15,10 +15,10 @@ from redrive_services.respondent_data.forms import (
     SurveyLaunch,
     Webform,
 )
-from redrive_services.respondent_data.model import Contact, is_key, latest
-from redrive_services.respondent_data.products import Channel
-from redrive_services.respondent_data.refusals import BadRequest, NotFound
-from redrive_services.respondent_data.views import View, case_view, plain_uprn, uac_view
+from redrive_services.respondent_data.domain.model import Contact, is_key, latest
+from redrive_services.respondent_data.domain.products import Channel
+from redrive_services.respondent_data.domain.refusals import BadRequest, NotFound
+from redrive_services.respondent_data.web.views import View, case_view, plain_uprn, uac_view
 
 
 async def authenticate(backend: Backend, uac_hash: str) -> View:

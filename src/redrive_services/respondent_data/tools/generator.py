@@ -2,19 +2,20 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from redrive import App, BrokerUnreachable, Runtime
+from redrive import App
 from redrive.rabbitmq import Exchange, Queue
-from redrive_services.respondent_data.events import EXCHANGE, ROUTING_KEYS, envelope, json_to
+from redrive_services.common.sending import connected
+from redrive_services.respondent_data.domain.events import EXCHANGE, ROUTING_KEYS, envelope, json_to
+from redrive_services.respondent_data.domain.model import Case, Uac
 from redrive_services.respondent_data.inbound import CASE_KEY, UAC_KEY
-from redrive_services.respondent_data.model import Case, Uac
 from redrive_services.respondent_data.settings import Settings
 
-_PATIENCE = 15
+_LONGEST_LOOK = 15
 _OBSERVER = "respondent-data-observer"
 _HOUR_MS = 3_600_000
 
@@ -33,25 +34,12 @@ def event_for(record: Case | Uac) -> dict[str, Any]:
     return envelope(type, {name: record}, "CASE_SERVICE", "RM")
 
 
-@asynccontextmanager
-async def connected(app: App, settings: Settings) -> AsyncIterator[Runtime]:
-    """Gives up on a broker that does not answer, where a service would wait."""
-    runtime = app.running(settings.broker)
-    async with AsyncExitStack() as stack:
-        try:
-            async with asyncio.timeout(_PATIENCE):
-                await stack.enter_async_context(runtime)
-        except TimeoutError:
-            raise BrokerUnreachable(f"The broker did not answer within {_PATIENCE} s. Check --broker.") from None
-        yield runtime
-
-
 async def send(settings: Settings, record: Case | Uac) -> None:
     inbound = settings.inbound
     name, routing_key = (inbound.case_queue, CASE_KEY) if isinstance(record, Case) else (inbound.uac_queue, UAC_KEY)
     key = record.id if isinstance(record, Case) else record.questionnaire_id
     app = App(_OBSERVER)
-    async with connected(app, settings):
+    async with connected(app, settings.broker):
         await app.publish(json_to(routing_key) if _routes(settings) else name, event_for(record), key=key)
 
 
@@ -70,11 +58,11 @@ async def observe(settings: Settings, seen: Callable[[bytes], object], wait: flo
         count += 1
         arrived.set()
 
-    async with connected(app, settings) as runtime:
+    async with connected(app, settings.broker) as runtime:
         with suppress(TimeoutError):
             await asyncio.wait_for(arrived.wait(), wait)
         with suppress(TimeoutError):  # A busy service never stops sending.
-            await asyncio.wait_for(runtime.until_idle(), _PATIENCE)
+            await asyncio.wait_for(runtime.until_idle(), _LONGEST_LOOK)
     return count
 
 

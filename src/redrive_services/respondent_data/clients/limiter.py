@@ -6,9 +6,9 @@ from ipaddress import IPv4Address
 import aiohttp
 
 from redrive import Guard
-from redrive_services.respondent_data.model import Case
-from redrive_services.respondent_data.products import Product
-from redrive_services.respondent_data.refusals import TooMany
+from redrive_services.respondent_data.domain.model import Case
+from redrive_services.respondent_data.domain.products import Product
+from redrive_services.respondent_data.domain.refusals import TooMany
 from redrive_services.respondent_data.settings import LimiterSettings
 
 _Descriptor = dict[str, str | None]

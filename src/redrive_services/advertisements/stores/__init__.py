@@ -1,15 +1,15 @@
-"""What the API needs from a store."""
+"""Where advertisements are kept."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Protocol
 
 from redrive_services.advertisements.model import Ad
-from redrive_services.advertisements.postgres_store import SCHEMA, PostgresAds
-from redrive_services.advertisements.sqlite_store import MIGRATIONS, SqliteAds
+from redrive_services.advertisements.stores.postgres import SCHEMA, PostgresAds
+from redrive_services.advertisements.stores.sqlite import MIGRATIONS, SqliteAds
 from redrive_services.common.postgres import open_postgres
 from redrive_services.common.sqlite import open_sqlite
-from redrive_services.common.store_url import PostgresUrl, SqliteFile
+from redrive_services.common.urls import PostgresUrl, SqliteFile
 
 
 class Store(Protocol):
@@ -35,5 +35,5 @@ async def open_store(where: SqliteFile | PostgresUrl) -> AsyncIterator[Store]:
         async with open_sqlite(where.path, "advertisements", MIGRATIONS) as sqlite:
             yield SqliteAds(sqlite)
     else:
-        async with open_postgres(where.url, "advertisements", SCHEMA) as postgres:
+        async with open_postgres(where.url, "advertisements", SCHEMA, version=None) as postgres:
             yield PostgresAds(postgres)

@@ -1,6 +1,5 @@
 """A mission's steps, from MapBox Directions."""
 
-import asyncio
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Sequence
@@ -13,6 +12,7 @@ import msgspec
 from yarl import URL
 
 from redrive import BadMessage, Guard, GuardError, Rate, Unavailable
+from redrive_services.common.replies import read_reply
 from redrive_services.missions.model import Point, Step
 from redrive_services.missions.settings import MapBox
 
@@ -92,7 +92,7 @@ class Planner:
             query = {"access_token": mapbox.token, **_QUERY}
             async with self._session.get(url, params=query, allow_redirects=False) as reply:
                 _check_status(reply)
-                body = await _read(reply)
+                body = await read_reply(reply, _LARGEST_REPLY)
             directions = msgspec.json.decode(body, type=_Directions | None) if body.strip() else None
         except (aiohttp.ClientError, OSError) as error:
             raise Unavailable(f"MapBox did not answer: {type(error).__name__}") from None
@@ -111,14 +111,6 @@ def _check_status(reply: aiohttp.ClientResponse) -> None:
     if not 200 <= reply.status < 300:
         advice = " Check mapbox.token." if reply.status in (401, 403) else ""
         raise Unavailable(f"MapBox answered {reply.status}.{advice}")
-
-
-async def _read(reply: aiohttp.ClientResponse) -> bytes:
-    try:
-        await reply.content.readexactly(_LARGEST_REPLY)
-    except asyncio.IncompleteReadError as short:
-        return short.partial
-    raise Unavailable(f"MapBox's reply is {_LARGEST_REPLY:,} bytes or more.")
 
 
 def _steps_along(route: _Route) -> list[Step]:

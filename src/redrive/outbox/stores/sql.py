@@ -6,10 +6,10 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from redrive.errors import ConfigError
-from redrive.outbox.drivers import Driver, Statement
 from redrive.outbox.events import Hold, Packed, Row, State
-from redrive.outbox.store import BATCH_BYTES, VERSION, Deposed, InboxStore, OutboxStore, Store, refuse_newer
-from redrive.outbox.transactions import execute, execute_sync
+from redrive.outbox.stores.base import BATCH_BYTES, VERSION, Deposed, InboxStore, OutboxStore, Store, refuse_newer
+from redrive.outbox.stores.driver import Driver, Statement
+from redrive.outbox.stores.transactions import execute, execute_sync
 
 _TABLES = """CREATE TABLE IF NOT EXISTS redrive_tables (
     name TEXT PRIMARY KEY, version INTEGER NOT NULL, leader TEXT, lease_ends DOUBLE PRECISION NOT NULL DEFAULT 0)"""

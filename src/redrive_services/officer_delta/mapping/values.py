@@ -7,7 +7,7 @@ import re
 from typing import TypeVar
 
 from redrive import BadMessage
-from redrive_services.officer_delta.tables import TRUTH
+from redrive_services.officer_delta.mapping.tables import TRUTH
 
 T = TypeVar("T")
 

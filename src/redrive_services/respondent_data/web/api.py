@@ -1,28 +1,23 @@
-"""The HTTP endpoints, and the original's error bodies."""
+"""The HTTP endpoints."""
 
-import logging
 from collections.abc import Callable
-from datetime import UTC, datetime
-from http import HTTPStatus
 from importlib.metadata import version
 from typing import Any, TypeVar
 
 import msgspec
-from litestar import Litestar, Response, Router, get, post, put
+from litestar import Litestar, Router, get, post, put
 from litestar.params import FromPath
 from litestar.types import ASGIApp, Receive, Scope, Send
 
-from redrive import GuardError, Unavailable
-from redrive.outbox import BadData, Contention
 from redrive_services.common.properties import SWITCHES
 from redrive_services.common.web import AnyRequest, web_app
-from redrive_services.respondent_data import forms, operations
 from redrive_services.respondent_data.backend import Backend
-from redrive_services.respondent_data.products import Filter
-from redrive_services.respondent_data.reading import S, Unreadable, as_uprn, as_uuid, read
-from redrive_services.respondent_data.refusals import BadRequest, Malformed, Refusal
-
-logger = logging.getLogger("redrive.services")
+from redrive_services.respondent_data.domain import forms
+from redrive_services.respondent_data.domain.products import Filter
+from redrive_services.respondent_data.domain.reading import S, Unreadable, as_uprn, as_uuid, read
+from redrive_services.respondent_data.domain.refusals import BadRequest, Malformed
+from redrive_services.respondent_data.web import operations
+from redrive_services.respondent_data.web.errors import HANDLERS, error_body
 
 LARGEST_BODY = 64 * 1024
 _AboutCase = TypeVar("_AboutCase", bound=forms.AddressChange | forms.Fulfilment)
@@ -85,18 +80,16 @@ def web_application(backend: Backend, broker_is_up: Callable[[], bool]) -> Lites
         return _reply({"status": "UP"}) if broker_is_up() else _reply({"status": "DOWN"}, 503)
 
     of_cases = [find_case, create_case, change_address, order_by_sms, order_by_post]
-    # Never 503, after which the web client would repeat a POST that may have had its effect.
-    failures: dict[Any, Any] = dict.fromkeys((GuardError, Unavailable, Contention, BadData, Unreadable), _failed)
     router = Router(
         "/",
         route_handlers=[authenticate, link, *of_cases, products, launch_survey, send_webform, info, health],
-        exception_handlers={Refusal: _refused, **failures},
+        exception_handlers=HANDLERS,
     )
     lifespan = [lambda _: backend.in_use()]
     return web_app(
         "Respondent Data",
         [router],
-        error_body=_error_body,
+        error_body=error_body,
         lifespan=lifespan,
         largest_body=LARGEST_BODY,
         described=False,
@@ -145,28 +138,3 @@ def _filter(request: AnyRequest) -> Filter:
         return read(Filter, query)
     except Unreadable:
         raise Malformed from None
-
-
-def _refused(_: AnyRequest, refusal: Refusal) -> Response[object]:
-    return Response(_error(refusal.code, str(refusal)), status_code=refusal.status, media_type="application/json")
-
-
-def _failed(request: AnyRequest, error: Exception) -> Response[object]:
-    # The handler's name, since the path may hold a UAC's hash.
-    logger.error("%s failed: %s", request.route_handler.handler_name, error)
-    body = _error("SYSTEM_ERROR", "The request failed on the server. The cause is in its log.")
-    return Response(body, status_code=500, media_type="application/json")
-
-
-def _error(code: str, message: str) -> object:
-    return {"error": {"code": code, "timestamp": datetime.now().strftime("%Y%m%d%H%M%S%f")[:-3], "message": message}}
-
-
-def _error_body(status: int, message: str, path: str) -> object:
-    """For what goes wrong before, or apart from, an operation."""
-    if status == 404:
-        now = datetime.now(UTC).isoformat(timespec="milliseconds")
-        return {"timestamp": now, "status": 404, "error": HTTPStatus.NOT_FOUND.phrase, "message": "", "path": path}
-    if status == 400:
-        return _error(Malformed.code, str(Malformed(message)))
-    return _error("SYSTEM_ERROR" if status >= 500 else BadRequest.code, message)

@@ -12,7 +12,7 @@ from google.cloud.firestore_v1 import DELETE_FIELD, SERVER_TIMESTAMP, FieldFilte
 from google.cloud.firestore_v1.base_batch import BaseBatch
 
 from redrive.outbox.events import Hold, Packed, Row, State
-from redrive.outbox.store import BATCH_BYTES, VERSION, Deposed, InboxStore, OutboxStore, Store, refuse_newer
+from redrive.outbox.stores.base import BATCH_BYTES, VERSION, Deposed, InboxStore, OutboxStore, Store, refuse_newer
 
 # The client would otherwise retry by itself, for up to five minutes.
 _ONCE: dict[str, Any] = {"retry": None, "timeout": 30}

@@ -1,19 +1,21 @@
-"""Picks the store for a database, and imports only that one's client."""
+"""Where events and marks are kept. Picks the store for a database, and imports only that one's client."""
 
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 from redrive.errors import ConfigError
-from redrive.outbox.drivers import Driver, PostgresDriver, SqliteDriver
-from redrive.outbox.sql import SqlInbox, SqlOutbox
-from redrive.outbox.store import InboxStore, OutboxStore
+from redrive.outbox.stores.base import InboxStore, OutboxStore
+from redrive.outbox.stores.driver import Driver
+from redrive.outbox.stores.postgres import PostgresDriver
+from redrive.outbox.stores.sql import SqlInbox, SqlOutbox
+from redrive.outbox.stores.sqlite import SqliteDriver
 
 
 def outbox_store(database: Any, table: str) -> OutboxStore:
     if not _is_firestore(database):
         return SqlOutbox(_driver(database), table)
-    from redrive.outbox.firestore import FirestoreOutbox
+    from redrive.outbox.stores.firestore import FirestoreOutbox
 
     return FirestoreOutbox(database, table)
 
@@ -21,7 +23,7 @@ def outbox_store(database: Any, table: str) -> OutboxStore:
 def inbox_store(database: Any, table: str) -> InboxStore:
     if not _is_firestore(database):
         return SqlInbox(_driver(database), table)
-    from redrive.outbox.firestore import FirestoreInbox
+    from redrive.outbox.stores.firestore import FirestoreInbox
 
     return FirestoreInbox(database, table)
 

@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any
 
 from redrive import App, PublishError
-from redrive_services.respondent_data.events import DESTINATIONS, HEADERS
+from redrive_services.respondent_data.domain.events import DESTINATIONS, HEADERS
 from redrive_services.respondent_data.settings import FirestoreProject
 from redrive_services.respondent_data.stores.firestore import ONCE, connect, firestore_errors
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from redrive_services.respondent_data import establishments
-from redrive_services.respondent_data.model import Address, Case, Uac
-from redrive_services.respondent_data.reading import as_uprn
+from redrive_services.respondent_data.domain import establishments
+from redrive_services.respondent_data.domain.model import Address, Case, Uac
+from redrive_services.respondent_data.domain.reading import as_uprn
 
 View = dict[str, Any]
 

@@ -1,0 +1,54 @@
+"""Reads the addresses in settings. No error quotes one, since it may hold a password."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import unquote
+
+from yarl import URL
+
+from redrive import ConfigError
+
+_FORMS = "sqlite:///PATH (four slashes for an absolute path) or postgresql://HOST/DATABASE"
+
+
+@dataclass(frozen=True, slots=True)
+class SqliteFile:
+    path: Path
+
+
+@dataclass(frozen=True, slots=True)
+class PostgresUrl:
+    url: str = field(repr=False)
+
+
+def parse_store(url: str) -> SqliteFile | PostgresUrl:
+    scheme, separator, rest = url.strip().partition("://")
+    if separator and scheme.lower() in ("postgres", "postgresql"):
+        return PostgresUrl(f"postgresql://{rest}")
+    if separator and scheme.lower() == "sqlite" and rest.startswith("/") and rest not in ("/", "/:memory:"):
+        return SqliteFile(Path(os.path.expanduser(unquote(rest[1:]))).absolute())
+    raise ConfigError(f"The store must be {_FORMS}.")
+
+
+def parse_url(text: str, complaint: str) -> URL:
+    """One that names a host."""
+    try:
+        if (url := URL(text)).host:
+            return url
+    except ValueError:
+        pass
+    raise ConfigError(complaint)
+
+
+def base_url(text: str, setting: str) -> str:
+    """An HTTP address to which paths can be appended."""
+    complaint = f"{setting} must be http[s]://HOST[:PORT][/PATH], with no user, password or query."
+    url = parse_url(text, complaint)
+    if url.scheme not in ("http", "https") or url.user or url.password or url.query_string or url.fragment:
+        raise ConfigError(complaint)
+    return str(url).rstrip("/")
+
+
+def kafka_url(bootstrap_servers: str) -> str:
+    return "kafka://" + ",".join(server.strip().removeprefix("PLAINTEXT://") for server in bootstrap_servers.split(","))

@@ -1,0 +1,1 @@
+"""From the register's record of an officer to the API's."""

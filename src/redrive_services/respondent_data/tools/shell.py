@@ -1,0 +1,57 @@
+"""What the commands share: their options, running, and printing."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import replace
+from typing import Annotated, Any, TypeVar
+
+import cyclopts
+import msgspec
+from cyclopts import Parameter
+
+from redrive import BrokerUnreachable, PublishError, ServiceOptions, Unavailable
+from redrive.outbox import Contention
+from redrive_services.respondent_data.settings import FirestoreProject, Settings, read_settings
+from redrive_services.respondent_data.stores import open_store
+from redrive_services.respondent_data.stores.base import Store
+
+T = TypeVar("T")
+Broker = Annotated[str | None, Parameter(help="The broker's URL. By default, the service's own.")]
+StoreUrl = Annotated[str | None, Parameter(help="The store's URL. By default, the service's own.")]
+Seconds = Annotated[float, Parameter(validator=cyclopts.validators.Number(gte=0))]
+
+
+def settings_for(broker: str | None = None, store: str | None = None) -> Settings:
+    settings = read_settings(os.environ, ServiceOptions(broker, store))
+    if isinstance(settings.store, FirestoreProject):  # The start-up check is the service's own.
+        return replace(settings, store=replace(settings.store, check_as=None))
+    return settings
+
+
+def run(work: Coroutine[Any, Any, T]) -> T:
+    try:
+        return asyncio.run(work)
+    except BrokerUnreachable:
+        raise
+    except PublishError as error:
+        sys.exit(f"{error} Start the service first, which creates its queues.")
+    except (Contention, Unavailable) as error:
+        sys.exit(str(error))
+
+
+def with_store(url: str | None, work: Callable[[Store], Awaitable[T]]) -> T:
+    async def in_store() -> T:
+        async with open_store(settings_for(store=url).store) as store:
+            return await work(store)
+
+    return run(in_store())
+
+
+def print_line(value: object) -> None:
+    print((value if isinstance(value, bytes) else msgspec.json.encode(value)).decode(), flush=True)
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr)

@@ -1,0 +1,1 @@
+"""What respondents' requests do, and how they are answered."""

@@ -51,6 +51,6 @@ def occurrences(text, url):
 
     async def count():
         async with opened(url) as store:
-            return sum(document.count(text) for document in await store.documents())
+            return sum([document.count(text) async for page in store.pages() for document in page])
 
     return asyncio.run(count())

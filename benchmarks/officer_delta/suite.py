@@ -1,9 +1,11 @@
 """Deltas on 12 partitions, each of which costs one call to a local API that takes 10 ms."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from benchmarks.harness import Contender, Job, Measurement, Row, Suite, Target
 from benchmarks.harness.data import PARTITIONS
+from benchmarks.harness.services import BARE, Subject, endpoint, row_for
 from benchmarks.kafka.topics import backlog, count_committed, stage
 from benchmarks.officer_delta.deltas import delta
 from redrive_services.officer_delta.delta import CODEC
@@ -40,4 +42,15 @@ _TEN_MS = Row(
     _verify,
 )
 
-SUITE = Suite([_TEN_MS], servers=["kafka"], packages=["aiohttp", "confluent-kafka", "fastavro", "msgspec"])
+_HEALTHCHECK = "/officer-delta-processor/healthcheck"
+_WEB = Subject(
+    "officer-delta",
+    lambda store, rows: None,
+    [BARE, endpoint("health", f"GET {_HEALTHCHECK}", effect="ignores")],
+    service="officer-delta",
+    probe=_HEALTHCHECK,
+    environment=lambda port: {"API_URL": f"http://127.0.0.1:{port}"},
+)
+_HEALTH = replace(row_for(_WEB, "health", "sqlite", [1000]), title="officer-delta's one endpoint. It has no store.")
+
+SUITE = Suite([_TEN_MS, _HEALTH], servers=["kafka"], packages=["aiohttp", "confluent-kafka", "fastavro", "msgspec"])

@@ -11,7 +11,7 @@ from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
 
 from redrive import App, BadMessage, ConfigError, Headers, Message, Unavailable
-from redrive.outbox import BadData, Contention, Inbox, Outbox, store_errors
+from redrive.outbox import BadData, Contention, Inbox, Outbox, Outgoing, store_errors
 from tests.outbox.firestore_standin import client_for, firestore_v1
 from tests.outbox.fixtures import eventually
 
@@ -88,6 +88,25 @@ async def test_postgres_writers_of_one_key_are_relayed_in_the_order_of_their_com
         await second
         assert committed == [b"other key", b"first", b"second"]
         assert [body for body in await bodies(outbox) if body != b"other key"] == [b"first", b"second"]
+
+
+async def test_postgres_writers_of_the_same_keys_in_opposite_orders_do_not_deadlock(postgres_database):
+    async def add(keys):
+        async with pool.acquire() as connection, connection.transaction():
+            await outbox.add_all(connection, [Outgoing("orders", f"{keys} {key}", key) for key in keys])
+
+    async def both_wait():
+        sessions = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()"
+        return await pool.fetchval(f"{sessions} AND wait_event_type = 'Lock'") == 2
+
+    async with Outbox(postgres_database) as outbox, asyncpg.create_pool(postgres_database, min_size=1) as pool:
+        async with pool.acquire() as connection, connection.transaction():
+            await outbox.add(connection, "orders", "first", key="b")
+            writers = asyncio.gather(add("abc"), add("cba"))
+            await eventually(both_wait)
+        await writers
+        one, other = ([f"{keys} {key}".encode() for key in keys] for keys in ("abc", "cba"))
+        assert await bodies(outbox) in ([b"first", *one, *other], [b"first", *other, *one])
 
 
 async def test_a_write_outside_any_transaction_is_refused(postgres_database, tmp_path):

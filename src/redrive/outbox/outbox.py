@@ -70,6 +70,7 @@ class Outbox:
         await self.add_all(transaction, [Outgoing(destination, value, key, headers, codec)])
 
     async def add_all(self, transaction: Any, events: Iterable[Outgoing]) -> None:
+        """In SQL this is one statement, however many the events."""
         await self._store.add(transaction, [pack(event) for event in events])
         if relay := self._relay:
             relay.expect_events()
@@ -88,7 +89,6 @@ class Outbox:
         self.add_all_sync(transaction, [Outgoing(destination, value, key, headers, codec)])
 
     def add_all_sync(self, transaction: Any, events: Iterable[Outgoing]) -> None:
-        """On SQLite this is one statement, however many the events."""
         self._store.add_sync(transaction, [pack(event) for event in events])
         if relay := self._relay:
             relay.expect_events()

@@ -18,6 +18,8 @@ _Change = Callable[[sqlite3.Connection], Any]
 
 _LOCK_WAIT = 10.0
 _LARGEST_BATCH = 1000
+# Enough for the upper pages of a few million rows, and for all that one batch changes.
+_CACHE_KIB = 8192
 
 
 class Sqlite:
@@ -85,7 +87,9 @@ async def open_sqlite(path: Path, owner: str, migrations: Sequence[Sequence[str]
 
 
 def _connect(path: Path) -> sqlite3.Connection:
-    return sqlite3.connect(path, timeout=_LOCK_WAIT, isolation_level=None, check_same_thread=False)
+    connection = sqlite3.connect(path, timeout=_LOCK_WAIT, isolation_level=None, check_same_thread=False)
+    connection.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
+    return connection
 
 
 def _use_wal(connection: sqlite3.Connection) -> None:
@@ -106,6 +110,7 @@ def _prepare(path: Path, owner: str, migrations: Sequence[Sequence[str]]) -> sql
     try:
         _use_wal(writer)
         writer.execute("PRAGMA synchronous = FULL")
+        writer.execute("PRAGMA temp_store = MEMORY")
         with writer:
             writer.execute("BEGIN IMMEDIATE")
             writer.execute(VERSIONS)

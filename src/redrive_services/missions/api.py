@@ -1,12 +1,15 @@
 """`/api/missions`, and health as MicroProfile words it."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
+from contextlib import aclosing
 from typing import TypeVar
 
 from litestar import Litestar, Response, get, post
 from litestar.openapi.datastructures import ResponseSpec
 from litestar.params import FromPath
+from litestar.types import ASGIApp, Receive, Scope, Send
 
 from redrive import App, Unavailable
 from redrive_services.common.web import AnyRequest, web_app
@@ -14,27 +17,49 @@ from redrive_services.missions.model import Mission
 from redrive_services.missions.stores import Store
 
 T = TypeVar("T")
+logger = logging.getLogger("redrive.services")
 
 _JSON = "application/json"
 _PATIENCE = 30
 
 
-async def _in_time(call: Awaitable[T]) -> T:
+async def _in_time(call: Awaitable[T], who: str = "The store") -> T:
     try:
         async with asyncio.timeout(_PATIENCE):
             return await call
     except TimeoutError:
-        raise Unavailable(f"The store did not answer within {_PATIENCE} s.") from None
+        raise Unavailable(f"{who} did not answer within {_PATIENCE} s.") from None
 
 
 def _gives(kind: object, description: str) -> ResponseSpec:
     return ResponseSpec(kind, generate_examples=False, description=description)  # type: ignore[arg-type]
 
 
+def _listing(store: Store) -> ASGIApp:
+    """Sent as it is read. A failure after the first page drops the connection, so a part cannot pass for the whole."""
+
+    async def respond(scope: Scope, receive: Receive, send: Send) -> None:
+        async def write(text: bytes, *, more: bool = True) -> None:
+            await _in_time(send({"type": "http.response.body", "body": text, "more_body": more}), "The client")
+
+        async with aclosing(store.pages()) as pages:
+            page = await _in_time(anext(pages, []))
+            await send({"type": "http.response.start", "status": 200, "headers": [(b"content-type", _JSON.encode())]})
+            try:
+                await write(b"[" + b",".join(page))
+                while page := await _in_time(anext(pages, [])):
+                    await write(b",".join([b"", *page]))
+                await write(b"]", more=False)
+            except Unavailable as error:
+                logger.warning("A list of missions was cut short: %s", error)
+
+    return respond
+
+
 def web_application(app: App, channels: list[str], store: Callable[[], Store]) -> Litestar:
     @get("/api/missions", responses={200: _gives(list[Mission], "Every mission, in no set order")})
-    async def all_missions() -> Response[bytes]:
-        return Response(b"[%b]" % b",".join(await _in_time(store().documents())), media_type=_JSON)
+    async def all_missions() -> ASGIApp:
+        return _listing(store())
 
     @get(
         "/api/missions/responders/{id:str}",

@@ -8,8 +8,11 @@ import asyncpg
 import pytest
 
 from redrive import ConfigError, ServiceOptions
+from redrive.outbox import BadData
 from redrive_services.advertisements import service
+from redrive_services.advertisements.stores import open_store
 from redrive_services.common.sqlite import open_sqlite
+from redrive_services.common.urls import PostgresUrl
 
 ADS = "/api/v1/ads"
 
@@ -47,6 +50,14 @@ async def test_instances_that_start_together_share_the_tables(start, store):
     clients = await asyncio.gather(*(start(store) for _ in range(3)))
     replies = await asyncio.gather(*(client.post(ADS, json={"title": "a"}) for client in clients * 5))
     assert len({reply.json()["id"] for reply in replies}) == 15
+
+
+async def test_ads_that_arrive_together_keep_their_own_titles_and_fail_alone(postgres_database):
+    async with open_store(PostgresUrl(postgres_database)) as store:
+        await execute(postgres_database, "ALTER TABLE advertisements ADD CHECK (mytitle <> 'bad')")
+        assert [(ad.id, ad.title) for ad in await asyncio.gather(*map(store.add, "cab"))] == [*enumerate("cab", 1)]
+        first, bad, last = await asyncio.gather(*map(store.add, ["d", "bad", "e"]), return_exceptions=True)
+        assert (first.title, type(bad), last.title) == ("d", BadData, "e")
 
 
 async def test_a_database_outage_is_a_503_and_passes(start, postgres_url, postgres_database):

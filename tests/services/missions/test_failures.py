@@ -215,8 +215,28 @@ async def test_the_strategy_fail_stops_the_service_and_keeps_the_command(make, m
         assert len(await rig.missions()) == 1
 
 
+def pages_then_outage(*pages):
+    async def listing(store):
+        for page in pages:
+            yield page
+        raise Unavailable("down")
+
+    return listing
+
+
+async def test_a_list_that_the_store_cuts_short_is_never_completed(rig, monkeypatch, caplog):
+    async def send(message):
+        sent.append(message)
+
+    monkeypatch.setattr(SqliteMissions, "pages", pages_then_outage([b"1", b"2"], [b"3"]))
+    sent, request = [], {"type": "http", "method": "GET", "path": "/api/missions", "headers": [], "query_string": b""}
+    await rig.service.web(request, asyncio.Event().wait, send)
+    assert [(part["body"], part["more_body"]) for part in sent[1:]] == [(b"[1,2", True), (b",3", True)]
+    assert "cut short" in caplog.text
+
+
 async def test_fault_9_a_request_is_answered_when_the_store_fails_or_hangs(rig, monkeypatch):
-    fail(monkeypatch, SqliteMissions, "documents")
+    monkeypatch.setattr(SqliteMissions, "pages", pages_then_outage())
     fail(monkeypatch, SqliteMissions, "clear")
     monkeypatch.setattr(SqliteMissions, "active_document", lambda *_: asyncio.Event().wait())
     monkeypatch.setattr(api, "_PATIENCE", 0.01)

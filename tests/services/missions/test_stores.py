@@ -16,6 +16,7 @@ from redrive_services.common.properties import Properties
 from redrive_services.missions.model import parse_stored
 from redrive_services.missions.settings import read_settings
 from redrive_services.missions.stores import open_store
+from redrive_services.missions.stores.cache import RestCache
 from tests.outbox.fixtures import eventually
 from tests.services.missions.rig import COMMANDS, UPDATES, command, update
 from tools.servers.infinispan import jvm
@@ -29,6 +30,10 @@ def mission(*ids, **changes):
 
 def opened(url, **variables):
     return open_store(read_settings(Properties({"MAPBOX_OFFLINE": "1", **variables}), ServiceOptions(store=url)).store)
+
+
+async def documents(store):
+    return [document async for page in store.pages() for document in page]
 
 
 def administer(method, url, **options):
@@ -83,13 +88,50 @@ async def test_missions_and_notes_outlast_the_process(url):
     async with opened(url) as store:
         assert (await store.get(long.key), await store.get("no:such")) == (long, None)
         assert parse_stored(await store.active_document("r")) == long
-        assert len(await store.documents()) == 121
+        assert len(await documents(store)) == 121
         assert (await store.has_note("a"), await store.has_note("b")) == (True, True)
         await store.drop_note("a")
         await store.drop_note("a")
         assert (await store.has_note("a"), await store.has_note("0")) == (False, True)
         await store.clear()
         assert not await store.has_note("0")
+
+
+async def test_a_long_list_comes_in_pages_and_has_each_mission_once(url, start):
+    incidents = [f'{number},{{"key":' for number in range(450)]
+    async with opened(url) as store:
+        await asyncio.gather(
+            *(store.put(mission(one, steps=[{"lat": 1, "lon": 2}] * 40), note=one) for one in incidents)
+        )
+        assert max([len(page) async for page in store.pages()]) < len(incidents)
+    assert sorted(one["incidentId"] for one in await (await start(url)).missions()) == sorted(incidents)
+
+
+async def test_a_responders_mission_follows_what_another_process_writes(url):
+    async def incident():
+        document = await ours.active_document("r")
+        return document and parse_stored(document).incident_id
+
+    async with opened(url) as ours, opened(url) as theirs:
+        assert await incident() is None
+        await theirs.put(mission("first"))
+        assert await incident() == "first"
+        await theirs.put(mission("second"))
+        await theirs.put(mission("first", status="COMPLETED"))
+        assert await incident() == "second"
+        await theirs.clear()
+        assert await incident() is None
+
+
+async def test_look_ups_in_a_cache_share_one_pass_and_then_need_none(cache_url, monkeypatch):
+    values, passes = RestCache.values, []
+    monkeypatch.setattr(RestCache, "values", lambda cache: passes.append(cache) or values(cache))
+    async with opened(cache_url) as ours, opened(cache_url) as theirs:
+        await asyncio.gather(*(theirs.put(mission("i", responder)) for responder in "abc"), ours.put(mission("i", "d")))
+        assert await ours.active_document("d") and not passes
+        found = await asyncio.gather(*map(ours.active_document, ["a", "idle", "b", "a"]))
+        assert [one and parse_stored(one).responder_id for one in found] == ["a", None, "b", "a"]
+        assert await ours.active_document("c") and len(passes) == 1
 
 
 async def test_tables_from_a_newer_version_are_refused(postgres_database):
@@ -121,7 +163,7 @@ async def test_entries_are_shared_with_the_java_client(cache_url):
         assert parse_stored(seen[name, ours.key]) == ours
         async with opened(url) as store:
             assert await store.get("theirs:r") == theirs
-            assert sorted(parse_stored(one).key for one in await store.documents()) == [ours.key, theirs.key]
+            assert sorted(parse_stored(one).key for one in await documents(store)) == [ours.key, theirs.key]
 
 
 class Relay:

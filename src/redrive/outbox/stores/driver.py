@@ -20,8 +20,8 @@ class Driver(ABC):
     queue_settings: str
 
     @abstractmethod
-    def values_of(self, events: Sequence[Packed]) -> list[Values]:
-        """For each run of `new_events`."""
+    def values_of(self, events: Sequence[Packed]) -> Values:
+        """For `new_events`."""
 
     @abstractmethod
     def among(self, name: str) -> str:

@@ -15,8 +15,11 @@ _TIMEOUT = 30.0
 class PostgresDriver(Driver):
     identity = "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY"
     now = "CAST(extract(epoch FROM clock_timestamp()) AS DOUBLE PRECISION)"
-    new_events = f"""SELECT CAST(:lane AS BIGINT), {now}, :size, :payload
-        FROM (SELECT pg_advisory_xact_lock(CAST(:lane AS BIGINT))) AS turn"""
+    # Transactions that lock lanes in one order cannot deadlock.
+    new_events = f"""SELECT lane, {now}, octet_length(payload), payload
+        FROM (SELECT count(pg_advisory_xact_lock(turn)) FROM unnest(CAST(:turns AS BIGINT[])) AS turn) AS locked,
+            unnest(CAST(:lanes AS BIGINT[]), CAST(:payloads AS TEXT[])) WITH ORDINALITY AS new (lane, payload, place)
+        ORDER BY place"""
     before_creating = ("SELECT pg_advisory_xact_lock(hashtext('redrive_tables'))",)
     queue_settings = "WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000)"
     # A queue's statistics are always out of date, and would have the planner read the whole backlog for each batch.
@@ -29,8 +32,10 @@ class PostgresDriver(Driver):
         self._connect = partial(asyncpg.connect, url, timeout=5, command_timeout=_TIMEOUT)
         self._idle: list[Any] = []
 
-    def values_of(self, events: Sequence[Packed]) -> list[Values]:
-        return [{"lane": lane, "size": len(payload), "payload": payload} for lane, payload in events]
+    def values_of(self, events: Sequence[Packed]) -> Values:
+        lanes = [lane for lane, _ in events]
+        turns = sorted({lane for lane in lanes if lane is not None})
+        return {"turns": turns, "lanes": lanes, "payloads": [payload for _, payload in events]}
 
     def among(self, name: str) -> str:
         return f"= ANY(CAST(:{name} AS BIGINT[]))"

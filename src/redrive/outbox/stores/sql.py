@@ -57,12 +57,12 @@ class SqlOutbox(_Table, OutboxStore):
         )
 
     async def add(self, transaction: Any, events: Sequence[Packed]) -> None:
-        for values in self._driver.values_of(events):
-            await execute(transaction, self._insert, values)
+        if events:
+            await execute(transaction, self._insert, self._driver.values_of(events))
 
     def add_sync(self, transaction: Any, events: Sequence[Packed]) -> None:
-        for values in self._driver.values_of(events):
-            execute_sync(transaction, self._insert, values)
+        if events:
+            execute_sync(transaction, self._insert, self._driver.values_of(events))
 
     async def lead(self, term: str, seconds: float) -> bool:
         now = self._driver.now

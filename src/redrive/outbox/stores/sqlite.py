@@ -30,9 +30,9 @@ class SqliteDriver(Driver):
         self._thread: ThreadPoolExecutor | None = None
         self._connection: sqlite3.Connection | None = None
 
-    def values_of(self, events: Sequence[Packed]) -> list[Values]:
+    def values_of(self, events: Sequence[Packed]) -> Values:
         rows = [(lane, len(payload), payload) for lane, payload in events]
-        return [_bindable({"events": rows})]
+        return _bindable({"events": rows})
 
     def among(self, name: str) -> str:
         return f"IN (SELECT value FROM json_each(:{name}))"

@@ -1,6 +1,6 @@
 """Where missions are kept."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Protocol
 
@@ -9,7 +9,8 @@ from redrive_services.common.sqlite import open_sqlite
 from redrive_services.common.urls import PostgresUrl, SqliteFile
 from redrive_services.missions.model import Mission
 from redrive_services.missions.settings import Cache
-from redrive_services.missions.stores.infinispan import open_infinispan
+from redrive_services.missions.stores.cache import open_cache
+from redrive_services.missions.stores.infinispan import InfinispanMissions
 from redrive_services.missions.stores.postgres import SCHEMA, PostgresMissions
 from redrive_services.missions.stores.sqlite import MIGRATIONS, SqliteMissions
 
@@ -28,8 +29,8 @@ class Store(Protocol):
 
     async def drop_note(self, note: str) -> None: ...
 
-    async def documents(self) -> Sequence[bytes]:
-        """Every mission, as JSON."""
+    def pages(self) -> AsyncGenerator[list[bytes]]:
+        """Every mission as JSON, a few at a time and never none. One that is stored throughout comes exactly once."""
 
     async def active_document(self, responder_id: str) -> bytes | None: ...
 
@@ -39,8 +40,8 @@ class Store(Protocol):
 @asynccontextmanager
 async def open_store(where: Cache | SqliteFile | PostgresUrl) -> AsyncIterator[Store]:
     if isinstance(where, Cache):
-        async with open_infinispan(where) as cache:
-            yield cache
+        async with open_cache(where) as cache:
+            yield InfinispanMissions(cache)
     elif isinstance(where, SqliteFile):
         async with open_sqlite(where.path, "missions", MIGRATIONS) as sqlite:
             yield SqliteMissions(sqlite)

@@ -1,5 +1,6 @@
 """Missions in PostgreSQL."""
 
+from collections.abc import AsyncGenerator
 from typing import Any
 
 import asyncpg
@@ -24,37 +25,42 @@ class PostgresMissions:
         self._database = database
 
     async def get(self, key: str) -> Mission | None:
-        found = await self._column("SELECT document FROM missions WHERE key = $1", key)
-        return parse_stored(found[0]) if found else None
+        found = await self._fetch("SELECT document FROM missions WHERE key = $1", key)
+        return parse_stored(found[0][0]) if found else None
 
     async def put(self, mission: Mission, note: str | None = None) -> None:
         responder = mission.responder_id if mission.is_active else None
-        await self._column(_PUT, mission.key, responder, encode(mission).decode(), note)
+        await self._fetch(_PUT, mission.key, responder, encode(mission).decode(), note)
 
     async def add_note(self, note: str) -> None:
-        await self._column("INSERT INTO mission_notes VALUES ($1) ON CONFLICT DO NOTHING", note)
+        await self._fetch("INSERT INTO mission_notes VALUES ($1) ON CONFLICT DO NOTHING", note)
 
     async def has_note(self, note: str) -> bool:
-        return bool(await self._column("SELECT 1 FROM mission_notes WHERE note = $1", note))
+        return bool(await self._fetch("SELECT 1 FROM mission_notes WHERE note = $1", note))
 
     async def drop_note(self, note: str) -> None:
-        await self._column("DELETE FROM mission_notes WHERE note = $1", note)
+        await self._fetch("DELETE FROM mission_notes WHERE note = $1", note)
 
-    async def documents(self) -> list[bytes]:
-        return [document.encode() for document in await self._column("SELECT document FROM missions")]
+    async def pages(self) -> AsyncGenerator[list[bytes]]:
+        last = ""
+        while rows := await self._fetch(
+            "SELECT key, document FROM missions WHERE key > $1 ORDER BY key LIMIT 200", last
+        ):
+            yield [document.encode() for _, document in rows]
+            last = rows[-1][0]
 
     async def active_document(self, responder_id: str) -> bytes | None:
         if "\0" in responder_id:
             return None
-        found = await self._column("SELECT document FROM missions WHERE active_responder = $1 LIMIT 1", responder_id)
-        return found[0].encode() if found else None
+        found = await self._fetch("SELECT document FROM missions WHERE active_responder = $1 LIMIT 1", responder_id)
+        return found[0][0].encode() if found else None
 
     async def clear(self) -> None:
-        await self._column("WITH notes AS (DELETE FROM mission_notes) DELETE FROM missions")
+        await self._fetch("WITH notes AS (DELETE FROM mission_notes) DELETE FROM missions")
 
-    async def _column(self, query: str, *values: object) -> list[Any]:
+    async def _fetch(self, query: str, *values: object) -> list[Any]:
         try:
-            return [row[0] for row in await self._database.fetch(query, *values)]
+            return await self._database.fetch(query, *values)
         except asyncpg.PostgresError as error:
             # A withdrawn grant or a missing table is no message's fault either. The text may quote a row.
             raise Unavailable(f"PostgreSQL refused a statement: {type(error).__name__}") from None

@@ -1,6 +1,8 @@
 """Missions in SQLite."""
 
+import asyncio
 import sqlite3
+from collections.abc import AsyncGenerator
 
 from redrive_services.common.sqlite import Sqlite
 from redrive_services.missions.model import Mission, encode, parse_stored
@@ -42,8 +44,14 @@ class SqliteMissions:
     async def drop_note(self, note: str) -> None:
         await self._database.execute("DELETE FROM mission_notes WHERE note = ?", note)
 
-    async def documents(self) -> list[bytes]:
-        return [document for (document,) in self._database.read("SELECT document FROM missions")]
+    async def pages(self) -> AsyncGenerator[list[bytes]]:
+        last = ""
+        while rows := self._database.read(
+            "SELECT key, document FROM missions WHERE key > ? ORDER BY key LIMIT 200", last
+        ):
+            yield [document for _, document in rows]
+            last = rows[-1][0]
+            await asyncio.sleep(0)  # Reads do not leave the loop, which has consumers to run.
 
     async def active_document(self, responder_id: str) -> bytes | None:
         rows = self._database.read("SELECT document FROM missions WHERE active_responder = ? LIMIT 1", responder_id)

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
+from itertools import chain
 from operator import itemgetter
 from typing import Any
 
@@ -45,6 +46,7 @@ class PostgresStore(Store):
         self._database, self.outbox = database, outbox
         self._cases = Batches[tables.Row, None](partial(self._upsert, PUT_CASE))
         self._uacs = Batches[tables.Row, None](partial(self._upsert, _PUT_UAC))
+        self._announcements = Batches[Sequence[Outgoing], None](self._announce_all)
 
     async def case(self, id: str) -> Case | None:
         return next(iter(tables.cases_of(await self._fetch(tables.CASE, id))), None)
@@ -62,17 +64,18 @@ class PostgresStore(Store):
         await self._uacs.submit(tables.uac_row(uac, time))
 
     async def announce(self, events: Sequence[Outgoing]) -> None:
-        with store_errors():
-            async with self._database.connection() as connection, connection.transaction():
-                await self.outbox.add_all(connection, events)
+        await self._announcements.submit(events)
 
     async def change(self, uprn: str, uac_hash: str | None, decide: Decide) -> Change:
         with store_errors():
             async with self._database.connection() as connection, connection.transaction(isolation=_ISOLATION):
                 await connection.execute("SELECT pg_advisory_xact_lock(hashtext('uprn'), hashtext($1))", uprn)
-                await connection.execute("SELECT FROM uacs WHERE hash = $1 FOR UPDATE", uac_hash)
+                uacs = []
+                if uac_hash:
+                    await connection.execute("SELECT FROM uacs WHERE hash = $1 FOR UPDATE", uac_hash)
+                    uacs = await connection.fetch(_UAC, uac_hash)
                 cases = tables.cases_of(await connection.fetch(_CASES_AT, int(uprn)))
-                change = decide(Found(cases, *tables.uac_of(await connection.fetch(_UAC, uac_hash))))
+                change = decide(Found(cases, *tables.uac_of(uacs)))
                 for case in change.new_cases:
                     await connection.execute(PUT_CASE, *tables.case_row(case, None))
                 if change.relink:
@@ -89,3 +92,8 @@ class PostgresStore(Store):
             async with self._database.connection() as connection:
                 # Processes that lock rows in one order cannot deadlock.
                 await connection.executemany(statement, sorted(rows, key=itemgetter(0)))
+
+    async def _announce_all(self, announcements: list[Sequence[Outgoing]]) -> None:
+        with store_errors():
+            async with self._database.connection() as connection, connection.transaction():
+                await self.outbox.add_all(connection, chain.from_iterable(announcements))

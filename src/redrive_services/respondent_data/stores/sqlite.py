@@ -3,6 +3,8 @@
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
+from itertools import chain
 from typing import TypeVar
 from urllib.parse import quote
 from zlib import crc32
@@ -22,8 +24,6 @@ T = TypeVar("T")
 # found by its place: a case's UPRN or a UAC's checksum, and then a serial number. Cases that no look-up by address
 # finds have negative places.
 SERIAL_BITS = 19
-# Enough for the upper pages of a few million cases.
-_CACHE_KIB = 8192
 
 
 def _at(table: str, number: str) -> str:
@@ -75,13 +75,14 @@ async def opened(file: SqliteFile) -> AsyncIterator[Store]:
         open_sqlite(file.path, tables.OWNER, [_SCHEMA]) as database,
         Outbox(f"sqlite:///{quote(str(file.path))}") as outbox,
     ):
-        database.read(f"PRAGMA cache_size = -{_CACHE_KIB}")
         yield SqliteStore(database, outbox)
 
 
 class SqliteStore(Store):
     def __init__(self, database: Sqlite, outbox: Outbox) -> None:
         self._database, self.outbox = database, outbox
+        self._cases = Batches[Sequence[object], None](partial(self._upsert, _PUT_CASE))
+        self._uacs = Batches[Sequence[object], None](partial(self._upsert, _PUT_UAC))
         self._announcements = Batches[Sequence[Outgoing], None](self._announce_all)
 
     async def case(self, id: str) -> Case | None:
@@ -94,18 +95,13 @@ class SqliteStore(Store):
         return tables.uac_of(self._database.read(_UAC, uac_hash, checksum(uac_hash)))
 
     async def put_case(self, case: Case, time: int | None) -> None:
-        await self._write(lambda connection: connection.execute(_PUT_CASE, tables.case_row(case, time)).rowcount)
+        await self._cases.submit(tables.case_row(case, time))
 
     async def put_uac(self, uac: Uac, time: int | None) -> None:
-        row = (*tables.uac_row(uac, time), checksum(uac.uac_hash))
-        await self._write(lambda connection: connection.execute(_PUT_UAC, row).rowcount)
+        await self._uacs.submit((*tables.uac_row(uac, time), checksum(uac.uac_hash)))
 
     async def announce(self, events: Sequence[Outgoing]) -> None:
         await self._announcements.submit(events)
-
-    async def _announce_all(self, announcements: list[Sequence[Outgoing]]) -> None:
-        events = [event for announcement in announcements for event in announcement]
-        await self._write(lambda connection: self.outbox.add_all_sync(connection, events))
 
     async def change(self, uprn: str, uac_hash: str | None, decide: Decide) -> Change:
         def transact(connection: sqlite3.Connection) -> Change:
@@ -119,6 +115,12 @@ class SqliteStore(Store):
             return change
 
         return await self._write(transact)
+
+    async def _upsert(self, statement: str, rows: list[Sequence[object]]) -> None:
+        await self._write(lambda connection: connection.executemany(statement, rows).close())
+
+    async def _announce_all(self, announcements: list[Sequence[Outgoing]]) -> None:
+        await self._write(lambda connection: self.outbox.add_all_sync(connection, chain.from_iterable(announcements)))
 
     async def _write(self, work: Callable[[sqlite3.Connection], T]) -> T:
         with store_errors():

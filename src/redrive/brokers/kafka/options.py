@@ -42,7 +42,8 @@ _COMMON = {
 _PRODUCER = {
     "enable.idempotence": True,
     "partitioner": "murmur2_random",
-    "linger.ms": 1,
+    # A handler waits for its publish, so lingering costs more than the larger batches gain.
+    "linger.ms": 0,
     "delivery.timeout.ms": 30_000,
     "topic.metadata.propagation.max.ms": 5000,
     # The topic's limit decides. The client's default is lower, and would refuse records that we have consumed.

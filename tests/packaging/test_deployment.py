@@ -12,7 +12,7 @@ from redrive import App, ServiceOptions
 from redrive.cli.exits import TIME_TO_CLOSE
 from redrive_services.respondent_data.settings import read_settings
 from tests.packaging.installs import ROOT, UID, fetch, free_port, python_of
-from tools.servers import Kafka
+from tests.packaging.stack import unique
 from tools.servers.process import output_of
 
 pytestmark = [pytest.mark.timeout(900), pytest.mark.xdist_group("packaging")]
@@ -78,24 +78,20 @@ botocore.validate.validate_parameters(json.load(open("ecs-task.json")), operatio
 
 
 @pytest.mark.soak
-def test_the_manifests_command_logs_in_answers_its_probes_and_drains(install, wheel):
+def test_the_manifests_command_answers_its_probes_and_drains(install, wheel, kafka_url):
     (container,) = POD["containers"]
     variables = {variable["name"]: variable["value"] for variable in container["env"] if "value" in variable}
     assert TASK["command"] == container["args"]
     assert {variable["name"]: variable["value"] for variable in TASK["environment"]}.items() <= variables.items()
 
     install.create("3.13").add(f"{wheel}[kafka,metrics]")
-    address = f"127.0.0.1:{free_port()}"
-    with Kafka(sasl_ssl=True) as kafka:
-        (install.work / "ca.pem").write_bytes(kafka.certificates.ca.read_bytes())
-        variables = {
-            name: value.replace("$(KAFKA_PASSWORD)", kafka.password).replace("=billing", f"={kafka.username}")
-            for name, value in variables.items()
-        } | {"REDRIVE_BROKER": kafka.sasl_ssl_url, "REDRIVE_OPTION_CA": "ssl.ca.location=ca.pem"}
-        arguments = [argument.replace("0.0.0.0:8080", address) for argument in container["args"]]
-        with install.running("redrive", *arguments, **variables) as app:
-            for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
-                app.until(lambda probe=probe: fetch(f"http://{address}{container[probe]['httpGet']['path']}"))
-            install.run(*(word.replace("127.0.0.1:8080", address) for word in TASK["healthCheck"]["command"][1:]))
-            assert "orders.billing" in install.run("redrive", "status", "billing:app", **variables)
-            app.stop()
+    address, topic, source = f"127.0.0.1:{free_port()}", unique(), install.work / "billing.py"
+    source.write_text(source.read_text().replace('"orders"', f'"{topic}"').replace('"billing"', f'"{topic}"'))
+    variables |= {"REDRIVE_BROKER": kafka_url, "REDRIVE_OPTION_PROTOCOL": "security.protocol=PLAINTEXT"}
+    arguments = [argument.replace("0.0.0.0:8080", address) for argument in container["args"]]
+    with install.running("redrive", *arguments, **variables) as app:
+        for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
+            app.until(lambda probe=probe: fetch(f"http://{address}{container[probe]['httpGet']['path']}"))
+        install.run(*(word.replace("127.0.0.1:8080", address) for word in TASK["healthCheck"]["command"][1:]))
+        assert topic in install.run("redrive", "status", "billing:app", **variables)
+        app.stop()

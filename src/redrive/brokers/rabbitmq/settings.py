@@ -1,18 +1,14 @@
-"""The URL, options and environment, turned into what a connection needs."""
+"""Reads and checks the URL and the options. No I/O."""
 
-import ipaddress
 import os
 import re
 import ssl
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import parse_qsl, unquote
 
 import msgspec
-import pika
 from msgspec import Meta, Struct
-from pika.credentials import ExternalCredentials, PlainCredentials
 
 from redrive.errors import ConfigError
 
@@ -61,26 +57,10 @@ class Settings:
         self.hosts = [self._host(text.strip()) for text in hosts.split(",")]
         self.virtual_host = unquote(path) or "/"
         self.options = _options(dict(parse_qsl(query, keep_blank_values=True)) | dict(options))
-        self._username, self._password = (unquote(part) for part in userinfo.partition(":")[::2])
+        self.username, self.password = (unquote(part) for part in userinfo.partition(":")[::2])
         files = self.options.ca_file or self.options.cert_file or self.options.key_file
         if not self.secure and (files or self.options.ssl_context):
             raise ConfigError("TLS options were given, but the URL begins with amqp://. Use amqps://.")
-
-    def parameters(self, host: Host, purpose: str) -> pika.ConnectionParameters:
-        """Reads the files again each time, so that a reconnection picks up a rotated password or certificate."""
-        options = self.options
-        return pika.ConnectionParameters(
-            *host,
-            virtual_host=self.virtual_host,
-            credentials=self._credentials(),
-            ssl_options=pika.SSLOptions(self._tls_context(), host[0]) if self.secure else None,
-            heartbeat=options.heartbeat,
-            frame_max=options.frame_max,
-            socket_timeout=options.socket_timeout,
-            stack_timeout=options.stack_timeout,
-            tcp_options=options.tcp_options,
-            client_properties={"connection_name": f"redrive {purpose}"} | options.client_properties,
-        )
 
     def _host(self, text: str) -> Host:
         found = _HOST.fullmatch(text)
@@ -88,43 +68,6 @@ class Settings:
         if not found or not 0 < port < 65_536:
             raise ConfigError(f"The RabbitMQ URL has a missing or malformed host or port. Use {_FORM}.")
         return found["v6"] or found["name"], port
-
-    def _credentials(self) -> PlainCredentials | ExternalCredentials:
-        options, environment = self.options, os.environ
-        username = self._username or options.username or environment.get("REDRIVE_RABBITMQ_USERNAME")
-        password = (
-            self._password
-            or options.password
-            or _read_secret(options.password_file)
-            or environment.get("REDRIVE_RABBITMQ_PASSWORD")
-            or _read_secret(environment.get("REDRIVE_RABBITMQ_PASSWORD_FILE"))
-        )
-        if username and password:
-            return PlainCredentials(username, password)
-        if not username and not password:
-            if options.cert_file:
-                return ExternalCredentials()
-            if all(_is_loopback(name) for name, _ in self.hosts):
-                return PlainCredentials("guest", "guest")
-        raise ConfigError(
-            f"No RabbitMQ {'password' if username else 'user name'} was given. Put the credentials in the URL, or set "
-            "REDRIVE_RABBITMQ_USERNAME and either REDRIVE_RABBITMQ_PASSWORD or REDRIVE_RABBITMQ_PASSWORD_FILE."
-        )
-
-    def _tls_context(self) -> ssl.SSLContext:
-        options = self.options
-        if isinstance(options.ssl_context, ssl.SSLContext):
-            return options.ssl_context
-        reading = f"ca_file ({options.ca_file})"
-        try:
-            context = ssl.create_default_context(cafile=options.ca_file)
-            if options.cert_file:
-                reading = f"cert_file ({options.cert_file}) with key_file ({options.key_file})"
-                # Without a password, OpenSSL would ask on the terminal for that of an encrypted key.
-                context.load_cert_chain(options.cert_file, options.key_file, password="")
-        except OSError as error:
-            raise ConfigError(f"Could not load {reading}: {error}. Give unencrypted PEM files.") from None
-        return context
 
 
 def spell_host(host: Host) -> str:
@@ -159,21 +102,3 @@ def _options(given: Mapping[str, Any]) -> Options:
     if options.key_file and not options.cert_file:
         raise ConfigError("key_file was given without cert_file. Give both.")
     return options
-
-
-def _read_secret(path: str | None) -> str | None:
-    if not path:
-        return None
-    try:
-        return Path(path).read_text(encoding="utf-8-sig").strip("\r\n")
-    except OSError as error:
-        raise ConfigError(f"Could not read the RabbitMQ password file {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise ConfigError(f"The RabbitMQ password file {path} is not UTF-8. Save it as UTF-8.") from None
-
-
-def _is_loopback(name: str) -> bool:
-    try:
-        return ipaddress.ip_address(name).is_loopback
-    except ValueError:
-        return name.lower() == "localhost"

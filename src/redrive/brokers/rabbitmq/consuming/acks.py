@@ -15,7 +15,7 @@ from redrive.brokers.rabbitmq.wire import frames
 _PATIENCE = 0.25
 _LONGEST_WAIT = 2.0
 _BURST_INTERVAL = 0.05
-# The messages that one burst may have RabbitMQ walk past in all. That takes it about 5 ms.
+# The messages that one burst may have RabbitMQ walk past in all. That takes it about 10 ms.
 _MOST_STEPS = 200_000
 
 

@@ -65,6 +65,10 @@ class Outlet:
             self._fail(outgoing, PublishTimedOut, f"was not confirmed in time, and may yet be stored. {why}".strip())
         self._work.set()
 
+    def retire(self) -> None:
+        """Gives up the channel of an outlet that is not busy."""
+        self._task.cancel()
+
     async def close(self) -> None:
         await stop(self._task)
         self.expire(math.inf, "The app has stopped.")

@@ -111,12 +111,8 @@ class Publisher:
             for outlet in self._outlets.values():
                 outlet.expire(self._clock, why)
             if connection and len(self._outlets) > connection.channel_max // 2:
-                await self._close_idle_outlets()
-
-    async def _close_idle_outlets(self) -> None:
-        """Each has a channel, and a connection has only so many."""
-        idle = [place for place, outlet in self._outlets.items() if not outlet.busy]
-        await asyncio.gather(*[self._outlets.pop(place).close() for place in idle])
+                for place in [place for place, outlet in self._outlets.items() if not outlet.busy]:
+                    self._outlets.pop(place).retire()
 
 
 @lru_cache(maxsize=1024)

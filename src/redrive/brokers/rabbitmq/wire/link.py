@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from redrive.brokers.rabbitmq.settings import Settings, spell_host
 from redrive.brokers.rabbitmq.wire.connection import Connection
 from redrive.brokers.rabbitmq.wire.diagnosis import describe, misconfiguration
+from redrive.brokers.rabbitmq.wire.parameters import parameters_for
 from redrive.errors import BrokerUnreachable, ConfigError
 from redrive.policy.backoff import Backoff
 from redrive.telemetry.health import Health
@@ -29,7 +30,7 @@ async def connect(settings: Settings, purpose: str) -> Connection:
     """Tries each host once, in random order, which spreads clients over a cluster."""
     reasons, fault = [], None
     for host in random.sample(settings.hosts, len(settings.hosts)):
-        connection = Connection(await asyncio.to_thread(settings.parameters, host, purpose))
+        connection = Connection(await asyncio.to_thread(parameters_for, settings, host, purpose))
         if await connection.established():
             return connection
         assert connection.error

@@ -111,6 +111,14 @@ def rows_on(kind):
             sizes(10_000, dead=True),
             ["list", "export", "show_last", "discard"],
         ),
+        sized(
+            "console",
+            "the console's start and its API, with 10,000 and 100,000 dead letters",
+            kind,
+            "console",
+            sizes(10_000, dead=True),
+            ["start", "survey", "page", "letter", "state"],
+        ),
     ]
 
 
@@ -125,14 +133,6 @@ SUITE = Suite(
             "control",
             sizes(10_000, line_bytes=0),
             ["status", "pause", "resume", "dead_letter", "retry_all"],
-        ),
-        sized(
-            "console",
-            "the console's start and its API, with 10,000 and 100,000 dead letters",
-            "sqlite",
-            "console",
-            sizes(10_000, dead=True),
-            ["start", "survey", "page", "letter", "state"],
         ),
         Row("demo", "redrive demo, whose outage lasts 3 s", prepare, [Contender("demo", f"{_SESSIONS}:demo")]),
     ],

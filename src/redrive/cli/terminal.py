@@ -15,6 +15,7 @@ from redrive.telemetry.redact import scrub
 _STYLES = {"Error": "bold red", "Warning": "bold yellow", "Note": "bold"}
 # A pipe has no edge to wrap at, and a program that reads it wants each record on one line.
 _PIPE_WIDTH = 10_000
+_as_json = json.JSONEncoder(default=str).encode
 
 
 class _Console(Console):
@@ -37,6 +38,11 @@ def remark(label: Literal["Error", "Warning", "Note"], text: str, console: Conso
     console.print(Text.assemble((f"{label}: ", _STYLES[label]), lines))
 
 
+def agrees(question: str) -> bool:
+    err.print(f"{question} [y/N] ", end="", soft_wrap=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
 def table(*columns: str | Column) -> Table:
     return Table(*columns, box=None, pad_edge=False, header_style="dim")
 
@@ -51,5 +57,5 @@ def count(number: int, noun: str) -> str:
 
 def write_records(records: Iterable[Mapping[str, Any]]) -> None:
     """One JSON object a line, in ASCII, so that it is safe on a terminal too."""
-    sys.stdout.writelines(f"{json.dumps(record, default=str)}\n" for record in records)
+    sys.stdout.writelines(f"{_as_json(record)}\n" for record in records)
     sys.stdout.flush()

@@ -10,12 +10,10 @@ from cyclopts import Parameter
 
 from redrive.app import App
 from redrive.brokers.choose import broker_identity, broker_kind, broker_url
-from redrive.cli.commands.control import Addresses
-from redrive.cli.commands.explain import ORDERS, titled_rules
-from redrive.cli.commands.explain.ladders import ending_of, ladder_record
+from redrive.cli.commands.explain.ladders import ending_of, ladder_record, order_of, titled_rules
 from redrive.cli.connection import terminal_health
 from redrive.cli.loop import run_cancellable
-from redrive.cli.parameters import BrokerUrl, Options, TargetName
+from redrive.cli.parameters import Addresses, BrokerUrl, Options, TargetName
 from redrive.cli.target import app_of, load_service
 from redrive.cli.terminal import out
 from redrive.consumer import Consumer
@@ -74,7 +72,7 @@ def _about(consumer: Consumer, kind: str) -> dict[str, Any]:
         "handler": consumer.handler_name,
         "concurrency": subscription.concurrency,
         "timeout": subscription.timeout,
-        "order": ORDERS.get(subscription.order, "in no order"),
+        "order": order_of(subscription),
         "rules": [
             {"title": title, "fate": ending_of(rule, subscription, kind), **ladder_record(rule)}
             for title, rule in titled_rules(consumer)

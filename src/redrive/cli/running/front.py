@@ -1,16 +1,14 @@
 """What `run --http` serves: the operator's paths, in front of a service's own."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
 from redrive.app import App
 from redrive.control.agent import Agent
-from redrive.control.endpoints import PATHS, Endpoints, control_token, verdict
+from redrive.control.endpoints import PATHS, Asgi, Endpoints, control_token, verdict
 from redrive.control.sockets import attending
-
-Asgi = Callable[..., Awaitable[None]]
 
 
 class Front:

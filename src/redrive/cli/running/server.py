@@ -7,7 +7,8 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
 
 from redrive.cli.exits import Failed
-from redrive.cli.running.front import Asgi, Front
+from redrive.cli.running.front import Front
+from redrive.control.endpoints import Asgi
 from redrive.errors import ConfigError
 from redrive.extras import needs_extra
 from redrive.telemetry.logs import logger

@@ -9,9 +9,9 @@ from cyclopts import Parameter
 from redrive.cli.commands.control.screen import print_status, status_records
 from redrive.cli.exits import Exit, Failed
 from redrive.cli.loop import run_cancellable
-from redrive.cli.parameters import AsJson, BrokerUrl, TargetName
+from redrive.cli.parameters import Addresses, AsJson, BrokerUrl, TargetName
 from redrive.cli.target import app_of, load_service
-from redrive.cli.terminal import count, out, write_records
+from redrive.cli.terminal import agrees, count, out, write_records
 from redrive.control.fleet import Fleet, operator
 from redrive.control.overview import outcome_of
 from redrive.control.protocol import Gathered, Request
@@ -19,15 +19,6 @@ from redrive.errors import ConfigError
 from redrive.service import ServiceOptions
 from redrive.telemetry.logs import printable
 
-Addresses = Annotated[
-    list[str] | None,
-    Parameter(
-        name="--at",
-        metavar="HOST:PORT",
-        json_list=False,
-        help="The --http address of a process elsewhere; repeat for more. Needs REDRIVE_CONTROL_TOKEN.",
-    ),
-]
 ConsumerName = Annotated[str | None, Parameter(help="A consumer's name or source. By default, every consumer.")]
 HeldIds = Annotated[str, Parameter(help="Held messages, by the ids that `redrive status` shows.")]
 
@@ -93,9 +84,7 @@ def dead_letter_now(
     if not yes:
         if not sys.stdin.isatty():
             raise ConfigError("There is no terminal to ask on. Add --yes to go ahead.")
-        question = f"Dead-letter {count(len(ids), 'message')}, and let later ones of the same key go first? [y/N] "
-        print(question, end="", file=sys.stderr, flush=True)
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        if not agrees(f"Dead-letter {count(len(ids), 'message')}, and let later ones of the same key go first?"):
             raise Failed("Nothing was done.")
     _order(target, broker, at, Request("dead_letter_now", ids=_clean(ids), by=operator()))
 

@@ -13,7 +13,7 @@ from redrive.cli.commands.dlq.choice import ANY, HERE, Choice, Where, with_lette
 from redrive.cli.commands.dlq.reporter import Reporter
 from redrive.cli.exits import Exit, Failed
 from redrive.cli.parameters import AsJson, TargetName
-from redrive.cli.terminal import count, err, out, remark, write_records
+from redrive.cli.terminal import agrees, count, out, remark, write_records
 from redrive.control.fleet import operator
 from redrive.deadletters import DeadLetters, Filter, Progress
 from redrive.deadletters.office import TRIAL, WAIT
@@ -105,12 +105,9 @@ def _settle_on(verb: str, target: str, ids: Sequence[str], consent: Consent, cho
         if not found:
             raise Failed(f"{text} `redrive dlq show` says if one was replayed or discarded.")
         remark("Warning", text)
-    if asking and found:
-        err.print(
-            f"{verb.title()} {count(len(found), 'dead letter')}{' for good' * (verb == 'discard')}? [y/N] ", end=""
-        )
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            raise Failed("Nothing was changed.")
+    question = f"{verb.title()} {count(len(found), 'dead letter')}{' for good' * (verb == 'discard')}?"
+    if asking and found and not agrees(question):
+        raise Failed("Nothing was changed.")
     return replace(chosen, ids=found)
 
 

@@ -19,15 +19,16 @@ _PAST = {"replay": "replayed", "discard": "discarded", "edit": "edited and repla
 
 
 def print_letters(letters: Sequence[Found]) -> None:
+    width = _width()  # Once, since asking the terminal takes longer than wording a letter.
     for found in letters:
         letter = found.letter
         _print([f"{letter.id}  {letter.kind}"])
         details = [
             f"  {_ending(found)}",
             f"  {_error(letter.failure.error_type, letter.failure.error_message)}",
-            f"  key {_preview(letter.key, _width() // 3)}  body {_preview(letter.body, _width())}",
+            f"  key {_preview(letter.key, width // 3)}  body {_preview(letter.body, width)}",
         ]
-        _print([*details, ""], cut=True)
+        _print_cut([*details, ""], width)
 
 
 def print_causes(causes: Sequence[Cause]) -> None:
@@ -38,7 +39,7 @@ def print_causes(causes: Sequence[Cause]) -> None:
             f"  {_error(cause.error_type, cause.wording)}",
             *([f"  first {first}  last {last}"] if first and last else []),
         ]
-        _print([*lines, ""], cut=True)
+        _print_cut([*lines, ""], _width())
 
 
 def print_letter(found: Found, decoded: str | None) -> None:
@@ -106,11 +107,12 @@ def _section(title: str, lines: Sequence[str]) -> None:
         _print(["", title, *(f"  {line}" for line in lines)])
 
 
-def _print(lines: Iterable[str], *, cut: bool = False) -> None:
-    width = _width()
-    sys.stdout.writelines(
-        f"{_fit(printable(line[: 2 * width]), width) if cut else printable(line)}\n" for line in lines
-    )
+def _print(lines: Iterable[str]) -> None:
+    sys.stdout.write("".join([f"{printable(line)}\n" for line in lines]))
+
+
+def _print_cut(lines: Iterable[str], width: int) -> None:
+    _print([_fit(printable(line[: 2 * width]), width) for line in lines])
 
 
 def _width() -> int:

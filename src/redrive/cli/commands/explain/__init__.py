@@ -10,29 +10,25 @@ from redrive.app import App
 from redrive.brokers.choose import broker_kind, broker_url
 from redrive.cli.commands.explain.conflicts import (
     Retention,
-    catches_bad_messages,
     conflicts,
-    fallback_rules,
     longest_call,
     outage_rule,
 )
-from redrive.cli.commands.explain.ladders import ending_of, ladder, ladder_record
+from redrive.cli.commands.explain.ladders import ending_of, ladder, ladder_record, order_of, titled_rules
 from redrive.cli.connection import terminal_health
 from redrive.cli.loop import run_cancellable
 from redrive.cli.parameters import AsJson, BrokerUrl, Options, TargetName
 from redrive.cli.target import load_service
 from redrive.cli.terminal import out, remark, write_records
 from redrive.consumer import Consumer
-from redrive.errors import BadMessage, ConfigError
+from redrive.errors import ConfigError
 from redrive.guard import GuardSnapshot, live_guards
 from redrive.policy.rule import Rule
 from redrive.policy.schedule import schedule
-from redrive.policy.steps import Invalid
 from redrive.service import Service, ServiceOptions
 from redrive.values import spell_duration, spell_tries
 
 _KAFKA_RETENTION = 7 * 86400.0
-ORDERS = {"key": "in order by key", "custom": "in order by its own function", "partition": "in order by partition"}
 
 
 def explain(
@@ -78,17 +74,10 @@ async def _retention(service: Service, app: App) -> Retention | None:
     return None if shortest == math.inf else Retention(shortest, f"the topic's retention of {spell_duration(shortest)}")
 
 
-def titled_rules(consumer: Consumer) -> list[tuple[str, Rule]]:
-    own = consumer.policy.rules
-    rules = [(f"Rule {place + 1}", rule) for place, rule in enumerate(own)]
-    rules += [("Default rule", rule) for rule in fallback_rules(own)]
-    return rules if catches_bad_messages(own) else [*rules, ("Default rule", Rule(BadMessage, Invalid()))]
-
-
 def _print_consumer(consumer: Consumer, guards: Sequence[GuardSnapshot], kind: str | None) -> None:
     subscription = consumer.subscription
     timeout = "no timeout" if subscription.timeout is None else f"timeout {spell_duration(subscription.timeout)}"
-    order = ORDERS.get(subscription.order, "in no order")
+    order = order_of(subscription)
     out.print(Text(f"{consumer.handler_name} consumes {subscription.name} as {subscription.group}", "bold cyan"))
     out.print(f"{subscription.concurrency} at a time, {order}, {timeout}\n")
     for title, rule in titled_rules(consumer):

@@ -1,4 +1,4 @@
-"""Shows a rule's schedule, for people and as a record."""
+"""Shows a consumer's rules and each one's schedule, for people and as a record."""
 
 import math
 from typing import Any
@@ -9,12 +9,28 @@ from rich.text import Text
 
 from redrive.brokers.records import LetterKind
 from redrive.brokers.subscription import Subscription, name_of
+from redrive.cli.commands.explain.conflicts import catches_bad_messages, fallback_rules
 from redrive.cli.terminal import numbers, table
+from redrive.consumer import Consumer
+from redrive.errors import BadMessage
 from redrive.policy.rule import Rule
 from redrive.policy.schedule import Schedule, Stage, schedule
 from redrive.policy.steps import Ending, Ignore, Invalid, Pause, RetryLater, Stop
 from redrive.rabbitmq import Queue
 from redrive.values import spell_duration, spell_tries
+
+_ORDERS = {"key": "in order by key", "custom": "in order by its own function", "partition": "in order by partition"}
+
+
+def order_of(subscription: Subscription) -> str:
+    return _ORDERS.get(subscription.order, "in no order")
+
+
+def titled_rules(consumer: Consumer) -> list[tuple[str, Rule]]:
+    own = consumer.policy.rules
+    rules = [(f"Rule {place + 1}", rule) for place, rule in enumerate(own)]
+    rules += [("Default rule", rule) for rule in fallback_rules(own)]
+    return rules if catches_bad_messages(own) else [*rules, ("Default rule", Rule(BadMessage, Invalid()))]
 
 
 def ladder(title: str, rule: Rule, ending: str) -> RenderableType:

@@ -13,7 +13,7 @@ from redrive.engine.timers import Timers
 from redrive.engine.waiting.lanes import Lanes, drop_disowned
 from redrive.engine.waiting.lookahead import LookAhead
 
-# Fetching rests while this many messages could start: a longer queue would only cost memory.
+# Fetching rests while this many messages could start: a longer queue would only cost memory, and keep keys waiting.
 _ENOUGH_READY = 512
 _DECODE_AGAIN_AFTER = 0.25
 
@@ -40,7 +40,6 @@ class Intake:
         self._health = surroundings.health
         self._lanes = lanes
         self._look_ahead = look_ahead
-        self._enough_ready = max(_ENOUGH_READY, consumer.subscription.concurrency)
         self._wall = surroundings.clock.wall
         self._wake = wake
         self._hungry = asyncio.Event()
@@ -83,7 +82,7 @@ class Intake:
             self._sort_again()
 
     def _wants_more(self) -> bool:
-        return len(self._lanes.ready) < self._enough_ready and not self._look_ahead.full and not self._unsorted
+        return len(self._lanes.ready) < _ENOUGH_READY and not self._look_ahead.full and not self._unsorted
 
     def _admit(self, batch: Sequence[Delivery], feed: Feed) -> None:
         now = self._wall()

@@ -14,6 +14,9 @@ from redrive.brokers.port import Feed
 from redrive.brokers.records import Delivery, Failure, Record, Route, Shard
 from redrive.errors import TooLarge
 
+# The records are already at hand, so a larger batch would save nothing and fall out of the processor's cache.
+_BATCH = 500
+
 
 class KafkaFeed(Feed):
     def __init__(self, context: Context, publisher: Publisher, repair: Callable[[], Awaitable[object]] | None) -> None:
@@ -38,7 +41,7 @@ class KafkaFeed(Feed):
 
     async def fetch(self, count: int, size: int) -> Sequence[Delivery]:
         while True:
-            deliveries = await self._inbox.take(count, size)
+            deliveries = await self._inbox.take(min(count, _BATCH), size)
             self._touch()
             if deliveries:
                 return deliveries

@@ -1,6 +1,7 @@
-"""Small Java programs on Spring Kafka and Spring AMQP, for interoperation tests and as benchmark peers.
+"""Small Java programs on Spring Kafka, Spring AMQP and parallel-consumer, for interoperation tests and benchmarks.
 
 To add one, put a class in src/main/java/peers and its libraries in pom.xml. Peer.java has the conventions.
+Those in src/benchmarks need JDK 25 and the pom's profile `benchmarks`; tests fetch neither.
 """
 
 import hashlib
@@ -8,22 +9,26 @@ import os
 import shutil
 from pathlib import Path
 
-from tools.servers.install import installed
+from tools.servers.install import from_conda_forge, installed
 from tools.servers.maven import java, run_maven
 
 # For a test, which waits for start-up. A benchmark needs the optimising compiler.
 QUICK_START = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx256m")
 
 _PROJECT = Path(__file__).parent
+_MAIN, _BENCHMARKS = _PROJECT / "src/main/java/peers", _PROJECT / "src/benchmarks/java/peers"
 
 
 def peer_command(name: str, *jvm_flags: str, **settings: object) -> list[str]:
     """The command that runs the class `peers.NAME`. The project is built into the cache folder when it has changed."""
-    sources = [_PROJECT / "pom.xml", *sorted(_PROJECT.glob("src/**/*.java"))]
-    digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
-    target = installed(f"spring-{digest[:12]}", _build) / "target"
+    if (_BENCHMARKS / f"{name}.java").exists():
+        jdk = from_conda_forge("openjdk", "25") / "bin"
+        launcher = jdk / "java"
+        target = _built([_MAIN, _BENCHMARKS], "-Pbenchmarks", f"-Dmaven.compiler.executable={jdk / 'javac'}")
+    else:
+        launcher, target = java(), _built([_MAIN])
     return [
-        str(java()),
+        str(launcher),
         *jvm_flags,
         "-XX:-UsePerfData",
         "-Djava.net.preferIPv4Stack=true",
@@ -33,6 +38,14 @@ def peer_command(name: str, *jvm_flags: str, **settings: object) -> list[str]:
     ]
 
 
-def _build(folder: Path) -> None:
-    shutil.copytree(_PROJECT / "src", folder / "src")
-    run_maven(shutil.copy(_PROJECT / "pom.xml", folder), "compile", "dependency:copy-dependencies")
+def _built(packages: list[Path], *maven_options: str) -> Path:
+    pom = _PROJECT / "pom.xml"
+
+    def build(folder: Path) -> None:
+        for package in packages:
+            shutil.copytree(package, folder / _MAIN.relative_to(_PROJECT), dirs_exist_ok=True)
+        run_maven(shutil.copy(pom, folder), *maven_options, "compile", "dependency:copy-dependencies")
+
+    sources = [pom, *sorted(source for package in packages for source in package.glob("*.java"))]
+    digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
+    return installed(f"spring-{digest[:12]}", build) / "target"

@@ -32,6 +32,33 @@
     </dependency>
   </dependencies>
 
+  <profiles>
+    <profile>
+      <id>benchmarks</id>
+      <properties>
+        <maven.compiler.release>25</maven.compiler.release>
+        <maven.compiler.fork>true</maven.compiler.fork>
+      </properties>
+      <dependencies>
+        <dependency>
+          <groupId>io.confluent.parallelconsumer</groupId>
+          <artifactId>parallel-consumer-core</artifactId>
+          <version>0.5.3.3</version>
+        </dependency>
+        <dependency>
+          <groupId>io.confluent.parallelconsumer</groupId>
+          <artifactId>parallel-consumer-reactor</artifactId>
+          <version>0.5.3.3</version>
+        </dependency>
+        <dependency>
+          <groupId>com.alibaba.fastjson2</groupId>
+          <artifactId>fastjson2</artifactId>
+          <version>2.0.58</version>
+        </dependency>
+      </dependencies>
+    </profile>
+  </profiles>
+
   <build>
     <plugins>
       <plugin>

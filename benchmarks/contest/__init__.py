@@ -1,0 +1,1 @@
+"""redrive beside the strongest peers in any language, each at its best."""

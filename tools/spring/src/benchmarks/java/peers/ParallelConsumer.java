@@ -1,0 +1,84 @@
+package peers;
+
+import io.confluent.parallelconsumer.ParallelConsumerOptions;
+import io.confluent.parallelconsumer.ParallelConsumerOptions.ProcessingOrder;
+import io.confluent.parallelconsumer.ParallelEoSStreamProcessor;
+import io.confluent.parallelconsumer.RecordContext;
+import io.confluent.parallelconsumer.reactor.ReactorProcessor;
+import java.time.Duration;
+import java.util.List;
+import java.util.concurrent.Executors;
+import java.util.concurrent.ThreadPoolExecutor;
+import org.apache.kafka.clients.consumer.KafkaConsumer;
+import reactor.core.publisher.Mono;
+import reactor.core.scheduler.Schedulers;
+
+/** A contender: Confluent's parallel-consumer in key order, on the "engine" "threads", "virtual" or "reactor". */
+public class ParallelConsumer {
+    public static void main(String[] arguments) throws Exception {
+        KafkaContest.run(Peer.setting("engine").equals("reactor") ? ParallelConsumer::react : ParallelConsumer::poll);
+    }
+
+    private static Runnable poll(Work work) {
+        var processor = new ParallelEoSStreamProcessor<>(options()) {
+            @Override
+            protected ThreadPoolExecutor setupWorkerPool(int size) {
+                var threads = Peer.setting("engine").equals("virtual") ? Thread.ofVirtual() : Thread.ofPlatform();
+                return (ThreadPoolExecutor) Executors.newFixedThreadPool(size, threads.factory());
+            }
+        };
+        processor.subscribe(List.of(Peer.setting("topic")));
+        processor.poll(context -> {
+            var record = context.getSingleRecord();
+            try {
+                work.handle(Order.decode(record.value()));
+            } catch (Work.Failure failure) {
+                if (!isLastTry(record)) {
+                    throw failure;
+                }
+                KafkaContest.deadLetter(record.getConsumerRecord()).join();
+            }
+        });
+        return processor::closeDontDrainFirst;
+    }
+
+    private static Runnable react(Work work) {
+        var processor = new ReactorProcessor<>(options(), Schedulers::immediate);
+        processor.subscribe(List.of(Peer.setting("topic")));
+        processor.react(context -> {
+            var record = context.getSingleRecord();
+            var order = Order.decode(record.value());
+            if (!Work.WAITS) {
+                work.handle(order);
+                return Mono.just(order);
+            }
+            work.begin(order);
+            return Mono.delay(Work.CALL)
+                    .<Object>map(_ -> {
+                        work.end(order);
+                        return order;
+                    })
+                    .onErrorResume(
+                            _ -> isLastTry(record),
+                            _ -> Mono.fromFuture(KafkaContest.deadLetter(record.getConsumerRecord())));
+        });
+        return processor::closeDontDrainFirst;
+    }
+
+    /** It retries for ever, and leaves dead-lettering to its user. */
+    private static boolean isLastTry(RecordContext<byte[], byte[]> record) {
+        return record.getNumberOfFailedAttempts() >= Work.RETRIES;
+    }
+
+    private static ParallelConsumerOptions<byte[], byte[]> options() {
+        return ParallelConsumerOptions.<byte[], byte[]>builder()
+                .consumer(new KafkaConsumer<>(KafkaContest.consumerSettings()))
+                .ordering(ProcessingOrder.KEY)
+                .maxConcurrency(Peer.number("concurrency"))
+                .messageBufferSize(Peer.number("buffer"))
+                .retryDelayProvider(record -> Work.waitAfter(record.getNumberOfFailedAttempts()))
+                // Its control loop may sleep for this long, however soon a retry is due.
+                .defaultMessageRetryDelay(Duration.ofMillis(10))
+                .build();
+    }
+}

@@ -57,7 +57,7 @@ def _wait_for(process, url):
 
 @asynccontextmanager
 async def connected(port):
-    """Gives `ask`, which takes a request such as "GET /" and its JSON, and returns the answer's status and body."""
+    """Gives `ask`, which takes a request such as "GET /" and its JSON, and returns the answer's status and chunks."""
 
     async def ask(request, body):
         about = f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n" if body else ""
@@ -65,12 +65,12 @@ async def connected(port):
         head = await reader.readuntil(b"\r\n\r\n")
         if b"transfer-encoding: chunked" not in head:
             length = int(head.partition(b"content-length: ")[2].partition(b"\r")[0] or 0)
-            return int(head[9:12]), await reader.readexactly(length)
+            return int(head[9:12]), [await reader.readexactly(length)]
         chunks = []
         while size := int(await reader.readline(), 16):
             chunks.append((await reader.readexactly(size + 2))[:-2])
         await reader.readline()
-        return int(head[9:12]), b"".join(chunks)
+        return int(head[9:12]), chunks
 
     reader, writer = await asyncio.open_connection("127.0.0.1", port, limit=2**22)
     with closing(writer):
@@ -87,7 +87,7 @@ async def load(job, meter):
         async with connected(port) as ask:
             while not meter.over and (number := next(numbers, None)):
                 names = {"n": number, "key": scattered(number), "page": (number - 1) // 20}
-                answered, text = await ask(request % names, body and body % names)
+                answered, (text,) = await ask(request % names, body and body % names)
                 if answered != status or containing not in text:
                     raise RuntimeError(f"The server answered {answered}, with {text[:200]!r}.")
                 meter.tick()
@@ -103,9 +103,10 @@ async def load_whole(job, meter):
     async with connected(port) as ask:
         meter.tick()  # Starts the clock.
         while not meter.over:
-            answered, text = await ask(job["request"], "")
-            if answered != job["status"] or (containing and text.count(containing) != rows):
-                raise RuntimeError(f"The server answered {answered}, with {text.count(containing):,} of {rows:,} rows.")
+            answered, chunks = await ask(job["request"], "")
+            listed = sum(chunk.count(containing) for chunk in chunks)
+            if answered != job["status"] or (containing and listed != rows):
+                raise RuntimeError(f"The server answered {answered}, with {listed:,} of {rows:,} rows.")
             meter.tick(rows)
 
 

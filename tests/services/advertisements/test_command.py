@@ -1,11 +1,39 @@
 """`redrive run advertisements`, as a process."""
 
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
 import time
 from pathlib import Path
 
 import pytest
 
+from tests.docs.test_examples import ROOT, blocks
+from tests.outbox.fixtures import eventually
+
 TIMEOUT = "hystrix.command.User.getById.execution.isolation.thread.timeoutInMilliseconds"
+
+
+async def test_the_walk_through(tmp_path):
+    def play(script):
+        return subprocess.run(["bash", "-c", script], capture_output=True, text=True).stdout
+
+    with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as other:
+        port, users = (str(free.getsockname()[1]) for free in (one, other))
+    start, ask = blocks(ROOT / "docs" / "services" / "advertisements.md", "sh")
+    start = start.replace("uv run ", f"{Path(sys.executable).parent}/").replace("8081", users)
+    environment = os.environ | {"PORT": port}
+    with subprocess.Popen(["bash", "-ec", start], cwd=tmp_path, env=environment, start_new_session=True) as process:
+        try:
+            await eventually(lambda: play(f"curl -sf 127.0.0.1:{users} > /dev/null && curl -sf 127.0.0.1:{port}"), 150)
+            answers = play(ask.replace("8080", port).replace("curl", r"curl -w '\n'"))
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)
+    created, listed = map(json.loads, answers.splitlines())
+    assert (created["title"], listed) == ("Bicycle", {"value": [created]})
 
 
 def test_the_time_out_follows_the_file_with_no_restart_and_ads_survive_a_kill(run, users):

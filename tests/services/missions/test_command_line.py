@@ -24,7 +24,7 @@ def shell(script, **variables):
 async def test_the_walk_through():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    script = re.search(r"```sh\n(.*?)```", PAGE.read_text(), re.DOTALL)[1]
+    script = re.search(r"```sh\n(.*?)```", PAGE.read_text(), re.DOTALL)[1].replace("uv run ", "")
     script += "touch finished; exec redrive run missions --store sqlite:///missions.db"
 
     def mission():

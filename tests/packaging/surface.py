@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import re
+import types
 import typing
 
 import msgspec
@@ -13,19 +14,35 @@ ON_DEMAND = {"redrive.codecs": ["Avro", "SchemaRegistry"]}
 PROTOCOLS = {"__call__", "__enter__", "__aenter__", "__iter__", "__getitem__", "__contains__", "__len__"}
 
 
+class Spelt(str):
+    __repr__ = str.__str__
+
+
+def spell(kind):
+    """The same on every Python, and without the modules that types come from, since those are free to change."""
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (typing.Union, types.UnionType):
+        return " | ".join(sorted(map(spell, arguments), key=lambda text: (text == "None", text)))
+    if origin is typing.Unpack:
+        return f"{{{', '.join(f'{key}: {spell(value)}' for key, value in arguments[0].__annotations__.items())}}}"
+    if origin is typing.Annotated:
+        return spell(arguments[0])
+    if origin is typing.Literal:
+        return f"Literal{sorted(arguments)}"
+    if origin or isinstance(kind, list):
+        return f"{spell(origin) if origin else ''}[{', '.join(map(spell, arguments or kind))}]"
+    name = getattr(kind, "__forward_arg__", None) or getattr(kind, "__name__", None) or str(kind)
+    return {"NoneType": "None", "Ellipsis": "..."}.get(name, name)
+
+
 def signature(function):
-    """Without the modules that types come from, since those are free to change."""
+    def spelt(kind):
+        return kind if kind is inspect.Signature.empty else Spelt(spell(kind))
+
     found = inspect.signature(function)
-    parameters = []
-    for parameter in found.parameters.values():
-        if typing.get_origin(parameter.annotation) is typing.Unpack:
-            options = typing.get_args(parameter.annotation)[0].__annotations__
-            parameter = parameter.replace(annotation=options)
-        parameters.append(parameter)
-    text = str(found.replace(parameters=parameters))
-    text = re.sub(r"<function \S+ at \w+>", "...", text)
-    text = re.sub(r"<class '([\w.]+)'>|<([\w.]+) object at \w+>", lambda match: match[1] or f"{match[2]}()", text)
-    return re.sub(r"\b(?:[a-z_]\w*\.)+(?=[A-Za-z_])", "", text)
+    parameters = [each.replace(annotation=spelt(each.annotation)) for each in found.parameters.values()]
+    text = str(found.replace(parameters=parameters, return_annotation=spelt(found.return_annotation)))
+    return re.sub(r"<[^<>]*(<lambda>)? at 0x\w+>", "...", text)
 
 
 def function_line(name, function):

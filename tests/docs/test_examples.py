@@ -45,6 +45,13 @@ def test_links_lead_to_a_file_and_a_heading(page):
             assert anchor in [re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
+def test_the_architecture_guide_names_files_and_folders_that_exist():
+    paths = [f"{path}/" if path.is_dir() else str(path) for top in ("src", "tests") for path in (ROOT / top).rglob("*")]
+    named = re.findall(r"`([a-z_/]+(?:\.py|/))`", (ROOT / "docs" / "architecture.md").read_text())
+    assert len(named) > 30
+    assert [name for name in named if not any(path.endswith(f"/{name}") for path in paths)] == []
+
+
 def test_the_tutorial_does_what_it_says(tmp_path):
     page = ROOT / "docs" / "tutorial.md"
     (tmp_path / "shop.py").write_text(blocks(page, "python")[0])

@@ -11,6 +11,7 @@ import urllib.request
 from benchmarks.commands.shell import REDRIVE, TARGET, timing
 
 _BRIEF = 3
+_REQUESTS = 100
 
 
 def start_up(job, meter):
@@ -84,9 +85,9 @@ def console(job, meter):
                 with opener.open(urllib.request.Request(f"{address.strip()}/api/{path}", body, headers)) as reply:
                     return json.load(reply)
 
-            def lap(figure):
+            def lap(figure, times=1):
                 nonlocal began
-                shell.note(figure, (now := time.perf_counter()) - began)
+                shell.note(figure, ((now := time.perf_counter()) - began) / times)
                 began = now
 
             ask("state")
@@ -97,12 +98,14 @@ def console(job, meter):
             lap("survey")
             if page["total"] != job["size"]:
                 raise RuntimeError(f"The console found {page['total']:,} of {job['size']:,} letters.")
-            newest = ask(f"{survey}?cause={page['causes'][0]['id']}")["lines"][0]
-            lap("page")
+            for _ in range(_REQUESTS):
+                newest = ask(f"{survey}?cause={page['causes'][0]['id']}")["lines"][0]
+            lap("page", _REQUESTS)
             ask(f"letter?{urllib.parse.urlencode({'id': newest['id'], 'consumer': newest['consumer']})}")
             lap("letter")
-            ask("state")
-            lap("state")
+            for _ in range(_REQUESTS):
+                ask("state")
+            lap("state", _REQUESTS)
             process.send_signal(signal.SIGINT)
             shell.wait_for(process)
             lap("stop")

@@ -8,8 +8,8 @@ from benchmarks.harness.data import orders
 
 _BROKERS = {"sqlite": "SQLite", "kafka": "Kafka", "rabbitmq": "RabbitMQ"}
 _SESSIONS = "benchmarks.commands.sessions"
-# Ten times the work may take 1.3 times as long for each item.
-_TEN_TIMES = 13
+# Among ten times as many, each item may take this many times as long.
+_SLOWER = 1.3
 _BOUNDED = 300
 
 
@@ -41,10 +41,11 @@ def stage(job):
         yield
 
 
-def sized(name, title, kind, session, jobs, figures):
-    """`jobs` has "usual" and "tenfold" among its keys."""
+def sized(name, title, kind, session, jobs, growing=(), steady=()):
+    """`jobs` has "usual" and "tenfold" among its keys. `growing` figures are of work on every item, `steady` on one."""
     contenders = [Contender(label, f"{_SESSIONS}:{session}", {"kind": kind, **job}) for label, job in jobs.items()]
-    targets = [Target("tenfold", "usual", at_most=_TEN_TIMES, figure=f"{figure}_ms") for figure in figures]
+    limits = dict.fromkeys(growing, 10 * _SLOWER) | dict.fromkeys(steady, _SLOWER)
+    targets = [Target("tenfold", "usual", at_most=most, figure=f"{figure}_ms") for figure, most in limits.items()]
     targets.append(Target("tenfold", at_most=_BOUNDED, figure="peak_mb"))
     servers = [] if kind == "sqlite" else [kind]
     return Row(f"{name}-{kind}", f"{_BROKERS[kind]}: {title}", prepare, contenders, targets, stage, servers=servers)
@@ -109,7 +110,8 @@ def rows_on(kind):
             kind,
             "letters",
             sizes(10_000, dead=True),
-            ["list", "export", "show_last", "discard"],
+            ["list", "export", "discard"],
+            ["show_last"],
         ),
         sized(
             "console",
@@ -117,7 +119,8 @@ def rows_on(kind):
             kind,
             "console",
             sizes(10_000, dead=True),
-            ["start", "survey", "page", "letter", "state"],
+            ["survey"],
+            ["start", "page", "letter", "state"],
         ),
     ]
 
@@ -132,7 +135,8 @@ SUITE = Suite(
             "sqlite",
             "control",
             sizes(10_000, line_bytes=0),
-            ["status", "pause", "resume", "dead_letter", "retry_all"],
+            ["retry_all"],
+            ["status", "pause", "resume", "dead_letter"],
         ),
         Row("demo", "redrive demo, whose outage lasts 3 s", prepare, [Contender("demo", f"{_SESSIONS}:demo")]),
     ],

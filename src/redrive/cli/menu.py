@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 from pathlib import Path
+from typing import Any
 
 from cyclopts import App, Parameter
 
@@ -33,7 +34,7 @@ def build_parser() -> App:
         name="redrive",
         help="Message consumers that do not lose, reorder or loop on a message.",
         help_format="plaintext",
-        default_parameter=Parameter(negative=()),
+        default_parameter=Parameter(negative=(), show_default=_shown),
         print_error=False,
         exit_on_error=False,
         suppress_keyboard_interrupt=False,
@@ -45,6 +46,11 @@ def build_parser() -> App:
     for name, module in service_commands().items():
         parser.command(f"{module}:commands", name=name, help=f"Tools of the {name} service.")
     return parser
+
+
+def _shown(default: object) -> Any:
+    """That a flag is off, or an option absent, goes without saying."""
+    return str(default) if default else None
 
 
 def service_commands() -> dict[str, str]:

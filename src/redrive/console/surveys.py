@@ -8,6 +8,7 @@ import asyncio
 import secrets
 import sys
 import time
+from collections import defaultdict
 from contextlib import aclosing
 from typing import Any
 
@@ -26,7 +27,6 @@ _PREVIEW = 100
 class Line(Struct, gc=False):
     id: str
     consumer: str
-    causes: tuple[str, str]
     at: float | None
     key: str | None
     body: str | None
@@ -38,12 +38,13 @@ class Survey:
         self.id = secrets.token_hex(6)
         self.fault: str | None = None
         self._lines: list[Line] = []
+        self._by_cause: defaultdict[str, list[Line]] = defaultdict(list)
         self._tally = Tally()
         self._took = 0.0
         self.task = asyncio.create_task(self._read(office, chosen))
 
     def lines(self, cause: str | None) -> list[Line]:
-        return [line for line in self._lines if cause in line.causes] if cause else self._lines
+        return self._by_cause.get(cause, []) if cause else self._lines
 
     def page(self, cause: str | None, start: int, count: int) -> dict[str, Any]:
         lines = self.lines(cause)
@@ -67,9 +68,12 @@ class Survey:
                 async for batch in batches:
                     for found in batch:
                         self._tally.add(*found)
-                        self._lines.append(_line(found))
-            self._lines.reverse()
-            self._lines.sort(key=lambda line: -(line.at or 0))
+                        self._lines.append(line := _line(found))
+                        for cause in {*cause_ids(*found)}:
+                            self._by_cause[cause].append(line)
+            for lines in (self._lines, *self._by_cause.values()):
+                lines.reverse()
+                lines.sort(key=lambda line: -(line.at or 0))
             fault = None
         except TROUBLES as error:
             fault = scrub(str(error))
@@ -104,7 +108,7 @@ def _line(found: Found) -> Line:
     failure = letter.failure
     error = sys.intern((failure.error_message or failure.error_type)[:_PREVIEW])
     key, body = _preview(letter.key), _preview(letter.body)
-    return Line(letter.id, consumer, cause_ids(consumer, letter), failure.failed_at, key, body, error)
+    return Line(letter.id, consumer, failure.failed_at, key, body, error)
 
 
 def _preview(value: bytes | None) -> str | None:

@@ -4,6 +4,7 @@ import os
 import socket
 import sys
 import time
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -118,7 +119,8 @@ class Agent:
         elif request.ids is not None or request.action == "retry_now":
             ids = None if request.ids is None else set(request.ids)
             named = ((delivery, hold.id(self.run)) for delivery, hold in engine.recovery.holds.items())
-            held = {delivery: id for delivery, id in named if ids is None or id in ids}
+            # The ids that `status` shows are the oldest, so the search for them ends early.
+            held = dict(named if ids is None else islice((pair for pair in named if pair[1] in ids), len(ids)))
             act = controls.retry_now if request.action == "retry_now" else controls.dead_letter_now
             done, refused = act(held, by)
             answer.done += done

@@ -20,7 +20,7 @@ from confluent_kafka.admin import ConfigResource, OffsetSpec, ResourceType  # ty
 from confluent_kafka.cimpl import NewTopic
 
 from redrive.brokers.kafka.admin import CREATE_TIMEOUT, TIMEOUT, Admin, answers
-from redrive.brokers.kafka.commits.onlooker import Onlooker
+from redrive.brokers.kafka.onlooker import Onlooker
 from redrive.brokers.kafka.options import Options
 from redrive.errors import BrokerUnreachable, ConfigError
 from redrive.telemetry.health import Health

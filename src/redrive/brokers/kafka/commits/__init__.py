@@ -1,1 +1,1 @@
-"""What is finished in each partition, and how a commit and its metadata say so."""
+"""What is finished in each partition, and how a commit and its metadata say so. No I/O."""

@@ -1,1 +1,1 @@
-"""From the client's thread to the engine: group membership, fetching and flow control."""
+"""From the client's thread to the engine: group membership, fetching, flow control and committing."""

@@ -11,8 +11,8 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message
 from redrive.brokers.kafka.cluster import Cluster, Place, Topic
 from redrive.brokers.kafka.commits.adoption import Log, starting_points
 from redrive.brokers.kafka.commits.checkpoint import Checkpoint
-from redrive.brokers.kafka.commits.committer import Committer
 from redrive.brokers.kafka.commits.ledger import Ledger
+from redrive.brokers.kafka.consuming.committer import Committer
 from redrive.brokers.kafka.consuming.inbox import Inbox
 from redrive.brokers.kafka.consuming.partition import Flow, Partition
 from redrive.brokers.kafka.consuming.poller import Poller

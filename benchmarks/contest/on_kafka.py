@@ -1,4 +1,4 @@
-"""The Kafka rows. Every setting is the best of a sweep on two cores, and the comments say what the sweep showed."""
+"""The Kafka rows. Every setting is the best of a short sweep on two cores, and the comments say what it showed."""
 
 from benchmarks.contest.entries import doing, java, python, targets
 from benchmarks.contest.stages import on_kafka, verify_kafka
@@ -24,14 +24,14 @@ def _spring_batches(times: tuple[float, float], heap: int, **settings: int) -> C
     return java("spring-kafka-batches-diy", "SpringKafka", times, heap, "Parallel", **batches, **settings)
 
 
-def _parallel_consumer(times: tuple[float, float]) -> Contender:
-    """Its Reactor module is twice as quick as its core on virtual threads, which is quicker than on its own threads.
+def _parallel_consumer(times: tuple[float, float], **pacing: int) -> Contender:
+    """Its Reactor module was twice as quick as its core on virtual threads, and the core's own threads were slowest.
 
-    Small fetches mix the partitions, so that more keys are ready. Buffers of 9,000 and of 50,000 were slower.
-    With a heap of 512 MiB it is as quick in some runs, and four times slower in others.
+    Small fetches mix the partitions, so that more keys are ready. A buffer of 9,000 was slower.
+    `pace` is well above its rate, and nearly doubles it; ParallelConsumer.java says why it needs one.
     """
-    settings: Job = {"engine": "reactor", "concurrency": 3000, "buffer": 20_000, "batch": 3000, "fetch": 100_000}
-    return java("parallel-consumer", "ParallelConsumer", times, 768, "Parallel", **settings)
+    settings: Job = {"engine": "reactor", "concurrency": 3000, "batch": 3000, "fetch": 100_000, **pacing}
+    return java("parallel-consumer", "ParallelConsumer", times, 512, "Parallel", **settings)
 
 
 _CLEAN = [
@@ -41,7 +41,7 @@ _CLEAN = [
     _spring_records((1, 1)),
     # Both JVMs are as quick after 5 s as after 10. Half the heap costs this one a sixth.
     _spring_batches((5, 3), 512, batch=3000),
-    _parallel_consumer((5, 3)),
+    _parallel_consumer((5, 3), buffer=20_000, pace=300_000),
     # A batch lasts as long as its busiest key, so only a very large one keeps the core full.
     python("faststream-batches-diy", _FASTSTREAM, (0, 2), batch=100_000),
     python("faststream-batches-diy-x2", _FASTSTREAM, (2, 3), batch=80_000, processes=2),
@@ -58,7 +58,7 @@ _FAULTY = [
     # work that a crash repeats do. These take 6 or 7 s each, and the clock covers whole ones.
     _spring_batches((6, 13), 768, batch=30_000, fetch=11_000_000),
     python("faststream-batches-diy", _FASTSTREAM, (0, 1), batch=200_000),
-    _parallel_consumer((6, 4)),
+    _parallel_consumer((6, 4), buffer=30_000, pace=150_000),
     python("pyrallel", _PYRALLEL, (2, 2), concurrency=1500, batch=20),
 ]
 
@@ -66,7 +66,7 @@ _NOTHING = [
     python("redrive", _REDRIVE, (0.3, 2), consumer={}),
     # It would finish the backlog before it was warm, so it rehearses. Its batch listener is no quicker.
     java("spring-kafka", "SpringKafka", (0.2, 2), 256, "Serial", listener="record", threads=2, batch=2000, rehearsal=3),
-    _parallel_consumer((4, 2)),
+    _parallel_consumer((4, 2), buffer=20_000, pace=400_000),
 ]
 
 _STRONGEST = ["spring-kafka-batches-diy", "parallel-consumer"]

@@ -1,6 +1,6 @@
 """The RabbitMQ rows, on redrive's default queue. It has a single active consumer, so nobody gains by a second process.
 
-Every setting is the best of a sweep on two cores, which the broker shares. Each `count` outlasts its run by a margin.
+Every setting is the best of a short sweep on two cores, which the broker shares. Each `count` outlasts its run.
 """
 
 from benchmarks.contest.entries import doing, java, python, targets
@@ -14,8 +14,10 @@ def _row(work: str, title: str, contenders: list[Contender], goals: list[Target]
     return Row(f"rabbitmq-{work}", title, backlog(0), working, goals, on_rabbitmq, verify_rabbitmq, ["rabbitmq"])
 
 
-def _redrive(times: tuple[float, float], count: int, **consumer: int) -> Contender:
-    return python("redrive", "with_redrive:consume", times, count=count, consumer=consumer)
+def _redrive(
+    times: tuple[float, float], count: int, name: str = "redrive", options: Job | None = None, **consumer: int
+) -> Contender:
+    return python(name, "with_redrive:consume", times, count=count, options=options, consumer=consumer)
 
 
 def _spring(
@@ -46,7 +48,8 @@ _CLEAN = [
 
 # A batch would wait for its slowest ladder, so here each message has its own virtual thread and acknowledgement.
 _FAULTY = [
-    _redrive((3, 3), 250_000, concurrency=1024),
+    _redrive((3, 3), 200_000, concurrency=512),
+    _redrive((3, 3), 260_000, "redrive-prefetch", {"prefetch": 30_000}, concurrency=512),
     _spring("spring-amqp-lanes-diy", (3, 3), 150_000, 128, "Serial", listener="lanes", prefetch=10_000, order="key"),
     _spring("spring-amqp-unordered", (3, 3), 200_000, 128, "Serial", listener="lanes", prefetch=5000, order="none"),
     _faststream((2, 2), 55_000, 1000),
@@ -59,6 +62,11 @@ _NOTHING = [
 
 ROWS = [
     _row("10ms", "A 10 ms handler in key order", _CLEAN, targets("redrive", _CLEAN, ["spring-amqp-batches-diy"])),
-    _row("faulty", "The same with the faulty mix", _FAULTY, targets("redrive", _FAULTY, ["spring-amqp-lanes-diy"])),
+    _row(
+        "faulty",
+        "The same with the faulty mix",
+        _FAULTY,
+        targets("redrive-prefetch", _FAULTY, ["spring-amqp-lanes-diy"]),
+    ),
     _row("nothing", "A typed handler that does nothing", _NOTHING, [Target("redrive", "spring-amqp")]),
 ]

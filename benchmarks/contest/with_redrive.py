@@ -10,5 +10,5 @@ async def consume(job: Job, meter: Meter) -> None:
     configure_logs("info", "auto")
     app = App(job.get("group", job["run"]))
     app.consumer(job["source"], **job["consumer"])(checked_handler(job, meter))
-    async with app.running(broker=job["broker"]):
+    async with app.running(broker=job["broker"], options=job.get("options")):
         await meter.finished()

@@ -9,6 +9,7 @@ import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.Executors;
 import java.util.concurrent.ThreadPoolExecutor;
+import org.apache.kafka.clients.consumer.ConsumerRecords;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
 import reactor.core.publisher.Mono;
 import reactor.core.scheduler.Schedulers;
@@ -72,13 +73,30 @@ public class ParallelConsumer {
 
     private static ParallelConsumerOptions<byte[], byte[]> options() {
         return ParallelConsumerOptions.<byte[], byte[]>builder()
-                .consumer(new KafkaConsumer<>(KafkaContest.consumerSettings()))
+                .consumer(pacedConsumer())
                 .ordering(ProcessingOrder.KEY)
                 .maxConcurrency(Peer.number("concurrency"))
                 .messageBufferSize(Peer.number("buffer"))
                 .retryDelayProvider(record -> Work.waitAfter(record.getNumberOfFailedAttempts()))
                 // Its control loop may sleep for this long, however soon a retry is due.
                 .defaultMessageRetryDelay(Duration.ofMillis(10))
+                // A partition whose commit metadata is too long gets no new work until the next commit.
+                .commitInterval(Duration.ofSeconds(1))
                 .build();
+    }
+
+    /**
+     * Polls at most "pace" records a second. It pauses its partitions no more than once a second, and unpaced it
+     * fetches enough in between to fill its heap, which stalls it in some runs.
+     */
+    private static KafkaConsumer<byte[], byte[]> pacedConsumer() {
+        return new KafkaConsumer<>(KafkaContest.consumerSettings()) {
+            @Override
+            public ConsumerRecords<byte[], byte[]> poll(Duration timeout) {
+                var records = super.poll(timeout);
+                Work.sleep(Duration.ofSeconds(records.count()).dividedBy(Peer.number("pace")));
+                return records;
+            }
+        };
     }
 }

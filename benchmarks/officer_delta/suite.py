@@ -16,9 +16,10 @@ _OURS = "benchmarks.officer_delta.runs:ours"
 _THREAD_LIMIT = PARTITIONS / 0.010
 
 
-def _records(count: int) -> Iterator[tuple[None, bytes]]:
+def _records(count: int) -> Iterator[tuple[bytes, bytes]]:
+    """Nobody reads the keys. Without them the producer fills a few partitions, and most of Spring's threads idle."""
     peer_command("KafkaPut")  # Built now, and not within a run's time limit.
-    return ((None, CODEC.encode(delta(number))[0]) for number in range(count))
+    return ((b"%d" % number, CODEC.encode(delta(number))[0]) for number in range(count))
 
 
 def _verify(job: Job, measurement: Measurement) -> None:

@@ -29,7 +29,7 @@ def _spring(
 
 
 def _faststream(times: tuple[float, float], count: int, prefetch: int) -> Contender:
-    """The quickest Python peer here: Dramatiq stops gaining at about 128 threads, and repid is slower still."""
+    """Its prefetch is its concurrency. Dramatiq is slower, with 128 threads or with 400."""
     sizes: Job = {"count": count, "prefetch": prefetch, "unacknowledged": prefetch}
     return python("faststream-unordered", "with_faststream:rabbitmq", times, **sizes)
 
@@ -44,6 +44,11 @@ _CLEAN = [
     _spring("spring-amqp-batches-diy", (3, 1.5), 450_000, 256, "Parallel", **_BATCHES, order="key"),
     _spring("spring-amqp-batches-unordered", (3, 1.5), 450_000, 256, "Parallel", **_BATCHES, order="none"),
     _faststream((0.5, 1.5), 35_000, 512),
+    Contender(
+        "repid-unordered",
+        "benchmarks.rabbitmq.with_repid:consume",
+        {"concurrency": 1000, "count": 45_000, "warmup": 0.5, "seconds": 1.5, "ordered": False, "unacknowledged": 3000},
+    ),
 ]
 
 # A batch would wait for its slowest ladder, so here each message has its own virtual thread and acknowledgement.

@@ -11,5 +11,5 @@ from benchmarks.harness import Suite
 
 SUITE = Suite(
     [*on_kafka.ROWS, *on_rabbitmq.ROWS],
-    packages=["aio-pika", "confluent-kafka", "faststream", "msgspec", "pika", "pyrallel-consumer"],
+    packages=["aio-pika", "confluent-kafka", "faststream", "msgspec", "pika", "pyrallel-consumer", "repid"],
 )

@@ -1,0 +1,1 @@
+"""What redrive and its peers do, under default settings, when things fail."""

@@ -1,0 +1,27 @@
+import asyncio
+import json
+import signal
+
+from pyrallel_consumer.config import KafkaConfig
+from pyrallel_consumer.consumer import PyrallelConsumer
+from pyrallel_consumer.dto import WorkItem
+
+from benchmarks.ledgers.apps import SETTINGS, handle
+
+
+async def receive(item: WorkItem) -> None:
+    await handle(json.loads(item.payload)["number"])
+
+
+async def main() -> None:
+    config = KafkaConfig(
+        BOOTSTRAP_SERVERS=SETTINGS["servers"], CONSUMER_GROUP=SETTINGS["group"], SESSION_TIMEOUT_MS=SETTINGS["session"]
+    )
+    consumer, stopping = PyrallelConsumer(config, receive, SETTINGS["topic"]), asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
+    await consumer.start()
+    await stopping.wait()
+    await consumer.stop()
+
+
+asyncio.run(main())

@@ -19,9 +19,9 @@ def row(name, title, entry, bare, times_pyresilience=2, times_tenacity=2, **job)
     stacks = STACKS | {"bare": bare}
     contenders = [Contender(shown, f"benchmarks.guards.calls:{entry}", {"stack": key}) for shown, key in stacks.items()]
     targets = [
-        Target("redrive", "pyresilience", at_least=times_pyresilience),
-        Target("redrive", "pyresilience by rate", at_least=times_pyresilience),
-        Target("redrive", "tenacity stack", at_least=times_tenacity),
+        Target("redrive", "pyresilience", at_least=times_pyresilience, ceiling="bare"),
+        Target("redrive", "pyresilience by rate", at_least=times_pyresilience, ceiling="bare"),
+        Target("redrive", "tenacity stack", at_least=times_tenacity, ceiling="bare"),
         Target("redrive", "bare"),
     ]
     return Row(name, title, prepare, contenders, targets)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
-from benchmarks.harness import Contender, Job, Row, Suite, Target
+from benchmarks.harness import Contender, Job, Measurement, Row, Suite, Target
 from benchmarks.harness.rows import CEILING, CONCURRENCY
 from benchmarks.kafka import topics
 from benchmarks.rabbitmq import queues
@@ -22,6 +22,12 @@ _IN_PREFETCH = 5000
 
 def _unprepared(quick: bool) -> AbstractContextManager[Job]:
     return nullcontext({"quick": quick})
+
+
+def _kept_pace(job: Job, measurement: Measurement) -> None:
+    """A publisher that fell behind would lighten the load, and so shorten the delays."""
+    if abs(measurement.figures["rate"] / job["rate"] - 1) > 0.05:
+        raise RuntimeError(f"{measurement.figures['rate']:,.0f} messages arrived a second, and not {job['rate']:,.0f}.")
 
 
 def _rows(broker: str) -> Iterator[Row]:
@@ -47,7 +53,7 @@ def _rows(broker: str) -> Iterator[Row]:
         contenders += [Contender("bare", f"{_RECEIVERS}:bare_{broker}", job) for _ in servers]
         targets = [Target("redrive", "bare", at_most=2 if name == "half" else None, figure="p99_ms", allowance=2)]
         title = f"From publishing to the handler, at {job['rate']:,.0f} messages a second"
-        yield Row(f"{broker}-{name}", title, _unprepared, contenders, targets, stage_empty, servers=servers)
+        yield Row(f"{broker}-{name}", title, _unprepared, contenders, targets, stage_empty, _kept_pace, servers)
 
     rest: Job = {"work": "nothing", "rest": 4}
     contenders = [Contender("redrive", f"{_WAITING}:idle", rest)]

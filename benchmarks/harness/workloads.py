@@ -8,7 +8,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from benchmarks.harness.data import Order
-from benchmarks.harness.meter import Meter
+from benchmarks.harness.meter import Measurement, Meter
 from benchmarks.harness.plan import Job
 
 Handler = Callable[[Order], Coroutine[Any, Any, None]]
@@ -31,6 +31,12 @@ def plain_handler_for(job: Job, meter: Meter) -> Callable[[Order], None]:
             meter.tick()
 
     return handle
+
+
+def check_published(found: int, measurement: Measurement) -> None:
+    """For a handler that publishes each order again."""
+    if found < measurement.done:
+        raise RuntimeError(f"{measurement.done:,} messages were handled, but only {found:,} were published.")
 
 
 def always_fails(order: Order) -> bool:

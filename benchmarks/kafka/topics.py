@@ -15,7 +15,7 @@ from confluent_kafka.cimpl import NewTopic
 from benchmarks.harness import Job, Measurement
 from benchmarks.harness.data import PARTITIONS, Order, in_batches, orders
 from benchmarks.harness.rows import scaled, shorten
-from benchmarks.harness.workloads import always_fails
+from benchmarks.harness.workloads import always_fails, check_published
 
 _PATIENCE = 30
 
@@ -75,6 +75,8 @@ def verify(job: Job, measurement: Measurement) -> None:
     committed = count_committed(job)
     with closing(_consumer(job)) as consumer:
         dead = _read_all(consumer, f"{job['source']}.{job['run']}.error")
+        if job.get("work") == "publish":
+            check_published(_count(consumer, job["sink"])[0], measurement)
     settled = measurement.done + len(dead)
     if committed > settled or not committed or (settled == job["count"] and committed < settled):
         raise RuntimeError(f"{settled:,} of {job['count']:,} messages were settled, but {committed:,} are committed.")
@@ -94,10 +96,14 @@ def _consumer(job: Job) -> Consumer:
     return Consumer({"bootstrap.servers": _servers(), "group.id": job["run"], "enable.auto.commit": False})
 
 
-def _read_all(consumer: Consumer, topic: str) -> list[Order]:
+def _count(consumer: Consumer, topic: str) -> tuple[int, list[TopicPartition]]:
     found = consumer.list_topics(timeout=_PATIENCE).topics.get(topic)
     partitions = [TopicPartition(topic, number, 0) for number in (found.partitions if found else ())]
-    total = sum(consumer.get_watermark_offsets(partition, _PATIENCE)[1] for partition in partitions)
+    return sum(consumer.get_watermark_offsets(partition, _PATIENCE)[1] for partition in partitions), partitions
+
+
+def _read_all(consumer: Consumer, topic: str) -> list[Order]:
+    total, partitions = _count(consumer, topic)
     if not total:
         return []
     consumer.assign(partitions)
@@ -112,7 +118,9 @@ def create_topic(topic: str, partitions: int = PARTITIONS) -> None:
 
 
 def _fill(topic: str, records: Iterable[tuple[Any, ...]]) -> None:
-    producer = Producer({"bootstrap.servers": _servers(), "enable.idempotence": True, "linger.ms": 20})
+    # Left sticky, records with no key would go to only a few partitions.
+    settings = {"enable.idempotence": True, "linger.ms": 20, "sticky.partitioning.linger.ms": 0}
+    producer = Producer({"bootstrap.servers": _servers(), **settings})
     for batch in in_batches(records, 50_000):
         for key, body, *headers in batch:
             producer.produce(topic, body, key, headers=headers[0] if headers else None)

@@ -12,7 +12,7 @@ import pika
 from benchmarks.harness import Job, Measurement
 from benchmarks.harness.data import Order, in_batches, orders
 from benchmarks.harness.rows import shorten
-from benchmarks.harness.workloads import always_fails
+from benchmarks.harness.workloads import always_fails, check_published
 from redrive.brokers.rabbitmq.broker import RabbitBroker
 from redrive.brokers.records import Record
 from redrive.brokers.subscription import Subscription
@@ -72,6 +72,8 @@ def verify(job: Job, measurement: Measurement) -> None:
     least = measurement.done if job.get("publishes") else job["count"] - measurement.done - len(dead)
     most = job["count"] if job.get("publishes") else least + job.get("unacknowledged", 0)
     with _channel(job) as channel:
+        if job.get("work") == "publish":
+            check_published(channel.queue_declare(f"{job['sink']}.g", passive=True).method.message_count, measurement)
         for _ in range(_SETTLING_TRIES):
             left = channel.queue_declare(job["queue"], passive=True).method.message_count
             if least <= left <= most:

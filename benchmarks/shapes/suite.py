@@ -29,7 +29,7 @@ _BESIDE = {
 _INPUTS = {
     "100B": ("Bodies of 100 B", {"size": 100}, (800_000, 100_000, 300_000)),
     "10KB": ("Bodies of 10 KB", {"size": 10_000}, (100_000, 20_000, 40_000)),
-    "900KB": ("Bodies of 900 KB", {"size": 900_000}, (1200, 400, 500)),
+    "900KB": ("Bodies of 900 KB", {"size": 900_000}, (2000, 400, 500)),
     "no-keys": ("No keys", {"keys": 0}, (800_000, 100_000, 300_000)),
     "hot-key": ("One key", {"keys": 1}, (800_000, 100_000, 300_000)),
     "million-keys": ("Keys drawn from a million", {"keys": 1_000_000}, (1_000_000, 100_000, 300_000)),
@@ -55,10 +55,11 @@ def _row(
 
 
 def _contender(who: str, entry: str, job: Job) -> Contender:
-    # A peer's workers take a second to share the partitions out. On RabbitMQ, all but redrive may stop with a prefetch
-    # of messages handled and not acknowledged.
-    allowed = {} if who.startswith("redrive") else {"unacknowledged": 5000, "warmup": 1 if who in _PEERS else 0}
-    return Contender(who, entry, allowed | job)
+    # On RabbitMQ the others may stop with a prefetch of messages handled and not acknowledged.
+    allowed = {} if who == "redrive" else {"unacknowledged": 5000}
+    # FastStream's workers take a second to share the partitions out.
+    warmup = max(job.get("warmup", 0), {"faststream": 1, "pyrallel": 0.5}.get(who, 0))
+    return Contender(who, entry, allowed | job | {"warmup": warmup})
 
 
 def _usual(broker: str, job: Job = _NOTHING) -> list[Contender]:

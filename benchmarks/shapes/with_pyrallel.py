@@ -4,7 +4,7 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from aiokafka import AIOKafkaProducer
+from confluent_kafka import KafkaException, Producer
 
 from benchmarks.harness import Job, Meter
 from benchmarks.harness.data import decode_order, encode
@@ -42,12 +42,22 @@ async def ordered(job: Job, meter: Meter) -> None:
 
 
 async def publishing(job: Job, meter: Meter) -> None:
-    """It has no publisher, so it gets aiokafka's."""
-    async with AIOKafkaProducer(bootstrap_servers=job["servers"], enable_idempotence=True) as producer:
+    """It has no publisher, so it gets its own client's, polled on the event loop as redrive's is."""
+    loop = asyncio.get_running_loop()
+    producer = Producer({"bootstrap.servers": job["servers"], "enable.idempotence": True, "linger.ms": 1})
 
-        async def work(item: Any) -> None:
-            order = decode_order(item.payload)
-            await producer.send_and_wait(job["sink"], encode(order), order.customer.encode())
-            meter.tick()
+    def poll() -> None:
+        producer.poll(0)
+        loop.call_later(0.001, poll)
 
-        await run(job, meter, work)
+    async def work(item: Any) -> None:
+        order, confirmed = decode_order(item.payload), loop.create_future()
+        producer.produce(
+            job["sink"], encode(order), order.customer, on_delivery=lambda error, _: confirmed.set_result(error)
+        )
+        if error := await confirmed:
+            raise KafkaException(error)
+        meter.tick()
+
+    poll()
+    await run(job, meter, work)

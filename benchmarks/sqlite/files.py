@@ -17,6 +17,7 @@ import uvloop
 from benchmarks.harness import Job, Measurement
 from benchmarks.harness.data import in_batches, orders
 from benchmarks.harness.rows import scaled, shorten
+from benchmarks.harness.workloads import check_published
 from redrive import App
 
 _SOURCE, _GROUP = "orders", "billing"
@@ -55,9 +56,10 @@ def verify(job: Job, measurement: Measurement) -> None:
             "WHERE topic = (SELECT id FROM redrive_topics WHERE name = ?)",
             (_SOURCE,),
         ).fetchone()
-        (dead,) = connection.execute(
-            "SELECT total(published) FROM redrive_topics WHERE name = ?", (f"{_SOURCE}.{_GROUP}.error",)
-        ).fetchone()
+        published = dict(connection.execute("SELECT name, published FROM redrive_topics"))
+    dead = published[f"{_SOURCE}.{_GROUP}.error"]
+    if job["work"] == "publish":
+        check_published(published.get(job["sink"], 0), measurement)
     least, most = (0 if job["quick"] else 0.008, 0.012) if job["work"] == "faulty" else (0, 0)
     if measurement.done + pending + dead != job["count"] or not least <= dead / measurement.done <= most:
         raise RuntimeError(

@@ -1,5 +1,6 @@
 """The app: its consumers, and the way to run them and to publish."""
 
+import inspect
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from functools import partial
@@ -26,6 +27,11 @@ from redrive.values import Duration, checked_name, optional_seconds, whole_numbe
 
 _Handler = TypeVar("_Handler", bound=Callable[..., Any])
 _JSON = Json()
+_DESTINATION_FIRST = ' It comes first, as in app.publish("orders", value).'
+_LIFESPAN = (
+    "lifespan must be a function with no parameters that returns an async context manager: "
+    "write @asynccontextmanager above `async def lifespan():`, and pass lifespan=lifespan."
+)
 
 
 class App:
@@ -48,6 +54,8 @@ class App:
         rabbitmq: Mapping[str, Any] | None = None,
         sqlite: Mapping[str, Any] | None = None,
     ) -> None:
+        if isinstance(name, str) and "://" in name:
+            raise ConfigError('An app takes its name, as in App("billing"). Put the broker\'s URL in REDRIVE_BROKER.')
         self.name = checked_name(name, "The app's name")
         self.consumers: list[Consumer] = []
         self.grace = optional_seconds(grace, "grace")
@@ -91,7 +99,7 @@ class App:
         if isinstance(codec, type) or not isinstance(codec, Codec):
             raise ConfigError(f"codec must be an object with decoder() and encode(), such as Json(); got {codec!r}.")
         subscription = Subscription(
-            source=checked_address(source, "The source"),
+            source=_address(source, "The source"),
             group=self.name if group is None else checked_name(group, "group"),
             order=order_kind(order),
             concurrency=whole_number(concurrency, "concurrency", least=1),
@@ -99,9 +107,9 @@ class App:
             max_messages=whole_number(max_messages, "max_messages", least=1),
             max_bytes=whole_number(max_bytes, "max_bytes", least=1),
             delays=policy.later_delays(),
-            retry=None if retry is None else checked_address(retry, "retry"),
-            invalid=None if invalid is None else checked_address(invalid, "invalid"),
-            error=None if error is None else checked_address(error, "error"),
+            retry=None if retry is None else _address(retry, "retry"),
+            invalid=None if invalid is None else _address(invalid, "invalid"),
+            error=None if error is None else _address(error, "error"),
             retry_group=None if retry_group is None else checked_name(retry_group, "retry_group"),
         )
         if subscription.timeout == 0:
@@ -168,7 +176,7 @@ class App:
 
         Messages go out in the order of the calls, so many can be in flight. `bytes`, `str` and `None` go as they are.
         """
-        destination = checked_address(destination, "The destination")
+        destination = _address(destination, "The destination", _DESTINATION_FIRST)
         return self._open_publisher().publish(destination, make_record(value, key, headers, codec))
 
     def publish_sync(
@@ -181,7 +189,7 @@ class App:
         codec: Codec = _JSON,
     ) -> None:
         """`publish` for a plain handler or any other thread. Blocks until the message is confirmed."""
-        destination = checked_address(destination, "The destination")
+        destination = _address(destination, "The destination", _DESTINATION_FIRST)
         self._open_publisher().publish_sync(destination, make_record(value, key, headers, codec))
 
     def _open_publisher(self) -> Publisher:
@@ -195,8 +203,35 @@ class App:
             raise ConfigError(f"The app {self.name!r} is already running. For a second member, build a second App.")
         self._publisher = Publisher(runtime.broker)
         try:
-            async with self._lifespan():
+            async with _context_of(self._lifespan):
                 self._publisher.spans = spans_if_wanted()  # The lifespan may have set tracing up.
                 yield
         finally:
             self._publisher = None
+
+
+def _address(address: Address, what: str, hint: str = "") -> Address:
+    """A message's value may have a `name` too. In an address's place it must be neither obeyed nor quoted."""
+    if not isinstance(address, str):
+        from redrive.rabbitmq import Exchange, Queue  # Most apps never load these.
+
+        if not isinstance(address, (Exchange, Queue)):
+            raise ConfigError(
+                f"{what} must be text, or an Exchange or Queue from redrive.rabbitmq; "
+                f"got a value of type {type(address).__name__}.{hint}"
+            )
+    return checked_address(address, what)
+
+
+def _context_of(lifespan: Callable[[], object]) -> AbstractAsyncContextManager[object]:
+    try:
+        context = lifespan()
+    except TypeError:
+        try:
+            inspect.signature(lifespan).bind()
+        except TypeError:
+            raise ConfigError(_LIFESPAN) from None
+        raise
+    if not isinstance(context, AbstractAsyncContextManager):
+        raise ConfigError(_LIFESPAN)
+    return context

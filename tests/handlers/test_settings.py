@@ -1,5 +1,8 @@
 import subprocess
 import sys
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from enum import Enum
 
 import pytest
 
@@ -76,3 +79,57 @@ async def test_a_publish_to_no_proper_destination_is_refused(destination, tmp_pa
     async with app.running(f"sqlite:///{tmp_path}/broker.db"):
         with pytest.raises(ConfigError, match="The destination must be text"):
             await app.publish(destination, {})
+
+
+@dataclass
+class Customer:
+    name: str
+
+
+@pytest.mark.parametrize("value", [Customer("Ada"), {"name": "Ada"}, b"Ada"])
+async def test_a_value_in_the_destinations_place_is_refused_and_not_quoted(value, tmp_path):
+    app = App("shop")
+    async with app.running(f"sqlite:///{tmp_path}/broker.db"):
+        for publish in (app.publish, app.publish_sync):
+            with pytest.raises(ConfigError, match="It comes first") as raised:
+                publish(value, "customers")
+            assert "Ada" not in str(raised.value)
+
+
+@pytest.mark.parametrize("source", [Enum("Topic", {"ORDERS": "orders"}).ORDERS, ["orders", "refunds"]])
+def test_a_source_is_one_name_and_not_whatever_has_one(source):
+    with pytest.raises(ConfigError, match=r"The source must be text, or .*redrive\.rabbitmq"):
+        App("shop").consumer(source)
+
+
+def test_a_broker_url_in_the_names_place_is_refused_without_repeating_its_password():
+    with pytest.raises(ConfigError, match="REDRIVE_BROKER") as raised:
+        App("amqp://app:s3cret@127.0.0.1")
+    assert "s3cret" not in str(raised.value)
+
+
+async def undecorated():
+    yield
+
+
+@asynccontextmanager
+async def as_for_fastapi(app):
+    yield
+
+
+@contextmanager
+def plain():
+    yield
+
+
+@pytest.mark.parametrize("lifespan", [undecorated, as_for_fastapi, plain, asynccontextmanager(undecorated)()])
+async def test_a_lifespan_of_the_wrong_shape_is_told_the_right_one(lifespan, tmp_path):
+    with pytest.raises(ConfigError, match=r"no parameters .*@asynccontextmanager"):
+        async with App("shop", lifespan=lifespan).running(f"sqlite:///{tmp_path}/broker.db"):
+            pass
+
+
+async def test_a_lifespans_own_type_error_is_left_as_it_is(tmp_path):
+    with pytest.raises(TypeError, match="len"):
+        async with App("shop", lifespan=lambda: len(1)).running(f"sqlite:///{tmp_path}/broker.db"):
+            pass

@@ -45,5 +45,5 @@ def _msgspec_decoder(kind: Any) -> Decoder:
 
 def _dump_model(value: Any) -> Any:
     if not hasattr(value, "model_dump_json"):
-        raise TypeError(f"Cannot publish a {type(value).__name__} as JSON: convert it, or pass codec=.")
+        raise TypeError(f"Cannot publish this {type(value).__name__} as JSON: convert it, or pass codec=.")
     return msgspec.Raw(value.model_dump_json(by_alias=True))

@@ -95,5 +95,5 @@ def _converter(kind: Any) -> Callable[[Any], Any]:
 
 def _dump_model(value: Any) -> Any:
     if not hasattr(value, "model_dump"):
-        raise TypeError(f"Cannot publish a {type(value).__name__} as Avro: convert it to a dict.")
+        raise TypeError(f"Cannot publish this {type(value).__name__} as Avro: convert it to a dict.")
     return value.model_dump(by_alias=True)

@@ -1,5 +1,7 @@
 """One line for each message that had trouble, and three kinds of line for an outage."""
 
+import logging
+
 import pytest
 
 from redrive import DeadLetter, Ignore, Invalid, Retry, RetryLater, Rule
@@ -73,3 +75,11 @@ def test_no_body_key_or_credential_reaches_a_line_or_a_letters_cause(start, log)
     assert len(log()) == 2
     assert "secret" not in repr((log(), kit.events, [letter.failure for letter in kit.dead_letters()]))
     assert "\n" not in log()[1]
+
+
+def test_a_line_fits_a_format_that_pads_its_origin(start, log, caplog):
+    kit = start(keys="a")
+    kit.fail(ValueError("100% wrong"))
+    kit.run_until_idle()
+    line = logging.Formatter("{funcName:>20}:{lineno:<4} {message}", style="{").format(caplog.records[-1])
+    assert line.endswith("ValueError: 100% wrong")

@@ -30,7 +30,8 @@ def log_event(event: events.Event) -> None:
     if line and logger.isEnabledFor(line[0]):
         extra = {"fields": {"kind": type(event).__name__, **asdict(event)}}
         # `logger.log` would search the stack for its caller, which is always this line.
-        logger.handle(logger.makeRecord(logger.name, line[0], __file__, 0, printable(line[1]), (), None, extra=extra))
+        record = logger.makeRecord(logger.name, line[0], __file__, 0, printable(line[1]), (), None, "log_event", extra)
+        logger.handle(record)
 
 
 def _word(event: events.Event) -> tuple[int, str] | None:

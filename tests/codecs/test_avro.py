@@ -139,6 +139,11 @@ def test_a_wrong_setting_is_explained(build, said):
         ({"type": "map", "values": "null"}, number(2**40), "more items"),
         (CHAIN, b"\x02" * 1_000_000, "nested over 100"),
         ({"type": "bytes", "logicalType": "decimal", "precision": 4}, number(10**6) + b"1" * 10**6, "decimal"),
+        (
+            {"type": "fixed", "name": "F", "size": 1001, "logicalType": "decimal", "precision": 4},
+            bytes(1001),
+            "decimal",
+        ),
         ({"type": "string", "logicalType": "uuid"}, b"\x0csecret", "UUID"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

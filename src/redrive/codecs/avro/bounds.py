@@ -14,6 +14,7 @@ LONGEST_DECIMAL = 1000
 
 _WIDTHS = {"null": 0, "boolean": 1, "float": 4, "double": 8}
 _TOO_SOON = "it ends too soon"
+_LONG_DECIMAL = f"a decimal is over {LONGEST_DECIMAL} bytes"
 
 # Passes over one value. It takes the body, a place in it, the depth and the items left, and returns the next place.
 _Step = Callable[[bytes, int, int, list[int]], int]
@@ -40,9 +41,10 @@ class Bounds:
         if isinstance(schema, list):
             return _choice([self._step(member) for member in schema])
         details = schema if isinstance(schema, dict) else {"type": schema}
+        longest = LONGEST_DECIMAL if details.get("logicalType") == "decimal" else math.inf
         match kind := details["type"]:
             case "string" | "bytes":
-                return _sized(LONGEST_DECIMAL if details.get("logicalType") == "decimal" else math.inf)
+                return _sized(longest)
             case "int" | "long":
                 return _whole(2**31 if kind == "int" else 2**63)
             case "record" | "error":
@@ -50,7 +52,7 @@ class Bounds:
             case "enum":
                 return _choice([_fixed(0)] * len(schema["symbols"]))
             case "fixed":
-                return _fixed(schema["size"])
+                return _fixed(schema["size"]) if schema["size"] <= longest else _long_decimal
             case "array":
                 return _blocks(self._step(schema["items"]))
             case "map":
@@ -65,7 +67,7 @@ def _sized(longest: float) -> _Step:
     def step(body: bytes, at: int, depth: int, items_left: list[int]) -> int:
         length, at = _number(body, at)
         if length > longest:
-            raise _Fault(f"a decimal is over {LONGEST_DECIMAL} bytes")
+            raise _Fault(_LONG_DECIMAL)
         if length < 0 or at + length > len(body):
             raise _Fault("a length is negative" if length < 0 else _TOO_SOON)
         return at + length
@@ -132,6 +134,10 @@ def _blocks(*parts: _Step) -> _Step:
                     at = part(body, at, inner, items_left)
 
     return step
+
+
+def _long_decimal(*place: object) -> NoReturn:
+    raise _Fault(_LONG_DECIMAL)
 
 
 def _too_deep() -> NoReturn:

@@ -57,6 +57,15 @@ def test_an_outage_is_logged_at_its_start_every_five_minutes_and_at_its_end(star
     assert [line.split()[0] for line in log()[4:]] == ["INFO"] * 8
 
 
+def test_a_shutdown_does_not_call_an_outage_over(start, log):
+    kit = start(keys="abcdefgh")
+    kit.fail(ConnectionError("refused"))
+    kit.run_for(60)
+    kit.stop()
+    (line,) = log()
+    assert "is paused" in line
+
+
 def test_a_blip_is_not_announced(start, log):
     kit = start(keys=[None] * 20)
     kit.fail(ConnectionError, duration=0.05)

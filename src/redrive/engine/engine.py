@@ -248,7 +248,7 @@ class Engine:
         if holds := self.recovery.holds:
             for delivery in deliveries:
                 holds.pop(delivery, None)
-        if self.outages.down:
+        if self.outages.down and not self.stopping:  # A shutdown lets every held message go, and ends no outage.
             self.outages.end_unneeded(holds.values())
         if self.intake.on_trial and self.intake.on_trial in deliveries:
             self.intake.trial_ended()

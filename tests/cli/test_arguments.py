@@ -46,6 +46,8 @@ def test_a_bundled_service_is_found_by_name(shell, call, monkeypatch):
         ("explain shop:ap", "Did you mean shop:app"),
         ("explain shop:", "must be module:app"),
         ("explain shop:number", "a value of type int"),
+        ("explain shop:App", "shop:App is a class"),
+        ("retry-now shop:app orders[4]@2", "Give its id, from the first column"),
         ("explain shop:bill", "Name a redrive App"),
         ("dlq list shop:empty", "has no consumers"),
         ("explain needy:app", "No module named 'not_installed'\n  at needy.py:5: import not_installed"),

@@ -280,6 +280,8 @@ def test_mistakes_are_named(relay):
     with Kit(relay) as kit:
         with pytest.raises(ConfigError, match="Close the other Kit"):
             Kit(relay)
+        with pytest.raises(ConfigError, match="The destination"):
+            kit.publish({"id": 1}, "in")
         with pytest.raises(ConfigError, match="No consumer reads 'inn'"):
             kit.fail(KeyError, source="inn")
         with pytest.raises(TypeError, match="Unknown argument 'time'"):

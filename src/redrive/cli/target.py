@@ -32,6 +32,8 @@ def load_service(target: str, overrides: ServiceOptions, options: list[str] | No
     elif overrides.store:
         raise ConfigError(f"--store is for a function that builds a Service, and {target} is not one.")
     service = Service(found) if isinstance(found, App) else found
+    if isinstance(found, type):
+        raise ConfigError(f'{target} is a class. Name the variable that holds your app, as in app = App("billing").')
     if not isinstance(service, Service):
         kind = f"{type(found).__module__}.{type(found).__name__}".removeprefix("builtins.")
         raise ConfigError(

@@ -95,6 +95,9 @@ def _as_text(argument: str) -> str:
 
 
 def _clean(ids: tuple[str, ...]) -> list[str]:
+    # A name would not do: two consumers of one source may each hold a message of that name.
+    if name := next((id for id in ids if "@" in id), None):
+        raise ConfigError(f"{name!r} is a message's name. Give its id, from the first column of `redrive status`.")
     return list(dict.fromkeys(_as_text(id).strip().lower() for id in ids))
 
 

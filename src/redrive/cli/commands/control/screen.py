@@ -72,7 +72,7 @@ def _print_consumers(consumers: Sequence[ConsumerView]) -> None:
 def _print_held(consumers: Sequence[ConsumerView]) -> None:
     held = [message for view in consumers for message in view.held]
     columns = map(numbers, ("tries", "for", "next try", "behind it"))
-    grid = table(Column("held", no_wrap=True), "message", *columns, "error")
+    grid = table(Column("id", no_wrap=True), "held message", *columns, "error")
     for message in held:
         wait = message.next_try_in
         grid.add_row(

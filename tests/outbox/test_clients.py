@@ -217,3 +217,13 @@ async def test_events_that_pass_on_a_messages_headers_are_not_taken_for_its_repe
         await app.publish("orders", "order", headers={"outbox-id": "upstream"})
         await eventually(lambda: len(marked) == 3)
     assert marked == [True] * 3
+
+
+@pytest.mark.parametrize("value", [{"name": "Ada"}, b"Ada"])
+async def test_a_value_in_the_destinations_place_is_refused_and_not_quoted(value, tmp_path):
+    async with Outbox(f"sqlite:///{tmp_path}/a.db") as outbox:
+        with closing(sqlite3.connect(tmp_path / "a.db")) as connection:
+            connection.execute("BEGIN")
+            with pytest.raises(ConfigError, match="before the value") as raised:
+                outbox.add_sync(connection, value, "customers")
+    assert "Ada" not in str(raised.value)

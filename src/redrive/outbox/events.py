@@ -4,7 +4,7 @@ import hashlib
 import os
 from dataclasses import dataclass, field, fields
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple, cast
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -18,6 +18,7 @@ from redrive.rabbitmq import Exchange, Queue
 
 # The same on every copy of an event, so that an inbox can tell a repeat.
 ID_HEADER = "outbox-id"
+_DESTINATION = "The destination must be a topic's name, an Exchange or a Queue"
 
 # "behind" waits for an earlier event of its key, which is "deferred", "set_aside" or "discarded".
 State = Literal["ready", "deferred", "set_aside", "discarded", "behind"]
@@ -103,11 +104,14 @@ unpack = msgspec.json.Decoder(Payload).decode
 
 
 def pack(event: Outgoing) -> Packed:
+    if not isinstance(event.destination, (str, Exchange, Queue)):  # It may be the body, so it is not quoted.
+        kind = type(event.destination).__name__
+        raise ConfigError(f"{_DESTINATION}, and comes before the value; got a value of type {kind}.")
     record = make_record(event.value, event.key, event.headers, event.codec)
     # Headers passed on from another message hold its id, with which an inbox would drop this event as a repeat.
     headers = [header for header in record.headers if header[0] != ID_HEADER]
     headers.append((ID_HEADER, (event.id or os.urandom(16).hex()).encode()))
-    payload = Payload(*_target(cast(Any, event.destination)), record.key, headers, record.body)
+    payload = Payload(*_target(event.destination), record.key, headers, record.body)
     return _lane_of(record.key), _encode(payload).decode()
 
 
@@ -125,13 +129,13 @@ def shown(row: Row) -> OutboxEvent:
 
 
 @lru_cache(maxsize=1024)
-def _target(destination: Any) -> tuple[Literal["topic", "queue", "exchange"], str]:
+def _target(destination: str | Exchange | Queue) -> tuple[Literal["topic", "queue", "exchange"], str]:
     if isinstance(destination, Exchange):
         return "exchange", _encode({item.name: getattr(destination, item.name) for item in fields(Exchange)}).decode()
     if isinstance(destination, Queue):
         return "queue", destination.name
-    if not isinstance(destination, str) or not destination or not destination.isprintable():
-        raise ConfigError(f"The destination must be a topic's name, an Exchange or a Queue; got {destination!r:.80}.")
+    if not destination or not destination.isprintable():
+        raise ConfigError(f"{_DESTINATION}; got {destination!r:.80}.")
     return "topic", destination
 
 

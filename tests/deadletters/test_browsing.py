@@ -107,3 +107,22 @@ async def test_a_discarded_letter_still_reaches_an_app_that_consumes_the_error_t
     await shop.letters.discard(Filter(), by="me")
     await broker.run(alerts)
     assert (seen, await shop.listed()) == ([0], [])
+
+
+async def test_every_letter_is_found_by_its_id_and_nothing_by_another(shop):
+    await shop.fail(12)
+    letters = await shop.until_listed(12)
+    ids = [each.id for each in letters]
+    assert {each.id for each in await shop.listed(ids=ids)} == set(ids)
+    for each in (letters[0], letters[5], letters[-1]):
+        assert (await shop.letters.find(each.id)).letter == each
+    near = [ids[0] + "9" * 5000, ids[0] + "²", ids[0] + "000", "", "-", ":", "1-", "x:0:0"]
+    assert [each.id for each in await shop.listed(ids=[*near, ids[3]])] == [ids[3]]
+
+
+@on("sqlite", "kafka")
+async def test_a_look_for_one_id_fetches_no_other_letter(broker, shop):
+    await shop.fail(30)
+    wanted = (await shop.until_listed(30))[20].id
+    batches = broker._adapter.letter_box(shop.subscription).look(ids=[wanted])
+    assert [sealed.id async for batch in batches for sealed in batch] == [wanted]

@@ -94,11 +94,12 @@ class LetterBox(ABC):
     """
 
     @abstractmethod
-    def look(self, *, changing: bool = False) -> AsyncGenerator[Sequence[Sealed]]:
+    def look(self, *, changing: bool = False, ids: Collection[str] | None = None) -> AsyncGenerator[Sequence[Sealed]]:
         """The invalid and error destinations as they stand, in batches, without consuming or reordering them.
 
         With `changing` it creates the log if need be, and waits until no other such look is in progress anywhere.
         Only then may `resend` and `remove` be called, and only for letters of the latest batch.
+        With `ids`, it may pass over letters that have none of them.
         """
 
     @abstractmethod

@@ -47,7 +47,7 @@ class Mover:
         left: list[str] = []
         deadline = None
         await self._keep_pace(0)
-        async with aclosing(box.look(changing=True)) as batches:
+        async with aclosing(box.look(changing=True, ids=chosen.ids)) as batches:
             async for batch in batches:
                 if not (letters := chosen.choose(consumer, box, batch)):
                     continue

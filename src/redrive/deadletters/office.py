@@ -153,7 +153,7 @@ class DeadLetters:
 
     async def _look(self, chosen: Filter) -> AsyncGenerator[tuple[str, LetterBox, Sequence[Sealed]]]:
         for consumer, box in self._boxes(chosen):
-            async with aclosing(box.look()) as batches:
+            async with aclosing(box.look(ids=chosen.ids)) as batches:
                 async for batch in batches:
                     if letters := chosen.choose(consumer, box, batch):
                         yield consumer, box, letters

@@ -3,13 +3,14 @@
 import asyncio
 import sqlite3
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Sequence
 from contextlib import aclosing, asynccontextmanager, closing, nullcontext
 from sqlite3 import Connection
 
 import msgspec
 
 from redrive.brokers.confirmations import all_confirmed
+from redrive.brokers.letter_ids import Whereabouts
 from redrive.brokers.port import LetterBox
 from redrive.brokers.records import Letter, LetterKind, Origin, Sealed, no_failure
 from redrive.brokers.sqlite import topology
@@ -40,15 +41,21 @@ class SqliteLetterBox(LetterBox):
         self._subscription = subscription
         self._queue = _NOBODY
 
-    async def look(self, *, changing: bool = False) -> AsyncGenerator[Sequence[Sealed]]:
+    async def look(
+        self, *, changing: bool = False, ids: Collection[str] | None = None
+    ) -> AsyncGenerator[Sequence[Sealed]]:
         queue = await self._database.ask(topology.find_queue, self._subscription)
         self._queue = queue.id if queue else _NOBODY
         async with self._turn() if changing else nullcontext():
             kinds = {topology.destination(self._subscription, kind): kind for kind in _KINDS}
             # Both ends first, since a replayed letter may come back as the other kind.
             spans = [await self._database.ask(_span, name) for name in kinds]
-            for span, kind in zip(spans, kinds.values(), strict=True):
-                async with aclosing(self._rows(*span, queue and queue.id)) as batches:
+            whereabouts = Whereabouts(ids, "-")
+            for (after, last), kind in zip(spans, kinds.values(), strict=True):
+                # `after` is the topic's first id less one.
+                span = whereabouts.narrow(str(after // TOPIC_SPAN), range(1, last - after + 1))
+                wanted = self._rows(after + span.start - 1, after + span.stop - 1, queue and queue.id)
+                async with aclosing(wanted) as batches:
                     async for rows in batches:
                         yield [
                             Sealed(f"{row // TOPIC_SPAN}-{row % TOPIC_SPAN}", (row, route or kind, record))

@@ -1,7 +1,7 @@
 """The in-memory broker's dead letters."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Collection, Sequence
 from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
@@ -29,7 +29,9 @@ class MemoryLetterBox(LetterBox):
         self._server = server
         self._subscription = subscription
 
-    async def look(self, *, changing: bool = False) -> AsyncGenerator[Sequence[Sealed]]:
+    async def look(
+        self, *, changing: bool = False, ids: Collection[str] | None = None
+    ) -> AsyncGenerator[Sequence[Sealed]]:
         async with self._server.changing_letters if changing else nullcontext():
             letters = self._server.letters(self._subscription)
             for start in range(0, len(letters), _BATCH):

@@ -1,7 +1,7 @@
 """A consumer's dead letters. Kafka cannot delete one record, so a look leaves out those that the log says are gone."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Collection, Sequence
 from contextlib import aclosing, nullcontext
 
 from msgspec.structs import replace
@@ -15,6 +15,7 @@ from redrive.brokers.kafka.letters.scan import scan
 from redrive.brokers.kafka.options import Options
 from redrive.brokers.kafka.publisher import Publisher
 from redrive.brokers.kafka.topology import topic_for
+from redrive.brokers.letter_ids import Whereabouts
 from redrive.brokers.port import LetterBox
 from redrive.brokers.records import Letter, LetterKind, Record, Sealed, Tries
 from redrive.brokers.subscription import Subscription, name_of
@@ -36,7 +37,9 @@ class KafkaLetterBox(LetterBox):
         self._shared = {name_of(named) for named in (subscription.invalid, subscription.error) if named}
         self._topic_ids: dict[str, str] = {}
 
-    async def look(self, *, changing: bool = False) -> AsyncGenerator[Sequence[Sealed]]:
+    async def look(
+        self, *, changing: bool = False, ids: Collection[str] | None = None
+    ) -> AsyncGenerator[Sequence[Sealed]]:
         async with self._log.turn() if changing else nullcontext():
             if not changing:
                 await self._log.catch_up()
@@ -45,7 +48,9 @@ class KafkaLetterBox(LetterBox):
             places = [place for topic in topics.values() for place in topic.places]
             starts, ends = await self._cluster.starts(places), await self._cluster.ends(places, stable=True)
             gone = {it: self._log.gone((topics[it[0]].id, it[1]), starts[it], ends[it]) for it in places}
-            spans = {it: (starts[it] + gone[it].find(0), ends[it]) for it in places if 0 in gone[it]}
+            left = {it: range(starts[it] + gone[it].find(0), ends[it]) for it in places if 0 in gone[it]}
+            whereabouts = Whereabouts(ids, ":")
+            spans = {it: _bounds(whereabouts.narrow(f"{it[0]}:{it[1]}", span)) for it, span in left.items()}
             async with aclosing(scan(self._options, self._subscription.group, spans)) as batches:
                 async for batch in batches:
                     present = [found for found in batch if not gone[found[0]][found[1] - starts[found[0]]]]
@@ -96,3 +101,7 @@ class KafkaLetterBox(LetterBox):
 
     async def attended(self) -> bool:
         return await self._cluster.has_members(self._subscription.retry_group or self._subscription.group)
+
+
+def _bounds(span: range) -> tuple[int, int]:
+    return span.start, span.stop

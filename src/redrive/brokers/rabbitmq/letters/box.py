@@ -1,7 +1,7 @@
 """A consumer's dead letters. One who looks at them hides them from everyone else, so every look takes a turn."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Collection, Iterator, Sequence
 from contextlib import aclosing, contextmanager, suppress
 from functools import partial
 
@@ -45,7 +45,9 @@ class RabbitLetterBox(LetterBox):
         # Identical letters are told apart by number, and must keep theirs from one turn of a replay to the next.
         self._removed: set[str] = set()
 
-    async def look(self, *, changing: bool = False) -> AsyncGenerator[Sequence[Sealed]]:
+    async def look(
+        self, *, changing: bool = False, ids: Collection[str] | None = None
+    ) -> AsyncGenerator[Sequence[Sealed]]:
         layout = self._layout
         if not layout.letter_queues:
             raise ConfigError(

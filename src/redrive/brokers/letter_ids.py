@@ -1,0 +1,24 @@
+"""Finds letters by id, on brokers where an id is a place's name followed by a position in it."""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+# Longer runs of digits are no position, and Python refuses to convert the longest.
+_MOST_DIGITS = 19
+
+
+class Whereabouts:
+    def __init__(self, ids: Collection[str] | None, separator: str) -> None:
+        self._everywhere = ids is None
+        self._positions: defaultdict[str, list[int]] = defaultdict(list)
+        for letter_id in ids or ():
+            place, _, position = letter_id.rpartition(separator)
+            if position.isdecimal() and len(position) <= _MOST_DIGITS:
+                self._positions[place].append(int(position))
+
+    def narrow(self, place: str, span: range) -> range:
+        """The least part of `span` that holds all the wanted letters of that place."""
+        if self._everywhere:
+            return span
+        wanted = [position for position in self._positions[place] if position in span]
+        return range(min(wanted), max(wanted) + 1) if wanted else range(0)

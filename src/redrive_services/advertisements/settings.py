@@ -73,7 +73,7 @@ def _bound_database(vcap_services: str) -> str:
 def _address(environment: Mapping[str, str]) -> tuple[str, int]:
     # Cloud Foundry's router comes from outside the container.
     host = "0.0.0.0" if environment.get("VCAP_APPLICATION") else "127.0.0.1"
-    return host, Properties(environment).whole("PORT", 8080, 0, 65535)
+    return host, Properties(environment, exact=True).whole("PORT", 8080, 0, 65535)
 
 
 def _system_properties(environment: Mapping[str, str]) -> dict[str, str]:
@@ -88,8 +88,9 @@ def _system_properties(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def _proxy(properties: Mapping[str, str]) -> str | None:
-    host, port = properties.get("http.proxyHost"), properties.get("http.proxyPort")
-    return f"http://{host}:{Properties(properties).whole('http.proxyPort', 0, 0, 65535)}" if host and port else None
+    given = Properties(properties, exact=True)
+    host, port = given.text("http.proxyHost"), given.text("http.proxyPort")
+    return f"http://{host}:{given.whole('http.proxyPort', 0, 0, 65535)}" if host and port else None
 
 
 def _files(properties: Mapping[str, str]) -> list[str]:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Generic, TypeVar
 
+from redrive import Unavailable
 from redrive.outbox import BadData
 
 T = TypeVar("T")
@@ -14,6 +15,7 @@ class Batches(Generic[T, R]):
     """`work` gives a result or an error for each item, or `None` if there is nothing to give.
 
     What it raises goes to every item. After `BadData`, with which it must have changed nothing, each is tried alone.
+    If all meet an outage, so do those for whom the batch had no room: a stalled store must not build up a queue.
     """
 
     def __init__(
@@ -35,9 +37,12 @@ class Batches(Generic[T, R]):
 
     async def _run_all(self) -> None:
         while self._waiting:
-            batch, self._waiting = self._waiting[: self._largest], self._waiting[self._largest :]
-            outcomes = await self._outcomes([item for item, _ in batch])
-            for (_, done), outcome in zip(batch, outcomes, strict=True):
+            present = len(self._waiting)
+            outcomes = await self._outcomes([item for item, _ in self._waiting[: self._largest]])
+            if all(isinstance(outcome, Unavailable) for outcome in outcomes):
+                outcomes = [outcomes[0]] * present
+            answered, self._waiting = self._waiting[: len(outcomes)], self._waiting[len(outcomes) :]
+            for (_, done), outcome in zip(answered, outcomes, strict=True):
                 if done.cancelled():
                     continue
                 if isinstance(outcome, Exception):

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from redrive import ConfigError
 
@@ -16,25 +16,27 @@ def letters(name: str) -> str:
 
 
 class Properties:
-    """An empty value counts as unset, except to `text`."""
+    """An empty value counts as unset, except to `text`. With `exact`, a name has only its own spelling."""
 
-    def __init__(self, environment: Mapping[str, str]) -> None:
+    def __init__(self, environment: Mapping[str, str], *, exact: bool = False) -> None:
+        self._key: Callable[[str], str] = str if exact else letters
         self._values: dict[str, dict[str, str]] = defaultdict(dict)
         for name, value in environment.items():
-            self._values[letters(name)][name] = value
+            self._values[self._key(name)][name] = value
 
     def given_under(self, prefix: str) -> list[str]:
-        return [name for key, names in self._values.items() if key.startswith(letters(prefix)) for name in names]
+        return [name for key, names in self._values.items() if key.startswith(self._key(prefix)) for name in names]
 
     def text(self, name: str, default: str = "") -> str:
-        found = self._values.get(letters(name), {})
+        found = self._values.get(self._key(name), {})
         if len(set(found.values())) > 1:
             raise ConfigError(f"{' and '.join(found)} are the same setting, with different values. Keep one.")
         return next(iter(found.values())).strip() if found else default
 
     def number(self, name: str, default: float, least: float, most: float = 1e9) -> float:
+        text = self.text(name)
         try:
-            value = float(self.text(name) or default)
+            value = float(text or default)
         except ValueError:
             value = math.nan
         if not least <= value <= most:
@@ -61,5 +63,5 @@ class Properties:
         return int(found[1]) * _UNITS[found[2]]
 
     def _fault(self, name: str, expected: str) -> ConfigError:
-        variable, value = next(iter(self._values[letters(name)].items()))
+        variable, value = next(iter(self._values[self._key(name)].items()))
         return ConfigError(f"{variable} must be {expected}; got {value!r}.")

@@ -29,7 +29,7 @@ class Settings:
 
 
 def read_settings(environment: Mapping[str, str]) -> Settings:
-    given = Properties(environment)
+    given = Properties(environment, exact=True)
     if "," in (topic := given.text("KAFKA_TOPICS_LIST") or "officer-delta"):
         raise ConfigError("KAFKA_TOPICS_LIST takes one topic, despite its name. Run one service for each.")
     exports = given.switch("OTEL_LOG_ENABLED", False)
@@ -46,7 +46,7 @@ def read_settings(environment: Mapping[str, str]) -> Settings:
         api_timeout=given.whole("OFFICER_DELTA_API_TIMEOUT", 60_000, 1, _DAY_MS) / 1000,
         otlp_url=_url(given, "OTEL_EXPORTER_OTLP_ENDPOINT", "localhost:4318") if exports else None,
         # A deployment sets PORT, and its load balancer calls from outside the container.
-        http=("0.0.0.0" if environment.get("PORT", "").strip() else "127.0.0.1", given.whole("PORT", 8080, 0, 65535)),
+        http=("0.0.0.0" if given.text("PORT") else "127.0.0.1", given.whole("PORT", 8080, 0, 65535)),
     )
 
 

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from redrive import ServiceOptions
+from redrive_services.advertisements.settings import read_settings
 from tests.docs.test_examples import ROOT, blocks
 from tests.outbox.fixtures import eventually
 
@@ -70,3 +72,8 @@ def test_a_store_that_cannot_be_opened_stops_it_with_the_cause(run, request, kin
     assert process.wait(60) != 0
     assert cause in log.read_text()
     assert "Traceback" not in log.read_text()
+
+
+def test_a_variable_with_a_similar_name_is_someone_elses():
+    environment = {"USER_ROUTE": "http://127.0.0.1:8081", "port": "5432"}
+    assert read_settings(environment, ServiceOptions(store="sqlite:///ads.db")).http == ("127.0.0.1", 8080)

@@ -7,10 +7,12 @@ from datetime import datetime
 import asyncpg
 import pytest
 
-from redrive import ConfigError, ServiceOptions
+from redrive import ConfigError, ServiceOptions, Unavailable
 from redrive.outbox import BadData
 from redrive_services.advertisements import service
 from redrive_services.advertisements.stores import open_store
+from redrive_services.common.batches import Batches
+from redrive_services.common.postgres import Postgres
 from redrive_services.common.sqlite import open_sqlite
 from redrive_services.common.urls import PostgresUrl
 
@@ -58,6 +60,33 @@ async def test_ads_that_arrive_together_keep_their_own_titles_and_fail_alone(pos
         assert [(ad.id, ad.title) for ad in await asyncio.gather(*map(store.add, "cab"))] == [*enumerate("cab", 1)]
         first, bad, last = await asyncio.gather(*map(store.add, ["d", "bad", "e"]), return_exceptions=True)
         assert (first.title, type(bad), last.title) == ("d", BadData, "e")
+
+
+async def test_a_stalled_database_is_not_waited_for_once_for_each_batch(postgres_database, monkeypatch):
+    attempts = []
+
+    async def stalled(database, query, titles, now):
+        attempts.append(titles)
+        await asyncio.sleep(0)
+        raise Unavailable("PostgreSQL is not answering")
+
+    monkeypatch.setattr(Postgres, "fetch", stalled)
+    async with open_store(PostgresUrl(postgres_database)) as store:
+        outcomes = await asyncio.gather(*map(store.add, "a" * 3000), return_exceptions=True)
+    assert ({type(outcome) for outcome in outcomes}, len(attempts)) == ({Unavailable}, 1)
+
+
+async def test_one_who_comes_during_a_failing_batch_gets_a_try_of_its_own():
+    async def work(items):
+        if items == ["early"]:
+            late.append(batches.submit("late"))
+            raise Unavailable("down")
+        return items
+
+    batches, late = Batches(work), []
+    with pytest.raises(Unavailable):
+        await batches.submit("early")
+    assert await late[0] == "late"
 
 
 async def test_a_database_outage_is_a_503_and_passes(start, postgres_url, postgres_database):

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import subprocess
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 
 import asyncpg
@@ -14,9 +14,9 @@ from yarl import URL
 from redrive import ConfigError, ServiceOptions, Unavailable
 from redrive_services.common.properties import Properties
 from redrive_services.missions.model import parse_stored
-from redrive_services.missions.settings import read_settings
+from redrive_services.missions.settings import Cache, read_settings
 from redrive_services.missions.stores import open_store
-from redrive_services.missions.stores.cache import RestCache
+from redrive_services.missions.stores.cache import RestCache, open_cache
 from tests.outbox.fixtures import eventually
 from tests.services.missions.rig import COMMANDS, UPDATES, command, update
 from tools.servers.infinispan import jvm
@@ -235,3 +235,25 @@ async def test_the_originals_settings_reach_the_first_server_that_answers(cache_
     assert "SECRET" not in str(caught.value)
     async with opened(cache_url) as store:
         assert await store.get("i:r") == mission()
+
+
+async def test_a_cache_that_stops_reading_a_large_mission_is_an_outage(monkeypatch):
+    """Against a stand-in, which answers only that the cache exists."""
+
+    async def freeze(reader, writer):
+        with closing(writer):
+            while await reader.read(4) == b"HEAD":
+                await reader.readuntil(b"\r\n\r\n")
+                writer.write(b"HTTP/1.1 204 No Content\r\n\r\n")
+            await over.wait()
+
+    over = asyncio.Event()
+    monkeypatch.setattr("redrive_services.missions.stores.cache._LONGEST_UPLOAD", 0.2)
+    async with await asyncio.start_server(freeze, "127.0.0.1", 0) as server:
+        cache = Cache([f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"], "", "")
+        try:
+            async with open_cache(cache) as opened_cache, asyncio.timeout(30):
+                with pytest.raises(Unavailable, match="did not answer"):
+                    await opened_cache.put("i:r", bytes(2**25))
+        finally:
+            over.set()

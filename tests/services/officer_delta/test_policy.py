@@ -26,6 +26,12 @@ async def down(call):
     raise ConnectionError
 
 
+def test_a_variable_with_a_similar_name_is_someone_elses():
+    strays = {"port": "5432", "api_url": "http://elsewhere", "APIURL": "http://elsewhere"}
+    assert read_settings(strays) == read_settings({})
+    assert read_settings({**strays, "PORT": "80"}).http == ("0.0.0.0", 80)
+
+
 def test_the_defaults_are_the_originals():
     found = read_settings({"KAFKA_POLLING_DURATION_MS": "x", "IS_ERROR_QUEUE_CONSUMER": "true"})
     assert (found.broker, found.topic, found.group) == (

@@ -63,6 +63,7 @@ def test_other_settings():
         ({"LOADSHEDDING_MODULUS": "0"}, "LOADSHEDDING_MODULUS must be a number from 1"),
         ({"RATELIMITER_ENABLED": "maybe"}, "must be one of true"),
         ({"RATELIMITER_ENABLED": "true", "RATE_LIMITER_ENABLED": "false"}, "are the same setting"),
+        ({"SERVER_PORT": "80", "server.port": "81"}, "are the same setting"),
         ({"REDRIVE_STORE": "census.db"}, "or firestore://PROJECT"),
     ],
 )

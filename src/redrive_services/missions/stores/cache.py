@@ -20,6 +20,9 @@ _ENTRY = {"Key-Content-Type": f"{_WRAPPED}; encoding=hex", "Content-Type": _WRAP
 _JSON = {"Content-Type": "application/json", "Accept": "application/json"}
 _LAYOUT = b'{"distributed-cache": {"mode": "SYNC", "owners": 2}}'
 _CONNECTIONS = 32
+_LONGEST_SILENCE = 10
+# aiohttp counts silence only once the body is sent. A list has no such limit, since its reader sets the pace.
+_LONGEST_UPLOAD = 60
 # Comes between two listed entries, and nowhere else, since a quotation mark in a string is escaped.
 _NEXT_ENTRY = b',{"key":'
 
@@ -132,8 +135,13 @@ class RestCache:
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         logins, base = await self._logins.get(), self._urls[0]
         url, login = URL(base + path, encoded=True), [logins[base]] if logins else []
+        limits = aiohttp.ClientTimeout(
+            total=_LONGEST_UPLOAD if body else None, sock_connect=_LONGEST_SILENCE, sock_read=_LONGEST_SILENCE
+        )
         try:
-            async with self._session.request(method, url, headers=headers, data=body, middlewares=login) as reply:
+            async with self._session.request(
+                method, url, headers=headers, data=body, middlewares=login, timeout=limits
+            ) as reply:
                 if reply.status in (401, 403):
                     raise Unavailable(f"Infinispan answered {reply.status}. Check auth-username and auth-password.")
                 if reply.status >= 500:
@@ -150,8 +158,7 @@ class RestCache:
 
 @asynccontextmanager
 async def open_cache(cache: Cache) -> AsyncIterator[RestCache]:
-    limits = aiohttp.ClientTimeout(sock_connect=10, sock_read=10)
-    async with aiohttp.ClientSession(timeout=limits, skip_auto_headers=["Accept-Encoding"]) as session:
+    async with aiohttp.ClientSession(skip_auto_headers=["Accept-Encoding"]) as session:
         opened = RestCache(cache, session)
         for others in reversed(range(0 if cache.lazy else len(cache.servers))):
             try:

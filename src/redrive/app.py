@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from redrive.binding import bind
 from redrive.brokers.choose import broker_identity, broker_kind, broker_url, build_broker
 from redrive.brokers.port import Broker
-from redrive.brokers.subscription import Address, Subscription, checked_address
+from redrive.brokers.subscription import Address, Subscription, checked_address, checked_destination
 from redrive.clock import Clock
 from redrive.codecs import Codec, Json
 from redrive.consumer import Consumer, Order, order_kind
@@ -27,7 +27,6 @@ from redrive.values import Duration, checked_name, optional_seconds, whole_numbe
 
 _Handler = TypeVar("_Handler", bound=Callable[..., Any])
 _JSON = Json()
-_DESTINATION_FIRST = ' It comes first, as in app.publish("orders", value).'
 _LIFESPAN = (
     "lifespan must be a function with no parameters that returns an async context manager: "
     "write @asynccontextmanager above `async def lifespan():`, and pass lifespan=lifespan."
@@ -99,7 +98,7 @@ class App:
         if isinstance(codec, type) or not isinstance(codec, Codec):
             raise ConfigError(f"codec must be an object with decoder() and encode(), such as Json(); got {codec!r}.")
         subscription = Subscription(
-            source=_address(source, "The source"),
+            source=checked_address(source, "The source"),
             group=self.name if group is None else checked_name(group, "group"),
             order=order_kind(order),
             concurrency=whole_number(concurrency, "concurrency", least=1),
@@ -107,9 +106,9 @@ class App:
             max_messages=whole_number(max_messages, "max_messages", least=1),
             max_bytes=whole_number(max_bytes, "max_bytes", least=1),
             delays=policy.later_delays(),
-            retry=None if retry is None else _address(retry, "retry"),
-            invalid=None if invalid is None else _address(invalid, "invalid"),
-            error=None if error is None else _address(error, "error"),
+            retry=None if retry is None else checked_address(retry, "retry"),
+            invalid=None if invalid is None else checked_address(invalid, "invalid"),
+            error=None if error is None else checked_address(error, "error"),
             retry_group=None if retry_group is None else checked_name(retry_group, "retry_group"),
         )
         if subscription.timeout == 0:
@@ -176,7 +175,7 @@ class App:
 
         Messages go out in the order of the calls, so many can be in flight. `bytes`, `str` and `None` go as they are.
         """
-        destination = _address(destination, "The destination", _DESTINATION_FIRST)
+        destination = checked_destination(destination)
         return self._open_publisher().publish(destination, make_record(value, key, headers, codec))
 
     def publish_sync(
@@ -189,7 +188,7 @@ class App:
         codec: Codec = _JSON,
     ) -> None:
         """`publish` for a plain handler or any other thread. Blocks until the message is confirmed."""
-        destination = _address(destination, "The destination", _DESTINATION_FIRST)
+        destination = checked_destination(destination)
         self._open_publisher().publish_sync(destination, make_record(value, key, headers, codec))
 
     def _open_publisher(self) -> Publisher:
@@ -208,19 +207,6 @@ class App:
                 yield
         finally:
             self._publisher = None
-
-
-def _address(address: Address, what: str, hint: str = "") -> Address:
-    """A message's value may have a `name` too. In an address's place it must be neither obeyed nor quoted."""
-    if not isinstance(address, str):
-        from redrive.rabbitmq import Exchange, Queue  # Most apps never load these.
-
-        if not isinstance(address, (Exchange, Queue)):
-            raise ConfigError(
-                f"{what} must be text, or an Exchange or Queue from redrive.rabbitmq; "
-                f"got a value of type {type(address).__name__}.{hint}"
-            )
-    return checked_address(address, what)
 
 
 def _context_of(lifespan: Callable[[], object]) -> AbstractAsyncContextManager[object]:

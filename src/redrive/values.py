@@ -31,6 +31,12 @@ def checked_name(name: object, what: str) -> str:
     return name
 
 
+def refuse_newer(version: int, known: int, what: str) -> None:
+    """For a stored format."""
+    if version > known:
+        raise ConfigError(f"{what} has format {version}, and this redrive reads up to {known}. Upgrade redrive.")
+
+
 def spell_duration(duration: float) -> str:
     """0.144 is "144 ms", 2.5 is "2.5 s" and 785 is "13 min 5 s"."""
     if round(duration, 3) < 1:

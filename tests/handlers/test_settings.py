@@ -91,7 +91,7 @@ async def test_a_value_in_the_destinations_place_is_refused_and_not_quoted(value
     app = App("shop")
     async with app.running(f"sqlite:///{tmp_path}/broker.db"):
         for publish in (app.publish, app.publish_sync):
-            with pytest.raises(ConfigError, match="It comes first") as raised:
+            with pytest.raises(ConfigError, match="It comes before the value") as raised:
                 publish(value, "customers")
             assert "Ada" not in str(raised.value)
 

@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import pytest
 
@@ -335,3 +336,11 @@ def test_a_restart_brings_back_a_member_that_has_just_been_killed(relay, redrive
     kit.restart()
     kit.run_for(5)
     assert len(kit.members) == 2
+
+
+def test_a_value_in_the_destinations_place_is_neither_obeyed_nor_quoted(relay):
+    with Kit(relay) as kit:
+        for value in {"card": "secret"}, SimpleNamespace(name="secret"):
+            with pytest.raises(ConfigError, match="It comes before the value") as raised:
+                kit.publish(value, "in")
+            assert "secret" not in str(raised.value)

@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from redrive.errors import ConfigError
+from redrive.values import refuse_newer
 
 _VERSION = 1
 
@@ -47,8 +47,5 @@ def decode(entries: Iterable[bytes]) -> Iterator[Action | Receipt]:
     for data in entries:
         with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             version, entry = msgspec.msgpack.decode(data, type=tuple[int, msgspec.Raw])
-            if version > _VERSION:
-                raise ConfigError(
-                    f"The audit trail has format {version}, and this redrive reads up to {_VERSION}. Upgrade redrive."
-                )
+            refuse_newer(version, _VERSION, "The audit trail")
             yield msgspec.msgpack.decode(entry, type=Action | Receipt)

@@ -23,10 +23,22 @@ def name_of(address: Address) -> str:
     return address if isinstance(address, str) else address.name
 
 
-def checked_address(address: Address, what: str) -> Address:
-    if isinstance(address, str) or not hasattr(address, "name"):
+def checked_address(address: Address, what: str, hint: str = "") -> Address:
+    """A message's value may have a `name` too. In an address's place it must be neither obeyed nor quoted."""
+    if isinstance(address, str):
         return checked_name(address, what)
+    from redrive.rabbitmq import Exchange, Queue  # Most apps never load these.
+
+    if not isinstance(address, (Exchange, Queue)):
+        raise ConfigError(
+            f"{what} must be text, or an Exchange or Queue from redrive.rabbitmq; "
+            f"got a value of type {type(address).__name__}.{hint}"
+        )
     return address
+
+
+def checked_destination(destination: Address) -> Address:
+    return checked_address(destination, "The destination", " It comes before the value.")
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,21 +4,19 @@ import hashlib
 import os
 from dataclasses import dataclass, field, fields
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import msgspec
 from msgspec import Struct
 
-from redrive.brokers.subscription import Address, name_of
+from redrive.brokers.subscription import Address, checked_destination, name_of
 from redrive.codecs import Codec, Json
-from redrive.errors import ConfigError
 from redrive.message import HeadersLike
 from redrive.publishing import make_record
 from redrive.rabbitmq import Exchange, Queue
 
 # The same on every copy of an event, so that an inbox can tell a repeat.
 ID_HEADER = "outbox-id"
-_DESTINATION = "The destination must be a topic's name, an Exchange or a Queue"
 
 # "behind" waits for an earlier event of its key, which is "deferred", "set_aside" or "discarded".
 State = Literal["ready", "deferred", "set_aside", "discarded", "behind"]
@@ -104,14 +102,12 @@ unpack = msgspec.json.Decoder(Payload).decode
 
 
 def pack(event: Outgoing) -> Packed:
-    if not isinstance(event.destination, (str, Exchange, Queue)):  # It may be the body, so it is not quoted.
-        kind = type(event.destination).__name__
-        raise ConfigError(f"{_DESTINATION}, and comes before the value; got a value of type {kind}.")
+    target = _target(cast(Any, checked_destination(event.destination)))
     record = make_record(event.value, event.key, event.headers, event.codec)
     # Headers passed on from another message hold its id, with which an inbox would drop this event as a repeat.
     headers = [header for header in record.headers if header[0] != ID_HEADER]
     headers.append((ID_HEADER, (event.id or os.urandom(16).hex()).encode()))
-    payload = Payload(*_target(event.destination), record.key, headers, record.body)
+    payload = Payload(*target, record.key, headers, record.body)
     return _lane_of(record.key), _encode(payload).decode()
 
 
@@ -134,8 +130,6 @@ def _target(destination: str | Exchange | Queue) -> tuple[Literal["topic", "queu
         return "exchange", _encode({item.name: getattr(destination, item.name) for item in fields(Exchange)}).decode()
     if isinstance(destination, Queue):
         return "queue", destination.name
-    if not destination or not destination.isprintable():
-        raise ConfigError(f"{_DESTINATION}; got {destination!r:.80}.")
     return "topic", destination
 
 

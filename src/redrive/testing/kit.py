@@ -7,7 +7,7 @@ from typing import Any, Self, TypedDict, TypeVar, Unpack
 
 from redrive.app import App
 from redrive.brokers.records import Letter
-from redrive.brokers.subscription import Address, Subscription, checked_address, name_of
+from redrive.brokers.subscription import Address, Subscription, checked_destination, name_of
 from redrive.codecs import Codec, Json
 from redrive.errors import ConfigError
 from redrive.message import Headers, HeadersLike, to_bytes
@@ -88,7 +88,7 @@ class Kit:
         codec: Codec = _JSON,
     ) -> None:
         """As `App.publish`, but at once and untouched by faults."""
-        destination = checked_address(destination, "The destination")
+        destination = checked_destination(destination)
         record = make_record(value, key, headers, codec)
         self.server.store(name_of(destination), Published(record.key, record.body, Headers(record.headers)))
 

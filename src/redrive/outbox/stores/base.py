@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from redrive.errors import ConfigError
 from redrive.outbox.events import Hold, Packed, Row, State
 
 VERSION = 1
@@ -81,8 +80,3 @@ class InboxStore(Store):
     @abstractmethod
     async def prune(self, now: float, limit: int) -> int:
         """Deletes up to `limit` expired marks, and says how many."""
-
-
-def refuse_newer(name: str, version: int) -> None:
-    if version > VERSION:
-        raise ConfigError(f"{name} has format {version}, and this redrive reads up to {VERSION}. Upgrade redrive.")

@@ -12,7 +12,8 @@ from google.cloud.firestore_v1 import DELETE_FIELD, SERVER_TIMESTAMP, FieldFilte
 from google.cloud.firestore_v1.base_batch import BaseBatch
 
 from redrive.outbox.events import Hold, Packed, Row, State
-from redrive.outbox.stores.base import BATCH_BYTES, VERSION, Deposed, InboxStore, OutboxStore, Store, refuse_newer
+from redrive.outbox.stores.base import BATCH_BYTES, VERSION, Deposed, InboxStore, OutboxStore, Store
+from redrive.values import refuse_newer
 
 # The client would otherwise retry by itself, for up to five minutes.
 _ONCE: dict[str, Any] = {"retry": None, "timeout": 30}
@@ -30,7 +31,7 @@ class _Collection(Store):
     async def prepare(self) -> None:
         about = await self._about.get(**_ONCE)
         if about.exists:
-            refuse_newer(f"The collection {self._name}", about.get("version"))
+            refuse_newer(about.get("version"), VERSION, f"The collection {self._name}")
         else:
             await self._about.set({"version": VERSION}, merge=True, **_ONCE)
 

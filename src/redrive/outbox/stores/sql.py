@@ -7,9 +7,10 @@ from typing import Any
 
 from redrive.errors import ConfigError
 from redrive.outbox.events import Hold, Packed, Row, State
-from redrive.outbox.stores.base import BATCH_BYTES, VERSION, Deposed, InboxStore, OutboxStore, Store, refuse_newer
+from redrive.outbox.stores.base import BATCH_BYTES, VERSION, Deposed, InboxStore, OutboxStore, Store
 from redrive.outbox.stores.driver import Driver, Statement
 from redrive.outbox.stores.transactions import execute, execute_sync
+from redrive.values import refuse_newer
 
 _TABLES = """CREATE TABLE IF NOT EXISTS redrive_tables (
     name TEXT PRIMARY KEY, version INTEGER NOT NULL, leader TEXT, lease_ends DOUBLE PRECISION NOT NULL DEFAULT 0)"""
@@ -29,7 +30,7 @@ class _Table(Store):
         driver, name = self._driver, self._name
         await driver.create([*driver.before_creating, _TABLES])
         if known := await driver.read("version", "redrive_tables WHERE name = :name", {"name": name}):
-            refuse_newer(f"The table {name}", known[0][0])
+            refuse_newer(known[0][0], VERSION, f"The table {name}")
             return
         enrol = f"INSERT INTO redrive_tables (name, version) VALUES ('{name}', {VERSION}) ON CONFLICT DO NOTHING"
         await driver.create([*driver.before_creating, *statements, enrol])

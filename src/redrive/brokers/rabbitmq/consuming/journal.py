@@ -11,7 +11,7 @@ from itertools import islice
 import msgspec
 from msgspec import Struct
 
-from redrive.brokers.rabbitmq.formats.envelope import STREAM_OFFSET, refuse_newer
+from redrive.brokers.rabbitmq.formats.envelope import STREAM_OFFSET
 from redrive.brokers.rabbitmq.publishing.publisher import Publisher
 from redrive.brokers.rabbitmq.wire.frames import Content
 from redrive.brokers.rabbitmq.wire.link import Link, pauses, stop
@@ -21,6 +21,7 @@ from redrive.brokers.records import Record
 from redrive.errors import PublishError
 from redrive.rabbitmq import Queue
 from redrive.telemetry.health import Health
+from redrive.values import refuse_newer
 
 _VERSION = 1
 _MOST_MARKS = 200_000
@@ -108,7 +109,8 @@ class Journal:
         while self._written < goal and self.writable:
             self._progress.clear()
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._progress.wait(), _LOOK_INTERVAL)
+                async with asyncio.timeout(_LOOK_INTERVAL):
+                    await self._progress.wait()
 
     async def catch_up(self) -> None:
         """Reads all that others wrote before now, which is all that precedes an entry of our own."""

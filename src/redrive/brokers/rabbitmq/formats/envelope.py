@@ -16,8 +16,8 @@ from redrive.brokers.rabbitmq.wire.properties import (
     to_field,
 )
 from redrive.brokers.records import Record
-from redrive.errors import ConfigError
 from redrive.message import HeaderPairs
+from redrive.values import refuse_newer
 
 OURS = b"redrive-"
 KEY = b"redrive-key"
@@ -98,11 +98,6 @@ def _read_exact(field: bytes) -> _Exact:
         return _Exact(_VERSION)
     refuse_newer(exact.version, _VERSION, "A message's redrive-exact header")
     return exact
-
-
-def refuse_newer(version: int, known: int, what: str) -> None:
-    if version > known:
-        raise ConfigError(f"{what} has format {version}, and this redrive reads up to {known}. Upgrade redrive.")
 
 
 def fingerprint(content: Content) -> bytes:

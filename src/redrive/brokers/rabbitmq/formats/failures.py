@@ -13,7 +13,6 @@ from redrive.brokers.rabbitmq.formats.envelope import (
     PER_DELIVERY,
     REPLAYED,
     ROUTING,
-    refuse_newer,
 )
 from redrive.brokers.rabbitmq.wire.frames import Content, decode_method
 from redrive.brokers.rabbitmq.wire.properties import (
@@ -30,6 +29,7 @@ from redrive.brokers.rabbitmq.wire.properties import (
     write_properties,
 )
 from redrive.brokers.records import UNTRIED, Failure, Origin, Route, Tries
+from redrive.values import refuse_newer
 
 STAMP_VERSION = 1
 ERROR_MESSAGE = b"x-exception-message"

@@ -16,7 +16,7 @@ from redrive.brokers.kafka.headers import Birth, Trail
 from redrive.brokers.records import Delivery, Shard
 from redrive.message import HeaderPairs
 
-_key_of, _body_of, _stamp_of = Message.key, Message.value, Message.timestamp
+_key_of, _body_of = Message.key, Message.value
 
 
 class Flow:
@@ -80,8 +80,8 @@ class Partition(Shard):
         headers = headers_of(records, self._report_unreadable_headers)
         if any(headers):
             sizes = list(map(add, sizes, map(_size_of, headers)))
-        positions, bodies, stamps = map(offset_of, records), map(_body_of, records), map(_stamp_of, records)
-        deliveries = list(map(Delivery, repeat(self), positions, keys, bodies, headers, sizes, stamps))
+        positions, bodies = map(offset_of, records), map(_body_of, records)
+        deliveries = list(map(Delivery, repeat(self), positions, keys, bodies, headers, sizes, records))
         del self.waiting[: len(records)]
         self.waiting_size = self.waiting_size - weight(records) if self.waiting else 0
         if self.retry:
@@ -90,10 +90,10 @@ class Partition(Shard):
         return self.ledger.admit(deliveries, time.time()), sum(sizes)
 
     def birth_of(self, delivery: Delivery) -> Birth:
-        """`raw` is the record's timestamp, unless its headers tell of an earlier record."""
+        """`raw` is the record itself, unless its headers tell of an earlier record."""
         if isinstance(delivery.raw, Birth):
             return delivery.raw
-        return Birth.of(*self.place, delivery.position, delivery.raw, self.group)
+        return Birth.of(*self.place, delivery.position, delivery.raw.timestamp(), self.group)
 
     def _report_unreadable_headers(self, record: Message) -> None:
         if not self._warned_of_headers:

@@ -25,7 +25,7 @@ async def run(job: Job, meter: Meter, work: Callable[[Any], Any], **settings: An
     tuning = ParallelConsumerConfig(
         # Several times faster than the default of 1,000: its scheduler slows as its queue grows, and a batch that
         # takes it past `max_in_flight` pauses the partitions, which then have to be fetched again.
-        poll_batch_size=10 if job.get("concurrency", 1000) < 1000 else 50,
+        poll_batch_size=6 if job.get("concurrency", 1000) < 1000 else 50,
         strict_completion_monitor_enabled=False,  # With a backlog, the poll loop collects completions by itself.
         diag_log_every=sys.maxsize,
         execution=ExecutionConfig(max_in_flight=job.get("concurrency", 1000)),

@@ -8,13 +8,13 @@ from confluent_kafka import Message
 from redrive.message import HeaderPairs
 
 # About what a record costs in memory besides its body.
-_OVERHEAD = 250
+OVERHEAD = 250
 offset_of: Callable[[Message], int] = Message.offset  # type: ignore[assignment]
 _headers_of: Callable[[Message], Any] = Message.headers
 
 
 def weight(records: list[Message]) -> int:
-    return sum(map(len, records)) + _OVERHEAD * len(records)
+    return sum(map(len, records)) + OVERHEAD * len(records)
 
 
 def headers_of(records: list[Message], on_unreadable: Callable[[Message], None] = lambda _: None) -> list[HeaderPairs]:

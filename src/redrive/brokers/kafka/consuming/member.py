@@ -194,7 +194,9 @@ class Member:
     def _route(self, records: list[Message], flows: Mapping[Place, Flow]) -> None:
         topic: Any
         number: Any
-        for topic, of_topic in groupby(records, Message.topic):
+        # Each record has its own copy of its topic's name, so comparing them is slow. A source's member has one topic.
+        by_topic = groupby(records, Message.topic) if len(self.topics) > 1 else zip(self.topics, [records], strict=True)
+        for topic, of_topic in by_topic:
             for number, run in groupby(of_topic, Message.partition):
                 flow = flows.get((topic, number))
                 if flow and flow.partition.flow is flow:

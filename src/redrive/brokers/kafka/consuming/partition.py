@@ -11,7 +11,7 @@ from confluent_kafka import Message
 from redrive.brokers.kafka.cluster import Place
 from redrive.brokers.kafka.commits.checkpoint import Checkpoint
 from redrive.brokers.kafka.commits.ledger import Ledger
-from redrive.brokers.kafka.fetched import headers_of, offset_of, weight
+from redrive.brokers.kafka.fetched import OVERHEAD, headers_of, offset_of, weight
 from redrive.brokers.kafka.headers import Birth, Trail
 from redrive.brokers.records import Delivery, Shard
 from redrive.message import HeaderPairs
@@ -73,17 +73,18 @@ class Partition(Shard):
         """Up to `count` deliveries and about `size` bytes, and their size."""
         # A column at a time, so that the loops run in C. `length_hint` is a `len` that takes None.
         records = self.waiting[:count]
-        keys = list(map(_key_of, records))
-        sizes = list(map(add, map(len, records), map(length_hint, keys)))
+        keys, lengths = list(map(_key_of, records)), list(map(len, records))
+        sizes = list(map(add, lengths, map(length_hint, keys)))
         if sum(sizes) > size:
-            del records[bisect_left(list(accumulate(sizes)), size) + 1 :], sizes[len(records) :]
+            fitting = bisect_left(list(accumulate(sizes)), size) + 1
+            del records[fitting:], lengths[fitting:], sizes[fitting:]
         headers = headers_of(records, self._report_unreadable_headers)
         if any(headers):
             sizes = list(map(add, sizes, map(_size_of, headers)))
         positions, bodies = map(offset_of, records), map(_body_of, records)
         deliveries = list(map(Delivery, repeat(self), positions, keys, bodies, headers, sizes, records))
         del self.waiting[: len(records)]
-        self.waiting_size = self.waiting_size - weight(records) if self.waiting else 0
+        self.waiting_size = self.waiting_size - sum(lengths) - OVERHEAD * len(records) if self.waiting else 0
         if self.retry:
             for delivery in deliveries:
                 self._read_trail(delivery)

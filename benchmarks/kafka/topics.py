@@ -45,7 +45,7 @@ def backlog(
                 create_topic(name, partitions)
                 _fill(name, records(size, **shape))
             job = {"broker": os.environ["KAFKA_URL"], "servers": _servers(), "quick": quick}
-            yield job | {"topics": topics, "partitions": partitions}
+            yield job | {"topics": topics, "partitions": partitions, "shape": shape}
         finally:
             delete_topics(prefix)
 

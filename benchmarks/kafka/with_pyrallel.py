@@ -18,7 +18,8 @@ async def consume(job: Job, meter: Meter) -> None:
     async def work(item: Any) -> None:
         await handler(decode_order(item.payload))
 
-    await run(job, meter, work)
+    # In key order it would run all the messages that have no key one at a time.
+    await run(job, meter, work, ordering_mode="unordered" if job["shape"].get("keys") == 0 else "key_hash")
 
 
 async def run(job: Job, meter: Meter, work: Callable[[Any], Any], **settings: Any) -> None:

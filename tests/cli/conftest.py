@@ -61,7 +61,8 @@ class Shell:
 
 @pytest.fixture
 def shell(tmp_path, monkeypatch):
-    for name in list(os.environ):
+    # The runtime folder stays, since a test that has its own must not see other tests' processes.
+    for name in set(os.environ) - {"REDRIVE_RUNTIME_DIR"}:
         if name.startswith("REDRIVE_") or name in ("FORCE_COLOR", "TTY_COMPATIBLE"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("REDRIVE_BROKER", f"sqlite:///{tmp_path}/broker.db")

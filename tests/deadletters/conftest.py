@@ -19,7 +19,21 @@ class RabbitWithAudit(RabbitHarness):
         return super().planned(kind) | (audits if kind == "queue" else set())
 
 
-HARNESSES = {"memory": MemoryHarness, "sqlite": SqliteHarness, "kafka": KafkaHarness, "rabbitmq": RabbitWithAudit}
+class KafkaLeftEmpty(KafkaHarness):
+    async def run(self, app, *arguments, **options):
+        """A member that closes while it is still joining stays in its group until its session ends.
+
+        A replay would take it for a running consumer, and wait for the verdict of a trial.
+        """
+        result = await super().run(app, *arguments, **options)
+        async with asyncio.timeout(60):
+            for consumer in app.consumers:
+                while await self._adapter.letter_box(consumer.subscription).attended():
+                    await asyncio.sleep(0.1)
+        return result
+
+
+HARNESSES = {"memory": MemoryHarness, "sqlite": SqliteHarness, "kafka": KafkaLeftEmpty, "rabbitmq": RabbitWithAudit}
 
 
 def on(*brokers):

@@ -9,10 +9,8 @@ from faststream import AckPolicy, confluent, rabbit
 
 from benchmarks.contest.work import checked_handler, with_ladder
 from benchmarks.harness import Job, Meter
-from benchmarks.harness.data import Order
+from benchmarks.harness.data import Order, decode_order
 from benchmarks.harness.workloads import Handler
-
-_decode = msgspec.json.Decoder(Order).decode
 
 
 class _Tally(Meter):
@@ -32,7 +30,7 @@ async def kafka_batches(job: Job, meter: Meter) -> None:
 
     async def decode(message: Any) -> dict[str, list[Order]]:
         lanes = defaultdict(list)
-        for order in map(_decode, message.body):
+        for order in map(decode_order, message.body):
             lanes[order.customer].append(order)
         return lanes
 
@@ -65,7 +63,7 @@ async def rabbitmq(job: Job, meter: Meter) -> None:
     broker = rabbit.RabbitBroker(job["broker"], logger=None, apply_types=False, graceful_timeout=0.1)
 
     async def decode(message: Any) -> Order:
-        return _decode(message.body)
+        return decode_order(message.body)
 
     broker.subscriber(
         rabbit.RabbitQueue(job["queue"], declare=False),

@@ -4,15 +4,12 @@ import logging
 import sys
 from typing import Any
 
-import msgspec
 from pyrallel_consumer.config import KafkaConfig
 from pyrallel_consumer.consumer import PyrallelConsumer
 
 from benchmarks.contest.work import WAITS, checked_handler
 from benchmarks.harness import Job, Meter
-from benchmarks.harness.data import Order
-
-_decode = msgspec.json.Decoder(Order).decode
+from benchmarks.harness.data import decode_order
 
 
 async def consume(job: Job, meter: Meter) -> None:
@@ -34,7 +31,7 @@ async def consume(job: Job, meter: Meter) -> None:
     )
 
     async def work(item: Any) -> None:
-        await handler(_decode(item.payload))
+        await handler(decode_order(item.payload))
 
     consumer = PyrallelConsumer(config, work, job["source"])
     await consumer.start()

@@ -4,17 +4,16 @@ import asyncio
 from itertools import cycle
 from typing import Any
 
-import msgspec
 import pika
 from pika.adapters.asyncio_connection import AsyncioConnection
 
 from benchmarks.harness import Job, Meter
-from benchmarks.harness.data import KEYS, Order, orders
+from benchmarks.harness.data import KEYS, decode_order, orders
 
 
 async def consume(job: Job, meter: Meter) -> None:
     """At least once: it decodes each message, and acknowledges them in batches."""
-    decode, prefetch = msgspec.json.Decoder(Order).decode, job.get("prefetch", 5000)
+    decode, prefetch = decode_order, job.get("prefetch", 5000)
 
     def on_message(channel: Any, method: Any, _properties: Any, body: bytes) -> None:
         decode(body)

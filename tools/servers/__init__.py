@@ -1,10 +1,10 @@
 """Real Kafka, RabbitMQ, PostgreSQL and Infinispan servers on loopback, for tests and benchmarks."""
 
 from tools.servers.infinispan import Infinispan
-from tools.servers.kafka import Kafka
+from tools.servers.kafka import Kafka, KafkaCluster
 from tools.servers.postgres import Postgres
 from tools.servers.process import ServerError
 from tools.servers.rabbitmq import RabbitMQ, RabbitMQCluster
 from tools.servers.server import Server
 
-__all__ = ["Infinispan", "Kafka", "Postgres", "RabbitMQ", "RabbitMQCluster", "Server", "ServerError"]
+__all__ = ["Infinispan", "Kafka", "KafkaCluster", "Postgres", "RabbitMQ", "RabbitMQCluster", "Server", "ServerError"]

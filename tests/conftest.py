@@ -9,7 +9,7 @@ import asyncpg
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tools.servers import Infinispan, Kafka, Postgres, RabbitMQ
+from tools.servers import Infinispan, Kafka, PgBouncer, Postgres, RabbitMQ
 
 # Each test draws the same examples on every run, and a busy machine cannot fail it.
 settings.register_profile(
@@ -63,3 +63,10 @@ def postgres_database(postgres_url):
         runner.run(execute(f"CREATE DATABASE {name} TEMPLATE template0"))
         yield urlsplit(postgres_url)._replace(path=f"/{name}").geturl()
         runner.run(execute(f"DROP DATABASE {name} WITH (FORCE)"))
+
+
+@pytest.fixture
+def pgbouncer_database(postgres_database):
+    """The URL of `postgres_database` through PgBouncer in transaction mode."""
+    with PgBouncer(postgres_database) as pooler:
+        yield pooler.url

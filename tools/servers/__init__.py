@@ -2,9 +2,20 @@
 
 from tools.servers.infinispan import Infinispan
 from tools.servers.kafka import Kafka, KafkaCluster
+from tools.servers.pgbouncer import PgBouncer
 from tools.servers.postgres import Postgres
 from tools.servers.process import ServerError
 from tools.servers.rabbitmq import RabbitMQ, RabbitMQCluster
 from tools.servers.server import Server
 
-__all__ = ["Infinispan", "Kafka", "KafkaCluster", "Postgres", "RabbitMQ", "RabbitMQCluster", "Server", "ServerError"]
+__all__ = [
+    "Infinispan",
+    "Kafka",
+    "KafkaCluster",
+    "PgBouncer",
+    "Postgres",
+    "RabbitMQ",
+    "RabbitMQCluster",
+    "Server",
+    "ServerError",
+]

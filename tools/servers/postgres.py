@@ -3,6 +3,7 @@
 import os
 import pwd
 import signal
+from pathlib import Path
 from typing import Any
 
 from tools.servers.install import IS_ROOT, from_conda_forge
@@ -10,6 +11,15 @@ from tools.servers.process import Daemon, output_of
 from tools.servers.server import HOST, ProcessServer
 
 VERSION = "18"
+
+
+def unprivileged(folder: Path) -> dict[str, Any]:
+    """Return the `subprocess` options for a server that refuses to run as root, and give its user the folder."""
+    if not IS_ROOT:
+        return {}
+    nobody = pwd.getpwnam("nobody")
+    os.chown(folder, nobody.pw_uid, nobody.pw_gid)
+    return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
 
 
 class Postgres(ProcessServer):
@@ -22,10 +32,7 @@ class Postgres(ProcessServer):
         self.port = self._claim_port()
         self.url = f"postgresql://postgres@{HOST}:{self.port}/postgres"
         self._options: dict[str, Any] = {"cwd": self.folder, "env": {"PGDATA": "data", "PATH": os.defpath}}
-        if IS_ROOT:  # PostgreSQL refuses to run as root.
-            nobody = pwd.getpwnam("nobody")
-            os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
-            self._options |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        self._options |= unprivileged(self.folder)
         output_of(
             [self._bin / "initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"],
             **self._options,

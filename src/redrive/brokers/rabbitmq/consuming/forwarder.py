@@ -6,6 +6,7 @@ from pika import spec
 
 from redrive.brokers.rabbitmq.consuming.session import Session
 from redrive.brokers.rabbitmq.consuming.stream import StreamSession
+from redrive.brokers.rabbitmq.formats.envelope import with_due_time
 from redrive.brokers.rabbitmq.formats.failures import Copy
 from redrive.brokers.rabbitmq.publishing.publisher import Publisher
 from redrive.brokers.rabbitmq.topology.layout import DEAD_LETTER_EXCHANGE, Layout
@@ -47,6 +48,9 @@ class Forwarder:
             ("", layout.delays[failure.delay].name) if route == "retry" and failure.delay else layout.targets[route]
         )
         properties = copy.properties(self._publisher.room - PROPERTIES_AT)
+        if route == "retry":
+            # A delay queue has one fixed delay. The consumer waits out what Retry-After or jitter adds to it.
+            properties = with_due_time(properties, failure.due)
         await self._publisher.send(exchange, copy.routing_key if key is None else key, properties, copy.body, copy.id)
 
     async def _check_dead_lettering(self) -> None:

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from redrive.brokers.rabbitmq.consuming.acks import Acks
-from redrive.brokers.rabbitmq.formats.envelope import FAILURE, REPLAYED, unwrap
+from redrive.brokers.rabbitmq.formats.envelope import FAILURE, REPLAYED, due_time, unwrap
 from redrive.brokers.rabbitmq.formats.failures import read_stamp
 from redrive.brokers.rabbitmq.wire.channel import Channel, Closed
 from redrive.brokers.rabbitmq.wire.frames import Content, tag_and_flag
@@ -81,6 +81,7 @@ class Session(Shard):
             if FAILURE in table and (stamp := read_stamp(table)):
                 if stamp.route == "retry":
                     delivery.tries, delivery.suspect = stamp.tries, stamp.tries.crashes > 0
+                    delivery.due = due_time(table)
                 else:  # Someone moved a dead letter here with RabbitMQ's own tools.
                     delivery.replayed = True
         return delivery

@@ -1,12 +1,14 @@
 """A record's key, headers and body, to and from AMQP."""
 
 import hashlib
+import math
+import time
 from itertools import pairwise
 
 import msgspec
 from msgspec import Struct
 
-from redrive.brokers.rabbitmq.wire.frames import Content
+from redrive.brokers.rabbitmq.wire.frames import PROPERTIES_AT, Content
 from redrive.brokers.rabbitmq.wire.properties import (
     MESSAGE_ID,
     Table,
@@ -14,9 +16,11 @@ from redrive.brokers.rabbitmq.wire.properties import (
     read_properties,
     read_table,
     to_field,
+    write_properties,
 )
 from redrive.brokers.records import Record
 from redrive.message import HeaderPairs
+from redrive.policy.clients import LONGEST_RETRY_AFTER
 from redrive.values import refuse_newer
 
 OURS = b"redrive-"
@@ -25,11 +29,13 @@ EXACT = b"redrive-exact"
 FAILURE = b"redrive-failure"
 # Present on a replayed dead letter. Its value is the version of this mark: "1".
 REPLAYED = b"redrive-replayed"
+# On a retry: the epoch time, in milliseconds, before which it must not run.
+DUE = b"redrive-due"
 # Before the name of a field that would act again on a copy, or that failure metadata would overwrite.
 ASIDE = b"redrive-original-"
 
 STREAM_OFFSET = b"x-stream-offset"
-PER_DELIVERY = frozenset({b"x-delivery-count", b"x-acquired-count", STREAM_OFFSET})
+PER_DELIVERY = frozenset({b"x-delivery-count", b"x-acquired-count", STREAM_OFFSET, DUE})
 ROUTING = frozenset({b"CC", b"BCC"})
 FAILURE_METADATA = frozenset(
     {b"x-exception-message", b"x-exception-stacktrace", b"x-original-exchange", b"x-original-routingKey", b"x-death"}
@@ -77,7 +83,7 @@ def unwrap(
         if name == KEY:
             key = field_bytes(field)
         elif name.startswith(OURS):
-            if (original := name.removeprefix(ASIDE)) in _RESERVED:
+            if name.startswith(ASIDE) and (original := name.removeprefix(ASIDE)) in _RESERVED:
                 values[original] = field_bytes(field)
         elif name not in PER_DELIVERY and not (failed and name in FAILURE_METADATA):
             values[name] = field_bytes(field)
@@ -98,6 +104,19 @@ def _read_exact(field: bytes) -> _Exact:
         return _Exact(_VERSION)
     refuse_newer(exact.version, _VERSION, "A message's redrive-exact header")
     return exact
+
+
+def with_due_time(properties: bytes, due: float) -> bytes:
+    """The encoded properties, with the epoch time at which the retry is due."""
+    header = bytes(PROPERTIES_AT) + properties
+    field = to_field(b"%d" % math.ceil(due * 1000))
+    return write_properties(read_properties(header), read_table(header)[0] | {DUE: field})
+
+
+def due_time(table: Table) -> float:
+    """The epoch time at which a retry is due, or 0. The cap keeps a writer's wrong clock from holding it for ever."""
+    digits = table.get(DUE, b"")[5:20]
+    return min(int(digits) / 1000, time.time() + LONGEST_RETRY_AFTER) if digits.isdigit() else 0.0
 
 
 def fingerprint(content: Content) -> bytes:

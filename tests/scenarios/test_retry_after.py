@@ -1,0 +1,44 @@
+"""A service that says when to come back is not called sooner, on any broker."""
+
+import time
+
+import pytest
+
+from redrive import Backoff, Message, Policy, RetryLater, Rule, Unavailable
+from tests.scenarios.waiting import until
+
+ASKED = 2.0
+# Timers and brokers count in milliseconds.
+ROUNDING = 0.005
+
+
+def limited_app(broker, tries, delay):
+    app = broker.app()
+
+    @app.consumer(broker.topic, policy=Policy(Rule(Unavailable, RetryLater(2, Backoff(delay)))))
+    async def handle(number: int, message: Message):
+        tries.append((time.time(), list(message.headers)))
+        if message.attempt == 1:
+            raise Unavailable("Too many requests", retry_after=ASKED)
+
+    return app
+
+
+@pytest.mark.parametrize("delay", [0, 0.05])
+async def test_retry_later_waits_as_long_as_the_error_asks(broker, delay):
+    tries = []
+    await broker.run(limited_app(broker, tries, delay), [1])
+    (first, headers), (second, headers_on_retry) = tries
+    assert second - first >= ASKED - ROUNDING
+    assert headers_on_retry == headers
+
+
+async def test_the_wait_outlives_a_restart(broker):
+    tries = []
+    app = limited_app(broker, tries, 0.05)
+    await broker.fill(app, [1])
+    async with broker.running(app):
+        await until(lambda: tries)
+    await broker.run(app)
+    (first, _), (second, _) = tries
+    assert second - first >= ASKED - ROUNDING

@@ -131,6 +131,7 @@ async def test_a_topic_that_is_made_again_is_read_from_its_start(rig):
     await tap.drain()
     await rig.delete(rig.topic)
     await until(lambda: True in tap.losses)
+    await rig.create(rig.topic)
 
     async def published():
         return not any(await asyncio.gather(rig.fill(broker, 8), return_exceptions=True))

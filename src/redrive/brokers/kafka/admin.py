@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from confluent_kafka import KafkaError, KafkaException
-from confluent_kafka.admin import AdminClient
+from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType  # type: ignore[attr-defined]
 
 from redrive.brokers.kafka.options import Options
 from redrive.errors import BrokerUnreachable, ConfigError
@@ -71,6 +71,16 @@ class Admin:
         if self._client is None:
             raise BrokerUnreachable(f"The connection to Kafka at {self._options.servers} is not open")
         return self._client
+
+    async def default_replication(self) -> int:
+        """The brokers' `default.replication.factor`, or 0 if they will not tell this user."""
+        cluster = (await answers({"": self.client.describe_cluster(request_timeout=TIMEOUT)}))[""]
+        if isinstance(cluster, KafkaError) or not cluster.nodes:
+            return 0
+        broker = ConfigResource(ResourceType.BROKER, str(cluster.nodes[0].id))
+        settings = (await answers(self.client.describe_configs([broker], request_timeout=TIMEOUT)))[broker]
+        entry = None if isinstance(settings, KafkaError) else settings.get("default.replication.factor")
+        return int(entry.value or 0) if entry else 0
 
     def renew(self) -> None:
         """After a broker's restart, a client may never reach a group's coordinator again, though all else works."""

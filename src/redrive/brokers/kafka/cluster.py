@@ -69,6 +69,7 @@ class Cluster:
         self._admin = Admin(options, health)
         self._onlookers: dict[str, Onlooker] = {}
         self.unreachable = self._admin.unreachable
+        self.default_replication = self._admin.default_replication
 
     async def open(self) -> None:
         await self._admin.open()
@@ -80,11 +81,18 @@ class Cluster:
 
     async def topics(self, names: Collection[str]) -> dict[str, Topic]:
         """Those that exist, and that we may see."""
-        asked = self._admin.client.describe_topics(TopicCollection(list(set(names))), request_timeout=TIMEOUT)
+        found = await self.descriptions(names)
+        return {name: Topic(name, str(each.topic_id), len(each.partitions)) for name, each in found.items()}
+
+    async def descriptions(self, names: Collection[str], *, with_rights: bool = False) -> dict[str, Any]:
+        """The client's own `TopicDescription` of each topic that exists, and that we may see."""
+        asked = self._admin.client.describe_topics(
+            TopicCollection(list(set(names))), request_timeout=TIMEOUT, include_authorized_operations=with_rights
+        )
         found = {}
         for name, answer in (await answers(asked)).items():
             if not isinstance(answer, KafkaError):
-                found[name] = Topic(name, str(answer.topic_id), len(answer.partitions))
+                found[name] = answer
             elif answer.code() not in _ABSENT:
                 raise self.unreachable(answer)
         return found
@@ -101,7 +109,7 @@ class Cluster:
                 raise self.unreachable(answer)
         return found
 
-    async def create(self, topics: list[NewTopic]) -> dict[str, str]:
+    async def create(self, topics: list[NewTopic]) -> dict[str, KafkaError]:
         """Returns once they can be used, with the broker's reason for each that it would not create."""
         asked = self._admin.client.create_topics(
             topics, request_timeout=CREATE_TIMEOUT, operation_timeout=CREATE_TIMEOUT
@@ -111,7 +119,7 @@ class Cluster:
             if isinstance(answer, KafkaError) and answer.code() != KafkaError.TOPIC_ALREADY_EXISTS:
                 if _is_passing(answer):
                     raise self.unreachable(answer)
-                refused[name] = answer.str().rstrip(".")
+                refused[name] = answer
         made, deadline = asked.keys() - refused.keys(), time.monotonic() + CREATE_TIMEOUT
         while made and len(await self.topics(made)) < len(made):
             if time.monotonic() > deadline:

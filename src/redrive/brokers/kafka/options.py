@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from confluent_kafka import KafkaError, KafkaException, Producer
 
+from redrive.brokers.kafka.hosted import service_at
 from redrive.errors import ConfigError
 
 _Client = TypeVar("_Client")
@@ -62,8 +63,6 @@ _READER = {
     "fetch.wait.max.ms": 100,
 }
 _FETCH_BYTES = 8 * 2**20
-# The least that a broker with stock settings allows. A killed member keeps its partitions for this long.
-_SESSION_MS = 6000
 
 
 class _ClientLog:
@@ -78,8 +77,9 @@ class Options:
         self.servers = _servers(url)
         self._given = {key: value.strip() if _is_padded(key, value) else value for key, value in given.items()}
         self.partitions = self._number("redrive.partitions", 12)
-        # -1 is the broker's default.
-        self.replication = self._number("redrive.replication", -1)
+        self.service = service_at(self.servers, self._given)
+        # It is 0 unless the user has chosen.
+        self.replication = self._number("redrive.replication", 0)
         self._given.pop("redrive.partitions", None)
         self._given.pop("redrive.replication", None)
         # From a supervisor, as RUN.INDEX: no other live process has the same.
@@ -96,14 +96,15 @@ class Options:
         # Whether a member that dies in a hand-over can leave partitions with no owner.
         self.may_strand = static and self._classic and self.cooperative
         poll_limit = self._number("max.poll.interval.ms", 300_000)
-        self._session_ms = self._number("session.timeout.ms", min(_SESSION_MS, poll_limit))
+        self._session_ms = self._number("session.timeout.ms", min(self.service.session_ms, poll_limit))
         self._fetch_bytes = max(_FETCH_BYTES, self._number("message.max.bytes", _FETCH_BYTES))
 
     def admin(self, on_error: Callable[[KafkaError], None]) -> dict[str, Any]:
-        return self._settings({}) | {"error_cb": on_error}
+        # An admin client is a producer underneath. An idempotent one would stop for good if it may not write.
+        return self._settings({}) | {"error_cb": on_error, "enable.idempotence": False}
 
     def producer(self, on_error: Callable[[KafkaError], None]) -> dict[str, Any]:
-        return self._settings(_PRODUCER) | {"error_cb": on_error}
+        return self._settings({**_PRODUCER, **self.service.producer}) | {"error_cb": on_error}
 
     def reader(self, group: str) -> dict[str, Any]:
         """For a consumer that chooses its own offsets: one out of range must be noticed, and not passed over."""
@@ -130,8 +131,7 @@ class Options:
             defaults = {
                 "group.protocol": "classic",
                 "partition.assignment.strategy": "cooperative-sticky",
-                # A member learns of a rebalance from its next heartbeat.
-                "heartbeat.interval.ms": max(1, min(500, self._session_ms // 4)),
+                "heartbeat.interval.ms": max(1, min(self.service.heartbeat_ms, self._session_ms // 4)),
             }
         if instance := self._given.get("group.instance.id"):
             # An app's members share a group, and would fence each other under one id.
@@ -154,7 +154,8 @@ class Options:
         return text
 
     def _settings(self, defaults: Mapping[str, Any]) -> dict[str, Any]:
-        return {"bootstrap.servers": self.servers, "logger": _ClientLog(), **_COMMON, **defaults, **self._given}
+        common = {"bootstrap.servers": self.servers, "logger": _ClientLog(), **_COMMON, **self.service.common}
+        return {**common, **defaults, **self._given}
 
     def _word(self, key: str, default: str) -> str:
         return str(self._given.get(key, default)).lower()

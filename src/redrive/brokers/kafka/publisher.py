@@ -139,21 +139,17 @@ class Publisher:
     async def _find(self, topic: str) -> None:
         if not is_topic_name(topic):
             raise PublishError(f"Cannot publish to {topic!r}: {NAME_RULE}")
-        while not (found := (await self._cluster.topics([topic])).get(topic)):
-            if not self._declare:
-                raise Unroutable(f"The topic {topic!r} does not exist, or this user may not see it. Create it first")
-            if refused := await self._cluster.create([self._topology.new_topic(topic)]):
-                raise Unroutable(f"The topic {topic!r} does not exist, and Kafka would not create it: {refused[topic]}")
-        limit = (await self._cluster.settings([topic])).get(topic, {}).get("max.message.bytes")
+        found = await self._topology.find(topic, declare=self._declare)
+        limit = found.number("max.message.bytes")
         if limit:
-            await self._keep_batches_under(max(int(limit), 1))
+            await self._keep_batches_under(limit)
         # Left alone, the producer learns of a topic at its next scan, up to a second later.
         assert self._producer is not None
         try:
             await asyncio.to_thread(self._producer.list_topics, topic, 4)
         except KafkaException as raised:
             raise self._cluster.unreachable(raised.args[0]) from None
-        self._partitions[topic] = found.partitions
+        self._partitions[topic] = len(found.replicas)
 
     async def _keep_batches_under(self, limit: int) -> None:
         """A topic's size limit applies to a whole batch, which the client never splits. Its size takes a new client."""

@@ -1,16 +1,16 @@
 """The topics that a consumer needs: their names, their settings, and how the cluster compares."""
 
 import re
-from collections.abc import Sequence
-
-from confluent_kafka.cimpl import NewTopic
+from collections.abc import Collection, Iterator, Sequence
 
 from redrive.brokers.kafka.cluster import Cluster
+from redrive.brokers.kafka.creation import TopicSpec, TopicState, create_topics, describe
+from redrive.brokers.kafka.durability import weaknesses
 from redrive.brokers.kafka.options import Options
 from redrive.brokers.port import Findings, Resource
 from redrive.brokers.records import Route
 from redrive.brokers.subscription import Subscription, name_of
-from redrive.errors import ConfigError
+from redrive.errors import ConfigError, Unroutable
 from redrive.values import spell_duration
 
 _TOPIC_NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
@@ -24,11 +24,11 @@ _BANDS = {
     **{f"{count}h": count * 3600 for count in (1, 2, 6, 12, 24)},
     "long": float("inf"),
 }
-# Room for failure headers on a record that only just fitted its source.
-_HEADROOM = 16 * 2**10
 # Dead letters are kept until someone decides otherwise, and retries for two weeks past their longest delay.
 _KEEP = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 _RETRY_MARGIN = 14 * 86400
+# The ACL operations that a consumer needs on a topic, by the topic's purpose.
+_OPERATIONS = {"source": ["Read"], "retry": ["Read", "Write"], "invalid": ["Write"], "error": ["Write"]}
 
 
 def is_topic_name(name: str) -> bool:
@@ -53,90 +53,119 @@ def former_retry_topics(subscription: Subscription) -> list[str]:
     return [name for name in names if name not in current and is_topic_name(name)]
 
 
+def audit_topic(subscription: Subscription) -> TopicSpec:
+    """The topic that records replays and discards. An entry may hold the body of an edited dead letter."""
+    sources = [subscription.name, topic_for(subscription, "error")]
+    return TopicSpec(subscription.audit, 1, {"cleanup.policy": "compact"}, sources)
+
+
 class Topology:
     def __init__(self, cluster: Cluster, options: Options) -> None:
         self._cluster = cluster
         self._options = options
-        # Kept for the publisher, which may have to make a deleted topic again.
-        self._planned: dict[str, Resource] = {}
+        # The retry, dead-letter and audit topics. Their settings are ours, so they are made again if they are deleted.
+        self._owned: dict[str, TopicSpec] = {}
+        # Every topic that this process has seen, as it last was.
+        self._seen: dict[str, TopicState] = {}
 
     def plan(self, subscriptions: Sequence[Subscription]) -> list[Resource]:
         _refuse_shared_readers(subscriptions)
         resources: dict[str, Resource] = {}
         for subscription in subscriptions:
             subscription.refuse_loops(name_of)
-            for resource in self._needs(subscription):
-                # A topic that is one consumer's source and another's destination keeps the destination's settings.
-                if resource.name not in resources or resource.purpose != "source":
-                    resources[resource.name] = resource
-        self._planned |= resources
+            source, *destinations = self._needs(subscription)
+            # A topic that is one consumer's source and another's destination keeps the destination's settings.
+            resources.setdefault(source.name, source)
+            for resource in destinations:
+                resources[resource.name] = resource
+                self._own(resource, source.name)
+            self._owned[subscription.audit] = audit_topic(subscription)
         return list(resources.values())
 
     async def check(self, subscriptions: Sequence[Subscription]) -> Findings:
         plan = self.plan(subscriptions)
-        if not plan:
-            return Findings()
-        existing = await self._cluster.topics([resource.name for resource in plan])
-        settings = await self._cluster.settings(existing)
-        faults, notes = [], []
+        # These are checked only if they exist.
+        others = {each.audit: ("audit", each.name) for each in subscriptions if is_topic_name(each.audit)}
+        others |= {name: ("retry", each.name) for each in subscriptions for name in former_retry_topics(each)}
+        existing = await self._describe([*(resource.name for resource in plan), *others])
+        faults: list[str] = []
+        notes: list[str] = []
         for resource in plan:
-            topic = f"The {resource.purpose} topic {resource.name!r}"
-            if resource.name not in existing:
+            title = f"The {resource.purpose} topic {resource.name!r}"
+            if (topic := existing.get(resource.name)) is None:
                 faults.append(
-                    f"{topic} does not exist, or this user may not see it. Create it, as with `redrive topology apply`."
+                    f"{title} does not exist, or this user may not see it. "
+                    "Create it, as with `redrive topology apply`, or grant this user Describe on it."
                 )
-            elif resource.purpose == "source":
                 continue
-            elif (found := settings.get(resource.name)) is None:
-                notes.append(f"{topic} may be compacted or expire its messages: this user may not read its settings.")
-            elif "compact" in found.get("cleanup.policy", ""):
-                faults.append(
-                    f"{topic} is compacted, so it would drop failures that share a key and refuse those without one. "
-                    "Set its cleanup.policy to delete."
-                )
-            elif (kept := int(found.get("retention.ms", -1)) / 1000) >= 0:
-                longest = _longest_delay(resource.name, subscriptions)
-                lifetime = f"{topic} deletes messages after {spell_duration(kept)}"
-                if resource.purpose != "retry":
-                    notes.append(f"{lifetime}. Set its retention.ms to -1 to keep dead letters.")
-                elif kept <= longest:
-                    faults.append(f"{lifetime}, before a delay of {spell_duration(longest)} ends. Raise retention.ms.")
+            notes += _missing_rights(title, topic, _OPERATIONS[resource.purpose])
+            if resource.purpose != "source":
+                found = _check_retention(title, resource, topic, subscriptions)
+                faults += found.faults
+                notes += [*found.notes, *self._weaknesses(title, topic, self._owned[topic.name].sources)]
+        for name, (purpose, source) in others.items():
+            if name in existing and not any(resource.name == name for resource in plan):
+                notes += self._weaknesses(f"The {purpose} topic {name!r}", existing[name], [source])
         return Findings(faults, notes)
 
     async def apply(self, subscriptions: Sequence[Subscription]) -> Findings:
-        plan = {resource.name: resource for resource in self.plan(subscriptions)}
-        existing = await self._cluster.topics(plan) if plan else {}
-        missing = [resource for name, resource in plan.items() if name not in existing]
-        sources = [resource for resource in missing if resource.purpose == "source"]
-        refused = await self._cluster.create([self.new_topic(each.name) for each in sources]) if sources else {}
-        if destinations := [resource for resource in missing if resource.purpose != "source"]:
-            refused |= await self._create_destinations(destinations, subscriptions)
+        names = [resource.name for resource in self.plan(subscriptions)]
+        existing = await self._describe(names)
+        missing = {name: self._spec(name) for name in names if name not in existing and self._may_create(name)}
+        # A consumer's retry topic is made after its source, so one that is there alone has outlived its source.
+        deleted = {
+            each.name: None
+            for each in subscriptions
+            if each.name in missing and each.name not in self._owned and each.default_name("retry") in existing
+        }
+        refused: dict[str, str] = {}
+        while missing and not refused:
+            # A topic copies settings from its sources, so it waits for them, unless they are waiting for it.
+            ready = [spec for spec in missing.values() if missing.keys().isdisjoint(spec.sources)]
+            specs = [missing.pop(spec.name) for spec in ready or list(missing.values())]
+            refused = await create_topics(self._cluster, self._options, specs, self._seen)
         if refused:
             return Findings([f"Kafka would not create the topic {name!r}: {why}." for name, why in refused.items()])
-        return await self.check(subscriptions)
+        findings = await self.check(subscriptions)
+        return Findings(findings.faults, [*map(_made_again, deleted), *findings.notes])
 
-    def new_topic(self, name: str, partitions: int | None = None, largest: int | None = None) -> NewTopic:
-        """With its planned settings, if it has any."""
-        settings = dict(self._planned[name].settings) if name in self._planned else {}
-        settings.pop("partitions", None)
-        if largest:
-            settings["max.message.bytes"] = str(min(largest + _HEADROOM, 2**31 - 1))
-        count = min(partitions or self._options.partitions, self._options.partitions)
-        return NewTopic(name, count, self._options.replication, config=settings)
+    async def find(self, name: str, *, declare: bool) -> TopicState:
+        """The state of a topic that is about to be published to. With `declare`, a missing one may be created."""
+        while not (found := (await self._describe([name])).get(name)):
+            if not self._may_create(name):
+                raise Unroutable(
+                    f"The topic {name!r} was deleted, or this user may no longer see it. redrive does not make it "
+                    "again, since its settings could differ. Create it, or grant this user Describe on it"
+                )
+            if not declare:
+                raise Unroutable(
+                    f"The topic {name!r} does not exist, or this user may not see it. "
+                    "Create it first, or grant this user Write on it"
+                )
+            if refused := await create_topics(self._cluster, self._options, [self._spec(name)], self._seen):
+                raise Unroutable(f"The topic {name!r} does not exist, and Kafka would not create it: {refused[name]}")
+        return found
 
-    async def _create_destinations(
-        self, resources: list[Resource], subscriptions: Sequence[Subscription]
-    ) -> dict[str, str]:
-        """Each has no more partitions than its source, and takes the largest record that its source does."""
-        source_of = {resource.name: each.name for each in subscriptions for resource in self._needs(each)[1:]}
-        sources = await self._cluster.topics(list(source_of.values()))
-        source_settings = await self._cluster.settings(sources)
-        topics = []
-        for resource in resources:
-            source = sources.get(source_of[resource.name])
-            largest = source_settings.get(source_of[resource.name], {}).get("max.message.bytes", 0)
-            topics.append(self.new_topic(resource.name, source.partitions if source else None, int(largest)))
-        return await self._cluster.create(topics)
+    async def _describe(self, names: Collection[str]) -> dict[str, TopicState]:
+        found = await describe(self._cluster, names)
+        self._seen |= found
+        return found
+
+    def _own(self, resource: Resource, source: str) -> None:
+        settings = {key: value for key, value in resource.settings.items() if key != "partitions"}
+        sources = {source, *self._spec(resource.name).sources}
+        self._owned[resource.name] = TopicSpec(resource.name, self._options.partitions, settings, sorted(sources))
+
+    def _spec(self, name: str) -> TopicSpec:
+        return self._owned.get(name) or TopicSpec(name, self._options.partitions)
+
+    def _may_create(self, name: str) -> bool:
+        """Whoever deleted a source, ours or another app's, may be about to create it with settings of their own."""
+        return name in self._owned or name not in self._seen
+
+    def _weaknesses(self, title: str, topic: TopicState, sources: Collection[str]) -> Iterator[str]:
+        known = [self._seen[name] for name in sources if name in self._seen]
+        return weaknesses(title, topic, known, self._options.servers)
 
     def _needs(self, subscription: Subscription) -> list[Resource]:
         """The source comes first."""
@@ -159,6 +188,45 @@ class Topology:
                     "so they would loop. Give its source, retry and dead-letter topics different names."
                 )
         return resources
+
+
+def _made_again(source: str) -> str:
+    return (
+        f"The source topic {source!r} was missing though its retry topic exists, so it seems to have been deleted. "
+        "It has been created with default settings, which may not be those that it had: "
+        "check its partitions, replication, retention and cleanup.policy."
+    )
+
+
+def _missing_rights(title: str, topic: TopicState, operations: Collection[str]) -> Iterator[str]:
+    """These do not stop start-up: an ACL may be granted later, and the check may run as another user than the app."""
+    if topic.allowed and (lacking := [each for each in operations if each.upper() not in topic.allowed]):
+        yield f"{title} is closed to this user, so the consumer cannot use it. Grant it {' and '.join(lacking)} there."
+    if topic.settings is None:
+        yield (
+            f"{title} has settings that this user may not read, so redrive can neither copy nor check its "
+            "min.insync.replicas, size limit and retention. Grant it DescribeConfigs there."
+        )
+
+
+def _check_retention(
+    title: str, resource: Resource, topic: TopicState, subscriptions: Sequence[Subscription]
+) -> Findings:
+    settings = topic.settings or {}
+    if "compact" in settings.get("cleanup.policy", ""):
+        fault = (
+            f"{title} is compacted, so it would drop failures that share a key and refuse those without one. "
+            "Set its cleanup.policy to delete."
+        )
+        return Findings([fault])
+    if (kept := int(settings.get("retention.ms", -1)) / 1000) < 0:
+        return Findings()
+    lifetime = f"{title} deletes messages after {spell_duration(kept)}"
+    if resource.purpose != "retry":
+        return Findings([], [f"{lifetime}. Set its retention.ms to -1 to keep dead letters."])
+    if kept <= (longest := _longest_delay(resource.name, subscriptions)):
+        return Findings([f"{lifetime}, before a delay of {spell_duration(longest)} ends. Raise retention.ms."])
+    return Findings()
 
 
 def _longest_delay(topic: str, subscriptions: Sequence[Subscription]) -> float:

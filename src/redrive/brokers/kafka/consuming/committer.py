@@ -32,7 +32,9 @@ class _Account:
 
 
 class Committer:
-    def __init__(self, poller: Poller, health: Health, subject: str) -> None:
+    def __init__(self, poller: Poller, health: Health, subject: str, gap: float) -> None:
+        """`gap` is the least time between two commits, even urgent ones, for a service that throttles them."""
+        self._gap = gap
         self._poller = poller
         self._health = health
         self._subject = subject
@@ -94,8 +96,10 @@ class Committer:
             flushes = list(self._flushes)
             while error := await self._commit():
                 self._failed(error)
-                await asyncio.sleep(_RETRY)
+                await asyncio.sleep(max(_RETRY, self._gap))
             self._succeeded(flushes)
+            if self._gap:
+                await asyncio.sleep(self._gap)
 
     async def _commit(self) -> KafkaError | None:
         began = time.thread_time()

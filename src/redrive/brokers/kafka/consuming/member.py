@@ -71,7 +71,8 @@ class Member:
         self._leaving = False
         self._subject = f"The consumer of {next(iter(topics))!r} in the group {group!r}"
         self._poller = Poller(consumer, list(topics), self, cooperative=context.options.cooperative)
-        self.committer = Committer(self._poller, context.health, f"The commits of {group!r} on {next(iter(topics))!r}")
+        commits = f"The commits of {group!r} on {next(iter(topics))!r}"
+        self.committer = Committer(self._poller, context.health, commits, context.options.service.commit_gap)
         self.committer.task.add_done_callback(self._ended)
         context.inbox.pollers.add(self._poller)
 

@@ -12,13 +12,13 @@ from contextlib import aclosing, asynccontextmanager, suppress
 
 import msgspec
 from confluent_kafka import Message
-from confluent_kafka.cimpl import NewTopic
 
 from redrive.brokers.kafka.cluster import Cluster, Place
+from redrive.brokers.kafka.creation import create_topics
 from redrive.brokers.kafka.letters.scan import scan
 from redrive.brokers.kafka.options import Options
 from redrive.brokers.kafka.publisher import Publisher
-from redrive.brokers.kafka.topology import topic_for
+from redrive.brokers.kafka.topology import audit_topic
 from redrive.brokers.records import Record
 from redrive.brokers.subscription import Subscription
 from redrive.brokers.turns import wait_for_turn
@@ -30,7 +30,6 @@ _FREE = b""
 # In seconds: between renewals, how long the holder counts on each, and how long others let it stand.
 _RENEWAL, _HELD, _EXPIRY = 1.0, 5.0, 6.0
 _PATIENCE = 120.0
-_LARGEST = "max.message.bytes"
 
 # A topic's id, which a new topic of the same name does not share, and a partition.
 Spot = tuple[str, int]
@@ -154,16 +153,13 @@ class LetterLog:
 
     async def _create(self) -> None:
         name = self._place[0]
-        if not await self._cluster.topics([name]):
-            # An entry may hold the body of an edited letter.
-            errors = await self._cluster.settings([topic_for(self._subscription, "error")])
-            size = {key: value for found in errors.values() for key, value in found.items() if key == _LARGEST}
-            topic = NewTopic(name, 1, self._options.replication, config={"cleanup.policy": "compact", **size})
-            if refused := await self._cluster.create([topic]):
-                raise ConfigError(
-                    f"Replays and discards are recorded in the topic {name!r}, which Kafka would not create: "
-                    f"{refused[name]}. Create it with one partition and cleanup.policy=compact."
-                )
+        if await self._cluster.topics([name]):
+            return
+        if refused := await create_topics(self._cluster, self._options, [audit_topic(self._subscription)]):
+            raise ConfigError(
+                f"Replays and discards are recorded in the topic {name!r}, which Kafka would not create: "
+                f"{refused[name]}. Create it with one partition, cleanup.policy=compact and its source's replication."
+            )
 
     async def _end(self) -> int:
         exists = await self._cluster.topics([self._place[0]])

@@ -1,0 +1,39 @@
+"""Finds failure topics that would survive less than their source, and writes the commands that mend them."""
+
+import json
+import shlex
+from collections.abc import Iterator, Sequence
+
+from redrive.brokers.kafka.creation import MIN_INSYNC, TopicState
+
+
+def weaknesses(title: str, topic: TopicState, sources: Sequence[TopicState], servers: str) -> Iterator[str]:
+    """Each way in which a topic is weaker than its sources. The last line of each is a shell command."""
+    if not sources:
+        return
+    cluster = f"--bootstrap-server {shlex.quote(servers)}"
+    source = max(sources, key=lambda each: each.replication)
+    if topic.replication < source.replication:
+        yield (
+            f"{title} has replication factor {topic.replication}, but {source.name!r} has {source.replication}, so a "
+            "lost disk can destroy messages that were safe in their source. Add replicas with:\n"
+            f"echo {shlex.quote(_reassignment(topic, source))} | kafka-reassign-partitions.sh {cluster} "
+            "--execute --additional --reassignment-json-file /dev/stdin"
+        )
+    source = max(sources, key=lambda each: each.number(MIN_INSYNC))
+    if 0 < (has := topic.number(MIN_INSYNC)) < (needs := source.number(MIN_INSYNC)):
+        yield (
+            f"{title} has {MIN_INSYNC}={has}, but {source.name!r} has {needs}, so a message can be confirmed with "
+            "fewer copies than it had in its source. Once the topic has its replicas, raise it with:\n"
+            f"kafka-configs.sh {cluster} --alter --topic {shlex.quote(topic.name)} --add-config {MIN_INSYNC}={needs}"
+        )
+
+
+def _reassignment(topic: TopicState, source: TopicState) -> str:
+    """Each partition keeps its brokers, and gains those of a source partition, which Kafka spread over the racks."""
+    partitions = []
+    for number, current in enumerate(topic.replicas):
+        brokers = list(dict.fromkeys([*current, *source.replicas[number % len(source.replicas)]]))
+        wanted = brokers[: max(source.replication, len(current))]
+        partitions.append({"topic": topic.name, "partition": number, "replicas": wanted})
+    return json.dumps({"version": 1, "partitions": partitions}, separators=(",", ":"))

@@ -20,7 +20,6 @@ from redrive.brokers.rabbitmq.wire.properties import (
 )
 from redrive.brokers.records import Record
 from redrive.message import HeaderPairs
-from redrive.policy.clients import LONGEST_RETRY_AFTER
 from redrive.values import refuse_newer
 
 OURS = b"redrive-"
@@ -43,6 +42,7 @@ FAILURE_METADATA = frozenset(
 )
 _RESERVED = PER_DELIVERY | ROUTING | FAILURE_METADATA
 _VERSION = 1
+_LONGEST_HOLD = 86_400.0
 
 
 class _Exact(Struct, array_like=True):
@@ -116,7 +116,7 @@ def with_due_time(properties: bytes, due: float) -> bytes:
 def due_time(table: Table) -> float:
     """The epoch time at which a retry is due, or 0. The cap keeps a writer's wrong clock from holding it for ever."""
     digits = table.get(DUE, b"")[5:20]
-    return min(int(digits) / 1000, time.time() + LONGEST_RETRY_AFTER) if digits.isdigit() else 0.0
+    return min(int(digits) / 1000, time.time() + _LONGEST_HOLD) if digits.isdigit() else 0.0
 
 
 def fingerprint(content: Content) -> bytes:

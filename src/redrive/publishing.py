@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Coroutine
 from typing import Any
 
-from redrive.brokers.port import Broker
 from redrive.brokers.records import Record
 from redrive.brokers.subscription import Address, name_of
+from redrive.brokers.wide_port import Broker
 from redrive.codecs import Codec
 from redrive.current import Try, current_try
 from redrive.message import HeadersLike, to_bytes, to_pairs

@@ -9,7 +9,7 @@ from functools import partial
 from types import TracebackType
 from typing import Literal, Self, TypeVar
 
-from redrive.brokers.port import Broker, Feed
+from redrive.brokers.wide_port import Broker, Feed
 from redrive.clock import Clock
 from redrive.consumer import Consumer
 from redrive.engine.engine import Engine

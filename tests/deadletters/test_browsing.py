@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from redrive.brokers import audit
 from redrive.brokers.records import UNTRIED, Failure, Letter, Origin
+from redrive.brokers.shared import audit
 from redrive.deadletters import CSV_COLUMNS, Filter, Found, as_cells
 from redrive.deadletters.causes import Tally, has_cause
 from redrive.errors import ConfigError

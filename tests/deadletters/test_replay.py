@@ -5,9 +5,9 @@ from collections import Counter
 import pytest
 
 from redrive import Backoff, BadMessage, DeadLetter, Message, Policy, Retry, RetryLater, Rule
+from redrive.brokers.shared.dead_letters import DeadLetterBox
 from redrive.deadletters import DeadLetters, Filter, moving
 from redrive.errors import PublishError
-from redrive.testing.memory.letters import MemoryLetterBox
 from tests.deadletters.conftest import Shop, on
 from tests.scenarios.waiting import PATIENCE, until
 
@@ -184,7 +184,7 @@ async def test_a_letter_that_fails_again_as_another_kind_is_not_replayed_twice(b
 async def test_a_throttled_replay_reaches_letters_that_lie_beyond_one_turns_reading(broker, shop, monkeypatch):
     await shop.fail(2)
     monkeypatch.setattr(moving, "_LONGEST_TURN", 0.2)
-    look = MemoryLetterBox.look
+    look = DeadLetterBox.look
 
     async def slowly(self, **options):
         async for batch in look(self, **options):
@@ -193,7 +193,7 @@ async def test_a_throttled_replay_reaches_letters_that_lie_beyond_one_turns_read
             yield batch[1:]
 
     last = (await shop.listed())[1]
-    monkeypatch.setattr(MemoryLetterBox, "look", slowly)
+    monkeypatch.setattr(DeadLetterBox, "look", slowly)
     async with asyncio.timeout(10):
         assert (await shop.letters.replay(Filter(ids=[last.id]), by="me", trial=0, rate=100)).done == 1
 
@@ -216,14 +216,14 @@ async def test_each_consumer_gets_its_trial_however_low_the_rate(broker, shop, m
 @on("memory")
 async def test_an_interrupted_replay_finishes_its_batch(shop, monkeypatch):
     await shop.fail(3)
-    resend = MemoryLetterBox.resend
+    resend = DeadLetterBox.resend
 
     async def interrupted(*arguments):
         await resend(*arguments)
         replay.cancel()
         await asyncio.sleep(0)
 
-    monkeypatch.setattr(MemoryLetterBox, "resend", interrupted)
+    monkeypatch.setattr(DeadLetterBox, "resend", interrupted)
     replay = asyncio.create_task(shop.letters.replay(ALL, by="me", trial=0))
     with pytest.raises(asyncio.CancelledError):
         await replay

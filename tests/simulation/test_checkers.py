@@ -15,7 +15,7 @@ from redrive.engine.failing.quarantine import Quarantine
 from redrive.engine.failing.recovery import Recovery
 from redrive.engine.waiting.intake import Intake
 from redrive.engine.waiting.lanes import Lanes
-from redrive.testing.memory.feed import MemoryFeed
+from redrive.testing.memory.receiver import MemoryReceiver
 from tests.simulation.run import simulate
 
 
@@ -130,7 +130,7 @@ def do_not_redact(patch):
 
 
 def leave_without_committing(patch):
-    before(patch, MemoryFeed, "close", lambda self: [shard.settled.clear() for shard in self._shards])
+    before(patch, MemoryReceiver, "close", lambda self: [shard.settled.clear() for shard in self._shards])
 
 
 @pytest.mark.parametrize(

@@ -3,16 +3,25 @@
 import importlib
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
-from redrive.brokers.port import Broker
+from redrive.brokers import wide_port
+from redrive.brokers.port import Transport, TransportSettings
+from redrive.brokers.shared.broker import Broker
 from redrive.brokers.sqlite.settings import path_in
+from redrive.clock import Clock
 from redrive.errors import ConfigError
 from redrive.extras import needs_extra
 from redrive.telemetry.health import Health
 
 _KINDS = {"sqlite": "sqlite", "kafka": "kafka", "amqp": "rabbitmq", "amqps": "rabbitmq"}
-_CLASSES = {"sqlite": "SqliteBroker", "kafka": "KafkaBroker", "rabbitmq": "RabbitBroker"}
+_ADAPTERS = {
+    "kafka": "redrive.brokers.kafka.broker:KafkaBroker",
+    # RabbitMQ.
+    "rabbitmq": "redrive.brokers.rabbitmq.broker:RabbitBroker",
+    # SQL.
+    "sqlite": "redrive.brokers.sqlite.broker:SqliteBroker",
+}
 _FORMS = "sqlite:///redrive.db, kafka://HOST:PORT or amqp://HOST:PORT"
 
 
@@ -41,10 +50,21 @@ def broker_identity(url: str) -> str:
     return f"{scheme}://{rest.rpartition('@')[2].partition('?')[0].removesuffix('%2F').rstrip('/')}"
 
 
-def build_broker(url: str, options: Mapping[str, Any], health: Health, *, declare: bool = True) -> Broker:
-    """`url` comes from `broker_url`."""
+def build_broker(
+    url: str, options: Mapping[str, Any], health: Health, *, declare: bool = True, state: str | None = None
+) -> wide_port.Broker:
+    """An unopened broker. `url` comes from `broker_url`, and `state` is a PostgreSQL URL for redrive's own records."""
+    adapter = _adapter(url)
+    if not issubclass(adapter, Transport):
+        return cast(wide_port.Broker, adapter(url, options, health, declare=declare))
+    clock = Clock()
+    keeper = _adapter(state)(TransportSettings(state, {}, health, clock, declare)) if state else None
+    settings = TransportSettings(url, options, health, clock, declare, keeper.store if keeper else None)
+    return Broker(adapter(settings), settings, keeper)
+
+
+def _adapter(url: str) -> Any:
     kind = broker_kind(url)
+    module, _, name = _ADAPTERS[kind].partition(":")
     with needs_extra(kind):
-        module = importlib.import_module(f"redrive.brokers.{kind}.broker")
-    adapter: type[Broker] = getattr(module, _CLASSES[kind])
-    return adapter(url, options, health, declare=declare)
+        return getattr(importlib.import_module(module), name)

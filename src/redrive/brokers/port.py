@@ -1,133 +1,38 @@
-"""The contract between the engine and a broker. Brokers move messages; they know no policy.
+"""What a broker's adapter implements. Adapters report facts and move bytes; `shared/` decides what the facts mean.
 
-Every method is called on the event loop and must not block it. A broker calls its listener there too.
+Every method is called on the event loop and must not block it. An adapter calls its listener there too.
 """
 
 from abc import ABC, abstractmethod
 from asyncio import Future
 from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
-from contextlib import aclosing
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
-from redrive.brokers.records import Delivery, Failure, Letter, Record, Route, Sealed, Shard
+from redrive.brokers.records import Batch, Delivery, FailureRecord, LetterContent, RawLetter, Record, Shard
 from redrive.brokers.subscription import Address, Subscription
+from redrive.clock import Clock
 from redrive.telemetry.health import Health
 
 
-class Listener(Protocol):
-    """The engine, as a feed sees it."""
+@dataclass(frozen=True, slots=True)
+class Capabilities:
+    """What a broker can do. These drive the refusals at start-up, and the choice of conformance tests."""
 
-    def assigned(self, shards: Collection[Shard]) -> None:
-        """Call before their first delivery. Each assignment needs new `Shard` objects, which start unpaused."""
-
-    async def revoked(self, shards: Collection[Shard], *, lost: bool) -> None:
-        """Returns once their work is finished or cancelled and passed to `settle` or `remember`; then hand them over.
-
-        Running handlers get the app's grace period, or none if the shards are already `lost`. A thread cannot be
-        cancelled and is waited for. Deliveries of these shards that are still on their way are dropped.
-        """
-
-
-class Feed(ABC):
-    """One consumer's stream of messages, from its source and its retry destinations.
-
-    A feed outlives connection failures: it reports them to `Health`, declares its shards lost and recovers by itself.
-    It keeps its place in the group however long the engine goes without fetching. It ignores stale deliveries.
-    """
-
-    @abstractmethod
-    async def fetch(self, count: int, size: int) -> Sequence[Delivery]:
-        """Waits for deliveries, and returns those at hand in each shard's order: up to about `count` and `size` bytes.
-
-        Only one call is in progress at a time, and it is cancelled only to shut down. Raising stops the app.
-        """
-
-    @abstractmethod
-    def settle(self, deliveries: Sequence[Delivery]) -> None:
-        """These are finished, and need never be delivered again. Make that durable soon, in batches.
-
-        A crash may forget the latest settlements, but never a key's earlier one while keeping its later one.
-        """
-
-    @abstractmethod
-    def remember(self, delivery: Delivery) -> None:
-        """Its `tries` or `suspect` changed. Store them with the next batch, where the broker can."""
-
-    @abstractmethod
-    async def flush(self) -> None:
-        """Returns once all that was settled or remembered is durable, or its shard is lost. Retries by itself."""
-
-    @abstractmethod
-    async def forward(self, delivery: Delivery, route: Route, failure: Failure) -> None:
-        """Returns once a byte-exact copy, with `failure`, is confirmed at the route's destination.
-
-        Raises if it is not; the engine tries again, and settles the original only afterwards.
-        """
-
-    @abstractmethod
-    def pause(self, shard: Shard) -> None:
-        """The shard's look-ahead is full: fetch from the others only."""
-
-    @abstractmethod
-    def resume(self, shard: Shard) -> None: ...
-
-    @abstractmethod
-    async def backlog(self) -> int:
-        """About how many messages the whole group has yet to settle, retries included; 0 only if there are none.
-
-        Raises `BrokerUnreachable` when the broker cannot say.
-        """
-
-    @abstractmethod
-    async def close(self, *, clean: bool = True) -> None:
-        """Flushes and leaves the group, in bounded time. Unsettled messages return with no try spent.
-
-        The engine has drained by now. `clean=False` leaves what a crash would: for tests, and a feed left undrained.
-        """
-
-
-class LetterBox(ABC):
-    """One consumer's dead letters, and the log of what was done with them. Building one does no I/O.
-
-    Its methods raise `BrokerUnreachable`, `PublishError` or `ConfigError`. Close a generator that is left unfinished.
-    """
-
-    @abstractmethod
-    def look(self, *, changing: bool = False, ids: Collection[str] | None = None) -> AsyncGenerator[Sequence[Sealed]]:
-        """The invalid and error destinations as they stand, in batches, without consuming or reordering them.
-
-        With `changing` it creates the log if need be, and waits until no other such look is in progress anywhere.
-        Only then may `resend` and `remove` be called, and only for letters of the latest batch.
-        With `ids`, it may pass over letters that have none of them.
-        """
-
-    @abstractmethod
-    def read(self, sealed: Sealed) -> Letter:
-        """Never raises, whatever wrote the letter."""
-
-    @abstractmethod
-    async def resend(self, letters: Sequence[Sealed], *, ticket: int = 0, body: bytes | None = None) -> None:
-        """Returns once copies are confirmed at the retry destination, as replayed and with `Tries(ticket=ticket)`.
-
-        They are byte-exact, unless `body` replaces theirs.
-        """
-
-    @abstractmethod
-    async def remove(self, letters: Sequence[Sealed]) -> None:
-        """No later look shows them."""
-
-    @abstractmethod
-    def write_log(self, entry: bytes) -> Future[None]:
-        """As `Broker.publish`. The entry is kept for good."""
-
-    @abstractmethod
-    def read_log(self, *, follow: bool = False) -> AsyncGenerator[Sequence[bytes]]:
-        """From the first entry to the last. With `follow`, it goes on to wait for more."""
-
-    @abstractmethod
-    async def attended(self) -> bool:
-        """Whether a consumer seems to be running that would receive a replay."""
+    # Whether it delivers a key's messages in the order in which they were published.
+    keeps_order: bool = True
+    # Whether several processes can work at once on a source whose keys are kept in order.
+    shares_keys: bool = True
+    # Whether `Receiver.annotate` stores all of a message's tries, and not only its crashes.
+    keeps_tries: bool = True
+    # Whether another process can reach it by its URL.
+    spans_processes: bool = True
+    # Whether a topic and a queue of one name are different places. Elsewhere an address is only its name.
+    typed_addresses: bool = False
+    # The longest delay of a retry, in seconds.
+    max_delay: float | None = None
+    # If it cannot hold redrive's own records, the reason as a clause. The app then needs `--state`.
+    no_store_because: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,7 +47,7 @@ class Resource:
 
 @dataclass(frozen=True, slots=True)
 class Findings:
-    """`faults` stop start-up. `notes` are promises given up, and what could not be verified."""
+    """How a broker differs from the plan. `faults` stop start-up. `notes` are promises given up, or not verified."""
 
     faults: Sequence[str] = ()
     notes: Sequence[str] = ()
@@ -156,58 +61,238 @@ class Lag:
     oldest_age: float | None = None
     # Of the message that is nearest to being deleted unsettled: its age over its topic's retention.
     retention_used: float | None = None
-    # The count leaves out what consumers hold.
+    # The count leaves out what consumers hold, and retries that the broker is moving between its queues.
     waiting_only: bool = False
 
 
-class Broker(ABC):
-    """Building one does no I/O, and raises `ConfigError` for a bad URL or option.
+class Log(NamedTuple):
+    """The name of one append-only log in a store. An audit log is kept for good; a journal may lose old entries."""
 
-    With `declare` false it creates nothing, not even a topic that is published to.
+    # The name of the consumer that it belongs to.
+    owner: str
+    kind: Literal["audit", "journal"]
+    # That consumer's source. The log must be at least as durable.
+    source: str
+
+    @classmethod
+    def of(cls, subscription: Subscription, kind: Literal["audit", "journal"]) -> "Log":
+        """The consumer's log of that kind."""
+        return cls(subscription.consumer, kind, subscription.name)
+
+    @property
+    def name(self) -> str:
+        """What to call its topic or stream."""
+        return f"{self.owner}.{self.kind}"
+
+
+class Entry(NamedTuple):
+    """One entry of a log. Positions are above zero and rise, though not always by one."""
+
+    position: int
+    data: bytes
+
+
+class Lease(Protocol):
+    """An exclusive right, which ends with its holder's process or soon after. The store renews it."""
+
+    @property
+    def held(self) -> bool:
+        """False once someone else may have it."""
+
+    async def release(self) -> None:
+        """Gives it up. It never raises."""
+
+
+class Store(ABC):
+    """Where redrive keeps its own records. Methods raise `BrokerUnreachable`, `PublishError` or `ConfigError`."""
+
+    @abstractmethod
+    def append(self, log: Log, data: bytes) -> Future[None]:
+        """As `Transport.send`. It may fail if neither `Transport.ensure` nor `lease` has created the log."""
+
+    @abstractmethod
+    def read(self, log: Log, *, after: int = 0, follow: bool = False) -> AsyncGenerator[Sequence[Entry]]:
+        """The entries past position `after`, in batches, up to the last one confirmed before the call.
+
+        A log that does not exist is empty. With `follow` it goes on to wait for more.
+        """
+
+    @abstractmethod
+    async def lease(self, log: Log) -> Lease | None:
+        """Creates the log if need be and takes its lease, or returns `None` within seconds if someone else holds it."""
+
+
+class Listener(Protocol):
+    """What a receiver reports to. Once its receiver is closed, it ignores every call."""
+
+    def assigned(self, shards: Collection[Shard]) -> None:
+        """Call before their first delivery. Each assignment needs new `Shard` objects, which start unpaused."""
+
+    async def revoked(self, shards: Collection[Shard]) -> None:
+        """Returns once their work is finished or cancelled, and passed to `settle` or `annotate`. Then hand them over.
+
+        Running handlers get the app's grace period. Deliveries of these shards that are still on their way are dropped.
+        """
+
+    async def lost(self, shards: Collection[Shard], deliveries: Collection[Delivery] = ()) -> None:
+        """As `revoked`, but they are already someone else's, so their handlers are cancelled at once.
+
+        A broker that leases single messages names the `deliveries` whose leases ran out, and their keys' later ones.
+        """
+
+    def arrived(self) -> None:
+        """There may be something to fetch."""
+
+    def ended(self, error: Exception | None = None) -> None:
+        """The receiver cannot go on. It is closed, and the transport is asked for another.
+
+        With no error its shards are revoked first. With `BrokerUnreachable` they are lost, and readiness names the
+        cause until the next receiver has joined. Any other error stops the app.
+        """
+
+
+class Receiver(ABC):
+    """One stay in a consumer's group. It keeps its place however long the engine goes without fetching.
+
+    It is given only deliveries of its own shards, and none after `revoked` or `lost` has returned for their shard.
     """
 
     @abstractmethod
-    def __init__(self, url: str, options: Mapping[str, Any], health: Health, *, declare: bool = True) -> None: ...
+    async def fetch(self, count: int, size: int) -> Batch:
+        """The deliveries at hand, in each shard's order: up to about `count` and `size` bytes.
+
+        It does not wait for messages. After an empty batch it is called again when `Listener.arrived` has been.
+        Only one call is in progress at a time. Raising stops the app.
+        """
+
+    @abstractmethod
+    def settle(self, deliveries: Sequence[Delivery]) -> None:
+        """These are finished, and need never be delivered again. Make that durable soon, in batches.
+
+        A crash may forget the latest settlements, but never a key's earlier one while keeping its later one.
+        """
+
+    @abstractmethod
+    def annotate(self, delivery: Delivery) -> None:
+        """Its `tries` or `suspect` changed. Store them with the next batch, for its next `History`.
+
+        A suspect that is no longer one starts again with no unclean ends.
+        """
+
+    @abstractmethod
+    async def flush(self) -> None:
+        """Returns once all that was settled or annotated is durable, or its shard is lost. Retries by itself."""
+
+    @abstractmethod
+    def pause(self, shard: Shard, paused: bool) -> None:
+        """Leaves the shard out of fetches because its look-ahead is full, or takes it in again."""
+
+    @abstractmethod
+    async def close(self, *, clean: bool) -> None:
+        """Flushes and leaves the group, in bounded time. Unsettled messages return with no try spent.
+
+        The engine has let go of its shards by now. With `clean` false, leave what a crash would.
+        """
+
+
+@dataclass(frozen=True, slots=True)
+class TransportSettings:
+    """What a transport is built from."""
+
+    url: str
+    options: Mapping[str, Any]
+    health: Health
+    clock: Clock
+    # With this false it creates nothing, not even a topic that is published to.
+    declare: bool = True
+    # Given with `--state`. The transport then neither plans nor creates logs of its own.
+    state: Store | None = None
+
+
+class Transport(ABC):
+    """One process's connection to a broker. The entry-point group `redrive.brokers` maps a URL's scheme to it.
+
+    Its async methods raise `BrokerUnreachable` within seconds when the broker does not answer, or else `ConfigError`.
+    """
+
+    # The keyword of `App(...)`, and of `App(options=...)`, under which its options are given.
+    name: ClassVar[str]
+    capabilities: Capabilities
+    # The broker's own store, if it can hold one.
+    store: Store | None = None
+
+    @abstractmethod
+    def __init__(self, settings: TransportSettings) -> None:
+        """Does no I/O, and raises `ConfigError` for a bad URL or option."""
 
     @abstractmethod
     async def open(self) -> None:
-        """Connects. Raises `BrokerUnreachable` within seconds and may be called again, or else `ConfigError`."""
+        """Connects. After a failure it may be called again."""
 
     @abstractmethod
     async def close(self) -> None:
-        """Waits a bounded time for outstanding publishes. Safe to call when not open."""
-
-    @abstractmethod
-    def publish(self, destination: Address, record: Record) -> Future[None]:
-        """Queues the record behind those published before it. The future ends when the record is durable.
-
-        It fails with a `PublishError` in bounded time. Callers never cancel it, so a batch may share one future.
-        """
+        """Waits a bounded time for outstanding sends. Its receivers are closed by now. Safe to call when not open."""
 
     @abstractmethod
     def plan(self, subscriptions: Sequence[Subscription]) -> list[Resource]:
         """What the subscriptions need. Does no I/O. Raises `ConfigError` for what this broker cannot honour."""
 
     @abstractmethod
-    async def check(self, subscriptions: Sequence[Subscription]) -> Findings:
-        """Compares the plan with the broker, changing nothing."""
+    async def ensure(self, subscriptions: Sequence[Subscription], *, create: bool) -> Findings:
+        """Compares the plan with the broker, after creating what is missing if told to. Many may do so at once."""
 
     @abstractmethod
-    async def apply(self, subscriptions: Sequence[Subscription]) -> Findings:
-        """Creates what is missing, then checks. Safe when several processes do so at once."""
+    async def lag(self, subscription: Subscription, *, ages: bool) -> Lag:
+        """Needs no running consumer, and joins no group. Without `ages`, only the count is wanted.
+
+        A message that moves from the source to a retry destination meanwhile must be counted at least once.
+        """
 
     @abstractmethod
-    async def lag(self, subscription: Subscription) -> Lag:
-        """Needs no running consumer, and joins no group. Raises `BrokerUnreachable` or `ConfigError`."""
+    async def has_consumer(self, subscription: Subscription) -> bool:
+        """Whether some process seems to be reading the retry destination, and so would receive a replay."""
 
     @abstractmethod
-    async def subscribe(self, subscription: Subscription, listener: Listener) -> Feed: ...
+    def send(self, destination: Address, record: Record) -> Future[None]:
+        """Queues the record behind those sent before it. The future ends when the record is durable.
+
+        It fails with a `PublishError` in bounded time. Callers never cancel it, so a batch may share one future.
+        """
 
     @abstractmethod
-    def letter_box(self, subscription: Subscription) -> LetterBox: ...
+    def forward(
+        self,
+        subscription: Subscription,
+        message: Delivery | RawLetter,
+        record: FailureRecord,
+        body: bytes | None = None,
+    ) -> Future[None]:
+        """As `send`, for a byte-exact copy to the destination of `record.route`, with `record` in place of any other.
 
-    async def dead_letters(self, subscription: Subscription) -> AsyncGenerator[Sequence[Letter]]:
-        box = self.letter_box(subscription)
-        async with aclosing(box.look()) as batches:
-            async for batch in batches:
-                yield [box.read(sealed) for sealed in batch]
+        A `RawLetter` is being replayed, and `body` may replace its own. A retry must not be delivered to another
+        group, nor wait behind one with a much longer `record.failure.delay`. It may be delivered before it is due.
+        """
+
+    @abstractmethod
+    async def receive(
+        self, subscription: Subscription, listener: Listener, *, retries: bool, previous: Receiver | None
+    ) -> Receiver | None:
+        """Joins the group, to read the source or else the retry destinations. `previous` is the one that ended.
+
+        It returns `None` where there is nothing to read, as when the source's receiver reads the retries too.
+        """
+
+    @abstractmethod
+    def scan(self, subscription: Subscription, ids: Collection[str] | None) -> AsyncGenerator[Sequence[RawLetter]]:
+        """The invalid and error destinations as they stood when it began, without consuming or reordering them.
+
+        With `ids`, it may pass over letters that have none of them.
+        """
+
+    @abstractmethod
+    def read(self, subscription: Subscription, letter: RawLetter) -> LetterContent:
+        """Decodes a letter. It never raises, whatever wrote the letter."""
+
+    @abstractmethod
+    async def delete(self, subscription: Subscription, letters: Sequence[RawLetter]) -> None:
+        """No later scan shows them. They are from the latest batch of a scan that is still open."""

@@ -1,14 +1,17 @@
 """The values that pass between the engine and a broker."""
 
-from collections.abc import Hashable
-from typing import Any, Literal
+from collections.abc import Hashable, Sequence
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from redrive.message import HeaderPairs
 
 LetterKind = Literal["invalid", "error"]
 Route = Literal["retry", "invalid", "error"]
+# "counts" leaves out the error and the origin. "none" leaves out the whole record.
+Detail = Literal["all", "counts", "none"]
 
 
 class Record(Struct, gc=False):
@@ -20,7 +23,7 @@ class Record(Struct, gc=False):
 
 
 class Tries(Struct, frozen=True, array_like=True, gc=False):
-    """A message's history, which brokers store for the engine. Stored formats rely on the order of the fields."""
+    """The counts of a message's failed tries. Stored formats rely on the order of the fields."""
 
     # Tries that failed, free ones included.
     failed: int = 0
@@ -32,24 +35,43 @@ class Tries(Struct, frozen=True, array_like=True, gc=False):
     crashes: int = 0
     # Set on a message of a replay's trial batch, whose fate the consumer reports under this number.
     ticket: int = 0
+    # The identity of the rule that each count in `charged` belongs to. Without these, the counts go by position.
+    rules: tuple[int, ...] = ()
+
+    def under(self, rules: tuple[int, ...]) -> "Tries":
+        """The same counts, arranged for a policy whose rules have these identities."""
+        if self.rules == rules[: len(self.rules)]:
+            return self
+        counts = dict(zip(self.rules, self.charged, strict=False))
+        return replace(self, charged=tuple(counts.get(rule, 0) for rule in rules), rules=rules)
 
     def climbed(self, rule: int) -> int:
+        """How many tries count under the rule at that position."""
         return self.inherited + (self.charged[rule] if rule < len(self.charged) else 0)
 
-    def after_failure(self, rule: int | None) -> "Tries":
-        """One more failed try: charged under `rule`, or free."""
+    def after_failure(self, rule: int | None, rules: tuple[int, ...] = ()) -> "Tries":
+        """One more failed try: charged under the rule at position `rule` of `rules`, or free."""
         charged = list(self.charged)
         if rule is not None:
             charged += [0] * (rule + 1 - len(charged))
             charged[rule] += 1
-        return Tries(self.failed + 1, tuple(charged), self.inherited, self.crashes, self.ticket)
+        return Tries(self.failed + 1, tuple(charged), self.inherited, self.crashes, self.ticket, rules[: len(charged)])
 
 
 UNTRIED = Tries()
 
 
+class Origin(Struct, frozen=True):
+    """Where a message first failed, as far as that is known."""
+
+    source: str
+    partition: int | None = None
+    position: int | None = None
+    published_at: float | None = None
+
+
 class Shard:
-    """A partition or queue, for the length of one assignment. Brokers subclass it to add their own state."""
+    """A partition or queue, for the length of one assignment. Adapters subclass it to add their own state."""
 
     def __init__(self, source: str, partition: int | None = None, *, retry: bool = False) -> None:
         self.source = source
@@ -63,6 +85,15 @@ class Shard:
     def __str__(self) -> str:
         return self.source if self.partition is None else f"{self.source}[{self.partition}]"
 
+    def message_id(self, delivery: "Delivery") -> str:
+        """An id that is the same in every delivery, retry and replay. It is the message's first place in a log.
+
+        An adapter whose positions change from one delivery to the next overrides this.
+        """
+        if (origin := delivery.origin) and origin.position is not None:
+            return f"{origin.source}:{origin.partition or 0}:{origin.position}"
+        return f"{self.source}:{self.partition or 0}:{delivery.position}"
+
 
 class Delivery(Struct, gc=False, eq=False):
     """A fetched message. The collector does not see it, so a shard that lists its deliveries must clear that list."""
@@ -72,20 +103,25 @@ class Delivery(Struct, gc=False, eq=False):
     position: int
     key: bytes | None
     body: bytes | None
-    # As first published: from a retry shard they come without failure metadata.
+    # As first published: from a retry shard they come without the failure record.
     headers: HeaderPairs
     # Bytes of key, body and headers.
     size: int
-    # The broker's own.
+    # The adapter's own.
     raw: Any = None
+
+    # The feed sets these from the message's `History`.
     tries: Tries = UNTRIED
     # The epoch time before which it must not run, or 0. The engine does the waiting.
     due: float = 0.0
     replayed: bool = False
-    # It was unfinished at two unclean ends, or has `tries.crashes`, and so must run alone.
+    # It may be killing the process, and so must run alone.
     suspect: bool = False
-    # The engine's.
+    origin: Origin | None = None
+
+    # The engine sets these.
     lane: Hashable = None
+    state: Any = None
 
     def __repr__(self) -> str:
         return f"{self.shard}@{self.position}"
@@ -112,13 +148,40 @@ def no_failure(ticket: int = 0) -> Failure:
     return Failure("", "", "", "", Tries(ticket=ticket) if ticket else UNTRIED, None)
 
 
-class Origin(Struct, frozen=True):
-    """Where a message first failed, as far as that is known."""
+class FailureRecord(Struct, frozen=True):
+    """What travels with the copy of a failed or replayed message. Each adapter has its own encoding of it."""
 
-    source: str
-    partition: int | None = None
-    position: int | None = None
-    published_at: float | None = None
+    # `None` in a record that another client, or the broker itself, wrote.
+    route: Route | None
+    failure: Failure
+    # `None` when writing a replay, which keeps the origin that the letter has, and when reading a record without one.
+    origin: Origin | None = None
+    # Whether the message has been replayed since it was published.
+    replayed: bool = False
+    # The name of the consumer that sent the copy, or "" if the record does not say.
+    consumer: str = ""
+    # How much to write. A copy that is too large is sent again with less: see `shared/failures.py`.
+    detail: Detail = "all"
+
+
+class History(Struct):
+    """The facts that a broker holds about a delivery's past. `shared/history.py` decides what they mean."""
+
+    # What a message from a retry destination carries.
+    record: FailureRecord | None = None
+    # What `Receiver.annotate` last stored.
+    tries: Tries | None = None
+    suspect: bool = False
+    # How many times a process has died, or been put out of its group, with this message unfinished.
+    unclean_ends: int = 0
+
+
+class Batch(NamedTuple):
+    """What one fetch returns."""
+
+    deliveries: Sequence[Delivery] = ()
+    # Of the few that have a past. That includes every message from a retry destination.
+    histories: Sequence[tuple[Delivery, History]] = ()
 
 
 class Letter(Struct, frozen=True):
@@ -140,3 +203,26 @@ class Sealed(Struct, gc=False):
     id: str
     # The broker's own.
     raw: Any
+
+
+class RawLetter(Struct, gc=False):
+    """A dead letter that has been fetched but not read, since reading it costs more than moving it."""
+
+    # The same in every scan.
+    id: str
+    # The kind of the destination that holds it.
+    kind: LetterKind
+    # The adapter's own.
+    raw: Any
+    # Whether other consumers may send their letters to that destination too.
+    shared: bool = False
+
+
+class LetterContent(NamedTuple):
+    """What an adapter reads from a dead letter."""
+
+    # As first published, without the failure record.
+    message: Record
+    record: FailureRecord | None
+    # The epoch time at which the broker stored the letter, if it says.
+    stored_at: float | None = None

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from redrive.brokers.port import LetterBox
 from redrive.brokers.records import Letter, LetterKind, Sealed
+from redrive.brokers.wide_port import LetterBox
 from redrive.deadletters.causes import has_cause
 
 

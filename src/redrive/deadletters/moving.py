@@ -7,9 +7,10 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 
-from redrive.brokers import audit, turns
-from redrive.brokers.port import LetterBox
+from redrive.brokers import turns
 from redrive.brokers.records import Sealed
+from redrive.brokers.shared import audit
+from redrive.brokers.wide_port import LetterBox
 from redrive.deadletters.filters import Filter
 
 # What a kill can leave both replayed and listed.

@@ -7,9 +7,9 @@ from contextlib import aclosing
 from functools import partial
 from typing import NamedTuple
 
-from redrive.brokers import audit
-from redrive.brokers.port import Broker, LetterBox
 from redrive.brokers.records import Sealed
+from redrive.brokers.shared import audit
+from redrive.brokers.wide_port import Broker, LetterBox
 from redrive.consumer import Consumer
 from redrive.deadletters.bodies import decoded_body
 from redrive.deadletters.causes import Cause, Tally

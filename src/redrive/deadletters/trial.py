@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
 
-from redrive.brokers import audit
-from redrive.brokers.port import LetterBox
 from redrive.brokers.records import Sealed
+from redrive.brokers.shared import audit
+from redrive.brokers.wide_port import LetterBox
 from redrive.deadletters.progress import Trial
 
 _LOOK_INTERVAL = 0.5

@@ -4,8 +4,8 @@ import asyncio
 from collections import deque
 from collections.abc import Collection
 
-from redrive.brokers.port import Broker, Feed
 from redrive.brokers.records import UNTRIED, Delivery, Shard
+from redrive.brokers.wide_port import Broker, Feed
 from redrive.consumer import Consumer
 from redrive.engine.controls import Controls
 from redrive.engine.failing.outages import Outages

@@ -15,7 +15,7 @@ from redrive.publishing import Publisher, make_record
 from redrive.telemetry.health import Health
 from redrive.testing.faults import Fault
 from redrive.testing.members import Member, kill_process
-from redrive.testing.memory.server import Trouble
+from redrive.testing.memory.cluster import Trouble
 from redrive.testing.memory.topics import Published
 from redrive.testing.stalls import describe_stall
 from redrive.testing.tries import Injection, Try

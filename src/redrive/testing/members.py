@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import Literal
 
 from redrive.app import App
+from redrive.brokers.shared.broker import Broker
 from redrive.clock import Clock
 from redrive.telemetry.health import Health
 from redrive.testing.faults import Fault
 from redrive.testing.loop import Process, VirtualLoop, current_process
-from redrive.testing.memory.broker import MemoryBroker
 from redrive.testing.memory.server import MemoryServer
 from redrive.testing.tries import TryLog
 from redrive.values import Duration
@@ -63,7 +63,7 @@ class Member(Process):
     def disconnect(self, duration: Duration | None = None) -> Fault:
         """Cuts its consumers off from their groups, so that it loses its partitions."""
         fault = Fault(self.loop.time, duration=duration)
-        self._broker.cut_off(fault)
+        self._server.cut_off(self._broker, fault)
         return fault
 
     def busy_threads(self) -> int:
@@ -77,7 +77,7 @@ class Member(Process):
             engine.halted = True
             engine.workers.close()
 
-    def _connect(self, health: Health) -> MemoryBroker:
+    def _connect(self, health: Health) -> Broker:
         self._broker = self._server.connect(health)
         return self._broker
 
@@ -94,7 +94,7 @@ class Member(Process):
     def _end(self, ending: Literal["stopped", "killed", "stuck", "failed"]) -> None:
         if self.ending is None:
             self.ending, self.frozen = ending, True
-            self._broker.cut_off(Fault(self.loop.time))
+            self._server.cut_off(self._broker, Fault(self.loop.time))
             self._log.killed(self.name)
             self._on_end(self)
 

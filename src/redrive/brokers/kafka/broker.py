@@ -14,9 +14,10 @@ from redrive.brokers.kafka.letters.box import KafkaLetterBox
 from redrive.brokers.kafka.options import Options
 from redrive.brokers.kafka.publisher import Publisher
 from redrive.brokers.kafka.topology import Topology
-from redrive.brokers.port import Broker, Feed, Findings, Lag, LetterBox, Listener, Resource
+from redrive.brokers.port import Findings, Lag, Resource
 from redrive.brokers.records import Record
 from redrive.brokers.subscription import Address, Subscription, name_of
+from redrive.brokers.wide_port import Broker, Feed, LetterBox, Listener
 from redrive.telemetry.health import Health
 
 

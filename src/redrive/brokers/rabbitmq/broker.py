@@ -4,7 +4,7 @@ from asyncio import Future
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from redrive.brokers.port import Broker, Feed, Findings, Lag, LetterBox, Listener, Resource
+from redrive.brokers.port import Findings, Lag, Resource
 from redrive.brokers.rabbitmq.consuming.feed import RabbitFeed
 from redrive.brokers.rabbitmq.consuming.lag import measure_lag
 from redrive.brokers.rabbitmq.letters.box import RabbitLetterBox
@@ -18,6 +18,7 @@ from redrive.brokers.rabbitmq.wire.channel import ACCESS_REFUSED, PRECONDITION_F
 from redrive.brokers.rabbitmq.wire.link import Link
 from redrive.brokers.records import Record
 from redrive.brokers.subscription import Address, Subscription
+from redrive.brokers.wide_port import Broker, Feed, LetterBox, Listener
 from redrive.errors import BrokerUnreachable, ConfigError
 from redrive.telemetry.health import Health
 

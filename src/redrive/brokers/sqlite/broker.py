@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from redrive.brokers.port import Broker, Feed, Findings, Lag, LetterBox, Listener, Resource
+from redrive.brokers.port import Findings, Lag, Resource
 from redrive.brokers.records import Record
 from redrive.brokers.sqlite import topology
 from redrive.brokers.sqlite.consuming.feed import SqliteFeed
@@ -19,6 +19,7 @@ from redrive.brokers.sqlite.schema import Stored
 from redrive.brokers.sqlite.settings import parse
 from redrive.brokers.sqlite.shared import CLOSING_PATIENCE, Shared
 from redrive.brokers.subscription import Address, Subscription, name_of
+from redrive.brokers.wide_port import Broker, Feed, LetterBox, Listener
 from redrive.errors import BrokerUnreachable, ConfigError, PublishError, TooLarge
 from redrive.telemetry.health import Health
 

@@ -9,10 +9,9 @@ from sqlite3 import Connection
 
 import msgspec
 
-from redrive.brokers.confirmations import all_confirmed
-from redrive.brokers.letter_ids import Whereabouts
-from redrive.brokers.port import LetterBox
 from redrive.brokers.records import Letter, LetterKind, Origin, Sealed, no_failure
+from redrive.brokers.shared.confirmations import all_confirmed
+from redrive.brokers.shared.letter_ids import IdRanges
 from redrive.brokers.sqlite import topology
 from redrive.brokers.sqlite.database import as_json, is_locked, transaction
 from redrive.brokers.sqlite.publisher import Forwarded
@@ -20,6 +19,7 @@ from redrive.brokers.sqlite.schema import TOPIC_SPAN, Note, Stored
 from redrive.brokers.sqlite.shared import Shared
 from redrive.brokers.subscription import Subscription
 from redrive.brokers.turns import POLL, wait_for_turn
+from redrive.brokers.wide_port import LetterBox
 from redrive.errors import ConfigError
 
 _KINDS: tuple[LetterKind, ...] = ("invalid", "error")
@@ -50,10 +50,10 @@ class SqliteLetterBox(LetterBox):
             kinds = {topology.destination(self._subscription, kind): kind for kind in _KINDS}
             # Both ends first, since a replayed letter may come back as the other kind.
             spans = [await self._database.ask(_span, name) for name in kinds]
-            whereabouts = Whereabouts(ids, "-")
+            id_ranges = IdRanges(ids, "-")
             for (after, last), kind in zip(spans, kinds.values(), strict=True):
                 # `after` is the topic's first id less one.
-                span = whereabouts.narrow(str(after // TOPIC_SPAN), range(1, last - after + 1))
+                span = id_ranges.narrow(str(after // TOPIC_SPAN), range(1, last - after + 1))
                 wanted = self._rows(after + span.start - 1, after + span.stop - 1, queue and queue.id)
                 async with aclosing(wanted) as batches:
                     async for rows in batches:

@@ -9,8 +9,9 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 from rich.table import Column
 
-from redrive.brokers.port import Broker, Resource
+from redrive.brokers.port import Resource
 from redrive.brokers.subscription import Subscription
+from redrive.brokers.wide_port import Broker
 from redrive.cli.connection import connected, terminal_health
 from redrive.cli.exits import Failed
 from redrive.cli.loop import run_cancellable

@@ -5,9 +5,9 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable
 
-from redrive.brokers.port import Feed
 from redrive.brokers.records import Delivery, Failure, Route
 from redrive.brokers.subscription import name_of
+from redrive.brokers.wide_port import Feed
 from redrive.consumer import Consumer
 from redrive.engine.failing.causes import message_of, type_name
 from redrive.engine.surroundings import Surroundings

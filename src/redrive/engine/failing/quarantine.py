@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager, contextmanager
 
 from msgspec.structs import replace
 
-from redrive.brokers.port import Feed
 from redrive.brokers.records import Delivery
+from redrive.brokers.wide_port import Feed
 from redrive.engine.running.workers import Workers
 from redrive.engine.timers import poll_interval
 

@@ -2,10 +2,10 @@
 
 from asyncio import Future
 
-from redrive.brokers import audit
-from redrive.brokers.port import Broker
 from redrive.brokers.records import Delivery
+from redrive.brokers.shared import audit
 from redrive.brokers.subscription import Subscription
+from redrive.brokers.wide_port import Broker
 from redrive.telemetry.health import Health
 
 

@@ -4,8 +4,8 @@ import itertools
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from redrive.brokers.port import Feed
 from redrive.brokers.records import Delivery, Failure, LetterKind, Route
+from redrive.brokers.wide_port import Feed
 from redrive.consumer import Consumer
 from redrive.engine.failing.causes import message_of, trace_of, type_name
 from redrive.engine.failing.handoffs import HandOffs

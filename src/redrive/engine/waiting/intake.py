@@ -4,8 +4,8 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from redrive.brokers.port import Feed
 from redrive.brokers.records import Delivery
+from redrive.brokers.wide_port import Feed
 from redrive.consumer import Consumer, NoLaneYet
 from redrive.engine.failing.causes import message_of
 from redrive.engine.surroundings import Surroundings

@@ -7,8 +7,8 @@ its share, and no batch is larger than the other half.
 
 from collections.abc import Collection, Sequence
 
-from redrive.brokers.port import Feed
 from redrive.brokers.records import Delivery, Shard
+from redrive.brokers.wide_port import Feed
 
 _BATCH_COUNT = 2000
 _BATCH_SIZE = 4 * 2**20

@@ -1,153 +1,35 @@
-"""The in-memory broker's state, which outlives the connections to it."""
+"""The in-memory broker, as tests use it."""
 
-import asyncio
-from collections import deque
-from collections.abc import Callable
-from contextvars import Context
-from typing import Literal
-
-from msgspec.structs import replace
-
-from redrive.brokers.records import Letter, LetterKind
-from redrive.brokers.subscription import Subscription, name_of
+from redrive.brokers.port import TransportSettings
+from redrive.brokers.shared.broker import Broker
 from redrive.clock import Clock
-from redrive.errors import PublishRefused, PublishTimedOut, TooLarge
 from redrive.telemetry.health import Health
 from redrive.testing.faults import Fault
-from redrive.testing.memory.broker import MemoryBroker
-from redrive.testing.memory.groups import Group
-from redrive.testing.memory.letters import replay_of
-from redrive.testing.memory.topics import Published, Topic
-from redrive.values import whole_number
-
-Trouble = Literal["refuse", "lose confirm", "fail commit"]
+from redrive.testing.memory.cluster import Cluster
+from redrive.testing.memory.transport import MemoryTransport
 
 
-class MemoryServer:
-    """Run an app on it with `app.runtime_on(server.connect, Clock())`. It belongs to one event loop."""
+class MemoryServer(Cluster):
+    """A broker in memory. Run an app on it with `app.runtime_on(server.connect, Clock())`."""
 
     def __init__(self, *, partitions: int = 4, clock: Clock | None = None) -> None:
-        self.clock = clock or Clock()
-        self.partitions = whole_number(partitions, "partitions", least=1)
-        self.max_message_bytes = 2**20
-        # In seconds: a publish or a commit; how long settlements wait to be committed; the wait for a confirmation
-        # that never comes; and how long a dead member keeps its partitions.
-        self.latency: Callable[[], float] = lambda: 0.0
-        self.commit_interval = 0.05
-        self.confirm_timeout = 30.0
-        self.session_timeout = 1.0
-        self.topics: dict[str, Topic] = {}
-        self.groups: dict[tuple[str, str], Group] = {}
-        self.unconfirmed: deque[tuple[str, Published, asyncio.Future[None]]] = deque()
-        self._connections: list[MemoryBroker] = []
-        self._outages: list[Fault] = []
-        self._troubles: list[tuple[Trouble, str | None, Fault]] = []
-        self.removed_letters: set[str] = set()
-        self.changing_letters = asyncio.Lock()
+        super().__init__(partitions=partitions, clock=clock)
+        self._transports: dict[Broker, MemoryTransport] = {}
 
-    def connect(self, health: Health) -> MemoryBroker:
-        self._connections.append(MemoryBroker("memory://", {"server": self}, health))
-        return self._connections[-1]
+    def connect(self, health: Health) -> Broker:
+        """A new client of this server."""
+        settings = TransportSettings("memory://", {"cluster": self}, health, self.clock)
+        transport = MemoryTransport(settings)
+        self._transports[broker := Broker(transport, settings)] = transport
+        return broker
 
-    # Faults.
-
-    def inject(self, trouble: Trouble, destination: str | None, fault: Fault) -> Fault:
-        self._troubles.append((trouble, destination, fault))
-        return fault
-
-    def strikes(self, trouble: Trouble, destination: str | None = None) -> bool:
-        return any(kind == trouble and name in (None, destination) and f.strike() for kind, name, f in self._troubles)
+    def cut_off(self, client: Broker, fault: Fault) -> None:
+        """Keeps one client's consumers out of their groups while the fault lasts."""
+        self._transports[client].cut_off(fault)
 
     def go_down(self, fault: Fault) -> Fault:
-        self._outages.append(fault)
-        for connection in self._connections:
-            connection.cut_off(fault)
+        """Stops answering anyone while the fault lasts."""
+        super().go_down(fault)
+        for transport in self._transports.values():
+            transport.cut_off(fault)
         return fault
-
-    @property
-    def down(self) -> bool:
-        return any(fault.active for fault in self._outages)
-
-    # Topics and groups.
-
-    def topic(self, name: str, partitions: int | None = None) -> Topic:
-        if name not in self.topics:
-            self.topics[name] = Topic(name, partitions or self.partitions)
-        return self.topics[name]
-
-    def group(self, subscription: Subscription) -> Group:
-        """Creates what the subscription needs. The delays of an earlier policy are still read."""
-        group = self.groups.setdefault((subscription.name, subscription.group), Group())
-        group.read(self.topic(subscription.name), retry=False)
-        retries = self.topic(name_of(subscription.destination("retry")), 1)
-        for delay in (0.0, *subscription.delays):
-            retries.add_delay(delay)
-        group.read(retries, retry=True)
-        return group
-
-    def store(self, destination: str, message: Published) -> None:
-        topic = self.topic(destination)
-        topic.append(replace(message, at=round(self.clock.now(), 3)))
-        for group in self.groups.values():
-            for member in group.members if topic in group.topics else ():
-                member.messages_arrived()
-
-    def send(self, destination: str, message: Published) -> asyncio.Future[None]:
-        """Stores the message after those sent before it, unless a fault strikes."""
-        self.attach()
-        confirmation = self._loop.create_future()
-        self.unconfirmed.append((destination, message, confirmation))
-        if len(self.unconfirmed) == 1:
-            self.later(self.latency(), self._receive)
-        return confirmation
-
-    def later(self, delay: float, action: Callable[[], object]) -> None:
-        """The server's own timer, which runs on when the client that caused it is dead."""
-        self._loop.call_later(delay, action, context=Context())
-
-    def attach(self) -> None:
-        self._loop = asyncio.get_running_loop()
-
-    def _receive(self) -> None:
-        while self.unconfirmed:
-            self._answer(*self.unconfirmed.popleft())
-
-    def _answer(self, destination: str, message: Published, confirmation: asyncio.Future[None]) -> None:
-        def time_out() -> None:
-            _fail(confirmation, PublishTimedOut(f"{destination} did not confirm within {self.confirm_timeout:g} s"))
-
-        if self.down:
-            self.later(self.confirm_timeout, time_out)
-        elif message.size > self.max_message_bytes:
-            _fail(confirmation, TooLarge(f"{message.size} bytes is over the limit of {self.max_message_bytes}"))
-        elif self.strikes("refuse", destination):
-            _fail(confirmation, PublishRefused(f"{destination} refused the message"))
-        else:
-            self.store(destination, message)
-            if self.strikes("lose confirm", destination):
-                self.later(self.confirm_timeout, time_out)
-            else:
-                confirmation.set_result(None)
-
-    # Dead letters.
-
-    def letters(self, subscription: Subscription) -> list[Letter]:
-        kinds: tuple[LetterKind, ...] = ("invalid", "error")
-        # Both kinds may share one destination.
-        topics = {name_of(subscription.destination(kind)): kind for kind in kinds}
-        return [
-            Letter(f"{name}@{number}", kind, found.key, found.body, found.headers.items(), found.failure, found.origin)
-            for name, kind in topics.items()
-            for number, found in enumerate(self.topic(name).messages)
-            if found.failure and found.origin and found.sender == subscription.consumer
-            if f"{name}@{number}" not in self.removed_letters
-        ]
-
-    def replay(self, subscription: Subscription, letter: Letter) -> None:
-        self.store(name_of(subscription.destination("retry")), replay_of(letter))
-        self.removed_letters.add(letter.id)
-
-
-def _fail(confirmation: asyncio.Future[None], error: Exception) -> None:
-    confirmation.set_exception(error)
-    confirmation.exception()  # Its publisher may be dead or have timed out, which is no cause for asyncio's warning.

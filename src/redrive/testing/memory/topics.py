@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from redrive.brokers.records import Failure, Origin
+from redrive.brokers.records import Failure, FailureRecord, Origin, no_failure
 from redrive.message import Headers
 
 
@@ -27,6 +27,13 @@ class Published(msgspec.Struct, frozen=True):
     def size(self) -> int:
         headers = sum(len(name) + len(value or b"") for name, value in self.headers)
         return len(self.key or b"") + len(self.body or b"") + headers
+
+    @property
+    def record(self) -> FailureRecord | None:
+        """The failure record that it carries, if it is a copy."""
+        if not self.origin:
+            return None
+        return FailureRecord(None, self.failure or no_failure(), self.origin, self.replayed, self.sender or "")
 
     def json(self) -> Any:
         return msgspec.json.decode(self.body or b"")

@@ -10,8 +10,8 @@ from redrive.brokers.kafka.consuming.reader import Reader
 from redrive.brokers.kafka.headers import failure_headers
 from redrive.brokers.kafka.publisher import Publisher
 from redrive.brokers.kafka.topology import former_retry_topics, retry_topics, topic_for
-from redrive.brokers.port import Feed
 from redrive.brokers.records import Delivery, Failure, Record, Route, Shard
+from redrive.brokers.wide_port import Feed
 from redrive.errors import TooLarge
 
 # The records are already at hand, so a larger batch would save nothing and fall out of the processor's cache.

@@ -18,8 +18,8 @@ from redrive.brokers.kafka.consuming.partition import Flow, Partition
 from redrive.brokers.kafka.consuming.poller import Poller
 from redrive.brokers.kafka.fetched import offset_of
 from redrive.brokers.kafka.options import Options
-from redrive.brokers.port import Listener
 from redrive.brokers.subscription import Subscription
+from redrive.brokers.wide_port import Listener
 from redrive.errors import BrokerUnreachable, ConfigError
 from redrive.telemetry.health import Health
 

@@ -6,7 +6,6 @@ from contextlib import aclosing, nullcontext
 
 from msgspec.structs import replace
 
-from redrive.brokers.confirmations import all_confirmed
 from redrive.brokers.kafka.cluster import Cluster
 from redrive.brokers.kafka.fetched import headers_of
 from redrive.brokers.kafka.headers import Trail, replay_headers, replay_mark
@@ -15,10 +14,11 @@ from redrive.brokers.kafka.letters.scan import scan
 from redrive.brokers.kafka.options import Options
 from redrive.brokers.kafka.publisher import Publisher
 from redrive.brokers.kafka.topology import topic_for
-from redrive.brokers.letter_ids import Whereabouts
-from redrive.brokers.port import LetterBox
 from redrive.brokers.records import Letter, LetterKind, Record, Sealed, Tries
+from redrive.brokers.shared.confirmations import all_confirmed
+from redrive.brokers.shared.letter_ids import IdRanges
 from redrive.brokers.subscription import Subscription, name_of
+from redrive.brokers.wide_port import LetterBox
 
 _KINDS: tuple[LetterKind, ...] = ("invalid", "error")
 
@@ -49,8 +49,8 @@ class KafkaLetterBox(LetterBox):
             starts, ends = await self._cluster.starts(places), await self._cluster.ends(places, stable=True)
             gone = {it: self._log.gone((topics[it[0]].id, it[1]), starts[it], ends[it]) for it in places}
             left = {it: range(starts[it] + gone[it].find(0), ends[it]) for it in places if 0 in gone[it]}
-            whereabouts = Whereabouts(ids, ":")
-            spans = {it: _bounds(whereabouts.narrow(f"{it[0]}:{it[1]}", span)) for it, span in left.items()}
+            id_ranges = IdRanges(ids, ":")
+            spans = {it: _bounds(id_ranges.narrow(f"{it[0]}:{it[1]}", span)) for it, span in left.items()}
             async with aclosing(scan(self._options, self._subscription.group, spans)) as batches:
                 async for batch in batches:
                     present = [found for found in batch if not gone[found[0]][found[1] - starts[found[0]]]]

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import cast
 
-from redrive.brokers.port import Feed, Listener
 from redrive.brokers.rabbitmq.consuming.evidence import Evidence
 from redrive.brokers.rabbitmq.consuming.forwarder import Forwarder
 from redrive.brokers.rabbitmq.consuming.journal import Journal
@@ -20,6 +19,7 @@ from redrive.brokers.rabbitmq.wire.channel import NOT_FOUND, Channel, Closed
 from redrive.brokers.rabbitmq.wire.inbox import Inbox
 from redrive.brokers.rabbitmq.wire.link import Link
 from redrive.brokers.records import Delivery, Failure, Route, Shard
+from redrive.brokers.wide_port import Feed, Listener
 from redrive.telemetry.health import Health
 
 _MOST_PREFETCH = 65_535

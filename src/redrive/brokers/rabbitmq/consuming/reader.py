@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
-from redrive.brokers.port import Listener
 from redrive.brokers.rabbitmq.consuming.evidence import Evidence
 from redrive.brokers.rabbitmq.consuming.session import Session
 from redrive.brokers.rabbitmq.topology.layout import QueueSpec
@@ -13,6 +12,7 @@ from redrive.brokers.rabbitmq.wire.channel import NOT_FOUND, Channel, Closed
 from redrive.brokers.rabbitmq.wire.connection import Connection
 from redrive.brokers.rabbitmq.wire.frames import Content
 from redrive.brokers.rabbitmq.wire.link import Link, pauses, stop
+from redrive.brokers.wide_port import Listener
 from redrive.telemetry.health import Health
 
 _LOOK_INTERVAL = 1.0

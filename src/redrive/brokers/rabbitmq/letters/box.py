@@ -7,8 +7,6 @@ from functools import partial
 
 from pika import spec
 
-from redrive.brokers.confirmations import all_confirmed
-from redrive.brokers.port import LetterBox
 from redrive.brokers.rabbitmq.formats.cover import Cover, read_letter
 from redrive.brokers.rabbitmq.formats.failures import renewed_properties
 from redrive.brokers.rabbitmq.letters.log import LetterLog
@@ -21,7 +19,9 @@ from redrive.brokers.rabbitmq.wire.connection import Connection
 from redrive.brokers.rabbitmq.wire.frames import Content
 from redrive.brokers.rabbitmq.wire.link import Link, connect
 from redrive.brokers.records import Letter, Sealed
+from redrive.brokers.shared.confirmations import all_confirmed
 from redrive.brokers.turns import wait_for_turn
+from redrive.brokers.wide_port import LetterBox
 from redrive.errors import BrokerUnreachable, ConfigError, PublishError
 from redrive.telemetry.health import Health
 

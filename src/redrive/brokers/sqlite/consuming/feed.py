@@ -7,7 +7,6 @@ import time
 from collections.abc import Coroutine, Sequence
 from typing import Any
 
-from redrive.brokers.port import Feed, Listener
 from redrive.brokers.records import Delivery, Failure, Origin, Route, Shard
 from redrive.brokers.sqlite.consuming import reading
 from redrive.brokers.sqlite.consuming.membership import Membership
@@ -20,6 +19,7 @@ from redrive.brokers.sqlite.schema import ALL_SLOTS, Note, Stored
 from redrive.brokers.sqlite.shared import CLOSING_PATIENCE, Shared
 from redrive.brokers.sqlite.topology import Queue, destination
 from redrive.brokers.subscription import Subscription
+from redrive.brokers.wide_port import Feed, Listener
 from redrive.errors import BrokerUnreachable, ConfigError, PublishError
 
 # How often to look at the group and the queue unprompted, with and without a pipe to be woken through.

@@ -7,7 +7,7 @@ from collections.abc import Collection
 _MOST_DIGITS = 19
 
 
-class Whereabouts:
+class IdRanges:
     def __init__(self, ids: Collection[str] | None, separator: str) -> None:
         self._everywhere = ids is None
         self._positions: defaultdict[str, list[int]] = defaultdict(list)

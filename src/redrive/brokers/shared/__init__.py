@@ -1,0 +1,1 @@
+"""What every broker has in common, written once above the port."""

@@ -1,0 +1,90 @@
+"""A broker as the rest of redrive uses it: a transport, with the shared logic on top."""
+
+import asyncio
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from redrive.brokers import wide_port
+from redrive.brokers.port import Findings, Lag, Resource, Transport, TransportSettings
+from redrive.brokers.records import Delivery, Record, Shard
+from redrive.brokers.shared.dead_letters import DeadLetterBox
+from redrive.brokers.shared.feed import Feed
+from redrive.brokers.shared.refusals import refuse_unsupported
+from redrive.brokers.subscription import Address, Subscription
+
+
+class _Owner:
+    def __init__(self, listener: Any) -> None:
+        self.assigned = listener.assigned
+        self._listener = listener
+
+    async def revoked(self, shards: Collection[Shard]) -> None:
+        await self._listener.revoked(shards, lost=False)
+
+    async def lost(self, shards: Collection[Shard], deliveries: Collection[Delivery] = ()) -> None:
+        await self._listener.revoked(shards, lost=True)
+
+
+class Broker(wide_port.Broker):
+    """Building one does no I/O. `state` is the transport behind `settings.state`, which it opens and closes too."""
+
+    def __init__(self, transport: Transport, settings: TransportSettings, state: Transport | None = None) -> None:
+        self.transport = transport
+        self._settings = settings
+        self._state = state
+        self._feeds: list[Feed] = []
+
+    async def open(self) -> None:
+        """Connects. Raises `BrokerUnreachable` within seconds and may be called again, or else `ConfigError`."""
+        if self._state:
+            await self._state.open()
+        await self.transport.open()
+
+    async def close(self) -> None:
+        """Waits a bounded time for outstanding publishes. Safe to call when not open."""
+        feeds, self._feeds = self._feeds, []
+        try:
+            # A feed that is still open was not drained.
+            await asyncio.gather(*(feed.close(clean=False) for feed in feeds))
+            await self.transport.close()
+        finally:
+            if self._state:
+                await self._state.close()
+
+    def publish(self, destination: Address, record: Record) -> asyncio.Future[None]:
+        """Queues the record. The future ends when the record is durable, and must not be cancelled."""
+        return self.transport.send(destination, record)
+
+    def plan(self, subscriptions: Sequence[Subscription]) -> list[Resource]:
+        """What the subscriptions need. Does no I/O. Raises `ConfigError` for what this broker cannot honour."""
+        for subscription in subscriptions:
+            refuse_unsupported(subscription, self.transport.capabilities, has_state=self._state is not None)
+        return self.transport.plan(subscriptions)
+
+    async def check(self, subscriptions: Sequence[Subscription]) -> Findings:
+        """Compares the plan with the broker, changing nothing."""
+        self.plan(subscriptions)
+        return await self.transport.ensure(subscriptions, create=False)
+
+    async def apply(self, subscriptions: Sequence[Subscription]) -> Findings:
+        """Creates what is missing, if this broker may declare, and then checks."""
+        self.plan(subscriptions)
+        return await self.transport.ensure(subscriptions, create=self._settings.declare)
+
+    async def lag(self, subscription: Subscription) -> Lag:
+        """What the group has yet to settle. Needs no running consumer."""
+        return await self.transport.lag(subscription, ages=True)
+
+    async def subscribe(self, subscription: Subscription, listener: wide_port.Listener) -> Feed:
+        """Joins the consumer's group."""
+        feed = Feed(self.transport, self._settings, subscription, _Owner(listener))
+        await feed.start()
+        self._feeds.append(feed)
+        return feed
+
+    def letter_box(self, subscription: Subscription) -> DeadLetterBox:
+        """The consumer's dead letters."""
+        refuse_unsupported(subscription, self.transport.capabilities, has_state=self._state is not None)
+        store = self._settings.state or self.transport.store
+        assert store, "A transport with no store must say why in its capabilities."
+        return DeadLetterBox(self.transport, store, subscription)

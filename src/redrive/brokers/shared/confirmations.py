@@ -1,0 +1,22 @@
+"""Helpers for the futures that confirm a publish."""
+
+import asyncio
+from collections.abc import Sequence
+
+
+async def all_confirmed(publishes: Sequence[asyncio.Future[None]]) -> None:
+    """Waits for all, and raises the first error. Unlike `gather`, it adds no callback to each and cancels none."""
+    for publish in reversed(publishes):
+        if not publish.done():
+            await asyncio.wait([publish])
+    if errors := [error for publish in publishes if (error := publish.exception())]:
+        raise errors[0]
+
+
+def failed(error: Exception, confirmation: asyncio.Future[None] | None = None) -> asyncio.Future[None]:
+    """Fails the confirmation unless it has ended, or makes one that has failed."""
+    confirmation = confirmation or asyncio.get_running_loop().create_future()
+    if not confirmation.done():
+        confirmation.set_exception(error)
+        confirmation.exception()  # Its callers may all have gone, which asyncio need not log.
+    return confirmation

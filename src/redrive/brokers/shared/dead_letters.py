@@ -1,0 +1,85 @@
+"""One consumer's dead letters, and the audit trail of what was done with them."""
+
+from asyncio import Future
+from collections.abc import AsyncGenerator, Collection, Sequence
+from contextlib import AsyncExitStack, aclosing
+from functools import partial
+from typing import Any
+
+from redrive.brokers import wide_port
+from redrive.brokers.port import Lease, Log, Store, Transport
+from redrive.brokers.records import Letter
+from redrive.brokers.shared.confirmations import all_confirmed
+from redrive.brokers.shared.failures import belongs_to, letter_from, replay_record
+from redrive.brokers.shared.leases import wait_to_acquire
+from redrive.brokers.subscription import Subscription
+from redrive.errors import BrokerUnreachable
+
+RawLetter = Any
+
+
+class DeadLetterBox(wide_port.LetterBox):
+    """Building one does no I/O. Close a generator that is left unfinished.
+
+    Its methods raise `BrokerUnreachable`, `PublishError` or `ConfigError`.
+    """
+
+    def __init__(self, transport: Transport, store: Store, subscription: Subscription) -> None:
+        self._transport = transport
+        self._store = store
+        self._subscription = subscription
+        self._audit = Log.of(subscription, "audit")
+        self._lease: Lease | None = None
+
+    async def look(
+        self, *, changing: bool = False, ids: Collection[str] | None = None
+    ) -> AsyncGenerator[Sequence[RawLetter]]:
+        """The letters as they stand, in batches. With `ids`, it may pass over letters that have none of them.
+
+        With `changing` it first waits until no other such scan is in progress anywhere. Only then may `resend` and
+        `remove` be called, and only for letters of the latest batch.
+        """
+        subscription = self._subscription
+        async with AsyncExitStack() as stack:
+            if changing:
+                take = partial(self._store.lease, self._audit)
+                self._lease = await wait_to_acquire(take, f"the dead letters of {subscription.name}")
+                stack.push_async_callback(self._lease.release)
+            async for batch in await stack.enter_async_context(aclosing(self._transport.scan(subscription, ids))):
+                if letters := [letter for letter in batch if not letter.shared or self._is_ours(letter)]:
+                    yield letters
+
+    def read(self, letter: RawLetter) -> Letter:
+        """Decodes a letter. It never raises, whatever wrote the letter."""
+        return letter_from(self._subscription, letter, self._transport.read(self._subscription, letter))
+
+    async def resend(self, letters: Sequence[RawLetter], *, ticket: int = 0, body: bytes | None = None) -> None:
+        """Returns once copies are confirmed at the retry destination. They are byte-exact, unless `body` is given."""
+        if not (self._lease and self._lease.held):
+            raise BrokerUnreachable(
+                "This replay was out of touch with the broker for too long, so another may have begun. Run it again."
+            )
+        subscription, forward = self._subscription, self._transport.forward
+        record = replay_record(subscription, ticket)
+        await all_confirmed([forward(subscription, letter, record, body) for letter in letters])
+
+    async def remove(self, letters: Sequence[RawLetter]) -> None:
+        """No later scan shows them."""
+        await self._transport.delete(self._subscription, letters)
+
+    def write_log(self, entry: bytes) -> Future[None]:
+        """Adds to the audit trail. The future ends when the entry is durable, and must not be cancelled."""
+        return self._store.append(self._audit, entry)
+
+    async def read_log(self, *, follow: bool = False) -> AsyncGenerator[Sequence[bytes]]:
+        """The audit trail, from its first entry to its last. With `follow`, it goes on to wait for more."""
+        async with aclosing(self._store.read(self._audit, follow=follow)) as batches:
+            async for batch in batches:
+                yield [entry.data for entry in batch]
+
+    async def attended(self) -> bool:
+        """Whether a consumer seems to be running that would receive a replay."""
+        return await self._transport.has_consumer(self._subscription)
+
+    def _is_ours(self, letter: RawLetter) -> bool:
+        return belongs_to(self._subscription, self._transport.read(self._subscription, letter).record)

@@ -1,0 +1,46 @@
+"""redrive's own records, in topics of the in-memory broker."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Sequence
+
+from redrive.brokers.port import Entry, Lease, Log, Store
+from redrive.message import Headers
+from redrive.testing.memory.cluster import Cluster
+from redrive.testing.memory.topics import Published
+
+_POLL_INTERVAL = 0.05
+
+
+class _MemoryLease:
+    def __init__(self, leases: set[str], name: str) -> None:
+        self.held = True
+        self._leases = leases
+        self._name = name
+        leases.add(name)
+
+    async def release(self) -> None:
+        self.held = False
+        self._leases.discard(self._name)
+
+
+class MemoryStore(Store):
+    """Each log is a topic."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+
+    def append(self, log: Log, data: bytes) -> asyncio.Future[None]:
+        return self._cluster.send(log.name, Published(None, data, Headers(())))
+
+    async def read(self, log: Log, *, after: int = 0, follow: bool = False) -> AsyncGenerator[Sequence[Entry]]:
+        messages = self._cluster.topic(log.name).messages
+        while after < len(messages) or follow:
+            entries = [Entry(number, found.body or b"") for number, found in enumerate(messages[after:], after + 1)]
+            after += len(entries)
+            if entries:
+                yield entries
+            else:
+                await asyncio.sleep(_POLL_INTERVAL)
+
+    async def lease(self, log: Log) -> Lease | None:
+        return None if log.name in self._cluster.leases else _MemoryLease(self._cluster.leases, log.name)

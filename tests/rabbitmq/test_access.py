@@ -6,7 +6,7 @@ import pytest
 
 from redrive import BrokerUnreachable, ConfigError
 from redrive.brokers.rabbitmq.settings import Settings
-from redrive.brokers.rabbitmq.wire.parameters import parameters_for
+from redrive.brokers.rabbitmq.wire.parameters import Parameters
 from tests.rabbitmq.support import Other, until
 
 own_server = pytest.mark.xdist_group("own-rabbitmq")
@@ -21,7 +21,7 @@ async def refusal(url, kind=ConfigError, **options):
 
 def login(url, **options):
     settings = Settings(url, options)
-    credentials = parameters_for(settings, settings.hosts[0], "").credentials
+    credentials = Parameters(settings, settings.hosts[0], "").credentials
     return credentials.username, credentials.password
 
 

@@ -1,13 +1,12 @@
 """Garbage gives a clear error or a harmless reading, and what we write reads back."""
 
 from contextlib import suppress
-from itertools import pairwise
 
 import msgspec
 import pika
 from hypothesis import given
 from hypothesis import strategies as st
-from pika.frame import Body, Header, Method
+from pika.frame import Method
 
 from redrive import ConfigError
 from redrive.brokers.rabbitmq.formats import envelope
@@ -15,7 +14,6 @@ from redrive.brokers.rabbitmq.formats.cover import Cover, read_letter
 from redrive.brokers.rabbitmq.formats.failures import Copy
 from redrive.brokers.rabbitmq.settings import Options, Settings
 from redrive.brokers.rabbitmq.wire import properties
-from redrive.brokers.rabbitmq.wire.frames import Splitter
 from redrive.brokers.records import Failure, Origin, Record, Tries
 
 SPECIAL = [b"redrive-key", b"redrive-exact", b"redrive-failure", b"redrive-original-CC", b"CC", b"x-death"]
@@ -66,18 +64,3 @@ def test_any_headers_can_be_listed_and_copied(headers, retried):
         "invalid",
         failure.tries,
     )
-
-
-@given(st.lists(st.lists(st.binary(min_size=1), max_size=3), max_size=4), st.lists(st.integers(0, 300)))
-def test_frames_come_apart_the_same_wherever_the_stream_is_cut(messages, cuts):
-    stream = b""
-    for pieces in messages:
-        frames = [Method(1, pika.spec.Basic.Deliver("redrive", 1, False, "", ""))]
-        frames += [Header(1, len(b"".join(pieces)), pika.BasicProperties()), pika.frame.Heartbeat()]
-        stream += b"".join(frame.marshal() for frame in [*frames, *(Body(1, piece) for piece in pieces)])
-    beats, found = [], []
-    splitter = Splitter(beats.append)
-    for start, end in pairwise([0, *sorted(cuts), None]):
-        found += splitter.split(stream[start:end])[0].get(1, [])
-    assert [body for _, _, body in found] == [b"".join(pieces) for pieces in messages]
-    assert len(beats) == len(messages)

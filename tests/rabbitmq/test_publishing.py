@@ -104,7 +104,8 @@ async def test_an_alarm_times_publishes_out_while_acknowledgements_flow(own, own
 
 @own_server
 async def test_a_stream_is_read_through_an_alarm_and_its_offset_stored_afterwards(own, own_server):
-    go, stream = asyncio.Event(), Queue(own.name, type="stream")
+    # This server's own consumer time-out is 1 s, and raising the alarm can take longer than that.
+    go, stream = asyncio.Event(), Queue(own.name, type="stream", arguments={"x-consumer-timeout": 1_800_000})
     app, successor = own.app(stream, lambda _: go.wait()), own.app(stream)
     async with app.running(own.url, options={"prefetch": 10}) as runtime:
         for number in range(100):  # One at a time, since RabbitMQ delivers what it stored together as a whole.

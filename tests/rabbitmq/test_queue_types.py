@@ -28,7 +28,7 @@ async def test_a_classic_queue_works_and_says_what_it_gives_up(other, settings, 
 async def test_an_exclusive_queue_comes_back_with_the_connection(other):
     app = other.app(Queue(other.name, type="classic", bind=other.name, exclusive=True))
     async with app.running(other.url) as runtime:
-        runtime.broker._link.require().wire.abort()
+        runtime.broker._link.require().transport.abort()
         await until(runtime.not_ready)
         await until(lambda: not runtime.not_ready())
         await app.publish(other.name, "1")

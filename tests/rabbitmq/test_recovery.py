@@ -81,7 +81,7 @@ async def test_keys_keep_their_order_when_the_active_consumer_changes(other, end
         await active.engines[0].feed.flush()
         assert not second.seen
         if end == "cut":
-            active.broker._link.require().wire.abort()
+            active.broker._link.require().transport.abort()
             await until(lambda: second.seen)
         await active.__aexit__(None, None, None)
         await until(lambda: len(second.seen) == 2900)
@@ -200,6 +200,6 @@ async def test_tries_in_place_outlive_a_lost_connection(other):
         await app.publish(other.name, b"x")
         for count in (1, 2):
             await until(lambda count=count: len(app.seen) == count and runtime.held())
-            runtime.broker._link.require().wire.abort()
+            runtime.broker._link.require().transport.abort()
         await until(lambda: len(app.seen) == 3)
     assert [message.attempt for message in app.seen] == [1, 2, 3]

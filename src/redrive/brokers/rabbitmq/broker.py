@@ -14,7 +14,7 @@ from redrive.brokers.rabbitmq.topology.caveats import option_caveats, source_cav
 from redrive.brokers.rabbitmq.topology.layout import Layout
 from redrive.brokers.rabbitmq.topology.plan import Topology
 from redrive.brokers.rabbitmq.topology.survey import Survey
-from redrive.brokers.rabbitmq.wire.channel import ACCESS_REFUSED, PRECONDITION_FAILED, Closed
+from redrive.brokers.rabbitmq.wire.errors import ACCESS_REFUSED, PRECONDITION_FAILED, Closed
 from redrive.brokers.rabbitmq.wire.link import Link
 from redrive.brokers.records import Record
 from redrive.brokers.subscription import Address, Subscription

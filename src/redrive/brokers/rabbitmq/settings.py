@@ -34,7 +34,6 @@ class Options(Struct, frozen=True):
     persistent: bool = True
     publish_timeout: Annotated[float, Meta(gt=0, le=86_400)] = 30.0
     prefetch: Annotated[int, Meta(ge=1, le=65_535)] | None = None
-    # The rest are pika's.
     heartbeat: Annotated[int, Meta(ge=0, le=65_535)] = 30
     frame_max: Annotated[int, Meta(ge=8192, le=131_072)] = 131_072
     socket_timeout: Annotated[float, Meta(gt=0, le=3600)] = _CONNECT_TIMEOUT

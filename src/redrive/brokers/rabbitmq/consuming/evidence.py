@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from redrive.brokers.rabbitmq.consuming.journal import Journal, Mark
 from redrive.brokers.rabbitmq.formats.envelope import fingerprint
-from redrive.brokers.rabbitmq.wire.channel import Closed
+from redrive.brokers.rabbitmq.wire.errors import Closed
 from redrive.brokers.rabbitmq.wire.frames import Content, tag_and_flag
 from redrive.brokers.records import Delivery, Tries
 from redrive.telemetry.health import Health

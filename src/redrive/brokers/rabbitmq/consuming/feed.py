@@ -15,7 +15,8 @@ from redrive.brokers.rabbitmq.consuming.session import Session
 from redrive.brokers.rabbitmq.consuming.stream import StreamSession
 from redrive.brokers.rabbitmq.publishing.publisher import Publisher
 from redrive.brokers.rabbitmq.topology.layout import Layout, QueueSpec
-from redrive.brokers.rabbitmq.wire.channel import NOT_FOUND, Channel, Closed
+from redrive.brokers.rabbitmq.wire.channel import Channel
+from redrive.brokers.rabbitmq.wire.errors import NOT_FOUND, Closed
 from redrive.brokers.rabbitmq.wire.inbox import Inbox
 from redrive.brokers.rabbitmq.wire.link import Link
 from redrive.brokers.records import Delivery, Failure, Route, Shard

@@ -10,7 +10,7 @@ from redrive.brokers.rabbitmq.formats.envelope import with_due_time
 from redrive.brokers.rabbitmq.formats.failures import Copy
 from redrive.brokers.rabbitmq.publishing.publisher import Publisher
 from redrive.brokers.rabbitmq.topology.layout import DEAD_LETTER_EXCHANGE, Layout
-from redrive.brokers.rabbitmq.wire.channel import Closed
+from redrive.brokers.rabbitmq.wire.errors import Closed
 from redrive.brokers.rabbitmq.wire.frames import PROPERTIES_AT
 from redrive.brokers.rabbitmq.wire.link import Link
 from redrive.brokers.records import Delivery, Failure, Origin, Route

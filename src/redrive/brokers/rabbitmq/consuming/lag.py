@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from redrive.brokers.port import Lag
 from redrive.brokers.rabbitmq.topology.layout import Layout, QueueSpec
-from redrive.brokers.rabbitmq.wire.channel import Closed
+from redrive.brokers.rabbitmq.wire.errors import Closed
 from redrive.brokers.rabbitmq.wire.link import Link
 from redrive.errors import BrokerUnreachable
 

@@ -8,8 +8,9 @@ from redrive.brokers.rabbitmq.consuming.evidence import Evidence
 from redrive.brokers.rabbitmq.consuming.session import Session
 from redrive.brokers.rabbitmq.topology.layout import QueueSpec
 from redrive.brokers.rabbitmq.topology.survey import Survey
-from redrive.brokers.rabbitmq.wire.channel import NOT_FOUND, Channel, Closed
+from redrive.brokers.rabbitmq.wire.channel import Channel
 from redrive.brokers.rabbitmq.wire.connection import Connection
+from redrive.brokers.rabbitmq.wire.errors import NOT_FOUND, Closed
 from redrive.brokers.rabbitmq.wire.frames import Content
 from redrive.brokers.rabbitmq.wire.link import Link, pauses, stop
 from redrive.brokers.wide_port import Listener
@@ -64,7 +65,7 @@ class Reader:
         session = self._new_session(await connection.channel())
         try:
             async with asyncio.timeout(_BEGIN_TIMEOUT):
-                await session.begin()
+                await session.begin(connection)
         except BaseException as error:
             await session.close()
             if isinstance(error, TimeoutError):

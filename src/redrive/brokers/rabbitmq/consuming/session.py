@@ -6,7 +6,9 @@ from contextlib import suppress
 from redrive.brokers.rabbitmq.consuming.acks import Acks
 from redrive.brokers.rabbitmq.formats.envelope import FAILURE, REPLAYED, due_time, unwrap
 from redrive.brokers.rabbitmq.formats.failures import read_stamp
-from redrive.brokers.rabbitmq.wire.channel import Channel, Closed
+from redrive.brokers.rabbitmq.wire.channel import Channel
+from redrive.brokers.rabbitmq.wire.connection import Connection
+from redrive.brokers.rabbitmq.wire.errors import Closed
 from redrive.brokers.rabbitmq.wire.frames import Content, tag_and_flag
 from redrive.brokers.rabbitmq.wire.inbox import Inbox
 from redrive.brokers.rabbitmq.wire.properties import Table, read_table
@@ -31,7 +33,7 @@ class Session(Shard):
         self._timer: asyncio.TimerHandle | None = None
         self._unflushed = False
 
-    async def begin(self) -> None:
+    async def begin(self, connection: Connection) -> None:
         await self.channel.consume(self.source, self.inbox, self.prefetch, no_ack=self.auto_ack)
 
     def admit(self, contents: list[Content]) -> tuple[list[Delivery], list[Delivery]]:

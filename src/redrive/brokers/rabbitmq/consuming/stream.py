@@ -9,6 +9,7 @@ from redrive.brokers.rabbitmq.consuming.journal import Journal, Position
 from redrive.brokers.rabbitmq.consuming.session import Session
 from redrive.brokers.rabbitmq.formats.envelope import STREAM_OFFSET
 from redrive.brokers.rabbitmq.wire.channel import Channel
+from redrive.brokers.rabbitmq.wire.connection import Connection
 from redrive.brokers.rabbitmq.wire.frames import Content, ack
 from redrive.brokers.rabbitmq.wire.inbox import Inbox
 from redrive.brokers.rabbitmq.wire.link import stop
@@ -40,10 +41,10 @@ class StreamSession(Session):
         self._clean = False
         self._storer: asyncio.Task[None] | None = None
 
-    async def begin(self) -> None:
+    async def begin(self, connection: Connection) -> None:
         await self._journal.catch_up()
         stored = self._journal.position
-        start = await self._resume(stored) if stored else self._start
+        start = await self._resume(connection, stored) if stored else self._start
         self._store()
         await self._journal.flush()
         await self.channel.consume(self.source, self.inbox, self.prefetch, arguments={"x-stream-offset": start})
@@ -88,12 +89,12 @@ class StreamSession(Session):
         self._journal.disown_position()
         await super().close()
 
-    async def _resume(self, stored: Position) -> str | int | datetime:
+    async def _resume(self, connection: Connection, stored: Position) -> str | int | datetime:
         self._since = stored.since
         if stored.next is None:
             self._doubtful_below = 0 if stored.clean else -1
             return datetime.fromtimestamp(stored.since, UTC) if self._start in ("next", "last") else self._start
-        if not await self._reaches(stored.next - 1):
+        if not await self._reaches(connection, stored.next - 1):
             self._health.note(f"{self.source} ends before its stored offset. Reading it from the start.", warning=True)
             return 0
         self._next, self._owed = stored.next, set(stored.unfinished)
@@ -101,9 +102,9 @@ class StreamSession(Session):
         self._expected = min(self._owed, default=stored.next)
         return self._expected
 
-    async def _reaches(self, offset: int) -> bool:
+    async def _reaches(self, connection: Connection, offset: int) -> bool:
         """In a stream that was made anew, RabbitMQ would silently skip every message up to the old offset."""
-        async with self.channel.connection.spare_channel() as channel:
+        async with connection.spare_channel() as channel:
             arrived = asyncio.Event()
             await channel.consume(self.source, Inbox(arrived.set), 1, arguments={"x-stream-offset": offset})
             with suppress(TimeoutError):

@@ -14,8 +14,8 @@ from redrive.brokers.rabbitmq.letters.look import Look
 from redrive.brokers.rabbitmq.publishing.publisher import Publisher
 from redrive.brokers.rabbitmq.settings import Settings
 from redrive.brokers.rabbitmq.topology.layout import Layout
-from redrive.brokers.rabbitmq.wire.channel import Closed
 from redrive.brokers.rabbitmq.wire.connection import Connection
+from redrive.brokers.rabbitmq.wire.errors import Closed
 from redrive.brokers.rabbitmq.wire.frames import Content
 from redrive.brokers.rabbitmq.wire.link import Link, connect
 from redrive.brokers.records import Letter, Sealed

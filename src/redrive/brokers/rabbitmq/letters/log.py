@@ -9,7 +9,7 @@ from pika import spec
 
 from redrive.brokers.rabbitmq.publishing.publisher import Publisher
 from redrive.brokers.rabbitmq.topology.layout import QUEUE_TYPE
-from redrive.brokers.rabbitmq.wire.channel import Closed
+from redrive.brokers.rabbitmq.wire.errors import Closed
 from redrive.brokers.rabbitmq.wire.link import Link
 from redrive.brokers.rabbitmq.wire.streams import follow_stream
 from redrive.brokers.records import Record

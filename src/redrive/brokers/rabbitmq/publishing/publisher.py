@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import lru_cache
 
 from redrive.brokers.rabbitmq.formats.envelope import record_table
-from redrive.brokers.rabbitmq.publishing.outlet import Outgoing, Outlet
+from redrive.brokers.rabbitmq.publishing.exchange import ExchangePublisher, Outgoing
 from redrive.brokers.rabbitmq.settings import Settings
 from redrive.brokers.rabbitmq.topology.layout import route_to
 from redrive.brokers.rabbitmq.wire import properties
@@ -27,11 +27,13 @@ _ID_LENGTH = 29
 
 
 class Publisher:
+    """Encodes records, hands each to its exchange's publisher, and times out those that get no confirm."""
+
     def __init__(self, settings: Settings, health: Health) -> None:
         self._link = Link(settings, health, "publishing")
         self._options = settings.options
         self._health = health
-        self._outlets: dict[tuple[str, bool], Outlet] = {}
+        self._exchanges: dict[tuple[str, bool], ExchangePublisher] = {}
         # 16 digits for this publisher, a dash and 12 for the message.
         self._ids = map((secrets.token_hex(8).encode() + b"-%012x").__mod__, itertools.count())
         # Counts only the time in which the loop runs, so that a blocked loop times nothing out.
@@ -46,12 +48,12 @@ class Publisher:
     async def close(self) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(_CLOSE_TIMEOUT):
-                while self.able and any(outlet.busy for outlet in self._outlets.values()):
+                while self.able and any(publisher.busy for publisher in self._exchanges.values()):
                     await asyncio.sleep(0.01)
         ticker, self._ticker = self._ticker, None
         await stop(ticker)
-        while self._outlets:
-            await self._outlets.popitem()[1].close()
+        while self._exchanges:
+            await self._exchanges.popitem()[1].close()
         self._health.clear(_BLOCKED)
         await self._link.close()
 
@@ -84,16 +86,16 @@ class Publisher:
         self, exchange: str, routing_key: str | bytes, encoded: bytes, body: bytes, token: bytes, confirm: bool = True
     ) -> asyncio.Future[None]:
         future: asyncio.Future[None] = self._loop.create_future()
-        if (outlet := self._outlets.get((exchange, confirm))) is None:
+        if (publisher := self._exchanges.get((exchange, confirm))) is None:
             if self._ticker is None:
                 future.set_exception(PublishTimedOut("The message was not sent, since the app has stopped."))
                 return future
             if len(exchange.encode()) > 255:
                 future.set_exception(Unroutable("A name on RabbitMQ has at most 255 bytes. Choose a shorter one."))
                 return future
-            outlet = self._outlets[exchange, confirm] = Outlet(self._link, exchange, confirm=confirm)
+            publisher = self._exchanges[exchange, confirm] = ExchangePublisher(self._link, exchange, confirm=confirm)
         deadline = self._clock + self._options.publish_timeout + _TICK
-        outlet.add(Outgoing(routing_key, encoded, body, token, future, deadline))
+        publisher.add(Outgoing(routing_key, encoded, body, token, future, deadline))
         return future
 
     async def _tick(self) -> None:
@@ -108,11 +110,11 @@ class Publisher:
                 self._health.report(_BLOCKED, why, "notice")
             else:
                 self._health.clear(_BLOCKED)
-            for outlet in self._outlets.values():
-                outlet.expire(self._clock, why)
-            if connection and len(self._outlets) > connection.channel_max // 2:
-                for place in [place for place, outlet in self._outlets.items() if not outlet.busy]:
-                    self._outlets.pop(place).retire()
+            for publisher in self._exchanges.values():
+                publisher.expire(self._clock, why)
+            if connection and len(self._exchanges) > connection.channel_max // 2:
+                for place in [place for place, publisher in self._exchanges.items() if not publisher.busy]:
+                    self._exchanges.pop(place).retire()
 
 
 @lru_cache(maxsize=1024)

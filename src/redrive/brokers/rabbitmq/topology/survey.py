@@ -10,8 +10,8 @@ from pika.amqp_object import Method
 from redrive.brokers.port import Findings
 from redrive.brokers.rabbitmq.topology.layout import ExchangeSpec, QueueSpec
 from redrive.brokers.rabbitmq.topology.plan import declaration_of
-from redrive.brokers.rabbitmq.wire.channel import ACCESS_REFUSED, NOT_FOUND, PRECONDITION_FAILED, Closed
 from redrive.brokers.rabbitmq.wire.connection import Connection
+from redrive.brokers.rabbitmq.wire.errors import ACCESS_REFUSED, NOT_FOUND, PRECONDITION_FAILED, Closed
 
 _MOST_CHANNELS = 16
 _MISMATCH = re.compile(r"inequivalent arg '(?P<name>[^']*)'.*: received (?P<ours>.*) but current is (?P<theirs>.*)")

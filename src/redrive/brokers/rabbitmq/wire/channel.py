@@ -4,57 +4,40 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pika import spec
 from pika.amqp_object import Method
-from pika.frame import Method as MethodFrame
 
-from redrive.brokers.rabbitmq.wire.frames import CONSUMER_TAG, Content, decode_method
+from redrive.brokers.rabbitmq.wire.errors import NOT_FOUND, Closed
+from redrive.brokers.rabbitmq.wire.frames import CONSUMER_TAG, method_frame
 from redrive.brokers.rabbitmq.wire.inbox import Inbox
-
-if TYPE_CHECKING:
-    from redrive.brokers.rabbitmq.wire.connection import Connection
-
-ACCESS_REFUSED = 403
-NOT_FOUND = 404
-RESOURCE_LOCKED = 405
-PRECONDITION_FAILED = 406
+from redrive.brokers.rabbitmq.wire.transport import Transport
 
 CLOSE_TIMEOUT = 5.0
-_NOT_REPLIES = (spec.Basic.Ack, spec.Basic.Nack, spec.Basic.Return)
-
-
-class Closed(Exception):
-    """The channel has ended. `code` is the broker's reply code, or 0 if it did not close this one channel."""
-
-    def __init__(self, text: str, code: int = 0) -> None:
-        super().__init__(text)
-        self.code = code
-
-    @property
-    def node_down(self) -> bool:
-        """A classic queue whose node is down is "not found" too, but will be back."""
-        return "is down or inaccessible" in str(self)
+_CONFIRMS = (spec.Basic.Ack, spec.Basic.Nack, spec.Basic.Return)
 
 
 class Channel:
-    def __init__(self, connection: "Connection", number: int) -> None:
-        self.connection = connection
+    """One AMQP channel. `release` is called once its number is free again."""
+
+    def __init__(self, transport: Transport, number: int, release: Callable[[int], None]) -> None:
+        self._transport = transport
+        self._release = release
         self.number = number
-        # Why it is of no more use. That includes the broker's cancelling its consumer.
+        # Why the channel is of no more use: it has ended, or RabbitMQ has cancelled its consumer.
         self.error: Closed | None = None
         self.on_end: Callable[[], None] = lambda: None
-        self.on_confirm: Callable[[Any, Content], None] = lambda *_: None
+        self.on_confirm: Callable[[Any, bytes], None] = lambda *_: None
         self._replies: deque[asyncio.Future[Any]] = deque()
         self._closing = False
 
     def send(self, data: bytes) -> None:
         if not self._closing:
-            self.connection.wire.send(data)
+            self._transport.send(data)
 
     def tell(self, method: Method) -> None:
-        self.send(MethodFrame(self.number, method).marshal())
+        self.send(method_frame(self.number, method))
 
     async def call(self, method: Method) -> Any:
         """Returns the broker's reply, or raises `Closed`."""
@@ -70,7 +53,7 @@ class Channel:
         return int((await self.call(spec.Queue.Declare(queue=queue, passive=True))).message_count)
 
     async def consume(self, queue: str, inbox: Inbox, prefetch: int, tag: str = CONSUMER_TAG, **options: Any) -> None:
-        self.connection.wire.inboxes[self.number] = inbox
+        self._transport.inboxes[self.number] = inbox
         await self.call(spec.Basic.Qos(prefetch_count=prefetch))
         await self.call(spec.Basic.Consume(queue=queue, consumer_tag=tag, **options))
 
@@ -85,14 +68,13 @@ class Channel:
         self.tell(spec.Channel.Close(200, "", 0, 0))
         self._closing = True
 
-    def received(self, content: Content) -> None:
-        method: Any = decode_method(content[0])
-        if isinstance(method, _NOT_REPLIES):
-            self.on_confirm(method, content)
+    def received(self, method: Method, header: bytes) -> None:
+        if isinstance(method, _CONFIRMS):
+            self.on_confirm(method, header)
         elif isinstance(method, spec.Basic.Cancel):
             self.fail(Closed("the queue was deleted, or its node went down", NOT_FOUND))
         elif isinstance(method, spec.Channel.Close):
-            self.connection.wire.send(MethodFrame(self.number, spec.methods[spec.Channel.CloseOk.INDEX]()).marshal())
+            self._transport.send(method_frame(self.number, spec.Channel.CloseOk()))  # type: ignore[no-untyped-call]
             self.end(Closed(str(method.reply_text), method.reply_code or 0))
         else:
             if self._replies and not (reply := self._replies.popleft()).done():
@@ -107,7 +89,7 @@ class Channel:
 
     def end(self, error: Closed) -> None:
         self._closing = True
-        self.connection.forget(self)
+        self._release(self.number)
         while self._replies:
             if not (reply := self._replies.popleft()).done():
                 reply.set_exception(error)

@@ -6,41 +6,37 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-import pika
 from pika import spec
 from pika.amqp_object import Method
 
-from redrive.brokers.rabbitmq.wire.channel import (
-    ACCESS_REFUSED,
-    CLOSE_TIMEOUT,
-    NOT_FOUND,
-    RESOURCE_LOCKED,
-    Channel,
-    Closed,
-)
-from redrive.brokers.rabbitmq.wire.diagnosis import describe
-from redrive.brokers.rabbitmq.wire.frames import OVERHEAD, Content
-from redrive.brokers.rabbitmq.wire.thread import Wire
+from redrive.brokers.rabbitmq.wire.channel import CLOSE_TIMEOUT, Channel
+from redrive.brokers.rabbitmq.wire.errors import ACCESS_REFUSED, NOT_FOUND, RESOURCE_LOCKED, Closed, describe
+from redrive.brokers.rabbitmq.wire.frames import OVERHEAD, Command
+from redrive.brokers.rabbitmq.wire.parameters import Parameters
+from redrive.brokers.rabbitmq.wire.transport import Transport
 
 
 class Connection:
-    def __init__(self, parameters: pika.ConnectionParameters) -> None:
+    """One AMQP connection and its channels. It starts to connect as soon as it is made."""
+
+    def __init__(self, parameters: Parameters) -> None:
         # The largest payload of a frame.
         self.room = 0
         self.channel_max = 0
+        self.server_version: tuple[int, ...] = ()
         self.error: BaseException | None = None
         self.blocked_by: str | None = None
-        self.over = asyncio.Event()
-        self._settled = asyncio.Event()
+        self.closed = asyncio.Event()
+        self._handshake_over = asyncio.Event()
         self._channels: dict[int, Channel] = {}
         self._numbers = itertools.count()
-        self.wire = Wire(parameters, self)
+        self.transport = Transport(parameters, self)
 
     async def established(self) -> bool:
         try:
-            await self._settled.wait()
+            await self._handshake_over.wait()
         except asyncio.CancelledError:
-            self.wire.abort()
+            self.transport.abort()
             raise
         return self.error is None
 
@@ -52,7 +48,7 @@ class Connection:
         # Numbers go round, so that a late frame for a closed channel meets no new one.
         while (number := next(self._numbers) % self.channel_max + 1) in self._channels:
             pass
-        channel = self._channels[number] = Channel(self, number)
+        channel = self._channels[number] = Channel(self.transport, number, self._release)
         try:
             await channel.call(spec.Channel.Open())
         except asyncio.CancelledError:
@@ -62,7 +58,7 @@ class Connection:
 
     @asynccontextmanager
     async def spare_channel(self) -> AsyncIterator[Channel]:
-        """For calls that may fail, since a failure closes the channel."""
+        """A channel for calls that may be refused, since a refusal closes the channel."""
         channel = await self.channel()
         try:
             yield channel
@@ -94,26 +90,27 @@ class Connection:
         return True
 
     async def close(self) -> None:
-        self.wire.close()
+        self.transport.close()
         try:
             # A blocked connection is not read, so no answer would come.
             with suppress(TimeoutError):
-                await asyncio.wait_for(self.over.wait(), 0 if self.blocked_by else CLOSE_TIMEOUT)
+                await asyncio.wait_for(self.closed.wait(), 0 if self.blocked_by else CLOSE_TIMEOUT)
         finally:
-            self.wire.abort()
+            self.transport.abort()
 
-    def forget(self, channel: Channel) -> None:
-        self._channels.pop(channel.number, None)
-        self.wire.inboxes.pop(channel.number, None)
+    def _release(self, number: int) -> None:
+        self._channels.pop(number, None)
+        self.transport.inboxes.pop(number, None)
 
-    def opened(self, frame_max: int, channel_max: int) -> None:
+    def opened(self, frame_max: int, channel_max: int, version: tuple[int, ...]) -> None:
+        self.server_version = version
         self.room, self.channel_max = frame_max - OVERHEAD, channel_max
-        self._settled.set()
+        self._handshake_over.set()
 
-    def received(self, frames: list[tuple[int, Content]]) -> None:
-        for number, content in frames:
+    def received(self, commands: list[Command]) -> None:
+        for number, method, header in commands:
             if channel := self._channels.get(number):
-                channel.received(content)
+                channel.received(method, header)
 
     def blocked(self, reason: str | None) -> None:
         self.blocked_by = reason
@@ -122,5 +119,5 @@ class Connection:
         self.error = error
         for channel in list(self._channels.values()):
             channel.end(Closed(describe(error)))
-        self._settled.set()
-        self.over.set()
+        self._handshake_over.set()
+        self.closed.set()

@@ -1,32 +1,38 @@
-"""What pika needs to connect: credentials, TLS and its own options."""
+"""The credentials, TLS context and options with which to connect."""
 
 import ipaddress
 import os
 import ssl
 from pathlib import Path
 
-import pika
 from pika.credentials import ExternalCredentials, PlainCredentials
 
 from redrive.brokers.rabbitmq.settings import Host, Options, Settings
 from redrive.errors import ConfigError
 
+_CLIENT_PROPERTIES = {
+    "product": "redrive",
+    "capabilities": {
+        "authentication_failure_close": True,
+        "basic.nack": True,
+        "connection.blocked": True,
+        "consumer_cancel_notify": True,
+        "publisher_confirms": True,
+    },
+}
 
-def parameters_for(settings: Settings, host: Host, purpose: str) -> pika.ConnectionParameters:
-    """Reads the files again each time, so that a reconnection picks up a rotated password or certificate."""
-    options = settings.options
-    return pika.ConnectionParameters(
-        *host,
-        virtual_host=settings.virtual_host,
-        credentials=_credentials(settings),
-        ssl_options=pika.SSLOptions(_tls_context(options), host[0]) if settings.secure else None,
-        heartbeat=options.heartbeat,
-        frame_max=options.frame_max,
-        socket_timeout=options.socket_timeout,
-        stack_timeout=options.stack_timeout,
-        tcp_options=options.tcp_options,
-        client_properties={"connection_name": f"redrive {purpose}"} | options.client_properties,
-    )
+
+class Parameters:
+    """All that one attempt to connect needs. It reads the files, so a reconnection picks up a rotated secret."""
+
+    def __init__(self, settings: Settings, host: Host, purpose: str) -> None:
+        self.host = host
+        self.virtual_host = settings.virtual_host
+        self.options = options = settings.options
+        self.credentials = _credentials(settings)
+        self.tls = _tls_context(options) if settings.secure else None
+        name = {"connection_name": f"redrive {purpose}"}
+        self.client_properties = _CLIENT_PROPERTIES | name | options.client_properties
 
 
 def _credentials(settings: Settings) -> PlainCredentials | ExternalCredentials:

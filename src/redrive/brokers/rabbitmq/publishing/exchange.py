@@ -11,18 +11,22 @@ from msgspec import Struct
 from pika import spec
 
 from redrive.brokers.rabbitmq.wire import frames
-from redrive.brokers.rabbitmq.wire.channel import ACCESS_REFUSED, NOT_FOUND, PRECONDITION_FAILED, Channel, Closed
+from redrive.brokers.rabbitmq.wire.channel import Channel
+from redrive.brokers.rabbitmq.wire.connection import Connection
+from redrive.brokers.rabbitmq.wire.errors import ACCESS_REFUSED, NOT_FOUND, PRECONDITION_FAILED, Closed
 from redrive.brokers.rabbitmq.wire.link import Link, stop
 from redrive.errors import PublishError, PublishRefused, PublishTimedOut, TooLarge, Unroutable
 
 _SIZE_LIMIT = re.compile(r"larger than (?:configured )?max size (\d+)")
-# Sent and not confirmed. This bounds the duplicates after a lost connection.
+# The messages that may be sent and not yet confirmed. This bounds the duplicates after a lost connection.
 _WINDOW = 10_000
-# Of their bodies. What is sent is a copy, and pika copies the rest of it again after each partial write.
+# The bytes of their bodies. This bounds memory, since what is sent is a copy.
 _WINDOW_SIZE = 8 * 2**20
 
 
 class Outgoing(Struct, gc=False):
+    """One message, from its publish to its confirm."""
+
     routing_key: str | bytes
     properties: bytes
     body: bytes
@@ -35,7 +39,9 @@ class Outgoing(Struct, gc=False):
     offset: int = 0
 
 
-class Outlet:
+class ExchangePublisher:
+    """Sends messages in order, matches confirms to them, and sends the unconfirmed again on a new channel."""
+
     def __init__(self, link: Link, exchange: str, *, confirm: bool) -> None:
         self._link = link
         self._exchange = exchange
@@ -66,7 +72,7 @@ class Outlet:
         self._work.set()
 
     def retire(self) -> None:
-        """Gives up the channel of an outlet that is not busy."""
+        """Gives up the channel of a publisher that is not busy."""
         self._task.cancel()
 
     async def close(self) -> None:
@@ -79,9 +85,10 @@ class Outlet:
                 self._work.clear()
                 await self._work.wait()
             try:
-                channel = await (await self._link.connected()).channel()
+                connection = await self._link.connected()
+                channel = await connection.channel()
                 try:
-                    await self._serve(channel)
+                    await self._serve(connection, channel)
                 finally:
                     channel.abandon()
             except Closed as error:
@@ -89,8 +96,8 @@ class Outlet:
                 if self._waiting:
                     await asyncio.sleep(0.1)
 
-    async def _serve(self, channel: Channel) -> None:
-        channel.on_end, channel.on_confirm = self._work.set, self._answered
+    async def _serve(self, connection: Connection, channel: Channel) -> None:
+        channel.on_end, channel.on_confirm = self._work.set, self._on_confirm
         # The numbers of the last message sent, confirmed along with all before it, and returned.
         self._sent = self._confirmed = self._returned = 0
         self._sent_size = 0
@@ -98,8 +105,8 @@ class Outlet:
             await channel.call(spec.Confirm.Select())
         while not channel.error:
             self._work.clear()
-            if not channel.connection.blocked_by:
-                self._send(channel)
+            if not connection.blocked_by:
+                self._send(channel, connection.room)
             if not self._confirm and (self._sent >= _WINDOW or self._sent_size >= _WINDOW_SIZE):
                 # With no confirms, only a call's reply shows that RabbitMQ keeps up.
                 await channel.call(spec.Basic.Qos())
@@ -108,10 +115,10 @@ class Outlet:
             await self._work.wait()
         raise channel.error
 
-    def _send(self, channel: Channel) -> None:
+    def _send(self, channel: Channel, room: int) -> None:
         pieces: list[bytes] = []
         routing_key, opening = None, b""
-        waiting, unconfirmed, room = self._waiting, self._unconfirmed, channel.connection.room
+        waiting, unconfirmed = self._waiting, self._unconfirmed
         oldest = next(iter(unconfirmed.values()), None)
         full_at = (oldest.offset if oldest else self._sent_size) + _WINDOW_SIZE
         while waiting and len(unconfirmed) < _WINDOW and self._sent_size < full_at:
@@ -136,9 +143,9 @@ class Outlet:
         if pieces:
             channel.send(b"".join(pieces))
 
-    def _answered(self, method: Any, content: frames.Content) -> None:
+    def _on_confirm(self, method: Any, header: bytes) -> None:
         if isinstance(method, spec.Basic.Return):
-            self._mark_returned(content[1])
+            self._mark_returned(header)
             return
         first = last = method.delivery_tag
         if method.multiple:

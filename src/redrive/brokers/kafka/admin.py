@@ -37,7 +37,7 @@ class Admin:
 
     async def open(self) -> None:
         if self._client is None:
-            self._client = self._options.build(AdminClient, self._options.admin(self._heard))
+            self._client = await self._options.connect(AdminClient, self._options.admin(self._heard))
         probe = asyncio.ensure_future(self._probe())
         try:
             while not probe.done():
@@ -61,7 +61,9 @@ class Admin:
         """A time-out says little, so the connection's own last error is given where there is one."""
         self.client.poll(0)
         cause = self._last_error if self._last_error and error.code() < 0 else error
-        return BrokerUnreachable(f"Kafka at {self._options.servers} does not answer: {self._plain(cause)}")
+        return BrokerUnreachable(
+            f"Kafka at {self._options.servers} does not answer: {self._options.token_failure or self._plain(cause)}"
+        )
 
     @property
     def client(self) -> AdminClient:
@@ -119,7 +121,8 @@ class Admin:
 
     def _raise_if_refused(self) -> None:
         ways_out = {
-            KafkaError._AUTHENTICATION: "security.protocol, sasl.mechanism, sasl.username and sasl.password",
+            KafkaError._AUTHENTICATION: "security.protocol, sasl.mechanism, and sasl.username and sasl.password "
+            "or the token from oauth_cb",
             KafkaError._SSL: "security.protocol, ssl.ca.location and the host name in the URL",
         }
         error = self._last_error

@@ -32,7 +32,7 @@ class KafkaBroker(Broker):
 
     async def open(self) -> None:
         await self._cluster.open()
-        self._publisher.open()
+        await self._publisher.open()
 
     async def close(self) -> None:
         try:

@@ -1,5 +1,6 @@
 """Turns a URL and the user's options into the settings of each librdkafka client."""
 
+import asyncio
 import logging
 import re
 import zlib
@@ -9,7 +10,8 @@ from typing import Any, TypeVar
 from confluent_kafka import KafkaError, KafkaException, Producer
 
 from redrive.brokers.kafka.hosted import service_at
-from redrive.errors import ConfigError
+from redrive.brokers.kafka.oauth import TokenCallback
+from redrive.errors import BrokerUnreachable, ConfigError
 
 _Client = TypeVar("_Client")
 
@@ -86,6 +88,9 @@ class Options:
         self._worker = str(self._given.pop("redrive.worker", ""))
         self._check_guarded()
         self._check_names()
+        self._tokens = TokenCallback(self._given["oauth_cb"]) if "oauth_cb" in self._given else None
+        if self._tokens:
+            self._given["oauth_cb"] = self._tokens
         timeout_key = "message.timeout.ms" if "message.timeout.ms" in self._given else "delivery.timeout.ms"
         self.publish_timeout = self._number(timeout_key, 30_000) / 1000
         self.starts_at_end = self._word("auto.offset.reset", "earliest") in _LATEST
@@ -103,8 +108,9 @@ class Options:
         # An admin client is a producer underneath. An idempotent one would stop for good if it may not write.
         return self._settings({}) | {"error_cb": on_error, "enable.idempotence": False}
 
-    def producer(self, on_error: Callable[[KafkaError], None]) -> dict[str, Any]:
-        return self._settings({**_PRODUCER, **self.service.producer}) | {"error_cb": on_error}
+    def producer(self) -> dict[str, Any]:
+        # The client raises a fatal error only if there is a callback. The admin client reports the other errors.
+        return self._settings({**_PRODUCER, **self.service.producer}) | {"error_cb": lambda _: None}
 
     def reader(self, group: str) -> dict[str, Any]:
         """For a consumer that chooses its own offsets: one out of range must be noticed, and not passed over."""
@@ -141,11 +147,26 @@ class Options:
             defaults["group.instance.id"] = seat
         return defaults | self.reader(group)
 
+    async def connect(self, client: Callable[[dict[str, Any]], _Client], settings: dict[str, Any]) -> _Client:
+        """Builds a client without holding up the event loop."""
+        return await asyncio.to_thread(self.build, client, settings)
+
     def build(self, client: Callable[[dict[str, Any]], _Client], settings: dict[str, Any]) -> _Client:
+        """With `oauth_cb` this blocks for 1 to 10 s, until the client has its first token."""
         try:
             return client(settings)
-        except (KafkaException, TypeError, ValueError, AttributeError) as error:
+        except (KafkaException, SystemError, TypeError, ValueError, AttributeError) as error:
+            # A consumer's constructor wraps the error in a SystemError.
+            cause = error.__cause__ if isinstance(error, SystemError) else error
+            if isinstance(cause, KafkaException) and cause.args[0].code() == KafkaError.SASL_AUTHENTICATION_FAILED:
+                why = self.token_failure or "oauth_cb did not return a token and its expiry time within 10 s"
+                raise BrokerUnreachable(f"There is no OAuth token for Kafka at {self.servers}: {why}") from None
             raise self._refusal(error) from None
+
+    @property
+    def token_failure(self) -> str:
+        """What `oauth_cb` raised, if its latest call failed."""
+        return self.without_secrets(self._tokens.failure) if self._tokens else ""
 
     def without_secrets(self, text: str) -> str:
         for key, value in self._given.items():

@@ -19,6 +19,7 @@ _SHORTEST_POLL = 0.001
 _IDLE_POLL = 1.0
 _LONGEST_POLL = 0.05
 _CLOSE_TIMEOUT = 10.0
+_PURGE_TIMEOUT = 1.0
 # The client's default for batch.size.
 _BATCH_BYTES = 1_000_000
 _TOO_LARGE = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE)
@@ -35,6 +36,8 @@ _UNCONFIRMED = (
     KafkaError._PURGE_INFLIGHT,
     KafkaError.REQUEST_TIMED_OUT,
 )
+# An idempotent producer that may write to no topic at all is refused at the level of the cluster.
+_DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.CLUSTER_AUTHORIZATION_FAILED)
 # A record, its wanted partition, its future and its deadline.
 _Waiting = tuple[Record, int, asyncio.Future[None], float]
 
@@ -45,8 +48,11 @@ class Publisher:
         self._topology = topology
         self._options = options
         self._declare = declare
+        self._is_open = False
+        # It is None from a client's failure until the next publish, so a user who may not write causes no churn.
         self._producer: Producer | None = None
-        # The topics known to exist, and how many partitions each has.
+        self._connecting = asyncio.Lock()
+        # The topics that the present client has found, and how many partitions each has.
         self._partitions: dict[str, int] = {}
         # Records wait here, in order, while their topic is looked up or the client's queue is full.
         self._waiting: dict[str, deque[_Waiting]] = {}
@@ -54,17 +60,20 @@ class Publisher:
         self._in_flight = 0
         self._interval = _IDLE_POLL
         self._broken = False
+        # The error that stopped the latest client for good.
+        self._fatal: KafkaError | None = None
         self._first_time_out: float | None = None
-        self._settings = options.producer(self._heard)
+        self._settings = options.producer()
 
-    def open(self) -> None:
-        if self._producer is None:
-            self._producer = self._options.build(Producer, self._settings)
+    async def open(self) -> None:
+        if not self._is_open:
+            await self._connected()
+            self._is_open = True
             self._loop = asyncio.get_running_loop()
             self._timer = self._loop.call_later(_IDLE_POLL, self._poll)
 
     async def close(self) -> None:
-        if self._producer is None:
+        if not self._is_open:
             return
         deadline = time.monotonic() + _CLOSE_TIMEOUT
         while (self._in_flight or self._waiting) and time.monotonic() < deadline:
@@ -74,13 +83,12 @@ class Publisher:
         for topic in list(self._waiting):
             self._fail_waiting(topic, PublishTimedOut(f"The app stopped before a message for {topic!r} was sent"))
         self._timer.cancel()
-        self._give_up_in_flight()
-        producers, self._producer = [self._producer], None
-        await asyncio.to_thread(producers.clear)
+        self._is_open = False
+        await self._discard_producer()
 
     def publish(self, topic: str, record: Record, partition: int = ANY_PARTITION) -> asyncio.Future[None]:
         """`partition` is used if the topic has it."""
-        if self._producer is None:
+        if not self._is_open:
             raise PublishError(f"Cannot publish to {topic!r}: the connection to Kafka is not open")
         future = self._loop.create_future()
         if topic in self._waiting or topic not in self._partitions or not self._send(topic, record, partition, future):
@@ -106,6 +114,9 @@ class Publisher:
         except BufferError:
             return False
         except KafkaException as raised:
+            if raised.args[0].code() == KafkaError._FATAL:
+                # The client has stopped since the last poll, which is where it says why.
+                self._serve()
             future.set_exception(self._failure(topic, raised.args[0]))
         except PublishError as error:
             future.set_exception(error)
@@ -143,23 +154,35 @@ class Publisher:
         limit = found.number("max.message.bytes")
         if limit:
             await self._keep_batches_under(limit)
+        producer = await self._connected()
         # Left alone, the producer learns of a topic at its next scan, up to a second later.
-        assert self._producer is not None
         try:
-            await asyncio.to_thread(self._producer.list_topics, topic, 4)
+            await asyncio.to_thread(producer.list_topics, topic, 4)
         except KafkaException as raised:
-            raise self._cluster.unreachable(raised.args[0]) from None
-        self._partitions[topic] = len(found.replicas)
+            self._serve()
+            if not self._fatal:
+                raise self._cluster.unreachable(raised.args[0]) from None
+        if self._fatal:
+            raise self._failure(topic, self._fatal)
+        if producer is self._producer:
+            self._partitions[topic] = len(found.replicas)
+
+    async def _connected(self) -> Producer:
+        async with self._connecting:
+            if self._producer is None:
+                self._producer = await self._options.connect(Producer, self._settings)
+                self._broken, self._fatal, self._first_time_out = False, None, None
+            return self._producer
 
     async def _keep_batches_under(self, limit: int) -> None:
         """A topic's size limit applies to a whole batch, which the client never splits. Its size takes a new client."""
         while int(self._settings.get("batch.size", _BATCH_BYTES)) > limit:
-            if self._in_flight:
+            if self._in_flight or self._connecting.locked():
                 self._partitions.clear()  # Later records then wait, and so cannot overtake those in flight.
                 await asyncio.sleep(0.005)
             else:
                 self._settings["batch.size"] = limit
-                self._producer = self._options.build(Producer, self._settings)
+                self._discard_producer()
 
     def _fail_waiting(self, topic: str, error: PublishError) -> None:
         for _, _, future, _ in self._waiting.pop(topic):
@@ -170,24 +193,41 @@ class Publisher:
         self._timer = self._loop.call_later(interval, self._poll)
 
     def _poll(self) -> None:
-        assert self._producer is not None
         served = 0
         try:
-            served = self._producer.poll(0)
-            if self._broken or (self._first_time_out and not self._in_flight):
-                self._give_up_in_flight()
-                spent, self._producer = [self._producer], self._options.build(Producer, self._settings)
-                self._loop.run_in_executor(None, spent.clear)  # Its destructor waits for its threads.
-                self._broken, self._first_time_out = False, None
+            served = self._serve()
         finally:  # A callback among the user's options may raise.
             interval = _SHORTEST_POLL if served else min(self._interval * 1.1, _LONGEST_POLL)
             self._poll_in(interval if self._in_flight else _IDLE_POLL)
 
-    def _give_up_in_flight(self) -> None:
-        assert self._producer is not None
-        if self._in_flight:
+    def _serve(self) -> int:
+        """Takes the client's reports, and discards the client if it is of no more use."""
+        if self._producer is None:
+            return 0
+        served = 0
+        try:
+            served = self._producer.poll(0)
+        except KafkaException as raised:
+            # An idempotent producer stops for good if it may not write, or cannot vouch for its sequence numbers.
+            # The client raises that error here, and does not pass it to error_cb.
+            self._fatal = raised.args[0]
+        if self._fatal or self._broken or (self._first_time_out and not self._in_flight):
+            self._discard_producer()
+        return served
+
+    def _discard_producer(self) -> asyncio.Future[None]:
+        """Fails whatever is in flight. The result is done once the client's threads have ended."""
+        if self._producer is not None and self._in_flight:
             self._producer.purge()
-            self._producer.flush(1)
+            deadline = time.monotonic() + _PURGE_TIMEOUT
+            while self._in_flight and time.monotonic() < deadline:
+                try:
+                    self._producer.poll(_SHORTEST_POLL)
+                except KafkaException as raised:
+                    self._fatal = raised.args[0]
+        spent, self._producer = [self._producer], None
+        self._partitions.clear()
+        return self._loop.run_in_executor(None, spent.clear)
 
     def _confirm(self, topic: str, future: asyncio.Future[None], error: KafkaError | None, _: object) -> None:
         self._in_flight -= 1
@@ -208,13 +248,19 @@ class Publisher:
         self._first_time_out = self._first_time_out or time.monotonic()
         self._broken |= time.monotonic() - self._first_time_out > 2 * self._options.publish_timeout
 
-    def _heard(self, error: KafkaError) -> None:
-        """An idempotent producer that can no longer vouch for its sequence numbers stops for good."""
-        self._broken |= error.fatal()
-
     def _failure(self, topic: str, error: KafkaError) -> PublishError:
+        # A client that stops fails each message with a code that says no more than that it has stopped.
+        if self._fatal and error.code() in (KafkaError._FATAL, KafkaError._PURGE_QUEUE):
+            error = self._fatal
+        if error.code() in _DENIED:
+            # The client may remember the refusal, so the topic is looked up again.
+            self._partitions.pop(topic, None)
+            return PublishRefused(f"Kafka does not allow this user to write to {topic!r}. Grant it Write on that topic")
         if error.code() in _TOO_LARGE:
-            return TooLarge(f"A message is too large for the topic {topic!r}. Raise its max.message.bytes")
+            return TooLarge(
+                f"A message is too large for the topic {topic!r}. Raise its max.message.bytes or, for a message over "
+                f"{self._settings['message.max.bytes']} bytes, the option message.max.bytes"
+            )
         if error.code() in _MISSING:
             self._partitions.pop(topic, None)
             return Unroutable(f"The topic {topic!r} no longer exists")

@@ -1,0 +1,259 @@
+"""ACLs and OAuth tokens, on a broker that enforces both."""
+
+import asyncio
+import base64
+import json
+import sys
+import time
+
+import pytest
+from confluent_kafka import Consumer, Producer
+from confluent_kafka.admin import (
+    AclBinding,
+    AclBindingFilter,
+    AclOperation,
+    AclPermissionType,
+    ResourcePatternType,
+    ResourceType,
+)
+
+from redrive import App, DeadLetter, Policy, RetryLater, Rule
+from redrive.brokers.kafka.options import Options
+from redrive.brokers.records import Record
+from redrive.errors import BrokerUnreachable, ConfigError, PublishError, PublishRefused
+from tests.kafka.rig import DEADLINE, Rig, answer, failure, until
+from tools.servers import Kafka
+
+pytestmark = pytest.mark.xdist_group("kafka-security")
+
+OAUTH_LISTENER = "listener.name.sasl_plaintext.oauthbearer"
+# Kafka's own validator takes unsigned tokens. With a limit on re-authentication, a session ends with its token.
+OAUTH_PROPERTIES = {
+    "sasl.enabled.mechanisms": "PLAIN,OAUTHBEARER",
+    f"{OAUTH_LISTENER}.sasl.jaas.config": "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule "
+    'required unsecuredLoginStringClaim_sub="broker";',
+    f"{OAUTH_LISTENER}.connections.max.reauth.ms": 3_600_000,
+}
+
+
+@pytest.fixture(scope="module")
+def server():
+    with Kafka(OAUTH_PROPERTIES, authorizer=True) as server:
+        yield server
+
+
+class SecuredRig(Rig):
+    """The rig's own clients are administrators. Its brokers log in as a user who starts with no rights."""
+
+    def __init__(self, server):
+        super().__init__(server.url)
+        self.server = server
+
+    async def user(self, options=None, **keywords):
+        self.url = self.server.sasl_url
+        return await self.broker(self.server.sasl_options | (options or {}), **keywords)
+
+    async def prepare(self, **fields):
+        self.url = self.server.url
+        broker = await self.broker()
+        assert not (await broker.apply([self.subscription(**fields)])).faults
+        return broker
+
+    async def grant(self, name, *operations, kind=ResourceType.TOPIC, prefix=False):
+        pattern = ResourcePatternType.PREFIXED if prefix else ResourcePatternType.LITERAL
+        acls = [
+            AclBinding(kind, name, pattern, "User:redrive", "*", AclOperation[each], AclPermissionType.ALLOW)
+            for each in operations
+        ]
+        await answer(self.admin.create_acls(acls))
+
+        async def granted():
+            return set(acls) <= set(await self._acls())
+
+        await until(granted)
+
+    async def revoke_all(self):
+        await answer(self.admin.delete_acls([EVERY_ACL]))
+
+        async def revoked():
+            return not await self._acls()
+
+        await until(revoked)
+
+    async def _acls(self):
+        return await asyncio.wrap_future(self.admin.describe_acls(EVERY_ACL))
+
+
+EVERY_ACL = AclBindingFilter(
+    ResourceType.ANY, None, ResourcePatternType.ANY, None, None, AclOperation.ANY, AclPermissionType.ANY
+)
+
+
+@pytest.fixture
+async def rig(server):
+    async with SecuredRig(server) as rig:
+        await rig.revoke_all()
+        yield rig
+
+
+async def succeeds(action):
+    try:
+        await action()
+    except PublishError:
+        return False
+    return True
+
+
+async def redrive(rig, folder, *arguments):
+    options = [f"--option={key}={value}" for key, value in rig.server.sasl_options.items()]
+    command = [sys.executable, "-m", "redrive", *arguments, "--broker", rig.server.sasl_url, *options]
+    pipe = asyncio.subprocess.PIPE
+    process = await asyncio.create_subprocess_exec(*command, cwd=folder, stdout=pipe, stderr=pipe)
+    stdout, stderr = await asyncio.wait_for(process.communicate(), DEADLINE)
+    assert process.returncode == 0, stderr.decode()
+    return stdout.decode()
+
+
+async def test_the_documented_acls_are_enough_for_an_app_and_for_the_dlq_commands(rig, tmp_path):
+    own = f"{rig.topic}.{rig.group}."
+    await rig.create(rig.topic)
+    for body in (b"{}", b"not json"):
+        await rig.produce(rig.topic, body)
+    await rig.grant(rig.topic, "READ", "DESCRIBE_CONFIGS")
+    await rig.grant(rig.group, "READ", kind=ResourceType.GROUP)
+    await rig.grant(own, "CREATE", "WRITE", "DESCRIBE_CONFIGS", prefix=True)
+    await rig.grant(f"{own}retry", "READ", prefix=True)
+    app, tries = App(rig.group), []
+
+    @app.consumer(rig.topic, policy=Policy(Rule(Exception, RetryLater(1, 0.1), DeadLetter())))
+    async def handle(order: dict):
+        tries.append(order)
+        raise ValueError("no price")
+
+    async with app.running(rig.server.sasl_url, options=rig.server.sasl_options) as runtime:
+        await asyncio.wait_for(runtime.until_idle(), DEADLINE)
+    assert len(tries) == 2
+    findings = await (await rig.user()).check([consumer.subscription for consumer in app.consumers])
+    assert (findings.faults, findings.notes) == ([], [])
+
+    source = (
+        f"from redrive import App\napp = App({rig.group!r})\n@app.consumer({rig.topic!r})\ndef f(order: dict): ...\n"
+    )
+    (tmp_path / "shop.py").write_text(source)
+    await rig.revoke_all()
+    await rig.grant(own, "READ", prefix=True)
+    letters = (await redrive(rig, tmp_path, "dlq", "list", "shop:app", "--json")).splitlines()
+    assert len(letters) == 2
+    await rig.grant(rig.group, "DESCRIBE", kind=ResourceType.GROUP)
+    await rig.grant(f"{own}retry", "WRITE")
+    await rig.grant(f"{own}audit", "CREATE", "WRITE")
+    await rig.grant(own, "DESCRIBE_CONFIGS", prefix=True)
+    await redrive(rig, tmp_path, "dlq", "discard", "shop:app", json.loads(letters[0])["id"], "--yes")
+    assert "Replayed 1 " in await redrive(rig, tmp_path, "dlq", "replay", "shop:app", "--all", "--yes")
+
+
+@pytest.mark.parametrize("options", [{}, {"enable.idempotence": True}], ids=["default", "idempotence given"])
+async def test_dead_lettering_starts_once_a_late_write_acl_is_granted(rig, options, caplog):
+    await rig.fill(await rig.prepare(), 1)
+    await rig.grant(rig.topic, "READ", "DESCRIBE_CONFIGS", prefix=True)
+    await rig.grant(rig.group, "READ", kind=ResourceType.GROUP)
+    broker = await rig.user(options)
+    notes = (await broker.check([rig.subscription()])).notes
+    assert ["Grant it Write" in note for note in notes] == [True] * 3
+    tap = await rig.tap(broker)
+    [delivery] = await tap.take(1)
+    for _ in range(3):
+        with pytest.raises(PublishRefused, match=r"\.error'\. Grant it Write"):
+            await tap.feed.forward(delivery, "error", failure())
+    await rig.grant(rig.name("error"), "WRITE")
+    await until(lambda: succeeds(lambda: tap.feed.forward(delivery, "error", failure())))
+    assert [record.value() for record in await rig.read(rig.name("error"), 1)] == [b"0"]
+    assert not [record for record in caplog.records if record.name == "asyncio"]
+
+
+async def test_publishing_goes_on_once_revoked_acls_are_granted_again(rig):
+    await rig.create(rig.topic)
+    await rig.grant(rig.topic, "WRITE")
+    broker = await rig.user()
+    await rig.fill(broker, 1)
+    await rig.revoke_all()
+    for _ in range(2):
+        errors = await asyncio.gather(
+            *(broker.publish(rig.topic, Record(b"")) for _ in range(20)), return_exceptions=True
+        )
+        assert all(isinstance(error, PublishError) and "grant" in str(error).lower() for error in errors), errors
+    await rig.grant(rig.topic, "WRITE")
+    await until(lambda: succeeds(lambda: rig.fill(broker, 1)))
+
+
+async def test_each_missing_acl_is_named(rig):
+    subscription = rig.subscription()
+    broker = await rig.user()
+    [fault] = (await broker.apply([subscription])).faults
+    assert repr(rig.topic) in fault and "Grant it Create" in fault
+    await rig.fill(await rig.prepare(), 1, rig.name("error"))
+    assert "grant this user Describe" in (await broker.check([subscription])).faults[0]
+
+    await rig.grant(rig.topic, "DESCRIBE", prefix=True)
+    notes = "\n".join((await broker.check([subscription])).notes)
+    assert all(f"Grant it {what} there" in notes for what in ("Read", "Read and Write", "Write", "DescribeConfigs"))
+    with pytest.raises(ConfigError, match="Grant it Read on that topic"):
+        _ = [batch async for batch in broker.dead_letters(subscription)]
+    with pytest.raises(ConfigError, match="Read on the group"):
+        await (await rig.tap(broker)).take(1)
+
+
+async def test_consuming_starts_once_a_late_read_acl_is_granted(rig):
+    await rig.fill(await rig.prepare(), 1)
+    await rig.grant(rig.topic, "DESCRIBE")
+    await rig.grant(rig.name(""), "READ", "WRITE", prefix=True)
+    await rig.grant(rig.group, "READ", kind=ResourceType.GROUP)
+    tap = await rig.tap(await rig.user())
+    await until(lambda: any("uthorization" in text and rig.topic in text for text in rig.health.not_ready()))
+    await rig.grant(rig.topic, "READ")
+    assert len(await tap.drain()) == 1
+    await until(lambda: not rig.health.not_ready())
+
+
+class Issuer:
+    """Gives short-lived tokens for the administrator."""
+
+    lifetime = 4
+
+    def __init__(self):
+        self.expiries = []
+        self.options = {"security.protocol": "SASL_PLAINTEXT", "sasl.mechanism": "OAUTHBEARER", "oauth_cb": self}
+
+    def __call__(self, _config):
+        self.expiries.append(expiry := time.time() + self.lifetime)
+        parts = ({"alg": "none"}, {"sub": "ANONYMOUS", "exp": expiry})
+        encoded = (base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") for part in parts)
+        return ".".join(encoded) + ".", expiry
+
+
+async def test_every_client_works_on_after_its_first_token_has_expired(rig):
+    rig.url, issuer = rig.server.sasl_url, Issuer()
+    broker = await rig.broker(issuer.options)
+    await rig.fill(broker, 1)
+    tap = await rig.tap(broker)
+    assert len(await tap.drain()) == 1
+    # By now there is an admin client, a producer, two members and a reader of commits. The last is seldom polled.
+    last_expiry = max(issuer.expiries)
+    await until(lambda: time.time() > last_expiry + 1)
+    await rig.fill(broker, 1)
+    [delivery] = await tap.take(1)
+    await tap.feed.forward(delivery, "error", failure())
+    tap.feed.settle([delivery])
+    assert await tap.drain() == []
+    assert not (await broker.check([rig.subscription()])).faults
+    assert [letter.body async for batch in broker.dead_letters(rig.subscription()) for letter in batch] == [b"0"]
+
+
+async def test_a_token_callback_that_raises_is_named_and_counts_as_an_outage(server):
+    def no_token(_config):
+        raise ConnectionError("the issuer is down")
+
+    options = Options(server.sasl_url, Issuer().options | {"oauth_cb": no_token})
+    clients = [options.connect(Producer, options.producer()), options.connect(Consumer, options.reader("group"))]
+    for error in await asyncio.gather(*clients, return_exceptions=True):
+        assert isinstance(error, BrokerUnreachable) and "ConnectionError: the issuer is down" in str(error)

@@ -29,6 +29,7 @@ def own_server():
     """For tests that restart the server or change it. They belong to the xdist group "own-rabbitmq"."""
     config = ["max_message_size = 100000", "consumer_timeout = 1000", "channel_max = 32"]
     config += ["auth_mechanisms.1 = PLAIN", "auth_mechanisms.2 = EXTERNAL", "ssl_cert_login_from = common_name"]
+    config += ["deprecated_features.permit.transient_nonexcl_queues = false"]  # The default from 4.3.
     with WithCertificateLogin(config, client_certificates=True) as server:
         server.ctl("eval", SET_UP)
         yield server

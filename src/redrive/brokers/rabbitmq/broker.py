@@ -43,11 +43,11 @@ class RabbitBroker(Broker):
         return self._publisher.publish(destination, record)
 
     def plan(self, subscriptions: Sequence[Subscription]) -> list[Resource]:
-        return Topology(self._layouts(subscriptions)).resources()
+        return self._topology(self._layouts(subscriptions)).resources()
 
     def definitions(self, subscriptions: Sequence[Subscription]) -> dict[str, Any]:
         """The plan as RabbitMQ's definitions JSON, for an operator to import. Does no I/O."""
-        return Topology(self._layouts(subscriptions)).definitions(self._settings.virtual_host)
+        return self._topology(self._layouts(subscriptions)).definitions(self._settings.virtual_host)
 
     async def check(self, subscriptions: Sequence[Subscription]) -> Findings:
         return await self._survey(subscriptions, declare=False)
@@ -89,12 +89,22 @@ class RabbitBroker(Broker):
                     )
         return layouts
 
+    def _topology(self, layouts: Sequence[Layout]) -> Topology:
+        return Topology(layouts, tuple(map(int, self._settings.options.server_version.split("."))))
+
     async def _survey(self, subscriptions: Sequence[Subscription], *, declare: bool) -> Findings:
         layouts = self._layouts(subscriptions)
-        topology = Topology(layouts)
+        topology = self._topology(layouts)
         try:
             found = await Survey(self._link.require(), declare=declare).run(topology.exchanges, topology.queues)
         except Closed as error:
+            # RabbitMQ refuses these by closing the connection: from 4.3 by default, and before that if told to.
+            if "transient_nonexcl_queues" in str(error):
+                names = ", ".join(queue.name for queue in topology.queues if not (queue.durable or queue.exclusive))
+                raise ConfigError(
+                    f"{names}: this RabbitMQ allows durable=False only with exclusive=True. Leave durable=False out, "
+                    "and give ttl= if old messages should not be handled."
+                ) from None
             raise BrokerUnreachable(f"RabbitMQ could not check the topology: {error}.") from None
         caveats = [
             *option_caveats(self._settings.options),

@@ -34,6 +34,8 @@ class Options(Struct, frozen=True):
     persistent: bool = True
     publish_timeout: Annotated[float, Meta(gt=0, le=86_400)] = 30.0
     prefetch: Annotated[int, Meta(ge=1, le=65_535)] | None = None
+    # For printing the topology, which is done with no connection to ask.
+    server_version: Annotated[str, Meta(pattern=r"^[0-9]{1,3}(\.[0-9]{1,3}){1,2}$")] = "4.2"
     heartbeat: Annotated[int, Meta(ge=0, le=65_535)] = 30
     frame_max: Annotated[int, Meta(ge=8192, le=131_072)] = 131_072
     socket_timeout: Annotated[float, Meta(gt=0, le=3600)] = _CONNECT_TIMEOUT

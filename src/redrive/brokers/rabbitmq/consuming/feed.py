@@ -14,7 +14,9 @@ from redrive.brokers.rabbitmq.consuming.reader import Reader, unfetched
 from redrive.brokers.rabbitmq.consuming.session import Session
 from redrive.brokers.rabbitmq.consuming.stream import StreamSession
 from redrive.brokers.rabbitmq.publishing.publisher import Publisher
-from redrive.brokers.rabbitmq.topology.layout import Layout, QueueSpec
+from redrive.brokers.rabbitmq.topology.comparison import is_priority_queue
+from redrive.brokers.rabbitmq.topology.layout import Layout
+from redrive.brokers.rabbitmq.topology.specs import QueueSpec
 from redrive.brokers.rabbitmq.wire.channel import Channel
 from redrive.brokers.rabbitmq.wire.errors import NOT_FOUND, Closed
 from redrive.brokers.rabbitmq.wire.inbox import Inbox
@@ -25,6 +27,7 @@ from redrive.telemetry.health import Health
 
 _MOST_PREFETCH = 65_535
 _ORDERED_PREFETCH = 10_000
+_LEAST_PRIORITY_PREFETCH = 16
 _CLOSE_TIMEOUT = 5.0
 _SECOND_LOOK = 0.2
 # How long after its delay a retry is still awaited. Another process may have taken it.
@@ -38,6 +41,7 @@ class RabbitFeed(Feed):
         self._publisher = publisher
         self._health = health
         self._prefetch = prefetch
+        self._has_priorities = False
         self._forwarder = Forwarder(layout, link, publisher, health)
         self._readers: list[Reader] = []
         self._arrived = asyncio.Event()
@@ -47,6 +51,7 @@ class RabbitFeed(Feed):
 
     async def start(self, listener: Listener, *, declare: bool) -> None:
         layout = self._layout
+        self._has_priorities = await is_priority_queue(self._link.require(), layout.source)
         name = layout.journal.name if await self._usable(layout.journal) else None
         self._journal = Journal(name, self._link, self._publisher, self._health)
         self._evidence = Evidence(self._journal, self._health)
@@ -139,15 +144,23 @@ class RabbitFeed(Feed):
     def _sessions(self) -> list[Session]:
         return [reader.session for reader in self._readers if reader.session]
 
-    def _prefetch_for(self, *, ordered: bool) -> int:
-        """An ordered queue's does not shrink with the concurrency, since that can reorder a quorum queue's returns."""
+    def _prefetch_for(self, *, ordered: bool = False, priorities: bool = False) -> int:
         concurrency = self._layout.subscription.concurrency
-        derived = max(_ORDERED_PREFETCH, 2 * concurrency) if ordered else max(16 * concurrency, 128)
+        if priorities:
+            # RabbitMQ sorts only the messages that it has not yet delivered.
+            derived = max(_LEAST_PRIORITY_PREFETCH, 2 * concurrency)
+        elif ordered:
+            # This does not shrink with the concurrency, since that can reorder a quorum queue's returned messages.
+            derived = max(_ORDERED_PREFETCH, 2 * concurrency)
+        else:
+            derived = max(16 * concurrency, 128)
         return self._prefetch or min(derived, _MOST_PREFETCH)
 
     def _source_session(self, channel: Channel) -> Session:
         given, inbox = self._layout.given, self._new_inbox()
-        prefetch = self._prefetch_for(ordered=self._layout.subscription.order != "none")
+        prefetch = self._prefetch_for(
+            ordered=self._layout.subscription.order != "none", priorities=self._has_priorities
+        )
         if self._layout.source.type == "stream":
             return StreamSession(given, channel, prefetch, inbox, self._journal, self._health)
         session = Session(given.name, channel, prefetch, inbox, retry=False)
@@ -155,7 +168,7 @@ class RabbitFeed(Feed):
         return session
 
     def _retry_session(self, channel: Channel) -> Session:
-        prefetch = self._prefetch_for(ordered=False)
+        prefetch = self._prefetch_for()
         return Session(self._layout.retry.name, channel, prefetch, self._new_inbox(), retry=True)
 
     def _new_inbox(self) -> Inbox:
@@ -176,14 +189,7 @@ class RabbitFeed(Feed):
         return [] if session.channel.error else deliveries
 
     async def _usable(self, queue: QueueSpec) -> bool:
-        if queue.if_missing is None:
-            return True
-        try:
-            return await self._link.require().count(queue.name) is not None
-        except Closed as error:
-            if not error.code:
-                raise
-            return False
+        return queue.if_missing is None or bool(await self._link.require().queue_exists(queue.name))
 
     async def _count(self) -> int:
         queues = [*self._layout.delays.values(), *(reader.queue for reader in self._readers)]

@@ -2,18 +2,18 @@
 
 import asyncio
 
-from pika import spec
-
 from redrive.brokers.rabbitmq.consuming.session import Session
 from redrive.brokers.rabbitmq.consuming.stream import StreamSession
 from redrive.brokers.rabbitmq.formats.envelope import with_due_time
 from redrive.brokers.rabbitmq.formats.failures import Copy
 from redrive.brokers.rabbitmq.publishing.publisher import Publisher
-from redrive.brokers.rabbitmq.topology.layout import DEAD_LETTER_EXCHANGE, Layout
+from redrive.brokers.rabbitmq.topology.layout import Layout
+from redrive.brokers.rabbitmq.topology.specs import DEAD_LETTER_EXCHANGE
 from redrive.brokers.rabbitmq.wire.errors import Closed
 from redrive.brokers.rabbitmq.wire.frames import PROPERTIES_AT
 from redrive.brokers.rabbitmq.wire.link import Link
 from redrive.brokers.records import Delivery, Failure, Origin, Route
+from redrive.brokers.subscription import name_of
 from redrive.errors import TooLarge, Unroutable
 from redrive.telemetry.health import Health
 
@@ -54,13 +54,21 @@ class Forwarder:
         await self._publisher.send(exchange, copy.routing_key if key is None else key, properties, copy.body, copy.id)
 
     async def _check_dead_lettering(self) -> None:
-        """RabbitMQ silently drops a rejected message that has nowhere to go."""
+        """RabbitMQ silently drops a rejected message that has nowhere to go.
+
+        A user who may not ask has to trust the queue's owner, as start-up has said.
+        """
         given = self._layout.given
+        exchange, queue = given.arguments.get(DEAD_LETTER_EXCHANGE), given.dead_letters and name_of(given.dead_letters)
+        problem = None
         try:
-            async with self._checking, self._link.require().spare_channel() as channel:
-                if exchange := given.arguments.get(DEAD_LETTER_EXCHANGE):
-                    await channel.call(spec.Exchange.Declare(exchange=exchange, passive=True))
-                if queue := given.dead_letters:
-                    await channel.count(queue if isinstance(queue, str) else queue.name)
+            async with self._checking:
+                connection = self._link.require()
+                if exchange and await connection.exchange_exists(exchange) is False:
+                    problem = f"the exchange {exchange} does not exist"
+                elif queue and await connection.queue_exists(queue) is False:
+                    problem = f"the queue {queue} does not exist"
         except Closed as error:
-            raise Unroutable(f"Rejecting it from {given.name} would lose it: {error}.") from None
+            problem = str(error)
+        if problem:
+            raise Unroutable(f"Rejecting it from {given.name} would lose it: {problem}.")

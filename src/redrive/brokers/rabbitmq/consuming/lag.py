@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 
 from redrive.brokers.port import Lag
-from redrive.brokers.rabbitmq.topology.layout import Layout, QueueSpec
-from redrive.brokers.rabbitmq.wire.errors import Closed
+from redrive.brokers.rabbitmq.topology.layout import Layout
+from redrive.brokers.rabbitmq.topology.specs import QueueSpec
+from redrive.brokers.rabbitmq.wire.errors import ACCESS_REFUSED, Closed
 from redrive.brokers.rabbitmq.wire.link import Link
-from redrive.errors import BrokerUnreachable
+from redrive.errors import BrokerUnreachable, ConfigError
 
 
 async def count_waiting(queues: Iterable[QueueSpec], link: Link) -> int:
@@ -15,7 +16,8 @@ async def count_waiting(queues: Iterable[QueueSpec], link: Link) -> int:
             # A stream counts what it retains, read or not.
             return sum([await channel.count(queue.name) for queue in queues if queue.type != "stream"])
     except Closed as error:
-        raise BrokerUnreachable(f"RabbitMQ could not count the waiting messages: {error}.") from None
+        kind = ConfigError if error.code == ACCESS_REFUSED else BrokerUnreachable
+        raise kind(f"RabbitMQ could not count the waiting messages: {error}.") from None
 
 
 async def measure_lag(layout: Layout, link: Link) -> Lag:

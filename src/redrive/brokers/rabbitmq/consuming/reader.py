@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from redrive.brokers.rabbitmq.consuming.evidence import Evidence
 from redrive.brokers.rabbitmq.consuming.session import Session
-from redrive.brokers.rabbitmq.topology.layout import QueueSpec
+from redrive.brokers.rabbitmq.topology.specs import QueueSpec
 from redrive.brokers.rabbitmq.topology.survey import Survey
 from redrive.brokers.rabbitmq.wire.channel import Channel
 from redrive.brokers.rabbitmq.wire.connection import Connection

@@ -3,6 +3,8 @@
 import asyncio
 from contextlib import suppress
 
+from pika import spec
+
 from redrive.brokers.rabbitmq.consuming.acks import Acks
 from redrive.brokers.rabbitmq.formats.envelope import FAILURE, REPLAYED, due_time, unwrap
 from redrive.brokers.rabbitmq.formats.failures import read_stamp
@@ -32,8 +34,10 @@ class Session(Shard):
         self.acks = Acks(channel.number, prefetch)
         self._timer: asyncio.TimerHandle | None = None
         self._unflushed = False
+        self._may_count = True
 
     async def begin(self, connection: Connection) -> None:
+        self._may_count = not await connection.refusal(spec.Queue.Declare(queue=self.source, passive=True))
         await self.channel.consume(self.source, self.inbox, self.prefetch, no_ack=self.auto_ack)
 
     def admit(self, contents: list[Content]) -> tuple[list[Delivery], list[Delivery]]:
@@ -60,10 +64,11 @@ class Session(Shard):
     async def flush(self) -> None:
         self._acknowledge(everything=True)
         if self._unflushed:
-            # Acknowledgements have no reply, but this call goes to the queue behind them.
+            # Acknowledgements have no reply, but a count goes to the queue behind them. A refused count would close
+            # the channel, so a user who may not count settles for a call that the channel answers behind them.
             self._unflushed = False
             with suppress(Closed):
-                await self.channel.count(self.source)
+                await (self.channel.count(self.source) if self._may_count else self.channel.call(spec.Basic.Qos()))
 
     async def leave(self, *, clean: bool) -> None:
         await self.flush()

@@ -13,6 +13,7 @@ from redrive.brokers.rabbitmq.letters.log import LetterLog
 from redrive.brokers.rabbitmq.letters.look import Look
 from redrive.brokers.rabbitmq.publishing.publisher import Publisher
 from redrive.brokers.rabbitmq.settings import Settings
+from redrive.brokers.rabbitmq.topology.comparison import earlier_error_queues
 from redrive.brokers.rabbitmq.topology.layout import Layout
 from redrive.brokers.rabbitmq.wire.connection import Connection
 from redrive.brokers.rabbitmq.wire.errors import Closed
@@ -61,8 +62,12 @@ class RabbitLetterBox(LetterBox):
                 if changing:
                     await self._log.create()
                 numbers: dict[str, int] = {}
+                earlier = await earlier_error_queues(connection, (layout.source, layout.retry))
                 # All are counted first, since a replayed letter may come back as the other kind.
-                looks = {queue: await self._begin(connection, queue) for queue in layout.letter_queues}
+                looks = {
+                    queue: await self._begin(connection, queue)
+                    for queue in dict.fromkeys([*layout.letter_queues, *earlier])
+                }
                 for queue, look in looks.items():
                     self._look = look
                     try:
@@ -109,7 +114,7 @@ class RabbitLetterBox(LetterBox):
 
     def _seal(self, queue: str, batch: dict[int, Content], numbers: dict[str, int]) -> list[Sealed]:
         layout, subscription, letters = self._layout, self._subscription, []
-        kind = layout.letter_queues[queue]
+        kind = layout.letter_queues.get(queue, "error")
         shared = queue != f"{subscription.consumer}.{kind}"
         for tag, content in batch.items():
             cover = Cover(content)
@@ -140,7 +145,9 @@ class RabbitLetterBox(LetterBox):
         return True
 
     def _outlasts_looks(self, name: str) -> bool:
-        queue = next(queue for queue in self._layout.queues if queue.name == name)
+        queue = next((queue for queue in self._layout.queues if queue.name == name), None)
+        if queue is None:
+            return False
         limit = (queue.arguments or {}).get("x-delivery-limit", 0)
         return queue.type == "classic" or not 0 <= limit < _AMPLE_LIMIT
 

@@ -8,7 +8,7 @@ from contextlib import aclosing
 from pika import spec
 
 from redrive.brokers.rabbitmq.publishing.publisher import Publisher
-from redrive.brokers.rabbitmq.topology.layout import QUEUE_TYPE
+from redrive.brokers.rabbitmq.topology.specs import QUEUE_TYPE
 from redrive.brokers.rabbitmq.wire.errors import Closed
 from redrive.brokers.rabbitmq.wire.link import Link
 from redrive.brokers.rabbitmq.wire.streams import follow_stream
@@ -58,4 +58,5 @@ class LetterLog:
                     return
 
     async def _exists(self) -> bool:
-        return await self._link.require().count(self._name) is not None
+        """A stream that this user may not ask about is tried anyway, so that the refusal is reported."""
+        return await self._link.require().queue_exists(self._name) is not False

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from redrive.brokers.rabbitmq.settings import Options
-from redrive.brokers.rabbitmq.topology.layout import DEAD_LETTER_EXCHANGE, SINGLE_ACTIVE, Layout
+from redrive.brokers.rabbitmq.topology.layout import Layout
+from redrive.brokers.rabbitmq.topology.specs import CONSUMER_TIMEOUT, DEAD_LETTER_EXCHANGE, SINGLE_ACTIVE
 
 
 def option_caveats(options: Options) -> Iterator[str]:
@@ -32,7 +33,7 @@ def source_caveats(layout: Layout) -> Iterator[str]:
         return
     if layout.subscription.order != "none" and not (arguments.get(SINGLE_ACTIVE) or given.exclusive):
         yield f"{name} is not known to have a single active consumer: keys keep their order in one process only."
-    if "x-consumer-timeout" not in arguments:
+    if CONSUMER_TIMEOUT not in arguments:
         yield (
             f"{name} may have RabbitMQ's consumer time-out (30 min by default): a longer pause or backoff makes it "
             "deliver again all that this process holds."
@@ -45,9 +46,8 @@ def source_caveats(layout: Layout) -> Iterator[str]:
     if "x-message-ttl" in arguments:
         end = "is dead-lettered" if DEAD_LETTER_EXCHANGE in arguments else "may be dropped"
         yield f"{name} has a TTL: a message that waits longer {end} without being handled."
-    if {"x-max-length", "x-max-length-bytes"} & set(arguments) and arguments.get(
-        "x-overflow", "drop-head"
-    ) == "drop-head":
+    bounded = "x-max-length" in arguments or "x-max-length-bytes" in arguments
+    if bounded and arguments.get("x-overflow", "drop-head") == "drop-head":
         yield f"{name} removes its oldest messages when full. Set x-overflow to reject-publish to refuse new ones."
     if layout.rejects:
         yield (

@@ -2,65 +2,30 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
+from redrive.brokers.rabbitmq.topology.specs import (
+    AT_LEAST_ONCE,
+    CONSUMER_TIMEOUT,
+    DEAD_LETTER_EXCHANGE,
+    DEAD_LETTER_KEY,
+    HIGH_DELIVERY_LIMIT,
+    QUEUE_TYPE,
+    SINGLE_ACTIVE,
+    YEAR_MS,
+    ExchangeSpec,
+    QueueSpec,
+)
 from redrive.brokers.records import LetterKind, Route
 from redrive.brokers.subscription import Address, Subscription, name_of
 from redrive.errors import ConfigError
 from redrive.rabbitmq import Exchange, Queue
 from redrive.values import seconds
 
-DEAD_LETTER_EXCHANGE = "x-dead-letter-exchange"
-DEAD_LETTER_KEY = "x-dead-letter-routing-key"
-SINGLE_ACTIVE = "x-single-active-consumer"
-QUEUE_TYPE = "x-queue-type"
-
-_YEAR_MS = 365 * 86_400_000
-# Every return to a queue counts, even in a clean stop. With no limit at all, a returned message goes to the back.
-_KEEP_RETURNS = {"x-delivery-limit": 1_000_000_000}
-_KEEP_DEAD_LETTERS = {"x-dead-letter-strategy": "at-least-once", "x-overflow": "reject-publish"}
 _JOURNAL = {QUEUE_TYPE: "stream", "x-max-length-bytes": 8_000_000, "x-stream-max-segment-size-bytes": 1_000_000}
 
 # An exchange and a routing key. With no key, a message keeps the one that it was published with.
 Target = tuple[str, str | None]
-
-
-@dataclass(frozen=True, slots=True)
-class ExchangeSpec:
-    name: str
-    purpose: str
-    # With none, any will do.
-    types: tuple[str, ...]
-    declare: bool = True
-    if_missing: str | None = None
-
-    @property
-    def type(self) -> str:
-        """The one to declare."""
-        return self.types[0] if self.types else "topic"
-
-
-@dataclass(frozen=True, slots=True)
-class QueueSpec:
-    name: str
-    purpose: str
-    type: str | None
-    # `None` where its owner's are unknown.
-    arguments: Mapping[str, Any] | None
-    # Each exchange, with the binding's key.
-    bindings: tuple[tuple[ExchangeSpec, str], ...] = ()
-    durable: bool = True
-    exclusive: bool = False
-    declare: bool = True
-    # What is given up without it. With `None`, the app cannot start.
-    if_missing: str | None = None
-
-    @property
-    def keeps_rejects(self) -> bool:
-        """Whether RabbitMQ holds a rejected message until its dead-letter queue has confirmed it."""
-        arguments = self.arguments or {}
-        return DEAD_LETTER_EXCHANGE in arguments and all(arguments.get(k) == v for k, v in _KEEP_DEAD_LETTERS.items())
 
 
 def route_to(destination: Address) -> tuple[str, str]:
@@ -71,6 +36,8 @@ def route_to(destination: Address) -> tuple[str, str]:
 
 
 class Layout:
+    """One subscription's queues and exchanges, and where each kind of failed message goes."""
+
     def __init__(self, subscription: Subscription) -> None:
         self.subscription = subscription
         self.queues: list[QueueSpec] = []
@@ -80,20 +47,22 @@ class Layout:
         self.letter_queues: dict[str, LetterKind] = {}
         # The routes that are taken by rejecting the message, rather than by publishing a copy.
         self.rejects: set[Route] = set()
-        self._stem = f"{subscription.name}.{subscription.group}"
+        self._prefix = f"{subscription.name}.{subscription.group}"
         source = subscription.source
         topic = source if isinstance(source, Exchange) else subscription.name
-        self.given = source if isinstance(source, Queue) else Queue(self._stem, bind=topic)
+        self.given = source if isinstance(source, Queue) else Queue(self._prefix, bind=topic)
         self._add_letter_routes()
         self.source = self._add_source()
         self.retry = self._add_retry()
         self.delays = {delay: self._add_delay(delay) for delay in subscription.delays if delay > 0}
         without = None if self.source.type == "stream" else "a message that kills the process is not quarantined"
-        self.journal = self._keep(
-            QueueSpec(f"{self._stem}.journal", "crash evidence and offsets", "stream", _JOURNAL, if_missing=without)
+        self.journal = self._add_queue(
+            QueueSpec(f"{self._prefix}.journal", "crash evidence and offsets", "stream", _JOURNAL, if_missing=without)
         )
         without = "only a user who may declare it can replay or discard dead letters"
-        self._keep(QueueSpec(subscription.audit, "audit trail", "stream", {QUEUE_TYPE: "stream"}, if_missing=without))
+        self._add_queue(
+            QueueSpec(subscription.audit, "audit trail", "stream", {QUEUE_TYPE: "stream"}, if_missing=without)
+        )
 
     def _add_letter_routes(self) -> None:
         given = self.given
@@ -127,9 +96,9 @@ class Layout:
                 self._add_letter_queue(_as_queue(destination), kind)
 
     def _add_letter_queue(self, queue: Queue, kind: LetterKind) -> None:
-        _refuse_unfit(queue)
+        _require_durable(queue)
         self.letter_queues.setdefault(queue.name, kind)
-        self._add(queue, f"{kind} letters", _KEEP_RETURNS if queue.type != "classic" else {})
+        self._add_named(queue, f"{kind} letters", HIGH_DELIVERY_LIMIT if queue.type != "classic" else {})
 
     def _add_source(self) -> QueueSpec:
         given = self.given
@@ -139,22 +108,22 @@ class Layout:
             ours = self._for_consuming(given)
             if self.subscription.order != "none" and not given.exclusive:
                 ours[SINGLE_ACTIVE] = True
-        return self._add(given, "source", ours)
+        return self._add_named(given, "source", ours)
 
     def _add_retry(self) -> QueueSpec:
         destination = self.subscription.destination("retry")
         if isinstance(destination, Exchange):
             raise ConfigError(f"retry={destination.name!r} is an exchange, which cannot be read. Name a queue.")
         queue = _as_queue(destination)
-        _refuse_unfit(queue)
+        _require_durable(queue)
         self.targets["retry"] = "", queue.name
         needed = self.subscription.delays or not isinstance(self.subscription.source, Queue)
         without = None if needed else "dead letters cannot be replayed"
-        return self._add(queue, "retries and replays", self._for_consuming(queue), without)
+        return self._add_named(queue, "retries and replays", self._for_consuming(queue), without)
 
     def _add_delay(self, delay: float) -> QueueSpec:
         milliseconds = math.ceil(round(delay * 1000, 6))
-        if milliseconds > _YEAR_MS:
+        if milliseconds > YEAR_MS:
             raise ConfigError(f"{self.subscription.name}: RetryLater would wait over a year. Give its Backoff a max.")
         arguments = {
             QUEUE_TYPE: "quorum",
@@ -163,16 +132,19 @@ class Layout:
             DEAD_LETTER_KEY: self.retry.name,
         }
         name = f"{self.retry.name}.{milliseconds}ms"
-        return self._keep(QueueSpec(name, "retry delay", "quorum", arguments | _KEEP_DEAD_LETTERS))
+        return self._add_queue(QueueSpec(name, "retry delay", "quorum", arguments | AT_LEAST_ONCE))
 
     def _for_consuming(self, queue: Queue) -> dict[str, Any]:
         """Lets messages be held through any pause, and catches those that RabbitMQ itself gives up on."""
-        arguments: dict[str, Any] = {"x-consumer-timeout": _YEAR_MS}
+        arguments: dict[str, Any] = {CONSUMER_TIMEOUT: YEAR_MS}
         if DEAD_LETTER_EXCHANGE not in queue.arguments:
             arguments[DEAD_LETTER_EXCHANGE], arguments[DEAD_LETTER_KEY] = self.targets["error"]
-        return arguments if queue.type == "classic" else arguments | _KEEP_RETURNS | _KEEP_DEAD_LETTERS
+        return arguments if queue.type == "classic" else arguments | HIGH_DELIVERY_LIMIT | AT_LEAST_ONCE
 
-    def _add(self, queue: Queue, purpose: str, ours: Mapping[str, Any], if_missing: str | None = None) -> QueueSpec:
+    def _add_named(
+        self, queue: Queue, purpose: str, ours: Mapping[str, Any], if_missing: str | None = None
+    ) -> QueueSpec:
+        """Adds a queue that the user named. Their arguments override `ours`."""
         theirs = {QUEUE_TYPE: queue.type} if queue.type else {}
         theirs |= _limits(queue) | dict(queue.arguments)
         merged = {QUEUE_TYPE: "quorum", **ours, **theirs} if queue.declare else theirs
@@ -182,6 +154,9 @@ class Layout:
             self._add_exchange(exchange)
         # A type alone is no full definition of someone else's queue.
         known = queue.declare or set(arguments) - {QUEUE_TYPE}
+        # Where failures are rejected from the source, its dead-letter arguments are the way to the error queue itself.
+        rejects_errors = queue is self.given and "error" in self.rejects
+        follows_error = queue.declare and DEAD_LETTER_EXCHANGE in ours and not rejects_errors
         spec = QueueSpec(
             queue.name,
             purpose,
@@ -192,10 +167,12 @@ class Layout:
             queue.exclusive,
             queue.declare,
             if_missing,
+            follows_error,
+            self.subscription.default_name("error"),
         )
-        return self._keep(spec)
+        return self._add_queue(spec)
 
-    def _keep(self, spec: QueueSpec) -> QueueSpec:
+    def _add_queue(self, spec: QueueSpec) -> QueueSpec:
         if len(spec.name.encode()) > 250:
             raise ConfigError(
                 f"The queue name {spec.name!r} is too long for RabbitMQ. Shorten the source or the group."
@@ -236,6 +213,6 @@ def _limits(queue: Queue) -> dict[str, Any]:
     return limits
 
 
-def _refuse_unfit(queue: Queue) -> None:
+def _require_durable(queue: Queue) -> None:
     if queue.type == "stream" or queue.exclusive or queue.auto_ack or not queue.durable:
         raise ConfigError(f"{queue.name} is to keep failed messages, so it must be a durable quorum or classic queue.")

@@ -3,24 +3,26 @@
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from pika import spec
-from pika.amqp_object import Method
 from pika.exceptions import AMQPError
 
 from redrive.brokers.port import Resource
-from redrive.brokers.rabbitmq.topology.layout import ExchangeSpec, Layout, QueueSpec
+from redrive.brokers.rabbitmq.topology.layout import Layout
+from redrive.brokers.rabbitmq.topology.specs import ExchangeSpec, QueueSpec
 from redrive.errors import ConfigError
 
 _Spec = TypeVar("_Spec", QueueSpec, ExchangeSpec)
 
 
 class Topology:
-    def __init__(self, layouts: Sequence[Layout]) -> None:
-        self.exchanges = _once([exchange for layout in layouts for exchange in layout.exchanges])
-        self.queues = _once([queue for layout in layouts for queue in layout.queues])
+    """The queues and exchanges of several layouts, each listed once."""
+
+    def __init__(self, layouts: Sequence[Layout], server_version: tuple[int, ...]) -> None:
+        self._server_version = server_version
+        self.exchanges = _unique([exchange for layout in layouts for exchange in layout.exchanges])
+        self.queues = _unique([queue for layout in layouts for queue in layout.queues])
         for queue in self.queues:
             try:
-                declaration_of(queue).encode()
+                queue.declaration(server_version).encode()
             except (AMQPError, TypeError, ValueError):
                 raise ConfigError(f"{queue.name}: arguments must map names to numbers, text or booleans.") from None
 
@@ -28,7 +30,9 @@ class Topology:
         found = [Resource("exchange", it.name, it.purpose, {"type": it.type}) for it in self.exchanges]
         for queue in self.queues:
             settings = {"durable": queue.durable, **({"exclusive": True} if queue.exclusive else {})}
-            found.append(Resource("queue", queue.name, queue.purpose, settings | dict(queue.arguments or {})))
+            found.append(
+                Resource("queue", queue.name, queue.purpose, settings | queue.arguments_on(self._server_version))
+            )
             found += [
                 Resource("binding", f"{exchange.name} -> {queue.name}", queue.purpose, {"routing_key": key})
                 for exchange, key in queue.bindings
@@ -46,7 +50,7 @@ class Topology:
                 if (it.declare or it.types) and not it.name.startswith("amq.")
             ],
             "queues": [
-                {"name": it.name, **common, "durable": it.durable, "arguments": dict(it.arguments or {})}
+                {"name": it.name, **common, "durable": it.durable, "arguments": it.arguments_on(self._server_version)}
                 for it in queues
             ],
             "bindings": [
@@ -64,12 +68,7 @@ class Topology:
         }
 
 
-def declaration_of(queue: QueueSpec) -> Method:
-    arguments = dict(queue.arguments or {})
-    return spec.Queue.Declare(queue=queue.name, durable=queue.durable, exclusive=queue.exclusive, arguments=arguments)
-
-
-def _once(specs: list[_Spec]) -> list[_Spec]:
+def _unique(specs: list[_Spec]) -> list[_Spec]:
     """Where one consumer only refers to what another declares, the declaration stands."""
     chosen: dict[str, _Spec] = {}
     for found in specs:

@@ -1,21 +1,30 @@
 """Compares the broker's queues and exchanges with ours, and declares those that are missing."""
 
 import asyncio
-import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
 
 from pika import spec
 from pika.amqp_object import Method
 
 from redrive.brokers.port import Findings
-from redrive.brokers.rabbitmq.topology.layout import ExchangeSpec, QueueSpec
-from redrive.brokers.rabbitmq.topology.plan import declaration_of
+from redrive.brokers.rabbitmq.topology.comparison import compare, is_earlier_error_route, mismatch_in
+from redrive.brokers.rabbitmq.topology.specs import (
+    DEAD_LETTER_EXCHANGE,
+    HIGH_DELIVERY_LIMIT,
+    QUEUE_TYPE,
+    ExchangeSpec,
+    QueueSpec,
+)
 from redrive.brokers.rabbitmq.wire.connection import Connection
-from redrive.brokers.rabbitmq.wire.errors import ACCESS_REFUSED, NOT_FOUND, PRECONDITION_FAILED, Closed
+from redrive.brokers.rabbitmq.wire.errors import ACCESS_REFUSED, PRECONDITION_FAILED, Closed
 
 _MOST_CHANNELS = 16
-_MISMATCH = re.compile(r"inequivalent arg '(?P<name>[^']*)'.*: received (?P<ours>.*) but current is (?P<theirs>.*)")
-_VALUE = re.compile(r"(?:the value )?('.*?')(?: of type '\w+')?")
+_UNSEEN = "This user may not ask whether these exist: {}."
+_UNCOMPARED = "Could not verify the type and arguments of {}."
+_UNBOUND = "AMQP cannot show bindings, so those of {} are not verified."
+
+_Spec = TypeVar("_Spec", QueueSpec, ExchangeSpec)
 
 
 class Survey:
@@ -27,54 +36,83 @@ class Survey:
         self._channels = asyncio.Semaphore(_MOST_CHANNELS)
         self._faults: list[str] = []
         self._notes: list[str] = []
-        self._uncompared: list[str] = []
-        self._unbound: list[str] = []
-        self._absent: set[str] = set()
+        # The names that each of these notes lists.
+        self._unverified: dict[str, list[str]] = {_UNSEEN: [], _UNCOMPARED: [], _UNBOUND: []}
+        self._missing_exchanges: set[str] = set()
 
     async def run(self, exchanges: Sequence[ExchangeSpec], queues: Sequence[QueueSpec]) -> Findings:
-        await asyncio.gather(*map(self._exchange, exchanges))
-        await asyncio.gather(*map(self._queue, queues))
-        if self._uncompared:
-            self._notes.append(f"Could not verify the type and arguments of {', '.join(sorted(self._uncompared))}.")
-        if self._unbound:
-            self._notes.append(
-                f"AMQP cannot show bindings, so those of {', '.join(sorted(self._unbound))} are not verified."
-            )
+        await asyncio.gather(*(self._in_turn(self._check_exchange, exchange) for exchange in exchanges))
+        await asyncio.gather(*(self._in_turn(self._check_queue, queue) for queue in queues))
+        self._notes += [note.format(", ".join(sorted(names))) for note, names in self._unverified.items() if names]
         return Findings(sorted(self._faults), sorted(self._notes))
 
-    async def _exchange(self, exchange: ExchangeSpec) -> None:
-        declaration = spec.Exchange.Declare(exchange=exchange.name, type=exchange.type, durable=True)
-        absent = await self._refusal(spec.Exchange.Declare(exchange=exchange.name, passive=True))
-        if absent and absent.code == NOT_FOUND:
-            if not await self._create("exchange", exchange, declaration):
-                self._absent.add(exchange.name)
-        elif exchange.types:
-            refusal = await self._refusal(declaration)
-            if refusal and not any(f"current is '{kind}'" in str(refusal) for kind in exchange.types):
-                self._differs("exchange", exchange.name, refusal)
+    async def _in_turn(self, check: Callable[[_Spec], Awaitable[None]], wanted: _Spec) -> None:
+        async with self._channels:
+            await check(wanted)
 
-    async def _queue(self, queue: QueueSpec) -> None:
-        absent = await self._refusal(spec.Queue.Declare(queue=queue.name, passive=True))
+    async def _check_exchange(self, exchange: ExchangeSpec) -> None:
+        exists = await self._connection.exchange_exists(exchange.name)
+        if exists is None:
+            self._unverified[_UNSEEN].append(exchange.name)
+        elif not exists:
+            if not await self._create("exchange", exchange, exchange.declaration()):
+                self._missing_exchanges.add(exchange.name)
+        elif exchange.types:
+            refusal = await self._connection.refusal(exchange.declaration())
+            will_do = (mismatch := mismatch_in(refusal)) and mismatch.theirs in exchange.types
+            if refusal and refusal.code != ACCESS_REFUSED and not will_do:
+                self._report_difference("exchange", exchange.name, refusal)
+
+    async def _check_queue(self, queue: QueueSpec) -> None:
         if queue.exclusive and not self._declare:
             return
-        if absent and absent.code == NOT_FOUND:
-            if not await self._create("queue", queue, declaration_of(queue)):
-                return
-        elif queue.arguments is None:
-            self._uncompared.append(queue.name)
-        # Declaring what exists changes nothing, and is the only way to compare it.
-        elif refusal := await self._refusal(declaration_of(queue)):
-            self._differs("queue", queue.name, refusal)
-            if refusal.code != ACCESS_REFUSED:
-                return
-        if queue.purpose == "source" and queue.name in self._uncompared:
+        exists = await self._connection.queue_exists(queue.name)
+        if exists is None and queue.if_missing:
+            self._notes.append(f"This user may not read the queue {queue.name}, so {queue.if_missing}.")
+        elif exists is None:
+            self._unverified[_UNSEEN].append(queue.name)
+        elif await (self._matches(queue) if exists else self._create_queue(queue)):
+            await self._bind(queue)
+
+    async def _matches(self, queue: QueueSpec) -> bool:
+        """Whether the existing queue will do, as far as can be told."""
+        if queue.arguments is not None:
+            actual, refusal = await compare(self._connection, queue)
+            mismatch = mismatch_in(refusal)
+            rerouted = mismatch is not None and is_earlier_error_route(queue, mismatch)
+            if refusal and refusal.code != ACCESS_REFUSED and not rerouted:
+                self._report_difference("queue", queue.name, refusal)
+                return False
+            if rerouted or actual != queue:
+                await self._keep_earlier_error_queue(actual, None if rerouted else actual.dead_letter_queue)
+            if not refusal:
+                return True
+        self._unverified[_UNCOMPARED].append(queue.name)
+        if queue.purpose == "source":
             await self._check_whether_stream(queue)
-        await self._bind(queue)
+        return True
+
+    async def _keep_earlier_error_queue(self, queue: QueueSpec, name: str | None) -> None:
+        """A queue's arguments cannot change, so what RabbitMQ itself dead-letters from it still goes the old way."""
+        exchange = (queue.arguments or {}).get(DEAD_LETTER_EXCHANGE)
+        # Any other exchange may be someone else's, and a queue of ours would collect all that passes through it.
+        if name and self._declare and exchange in ("", queue.default_error_queue):
+            await self._restore_error_queue(name, exchange)
+        kept = name and await self._connection.queue_exists(name)
+        place = f"{name}, which `redrive dlq` also lists" if kept else "that earlier destination, so keep it"
+        self._notes.append(
+            f"{queue.name} was declared with another error=. What RabbitMQ itself dead-letters from it, such as an "
+            f"expired message, still goes to {place}."
+        )
+
+    async def _restore_error_queue(self, name: str, exchange: str | None) -> None:
+        exchanges = [ExchangeSpec(exchange, "error letters", ("fanout", "topic"))] if exchange else []
+        arguments = {QUEUE_TYPE: "quorum", **HIGH_DELIVERY_LIMIT}
+        queue = QueueSpec(name, "error letters", "quorum", arguments, tuple((it, "#") for it in exchanges))
+        await Survey(self._connection, declare=True).run(exchanges, [queue])
 
     async def _check_whether_stream(self, queue: QueueSpec) -> None:
-        """Every type refuses this consumer: a stream for its lack of a prefetch, and the others for its offset."""
-        probe = spec.Basic.Consume(queue=queue.name, arguments={"x-stream-offset": "next"})
-        refusal = str(await self._refusal(probe))
+        refusal = str(await self._connection.probe_queue(queue.name))
         if queue.type != "stream" and "prefetch count is not set" in refusal:
             self._faults.append(f"The queue {queue.name} is a stream. Say so, with Queue(..., type='stream').")
         elif queue.type == "stream" and "invalid arg" in refusal:
@@ -82,20 +120,23 @@ class Survey:
 
     async def _bind(self, queue: QueueSpec) -> None:
         if queue.bindings and not (self._declare and queue.declare):
-            self._unbound.append(queue.name)
+            self._unverified[_UNBOUND].append(queue.name)
             return
         for exchange, key in queue.bindings:
             binding = spec.Queue.Bind(queue=queue.name, exchange=exchange.name, routing_key=key)
-            if exchange.name not in self._absent and (refusal := await self._refusal(binding)):
+            if exchange.name not in self._missing_exchanges and (refusal := await self._connection.refusal(binding)):
                 self._faults.append(
                     f"Could not bind {queue.name} to {exchange.name}: {refusal}. Grant the permission, or have the "
                     "topology applied and run with the option declare=false."
                 )
 
+    async def _create_queue(self, queue: QueueSpec) -> bool:
+        return await self._create("queue", queue, queue.declaration(self._connection.server_version))
+
     async def _create(self, kind: str, wanted: QueueSpec | ExchangeSpec, declaration: Method) -> bool:
         problem, way_out = "does not exist", "Run `redrive topology TARGET apply` as a user who may configure it"
         if self._declare and wanted.declare:
-            if (refusal := await self._refusal(declaration)) is None:
+            if (refusal := await self._connection.refusal(declaration)) is None:
                 return True
             problem = f"does not exist and could not be declared ({refusal})"
             way_out = "Correct its settings" if refusal.code == PRECONDITION_FAILED else way_out
@@ -106,24 +147,13 @@ class Survey:
             self._notes.append(f"The queue {wanted.name} {problem}, so {wanted.if_missing}.")
         return False
 
-    def _differs(self, kind: str, name: str, refusal: Closed) -> None:
-        if refusal.code == ACCESS_REFUSED:
-            self._uncompared += [name] if kind == "queue" else []
-        elif refusal.code == PRECONDITION_FAILED and (found := _MISMATCH.search(str(refusal))):
-            ours, theirs = (_VALUE.sub(r"\1", found[side]).replace("none", "not set") for side in ("ours", "theirs"))
+    def _report_difference(self, kind: str, name: str, refusal: Closed) -> None:
+        if (mismatch := mismatch_in(refusal)) and mismatch.complete:
+            ours, theirs = ("not set" if value is None else f"'{value}'" for value in (mismatch.ours, mismatch.theirs))
             self._faults.append(
-                f"The {kind} {name} differs: {found['name']} is {theirs} on the broker and {ours} in the app. Describe "
-                f"it as it is with rabbitmq.{kind.title()}(...), or delete it once it is not in use and apply again."
+                f"The {kind} {name} differs: {mismatch.argument} is {theirs} on the broker and {ours} in the app. "
+                f"Describe it as it is with rabbitmq.{kind.title()}(...), or delete it once it is not in use and "
+                "apply again."
             )
         else:
             self._faults.append(f"The {kind} {name} cannot be used: {refusal}.")
-
-    async def _refusal(self, method: Method) -> Closed | None:
-        try:
-            async with self._channels:
-                await self._connection.call(method)
-        except Closed as error:
-            if not error.code or error.node_down:
-                raise
-            return error
-        return None

@@ -9,7 +9,7 @@ from typing import Any
 from pika import spec
 from pika.amqp_object import Method
 
-from redrive.brokers.rabbitmq.wire.errors import NOT_FOUND, Closed
+from redrive.brokers.rabbitmq.wire.errors import ACCESS_REFUSED, NOT_FOUND, Closed
 from redrive.brokers.rabbitmq.wire.frames import CONSUMER_TAG, method_frame
 from redrive.brokers.rabbitmq.wire.inbox import Inbox
 from redrive.brokers.rabbitmq.wire.transport import Transport
@@ -50,7 +50,13 @@ class Channel:
 
     async def count(self, queue: str) -> int:
         """The messages that wait in `queue`, which leaves out those that a consumer holds."""
-        return int((await self.call(spec.Queue.Declare(queue=queue, passive=True))).message_count)
+        try:
+            return int((await self.call(spec.Queue.Declare(queue=queue, passive=True))).message_count)
+        except Closed as error:
+            if error.code != ACCESS_REFUSED:
+                raise
+            advice = "Counting needs a permission on the queue: configure on RabbitMQ 4.2.6 and 4.3.0, any later"
+            raise Closed(f"{error}. {advice}", error.code) from None
 
     async def consume(self, queue: str, inbox: Inbox, prefetch: int, tag: str = CONSUMER_TAG, **options: Any) -> None:
         self._transport.inboxes[self.number] = inbox

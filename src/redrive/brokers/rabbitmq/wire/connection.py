@@ -69,8 +69,31 @@ class Connection:
         async with self.spare_channel() as channel:
             return await channel.call(method)
 
+    async def refusal(self, method: Method) -> Closed | None:
+        """Calls `method`, and returns RabbitMQ's refusal if there is one. Raises `Closed` in an outage."""
+        try:
+            await self.call(method)
+        except Closed as error:
+            if not error.code or error.node_down:
+                raise
+            return error
+        return None
+
+    async def exchange_exists(self, name: str) -> bool | None:
+        """`None` if this user may not ask."""
+        return _exists(await self.refusal(spec.Exchange.Declare(exchange=name, passive=True)))
+
+    async def queue_exists(self, name: str) -> bool | None:
+        """`None` if this user may not ask. RabbitMQ 4.2.6 and 4.3.0 refuse a passive declare even to a reader."""
+        exists = _exists(await self.refusal(spec.Queue.Declare(queue=name, passive=True)))
+        return _exists(await self.probe_queue(name)) if exists is None else exists
+
+    async def probe_queue(self, name: str) -> Closed | None:
+        """Tries a consumer that every queue refuses: a stream for its lack of a prefetch, the others for its offset."""
+        return await self.refusal(spec.Basic.Consume(queue=name, arguments={"x-stream-offset": "next"}))
+
     async def count(self, queue: str) -> int | None:
-        """As `Channel.count`, or None if there is no such queue."""
+        """As `Channel.count`, or `None` if there is no such queue."""
         try:
             async with self.spare_channel() as channel:
                 return await channel.count(queue)
@@ -80,14 +103,11 @@ class Connection:
             return None
 
     async def lock(self, name: str) -> bool:
-        """Claims `name` until this connection ends; false if another has it. One who may not declare it goes on."""
-        try:
-            await self.call(spec.Queue.Declare(queue=name, exclusive=True))
-        except Closed as error:
-            if error.code not in (RESOURCE_LOCKED, ACCESS_REFUSED):
-                raise
-            return error.code == ACCESS_REFUSED
-        return True
+        """Claims `name` until this connection ends; false if another has it. A user who may not declare it goes on."""
+        refusal = await self.refusal(spec.Queue.Declare(queue=name, exclusive=True))
+        if refusal and refusal.code not in (RESOURCE_LOCKED, ACCESS_REFUSED):
+            raise refusal
+        return not refusal or refusal.code == ACCESS_REFUSED
 
     async def close(self) -> None:
         self.transport.close()
@@ -121,3 +141,8 @@ class Connection:
             channel.end(Closed(describe(error)))
         self._handshake_over.set()
         self.closed.set()
+
+
+def _exists(refusal: Closed | None) -> bool | None:
+    code = refusal.code if refusal else 0
+    return None if code == ACCESS_REFUSED else code != NOT_FOUND

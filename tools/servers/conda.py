@@ -1,6 +1,7 @@
 """`python conda.py PREFIX SPEC` installs a conda-forge package and all that it needs."""
 
 import asyncio
+import os
 import sys
 
 import rattler
@@ -13,3 +14,5 @@ async def install(prefix: str, spec: str) -> None:
 
 if __name__ == "__main__":
     asyncio.run(install(*sys.argv[1:]))
+    # The work is done. Leaving at once keeps rattler's threads from running while the interpreter shuts down.
+    os._exit(0)

@@ -1,5 +1,6 @@
 """The page, in real Chromium."""
 
+import asyncio
 import sqlite3
 from contextlib import closing
 
@@ -135,3 +136,53 @@ async def test_an_operator_pauses_and_deals_with_held_messages_and_events(consol
         await page.get_by_role("button", name="Discard").click()
         await in_dialog(page, "Discard").click()
         await until(lambda: outbox.latest.depth == 0)
+
+
+@pytest.mark.parametrize(("key", "verb"), [("d", "Discard"), ("r", "Replay")])
+async def test_a_confirmation_names_what_it_acts_on_though_replies_are_slow(console, url, page, key, verb):
+    shop, released = Shop(AT_ONCE), asyncio.Event()
+    shop.errors = {b"few %d" % n: KeyError("no account") for n in range(8)}
+    shop.errors |= {b"many %d" % n: ValueError(f"no rate {MARKUP}") for n in range(297)}
+
+    async def slowly(route):
+        await released.wait()
+        await route.continue_()
+
+    async with shop.app.running(url) as runtime:
+        await shop.send(*shop.errors)
+        await runtime.until_idle()
+        shop.errors = {}
+        await page.goto(await console(shop.app))
+        await page.keyboard.press("2")
+        await page.locator(".cause", has_text="KeyError").click()
+        await expect(page.get_by_role("button", name="Replay 8", exact=True)).to_be_enabled()
+
+        await page.route("**/api/surveys/*", slowly)
+        await page.locator(".cause", has_text="ValueError").click()
+        await page.keyboard.press(key)
+        assert await page.get_by_role("dialog").count() == 0
+        released.set()
+        await expect(page.get_by_role("button", name="Replay 297")).to_be_enabled()
+
+        # A search is under way as the key is pressed, and its reply arrives behind the dialog.
+        await page.evaluate(
+            """key => {
+                const search = document.getElementById("search");
+                search.value = "many 1";
+                search.dispatchEvent(new Event("input"));
+                document.querySelector(`[data-hotkey=${key}]`).click();
+            }""",
+            key,
+        )
+        await expect(page.get_by_role("button", name="Replay 111")).to_be_attached()
+        await expect(page.get_by_role("dialog")).to_contain_text(f"{verb} 297 dead letters?")
+        await in_dialog(page, verb).click()
+        await expect(page.get_by_text("This listing is out of date")).to_be_visible()
+
+        await page.keyboard.press(key)
+        for words in (f"{verb} 111 dead letters?", f"ValueError no rate {MARKUP}", "orders.billing", "many 1"):
+            await expect(page.get_by_role("dialog")).to_contain_text(words)
+        await in_dialog(page, verb).click()
+        await expect(page.get_by_text(f"{verb}ed 111 dead letters")).to_be_visible()
+        await page.get_by_label("Search").fill("")
+        await expect(page.locator(".cause .size")).to_have_text(["194", "186", "8"])

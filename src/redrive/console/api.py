@@ -5,16 +5,15 @@ from collections.abc import Mapping
 from importlib.resources import files
 from typing import Annotated, Any, Literal
 
-import msgspec
 from msgspec import Meta, Struct
 
 from redrive.console.desk import Desk, Task
 from redrive.console.details import deed_of, detail_of
 from redrive.console.gate import Gate
+from redrive.console.orders import PageOrder, request_for, stuck_events
 from redrive.console.surveys import TROUBLES
 from redrive.control.endpoints import Asgi
 from redrive.control.overview import outcome_of
-from redrive.control.protocol import Request
 from redrive.deadletters import Filter
 from redrive.extras import needs_extra
 from redrive.telemetry.redact import scrub
@@ -88,17 +87,17 @@ def _live_routes(desk: Desk) -> list[Any]:
         return {**await desk.watch.state(since), "job": desk.job and desk.job.state()}
 
     @post("/api/orders", status_code=200)
-    async def order(data: JSONBody[Request]) -> Any:
-        gathered = await desk.watch.fleet.ask(msgspec.structs.replace(data, by=desk.by))
+    async def order(data: JSONBody[PageOrder]) -> Any:
+        request = await request_for(data, desk.watch.fleet, desk.by)
+        gathered = await desk.watch.fleet.ask(request)
         if not gathered.answers and not gathered.silent:
             raise HTTPException(status_code=409, detail=await desk.watch.fleet.why_none())
         await desk.watch.look()
-        return outcome_of(data, gathered)
+        return outcome_of(request, gathered)
 
     @get("/api/outbox")
     async def outbox() -> Any:
-        answers = (await desk.watch.fleet.ask(Request("outbox_events"))).answers
-        return list({(event.outbox, event.id): event for answer in answers for event in answer.events}.values())
+        return await stuck_events(desk.watch.fleet)
 
     return [app, state, order, outbox]
 
@@ -127,10 +126,11 @@ def _letter_routes(desk: Desk) -> list[Any]:
     async def begin(data: JSONBody[Task]) -> dict[str, Any]:
         return desk.begin(data).state()
 
-    @post("/api/jobs/stop", status_code=204)
-    async def stop() -> None:
-        if desk.job:
-            await desk.job.stop()
+    @post("/api/jobs/{id:str}/stop", status_code=204)
+    async def stop(id: FromPath[str]) -> None:
+        if desk.job is None or desk.job.id != id:
+            raise HTTPException(status_code=409, detail="That replay or discard has already ended.")
+        await desk.job.stop()
 
     @post("/api/edits", status_code=204)
     async def edit(data: JSONBody[Edit]) -> None:

@@ -22,12 +22,16 @@ with needs_extra("http"):
     from litestar.exceptions import HTTPException
 
 
-class Task(Struct):
+class Task(Struct, forbid_unknown_fields=True):
+    """A replay or discard that an operator has confirmed."""
+
     verb: Literal["replay", "discard"]
     survey: str
-    # Every letter of the survey, unless one of these narrows it.
+    # How many letters the confirmation spoke of.
+    count: Annotated[int, Meta(ge=1)]
+    # Every letter of the survey, unless a cause narrows it, or a letter's consumer and id do.
     cause: str | None = None
-    letter: str | None = None
+    letter: tuple[str, str] | None = None
     rate: Annotated[float, Meta(gt=0, le=1e9)] | None = None
     trial: bool = True
 
@@ -61,7 +65,7 @@ class Desk:
     def survey(self, id: str) -> Survey:
         if survey := self.surveys.get(id):
             return survey
-        raise HTTPException(status_code=410, detail="This listing is out of date. Refresh it.")
+        raise HTTPException(status_code=410, detail="This listing is out of date, so nothing was changed. Refresh it.")
 
     def begin(self, task: Task) -> Job:
         survey = self.survey(task.survey)
@@ -69,10 +73,13 @@ class Desk:
             raise HTTPException(status_code=409, detail="Another replay or discard is under way. Wait, or stop it.")
         if task.letter is None and (not survey.task.done() or survey.fault):
             raise HTTPException(status_code=409, detail="The listing is not complete. Wait for it, or refresh it.")
-        lines = [line for line in survey.lines(task.cause) if task.letter in (None, line.id)]
-        consumers = {line.consumer for line in lines}
-        chosen = Filter(ids=[line.id for line in lines], consumer=consumers.pop() if len(consumers) == 1 else None)
+        letters = [(line.consumer, line.id) for line in survey.lines(task.cause)]
+        letters = [letter for letter in letters if task.letter in (None, letter)]
+        if len(letters) != task.count:
+            detail = f"You confirmed {task.count:,}, but that choice holds {len(letters):,}. Nothing was changed."
+            raise HTTPException(status_code=409, detail=detail)
+        chosen = Filter.exactly(letters)
         replay = partial(self.office.replay, rate=task.rate, trial=TRIAL if task.trial else 0)
         act = replay if task.verb == "replay" else self.office.discard
-        self.job = Job(task.verb, len(lines), lambda report: act(chosen, by=self.by, report=report))
+        self.job = Job(task.verb, len(letters), lambda report: act(chosen, by=self.by, report=report))
         return self.job

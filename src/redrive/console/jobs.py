@@ -14,7 +14,7 @@ class Job:
     def __init__(
         self, verb: str, total: int, work: Callable[[Callable[[Progress], None]], Awaitable[Progress]]
     ) -> None:
-        self._id = secrets.token_hex(6)
+        self.id = secrets.token_hex(6)
         self._verb = verb
         self._total = total
         self._progress = Progress("moving")
@@ -25,7 +25,7 @@ class Job:
         progress, trial = self._progress, self._progress.trial
         cut_short = self.task.done() and progress.stage in ("moving", "trial")
         return {
-            "id": self._id,
+            "id": self.id,
             "verb": self._verb,
             "running": not self.task.done(),
             "stage": "stopped" if cut_short else progress.stage,

@@ -37,6 +37,7 @@ class Survey:
     def __init__(self, office: DeadLetters, chosen: Filter) -> None:
         self.id = secrets.token_hex(6)
         self.fault: str | None = None
+        self._filter = chosen
         self._lines: list[Line] = []
         self._by_cause: defaultdict[str, list[Line]] = defaultdict(list)
         self._tally = Tally()
@@ -55,6 +56,9 @@ class Survey:
             "fault": self.fault,
             "total": len(self._lines),
             "causes": self._tally.causes(),
+            # What `chosen` counts, so that a confirmation can say so.
+            "cause": cause,
+            "filter": {name: getattr(self._filter, name) for name in ("search", "consumer", "kind", "since")},
             "chosen": len(lines),
             "lines": lines[start : start + count],
         }

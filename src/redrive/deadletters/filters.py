@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from redrive.brokers.records import Letter, LetterKind, Sealed
 from redrive.brokers.wide_port import LetterBox
@@ -33,11 +33,22 @@ class Filter:
     # Epoch times of the failure. A letter that does not give one meets neither.
     since: float | None = None
     until: float | None = None
+    # Pairs of a consumer's name and an id. Letters of two consumers can have the same id.
+    letters: frozenset[tuple[str, str]] | None = None
+
+    @classmethod
+    def exactly(cls, letters: Collection[tuple[str, str]]) -> Self:
+        """The filter for these pairs of a consumer's name and an id, and for nothing else."""
+        consumers = {consumer for consumer, _ in letters}
+        consumer = consumers.pop() if len(consumers) == 1 else None
+        return cls(ids=[id for _, id in letters], consumer=consumer, letters=frozenset(letters))
 
     def choose(self, consumer: str, box: LetterBox, batch: Sequence[Sealed]) -> Sequence[Sealed]:
         if self.ids is not None:
             batch = [sealed for sealed in batch if sealed.id in self._ids]
-        if replace(self, ids=None, consumer=None) == Filter():
+        if self.letters is not None:
+            batch = [sealed for sealed in batch if (consumer, sealed.id) in self.letters]
+        if replace(self, ids=None, consumer=None, letters=None) == Filter():
             return batch
         return [sealed for sealed in batch if self._admits(consumer, box.read(sealed))]
 

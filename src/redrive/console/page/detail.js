@@ -3,18 +3,19 @@
 import { h } from "./dom.js";
 import { begin } from "./jobs.js";
 import { list } from "./listing.js";
-import { ask, button, notice, openDialog, pill, toast } from "./parts.js";
+import { ask, button, facts, notice, openDialog, pill, toast } from "./parts.js";
 import { api } from "./store.js";
 import { bytes, count, moment, number } from "./words.js";
 
-const facts = (pairs) => h("dl", pairs.filter(([, value]) => value != null).map(([name, value]) => [h("dt", name), h("dd", value)]));
 const when = (iso) => iso && moment(Date.parse(iso) / 1000);
+const describe = (letter) => [["Consumer", letter.consumer], ["Key", letter.key], ["Error", letter.error_type || null], ["Id", h("code", letter.id)]];
 
 async function edit(letter, text, fault) {
   const editor = h("textarea", { name: "body", rows: 14, spellcheck: "false", "aria-label": "Body" });
   editor.value = text;
   const answers = await ask({
     title: "Edit and replay",
+    about: describe(letter),
     text: "It keeps its key and headers. The original body stays in the history.",
     fields: [fault && notice("bad", fault), editor],
     action: "Replay edited",
@@ -30,9 +31,9 @@ async function edit(letter, text, fault) {
   return true;
 }
 
-function contents(letter, close) {
+function contents(letter, survey, close) {
   const { body } = letter;
-  const act = (verb) => async () => (await begin(verb, { letter: letter.id }, 1)) && close();
+  const act = (verb) => async () => (await begin(verb, { survey, letter: [letter.consumer, letter.id], count: 1 }, describe(letter))) && close();
   const place = [letter.source, letter.partition != null && `[${letter.partition}]`, letter.position != null && `@${letter.position}`];
   return [
     h("div.actions",
@@ -58,12 +59,12 @@ function contents(letter, close) {
   ];
 }
 
-export async function openLetter({ id, consumer }) {
+export async function openLetter({ id, consumer }, survey) {
   const inside = h("div.inside", h("p.dim", "Reading…"));
   const close = () => dialog.close();
   const dialog = openDialog("panel", "Dead letter", h("div", h("header", h("h2.grow", "Dead letter"), button("plain", "Close", close)), inside));
   const parts = await api(`letter?${new URLSearchParams({ id, consumer })}`).then(
-    (letter) => contents(letter, close),
+    (letter) => contents(letter, survey, close),
     (error) => [notice("bad", error.message)],
   );
   inside.replaceChildren(...parts.flat().filter(Boolean));

@@ -1,7 +1,7 @@
 // Starts a replay or a discard, and shows how it goes.
 
 import { h } from "./dom.js";
-import { letters, list } from "./listing.js";
+import { list } from "./listing.js";
 import { ask, attempt, button, notice } from "./parts.js";
 import { api, refresh, store } from "./store.js";
 import { count, number } from "./words.js";
@@ -13,16 +13,16 @@ const replayFields = () => [
   h("label", "At most this many a second", h("input", { type: "number", name: "rate", min: 0.01, step: "any", placeholder: "No limit" })),
 ];
 
-/** `scope` names a cause or a letter of the listing, or neither for all of it. */
-export async function begin(verb, scope, size) {
-  const survey = letters.listing.id;
+/** `scope` is the survey, its cause or letter, and their count, all from one reply. `about` says the same in words. */
+export async function begin(verb, scope, about) {
+  const size = scope.count;
   const what = count(size, "dead letter");
   const answers = await ask(
     verb === "replay"
-      ? { title: `Replay ${what}?`, text: "Only the consumer that failed receives a replay, after any later messages of the same key.", fields: size > 1 && replayFields(), action: "Replay" }
-      : { title: `Discard ${what}?`, text: "This cannot be undone. The history keeps only who did it, and when.", action: "Discard", danger: true },
+      ? { title: `Replay ${what}?`, about, text: "Only the consumer that failed receives a replay, after any later messages of the same key.", fields: size > 1 && replayFields(), action: "Replay" }
+      : { title: `Discard ${what}?`, about, text: "This cannot be undone. The history keeps only who did it, and when.", action: "Discard", danger: true },
   );
-  const task = answers && { verb, survey, ...scope, trial: size === 1 || "trial" in answers, rate: Number(answers.rate) || null };
+  const task = answers && { verb, ...scope, trial: size === 1 || "trial" in answers, rate: Number(answers.rate) || null };
   const job = task && (await attempt(api("jobs", task)));
   if (job) {
     awaited = job.id;
@@ -62,5 +62,5 @@ export function jobNotice() {
   return notice(tone, title,
     h("span.grow", text, " ", error && h("code", error)),
     job.running && h("progress", { max: job.total, value: job.done, "aria-label": title }),
-    job.running ? button("small", "Stop", () => attempt(api("jobs/stop", {})).then(refresh)) : button("small", "Dismiss", dismiss));
+    job.running ? button("small", "Stop", () => attempt(api(`jobs/${job.id}/stop`, {})).then(refresh)) : button("small", "Dismiss", dismiss));
 }

@@ -51,10 +51,24 @@ function causeList({ causes, total }) {
   );
 }
 
-function lineList({ causes, chosen, lines }) {
-  const cause = causes.find(({ id }) => id === letters.cause);
-  const act = (verb) => () => begin(verb, { cause: letters.cause || null }, chosen);
-  const disabled = letters.busy || Boolean(letters.fault) || store.live.job?.running;
+function describe({ causes, filter }, cause) {
+  const consumers = new Set((cause ? [cause] : causes).map(({ consumer }) => consumer));
+  return [
+    ["Cause", cause ? [h("b", cause.error_type || "Unknown error"), " ", cause.wording] : [h("b", "All causes"), ` (${number(causes.length)})`]],
+    [consumers.size > 1 ? "Consumers" : "Consumer", [...consumers].join(", ")],
+    ["Matching", filter.search],
+    ["Kind", { error: "Failed", invalid: "Invalid" }[filter.kind]],
+    ["Since", filter.since && moment(filter.since)],
+  ];
+}
+
+function lineList(listing) {
+  // Only the listing says what is acted on. `letters.cause` runs ahead of it while a reply is on its way.
+  const { id: survey, causes, chosen, lines } = listing;
+  const cause = causes.find(({ id }) => id === listing.cause);
+  const act = (verb) => () => begin(verb, { survey, cause: listing.cause, count: chosen }, describe(listing, cause));
+  const outdated = (listing.cause ?? "") !== letters.cause;
+  const disabled = outdated || letters.busy || Boolean(letters.fault) || store.live.job?.running;
   const first = letters.page * PAGE;
   const turn = (text, by, possible) => button("small", text, () => show({ page: letters.page + by }), { disabled: !possible });
   return h(
@@ -67,7 +81,7 @@ function lineList({ causes, chosen, lines }) {
       button("plain", "Discard", act("discard"), { disabled, "data-hotkey": "d" }),
       button("primary", `Replay ${number(chosen)}`, act("replay"), { disabled, "data-hotkey": "r" })),
     lines.map((line) =>
-      h("button.row.letter", { type: "button", "data-key": line.id, onclick: () => openLetter(line) },
+      h("button.row.letter", { type: "button", "data-key": line.id, onclick: () => openLetter(line, survey) },
         h(line.key == null ? "span.clip.dim" : "b.clip", line.key ?? "no key"),
         h("span.clip", line.error),
         h("small", { title: moment(line.at) }, ago(line.at)),

@@ -45,6 +45,7 @@ export async function list() {
 
 export async function show(change) {
   Object.assign(letters, change);
+  store.redraw();
   if (!survey) return;
   const mine = ++turn;
   try {

@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 import { letters } from "./listing.js";
 import { ask, attempt, button, card, notice, pill, prose, table, toast } from "./parts.js";
 import { api, refresh, store } from "./store.js";
-import { ago, count, duration, number, short, sum } from "./words.js";
+import { ago, count, duration, moment, number, short, sum } from "./words.js";
 
 const STATES = {
   running: ["good", "Running"],
@@ -43,17 +43,21 @@ const pause = (name) =>
     action: "Pause",
   });
 
-const deadLetter = (held) =>
-  order({ action: "dead_letter_now", ids: [held.id] }, {
+const deadLetter = (name, held) =>
+  order({ action: "dead_letter_now", name, id: held.id }, {
     title: `Dead-letter ${held.message}?`,
+    about: [["Consumer", name], ["Error", `${held.error_type} ${held.error_message}`]],
     text: "Later messages of its key go ahead of it. You can replay it from the dead letters.",
     action: "Dead-letter",
     danger: true,
   });
 
+const eventOrder = (action, { outbox, id, created }) => ({ action, name: outbox, id, created });
+
 const discardEvent = (event) =>
-  order({ action: "outbox_discard", name: event.outbox, ids: [event.id] }, {
+  order(eventOrder("outbox_discard", event), {
     title: `Discard event ${event.id}?`,
+    about: [["Outbox", event.outbox], ["Destination", event.destination], ["Added", moment(event.created)], ["Error", event.error]],
     text: "It is deleted and never sent. Later events of its key go ahead.",
     action: "Discard",
     danger: true,
@@ -88,8 +92,8 @@ function heldTable(view) {
     held.next_try_in == null ? "moving" : held.next_try_in ? `in ${roughly(held.next_try_in)}` : "due",
     number(held.queued_behind),
     h("span.actions",
-      button("small", "Retry now", () => order({ action: "retry_now", ids: [held.id] })),
-      button("small", "Dead-letter", () => deadLetter(held))),
+      button("small", "Retry now", () => order({ action: "retry_now", name: view.name, id: held.id })),
+      button("small", "Dead-letter", () => deadLetter(view.name, held))),
   ]);
   const toggle = () => (open ? unfolded.delete(view.name) : unfolded.add(view.name), store.redraw());
   return [
@@ -139,13 +143,13 @@ function outboxCard(outboxes) {
     box.set_aside ? pill("bad", number(box.set_aside)) : "0",
   ]);
   const events = stuckEvents.map((event) => [
-    `${event.outbox} ${event.id}`,
+    `${event.outbox} ${event.id} ${event.created}`,
     h("code", `${event.id} → ${event.destination}`),
     event.state.replace("_", " "),
     h("span.clip", { title: event.error }, event.error),
     ago(event.created),
     h("span.actions",
-      button("small", "Retry", () => order({ action: "outbox_retry", name: event.outbox, ids: [event.id] })),
+      button("small", "Retry", () => order(eventOrder("outbox_retry", event))),
       button("small", "Discard", () => discardEvent(event))),
   ]);
   return card("Outboxes",

@@ -18,6 +18,9 @@ export function table(headings, rows) {
   return h("div.scroll", h("table", h("thead", head), h("tbody", body)));
 }
 
+/** Pairs of a name and a value. A pair with no value is left out. */
+export const facts = (pairs) => h("dl", pairs.filter(([, value]) => value != null).map(([name, value]) => [h("dt", name), h("dd", value)]));
+
 export function toast(text, tone = "good") {
   const node = h(`div.toast.${tone}`, text);
   document.getElementById("toasts").append(node);
@@ -35,11 +38,11 @@ export function openDialog(kind, label, ...children) {
   return dialog;
 }
 
-/** Resolves to the form's values, or to null. Enter alone never confirms what cannot be undone. */
-export function ask({ title, text, fields = [], action, danger = false }) {
+/** Resolves to the form's values, or to null. `about` names what is acted on. Enter alone never confirms what cannot be undone. */
+export function ask({ title, about, text, fields = [], action, danger = false }) {
   return new Promise((resolve) => {
     const cancel = button("plain", "Cancel", () => dialog.close(), { autofocus: danger });
-    const form = h("form", h("h2", title), h("p", text), fields, h("footer", cancel, h(`button.${danger ? "danger" : "primary"}`, action)));
+    const form = h("form", h("h2", title), about && facts(about), h("p", text), fields, h("footer", cancel, h(`button.${danger ? "danger" : "primary"}`, action)));
     const dialog = openDialog("ask", title, form);
     dialog.addEventListener("close", () => resolve(null));
     form.onsubmit = (event) => {

@@ -2,21 +2,19 @@
 
 import functools
 import inspect
-import types
-import typing
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from redrive.brokers.records import Delivery
 from redrive.codecs import Codec
+from redrive.codecs.annotations import allows_none, resolve, sole_type
 from redrive.errors import BadMessage, ConfigError, Unavailable
 from redrive.message import Headers, Message
 from redrive.policy.matchers import matches
 
 Reader = Callable[[Delivery], Any]
 OrderBy = Callable[[Any], Hashable]
-_ENVELOPES = (Message, Message | None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,27 +49,49 @@ def bind(handler: Callable[..., Any], source: str, codec: Codec, order_by: Order
     decode = decode or _body_reader(Any, codec)
     if order_by:
         call = _checking_order(call, decode, order_by)
-    is_async = inspect.iscoroutinefunction(handler) or inspect.iscoroutinefunction(type(handler).__call__)
-    return Binding(call, is_async, decode)
+    return Binding(call, _is_async(handler), decode)
 
 
 def name_of_handler(handler: Callable[..., Any]) -> str:
     return getattr(handler, "__name__", type(handler).__name__)
 
 
+def _layers(handler: Any) -> Iterator[Any]:
+    """The handler, and then what each partial, decorator or callable object calls, down to a plain function."""
+    yield handler
+    if isinstance(handler, functools.partial):
+        yield from _layers(handler.func)
+    elif hasattr(handler, "__wrapped__"):
+        yield from _layers(handler.__wrapped__)
+    elif inspect.ismethod(handler):
+        yield from _layers(handler.__func__)
+    elif inspect.isclass(handler):
+        yield from _layers(handler.__init__)
+    elif not inspect.isroutine(handler):
+        yield from _layers(handler.__call__)
+
+
+def _is_async(handler: Any) -> bool:
+    """A decorator decides this for itself, since a plain one may run the coroutine that it wraps."""
+    if isinstance(handler, functools.partial):
+        return _is_async(handler.func)
+    return inspect.iscoroutinefunction(handler) or inspect.iscoroutinefunction(type(handler).__call__)
+
+
 def _parameters(handler: Callable[..., Any]) -> list[tuple[inspect.Parameter, Any]]:
     """Those that we must fill, with their annotations. The others keep their defaults."""
     name = name_of_handler(handler)
-    function = inspect.unwrap(handler.func if isinstance(handler, functools.partial) else handler)
+    layers = list(_layers(handler))
+    function = layers[-1]
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise ConfigError(f"{name} is a generator, so calling it would run nothing. Publish instead of yielding.")
-    bound = handler.keywords if isinstance(handler, functools.partial) else {}
+    bound = {keyword for layer in layers if isinstance(layer, functools.partial) for keyword in layer.keywords}
     found = [
         (parameter, parameter.empty if parameter.name in bound else _resolve(parameter, function, name))
         for parameter in inspect.signature(handler).parameters.values()
         if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
     ]
-    found = [(parameter, Message if _without_notes(kind) in _ENVELOPES else kind) for parameter, kind in found]
+    found = [(parameter, Message if sole_type(kind) is Message else kind) for parameter, kind in found]
     has_envelope = any(kind is Message for _, kind in found)
     has_body = any(kind is not Message and parameter.default is parameter.empty for parameter, kind in found)
     filled: list[tuple[inspect.Parameter, Any]] = []
@@ -96,19 +116,11 @@ def _parameters(handler: Callable[..., Any]) -> list[tuple[inspect.Parameter, An
     return filled
 
 
-def _without_notes(kind: Any) -> Any:
-    return kind.__origin__ if typing.get_origin(kind) is typing.Annotated else kind
-
-
 def _resolve(parameter: inspect.Parameter, function: Any, name: str) -> Any:
-    if not isinstance(parameter.annotation, str):
-        return parameter.annotation
     try:
         # One at a time, since the others may name types that exist only for the type checker.
-        holder = types.SimpleNamespace(__annotations__={"kind": parameter.annotation})
-        namespace = getattr(function if inspect.isroutine(function) else function.__call__, "__globals__", {})
-        return typing.get_type_hints(holder, namespace, include_extras=True)["kind"]
-    except NameError as error:
+        return resolve(parameter.annotation, getattr(function, "__globals__", {}))
+    except (NameError, AttributeError, SyntaxError, TypeError) as error:
         if parameter.default is not parameter.empty:
             return parameter.empty
         raise ConfigError(
@@ -153,8 +165,7 @@ def _message_reader(source: str) -> Reader:
 
 def _body_reader(kind: Any, codec: Codec) -> Reader:
     decode = codec.decoder(kind)
-    bare = _without_notes(kind)
-    optional = bare is Any or (type(None) in typing.get_args(bare) and bare == (bare | None))
+    optional = allows_none(kind)
 
     def read(delivery: Delivery) -> Any:
         if delivery.body is None:

@@ -2,12 +2,16 @@ import json
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+import pika
 import pytest
+from cloudevents.core.bindings import amqp, rabbitmq
 from cloudevents.core.bindings import kafka as sdk
 from cloudevents.core.v1.event import CloudEvent as SdkEvent
 
 from redrive import BadMessage
 from redrive.codecs import Avro, CloudEvent, CloudEvents, NotACloudEvent
+from tests.scenarios.conftest import HARNESSES, broker  # noqa: F401
+from tests.scenarios.waiting import until
 
 TIME = datetime(2030, 1, 2, 3, 4, 5, 123456, UTC)
 REQUIRED = {"specversion": "1.0", "id": "1", "source": "/shop", "type": "paid"}
@@ -42,6 +46,48 @@ def test_it_reads_what_the_sdk_writes(write):
     assert read(message, Order) == Order(5)
     assert read(message, CloudEvent[Order] | None).data == Order(5)
     assert read(message, CloudEvent).data == {"pence": 5}
+
+
+@pytest.fixture
+def harness(request, tmp_path):
+    return HARNESSES["rabbitmq"](request, tmp_path)
+
+
+async def test_it_reads_what_the_sdks_rabbitmq_and_amqp_bindings_send_through_rabbitmq(broker):  # noqa: F811
+    app, events, attributes = broker.app(), [], ATTRIBUTES | {"time": TIME.replace(microsecond=123000)}
+    event = SdkEvent(attributes | {"tenant": "t"}, {"pence": 5})
+    sent = [
+        (it.headers, it.content_type, it.body)
+        for it in (rabbitmq.to_binary_event(event), rabbitmq.to_structured_event(event))
+    ]
+    message = amqp.to_binary_event(event)
+    for separator in "_:":
+        headers = {name.replace("_", separator): value for name, value in message.application_properties.items()}
+        sent.append((headers, message.properties["content-type"], message.application_data))
+
+    @app.consumer(broker.topic, codec=CloudEvents())
+    async def handle(event: CloudEvent[Order]):
+        events.append(event)
+
+    async with broker.running(app):
+        with pika.BlockingConnection(pika.URLParameters(broker.url)) as connection:
+            for headers, content_type, body in sent:
+                properties = pika.BasicProperties(content_type=content_type, headers=headers)
+                connection.channel().basic_publish(broker.topic, "", body, properties)
+        await until(lambda: len(events) == len(sent))
+    assert events == [CloudEvent(**attributes, data=Order(5), extensions={"tenant": "t"})] * 4
+
+
+@MODES
+@pytest.mark.parametrize("data", ["123", "hello", b"123", b"\xff", {"a": 1}])
+def test_data_with_no_annotation_is_read_by_its_content_type(structured, data):
+    assert read(CloudEvents(structured=structured, type="a", source="b").encode(data), CloudEvent).data == data
+
+
+@MODES
+@pytest.mark.parametrize("data", ["", b""])
+def test_empty_data_reads_back(structured, data):
+    assert read(CloudEvents(structured=structured, type="a", source="b").encode(data), type(data)) == data
 
 
 @MODES

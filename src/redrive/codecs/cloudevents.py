@@ -1,16 +1,18 @@
-"""CloudEvents 1.0, as its Kafka binding lays them out: binary (attributes in headers) or structured (JSON)."""
+"""CloudEvents 1.0, in binary mode (attributes in headers) or structured mode (a JSON envelope)."""
 
 import base64
 import os
 import re
 import typing
-from datetime import UTC, datetime
+from codecs import BOM_UTF8
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
 
+from redrive.codecs.annotations import allows_none, alternatives, resolve, sole_type
 from redrive.codecs.base import Codec, Decoder
-from redrive.codecs.json import Json
+from redrive.codecs.json import BINARY_TYPES, Json, json_complaint
 from redrive.codecs.validation import complaint
 from redrive.errors import BadMessage
 from redrive.message import HeaderPairs
@@ -20,9 +22,13 @@ _Text = Annotated[str, msgspec.Meta(min_length=1)]
 
 _REQUIRED = ("specversion", "id", "source", "type")
 _STANDARD = (*_REQUIRED, "time", "subject", "datacontenttype", "dataschema")
+# The header prefixes of the Kafka binding, of the RabbitMQ and HTTP bindings, and the two of the AMQP binding.
+_PREFIXES = ("ce_", "ce-", "cloudEvents_", "cloudEvents:")
+_EPOCH = datetime.fromtimestamp(0, UTC)
 _JSON_TYPE = re.compile(r"[^;]*[/+]json\s*(;|$)", re.IGNORECASE)
 _EXTENSION_NAME = re.compile(r"[a-z0-9]+")
 _JSON = Json()
+_decode_text = _JSON.decoder(str)
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
@@ -65,17 +71,25 @@ class CloudEvents:
         self._data, self._structured, self._type, self._source = data, structured, type, source
 
     def decoder(self, kind: Any) -> Decoder:
-        events = [one for one in _alternatives(kind) if (typing.get_origin(one) or one) is CloudEvent]
+        kind = resolve(kind)
+        events = [one for one in alternatives(kind) if (typing.get_origin(one) or one) is CloudEvent]
         data_kind = next(iter(typing.get_args(events[0])), Any) if events else kind
-        optional = data_kind is Any or type(None) in _alternatives(data_kind)
+        optional, may_be_empty = allows_none(data_kind), sole_type(data_kind) in (str, *BINARY_TYPES)
+        untyped = sole_type(data_kind) is Any and isinstance(self._data, Json)
         decode_data = self._data.decoder(data_kind)
 
         def decode(body: bytes, headers: HeaderPairs) -> Any:
             attributes, data = _read(body, headers)
             event = _checked(attributes)
-            if not data and not optional:
+            value: Any
+            if not data and optional:
+                value = None
+            elif not data and not may_be_empty:
                 raise BadMessage("The CloudEvent has no data. To handle these, annotate the data as `... | None`.")
-            value = decode_data(data, headers) if data else None
+            elif untyped and event.datacontenttype and not _JSON_TYPE.match(event.datacontenttype):
+                value = _decode_text(data, headers) if event.datacontenttype.lower().startswith("text/") else data
+            else:
+                value = decode_data(data, headers)
             return msgspec.structs.replace(event, data=value) if events else value
 
         return decode
@@ -97,24 +111,27 @@ class CloudEvents:
     def _content_type(self, data: Any) -> str | None:
         if data is None:
             return None
-        if not isinstance(self._data, Json) or isinstance(data, bytes | bytearray | memoryview):
+        if not isinstance(self._data, Json) or isinstance(data, BINARY_TYPES):
             return "application/octet-stream"
         return "text/plain; charset=UTF-8" if isinstance(data, str) else "application/json"
-
-
-def _alternatives(kind: Any) -> tuple[Any, ...]:
-    is_union = typing.get_origin(kind) in (typing.Union, type(int | None))
-    return typing.get_args(kind) if is_union else (kind,)
 
 
 def _read(body: bytes, headers: HeaderPairs) -> tuple[dict[str, Any], bytes]:
     """The attributes, unchecked, and the data's bytes."""
     found = {name: value for name, value in headers if value is not None}
     if found.get("content-type", b"").lower().startswith(b"application/cloudevents"):
-        return _read_envelope(body)
-    if missing := [f"ce_{name}" for name in _REQUIRED if f"ce_{name}" not in found]:
+        return _read_envelope(body.removeprefix(BOM_UTF8))
+    for prefix in _PREFIXES:
+        if f"{prefix}specversion" in found:
+            break
+    else:
+        prefix = _PREFIXES[0]
+    if missing := [prefix + name for name in _REQUIRED if prefix + name not in found]:
         raise NotACloudEvent(f"The message is not a CloudEvent: it has no header {', '.join(missing)}.")
-    raw = {name[3:]: value for name, value in found.items() if name.startswith("ce_")}
+    raw = {name.removeprefix(prefix): value for name, value in found.items() if name.startswith(prefix)}
+    if prefix.startswith("cloudEvents") and re.fullmatch(rb"\d{1,14}", raw.get("time", b"")):
+        # An AMQP timestamp counts milliseconds.
+        raw["time"] = (_EPOCH + timedelta(milliseconds=int(raw["time"]))).isoformat().encode()
     raw.pop("datacontenttype", None)
     if "content-type" in found:
         raw["datacontenttype"] = found["content-type"]
@@ -136,7 +153,7 @@ def _read_envelope(body: bytes) -> tuple[dict[str, Any], bytes]:
             data = msgspec.json.decode(members.pop("data_base64"), type=bytes)
         attributes = {name: msgspec.json.decode(raw) for name, raw in members.items()}
     except msgspec.DecodeError as error:
-        raise BadMessage(f"The CloudEvent's envelope is not valid: {complaint(error)}") from None
+        raise BadMessage(f"The CloudEvent's envelope is not valid: {json_complaint(error, body)}") from None
     if missing := [f"`{name}`" for name in _REQUIRED if name not in attributes]:
         raise BadMessage(f"The CloudEvent's envelope has no {', '.join(missing)}.")
     return attributes, data

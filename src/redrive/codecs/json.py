@@ -1,30 +1,94 @@
 """The default codec: JSON, with `bytes` and `str` passed as they are."""
 
+import math
+import re
+import typing
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
+from collections.abc import Callable
+from enum import Enum
 from typing import Any
 
 import msgspec
 
+from redrive.codecs.annotations import resolve, sole_type
 from redrive.codecs.base import Decoder
-from redrive.codecs.validation import check_decodable, complaint, has_pydantic_model, pydantic_validator
+from redrive.codecs.models import dump_json, is_model
+from redrive.codecs.validation import check_decodable, complaint, converter, has_pydantic_model, pydantic_validator
 from redrive.errors import BadMessage, ConfigError
 from redrive.message import HeaderPairs
+
+BINARY_TYPES = (bytes, bytearray, memoryview)
+
+_MALFORMED_AT = re.compile(r"JSON is malformed.*\(byte (\d+)\)")
+_check_syntax = msgspec.json.Decoder(msgspec.Raw).decode
+# Models check their own numbers.
+_to_msgpack = msgspec.msgpack.Encoder(enc_hook=lambda _: None).encode
+# In MessagePack, NaN and the infinities begin with these bytes.
+_find_non_finite = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]").search
 
 
 class Json:
     def __init__(self) -> None:
-        self._encode = msgspec.json.Encoder(enc_hook=_dump_model).encode
+        self._encode = msgspec.json.Encoder(enc_hook=_embed_model).encode
 
     def decoder(self, kind: Any) -> Decoder:
-        if kind in (bytes, bytes | None):
-            return lambda body, _: body
-        if kind in (str, str | None):
-            return lambda body, _: body.decode()
-        return pydantic_validator(kind, "validate_json") if has_pydantic_model(kind) else _msgspec_decoder(kind)
+        kind = resolve(kind)
+        wanted = sole_type(kind)
+        if wanted is str or wanted in BINARY_TYPES:
+            return _raw_decoder(kind, wanted)
+        if has_pydantic_model(kind):
+            return _pydantic_decoder(kind)
+        decode = _msgspec_decoder(kind)
+        if _is_choice_of_strings(wanted):
+            # We publish such a value as bare text, and other producers as a JSON string.
+            text = _raw_decoder(kind, str)
+            return lambda body, headers: (decode if b'"' in body or body == b"null" else text)(body, headers)
+        return decode
 
     def encode(self, value: Any) -> tuple[bytes, HeaderPairs]:
-        if isinstance(value, bytes | bytearray | memoryview):
+        if isinstance(value, BINARY_TYPES):
             return bytes(value), ()
-        return value.encode() if isinstance(value, str) else self._encode(value), ()
+        if isinstance(value, str):
+            return value.encode(), ()
+        if is_model(value):
+            return dump_json(value), ()
+        body = self._encode(value)
+        # msgspec writes NaN and the infinities as null.
+        if body.find(b"null") >= 0 and _may_hold_non_finite(value):
+            _refuse_non_finite(msgspec.to_builtins(value, enc_hook=lambda _: None))
+        return body, ()
+
+
+def json_complaint(error: msgspec.DecodeError, body: bytes) -> str:
+    """What is wrong with a body. It names the mistakes that other producers commonly make."""
+    if malformed := _MALFORMED_AT.match(str(error)):
+        if body.startswith((b"NaN", b"Infinity"), int(malformed[1])):
+            return (
+                f"JSON has no NaN or Infinity, and the body has one at byte {malformed[1]}. "
+                "Have the producer send null, or take the body as bytes and parse it with json.loads."
+            )
+        if body.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) or b"\0" in body[:2]:
+            return "The body is UTF-16 or binary, and JSON must be UTF-8. Take it as bytes, or pass codec=."
+    return complaint(error)
+
+
+def _raw_decoder(kind: Any, wanted: type) -> Decoder:
+    read: Callable[[bytes], Any] = _text if wanted is str else wanted
+    if kind in (wanted, wanted | None):
+        return (lambda body, _: body) if wanted is bytes else (lambda body, _: read(body))
+    # The annotation says more than the type, such as a greatest length.
+    convert = converter(kind, "JSON")
+    return lambda body, _: convert(read(body))
+
+
+def _text(body: bytes) -> str:
+    return body.removeprefix(BOM_UTF8).decode()
+
+
+def _is_choice_of_strings(kind: Any) -> bool:
+    if typing.get_origin(kind) is typing.Literal:
+        return all(isinstance(choice, str) for choice in kind.__args__)
+    return isinstance(kind, type) and issubclass(kind, Enum) and issubclass(kind, str)
 
 
 def _msgspec_decoder(kind: Any) -> Decoder:
@@ -36,14 +100,54 @@ def _msgspec_decoder(kind: Any) -> Decoder:
 
     def decode(body: bytes, _: HeaderPairs) -> Any:
         try:
-            return parse(body)
+            return parse(body.removeprefix(BOM_UTF8))
         except msgspec.DecodeError as error:
-            raise BadMessage(complaint(error)) from None
+            raise BadMessage(json_complaint(error, body.removeprefix(BOM_UTF8))) from None
 
     return decode
 
 
-def _dump_model(value: Any) -> Any:
-    if not hasattr(value, "model_dump_json"):
+def _pydantic_decoder(kind: Any) -> Decoder:
+    validate = pydantic_validator(kind, "validate_json")
+
+    def decode(body: bytes, _: HeaderPairs) -> Any:
+        body = body.removeprefix(BOM_UTF8)
+        # pydantic's parser takes these words for numbers, which no other kind of annotation does.
+        if body.find(b"NaN") >= 0 or body.find(b"Infinity") >= 0:
+            _refuse_malformed(body)
+        try:
+            return validate(body)
+        except BadMessage:
+            _refuse_malformed(body)
+            raise
+
+    return decode
+
+
+def _refuse_malformed(body: bytes) -> None:
+    try:
+        _check_syntax(body)
+    except msgspec.DecodeError as error:
+        raise BadMessage(json_complaint(error, body)) from None
+
+
+def _embed_model(value: Any) -> msgspec.Raw:
+    if not is_model(value):
         raise TypeError(f"Cannot publish this {type(value).__name__} as JSON: convert it, or pass codec=.")
-    return msgspec.Raw(value.model_dump_json(by_alias=True))
+    return msgspec.Raw(dump_json(value))
+
+
+def _may_hold_non_finite(value: Any) -> bool:
+    """Spares nearly every value a walk in Python, which takes many times as long as encoding it."""
+    try:
+        return _find_non_finite(_to_msgpack(value)) is not None
+    except OverflowError:  # MessagePack has no integer of over 64 bits.
+        return True
+
+
+def _refuse_non_finite(plain: Any) -> None:
+    if isinstance(plain, float) and not math.isfinite(plain):
+        raise ValueError("Cannot publish NaN or an infinity, since JSON has neither. Use None or a string instead.")
+    if isinstance(plain, dict | list | tuple):
+        for part in plain.values() if isinstance(plain, dict) else plain:
+            _refuse_non_finite(part)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from redrive.codecs.annotations import alternatives, resolve
 from redrive.errors import BadMessage, ConfigError
 
 # msgspec's other complaints, about enums, tags and unknown fields, quote the value.
@@ -50,11 +51,31 @@ def _needed_classes(node: object, seen: set[int]) -> Iterator[type]:
 
 
 def has_pydantic_model(kind: Any) -> bool:
-    return hasattr(kind, "__pydantic_validator__") or any(map(has_pydantic_model, getattr(kind, "__args__", ())))
+    """`kind` is resolved."""
+    return any(
+        hasattr(one, "__pydantic_validator__") or any(map(has_pydantic_model, getattr(one, "__args__", ())))
+        for one in alternatives(kind)
+    )
+
+
+def converter(kind: Any, format_name: str) -> Callable[[Any], Any]:
+    """A function that turns plain Python values into the annotated type, or raises `BadMessage`."""
+    kind = resolve(kind)
+    if has_pydantic_model(kind):
+        return pydantic_validator(kind, "validate_python")
+    check_decodable(kind, format_name)
+
+    def convert(value: Any) -> Any:
+        try:
+            # Bytes come as bytes, so a string is never Base64.
+            return msgspec.convert(value, kind, builtin_types=(bytes,))
+        except msgspec.ValidationError as error:
+            raise BadMessage(complaint(error)) from None
+
+    return convert
 
 
 def pydantic_validator(kind: Any, method: Literal["validate_json", "validate_python"]) -> Callable[..., Any]:
-    """A function of the value, which may also be given its headers."""
     pydantic = sys.modules["pydantic"]
     adapter = pydantic.TypeAdapter(kind)
     validate, declared = getattr(adapter.validator, method), set(_strings_in(adapter.core_schema))
@@ -65,7 +86,7 @@ def pydantic_validator(kind: Any, method: Literal["validate_json", "validate_pyt
             ["$", *(str(part) if isinstance(part, int) or part in declared else "*" for part in fault["loc"])]
         )
 
-    def checked(value: Any, _: object = None) -> Any:
+    def checked(value: Any) -> Any:
         try:
             return validate(value)
         except pydantic.ValidationError as error:

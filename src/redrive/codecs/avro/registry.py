@@ -1,12 +1,16 @@
-"""A client for the two things that a codec asks of Confluent's schema registry API."""
+"""A client for what a codec asks of Confluent's schema registry API."""
 
 import base64
 import json
 import ssl
+from collections.abc import Iterable
 from typing import Any
 from urllib.error import HTTPError
 from urllib.parse import quote, unquote, urlsplit
 from urllib.request import Request, urlopen
+from uuid import UUID
+
+import msgspec
 
 from redrive.codecs.avro.lookups import Lookups
 from redrive.codecs.avro.schema import SCHEMA_FAULTS, Schema
@@ -17,6 +21,15 @@ _LARGEST_ANSWER = 16 * 2**20
 _MEDIA_TYPE = "application/vnd.schemaregistry.v1+json"
 # The registry's own codes. A bare 404 may come from a proxy or a wrong URL, and says nothing about a message.
 _NO_SUBJECT, _NO_SCHEMA, _INCOMPATIBLE, _INVALID = 40401, 40403, (409, 40901), 42201
+_NO_VERSION = 40402
+
+
+class Reference(msgspec.Struct, frozen=True):
+    """A type that a schema uses, and the subject and version that define it."""
+
+    name: str
+    subject: str
+    version: int
 
 
 class _Refused(Exception):
@@ -47,40 +60,54 @@ class SchemaRegistry:
         self._tls = tls
         self._lookups = Lookups(f"The schema registry at {self._url}")
 
-    def schema(self, number: int) -> Schema:
-        return self._lookups.answer(number, lambda: self._fetch(number))
+    def schema(self, schema_id: int | UUID) -> Schema:
+        return self._lookups.answer(schema_id, lambda: self._fetch(schema_id))
 
-    def id_of(self, subject: str, text: str) -> int:
-        return self._lookups.answer((subject, text), lambda: self._find_id(subject, text))
+    def id_of(self, subject: str, text: str, references: tuple[Reference, ...] = ()) -> int:
+        return self._lookups.answer((subject, text, references), lambda: self._find_id(subject, text, references))
 
-    def _fetch(self, number: int) -> Schema:
+    def definitions(self, references: tuple[Reference, ...]) -> list[str]:
+        """The schemas that these refer to, directly or not, each before its own users."""
+
+        def fetch() -> list[str]:
+            try:
+                return list(self._referred(msgspec.to_builtins(references), {}).values())
+            except _Refused as refusal:
+                if refusal.code in (_NO_SUBJECT, _NO_VERSION):
+                    raise ConfigError(f"The schema registry lacks a subject or version among {references}.") from None
+                raise
+
+        return self._lookups.answer(references, fetch)
+
+    def _fetch(self, schema_id: int | UUID) -> Schema:
         try:
-            entry = self._call(f"/schemas/ids/{number}")
+            entry = self._call(f"/schemas/{'guids' if isinstance(schema_id, UUID) else 'ids'}/{schema_id}")
         except _Refused as refusal:
             if refusal.code == _NO_SCHEMA:
-                raise BadMessage(f"The schema registry has no schema with the body's id, {number}.") from None
+                raise BadMessage(f"The schema registry has no schema with the body's id, {schema_id}.") from None
             raise
         if entry.get("schemaType", "AVRO") != "AVRO":
-            raise BadMessage(f"The body's schema, number {number}, is not an Avro schema.")
-        text, references = entry["schema"], self._references(entry, {})
+            raise BadMessage(f"The body's schema, {schema_id}, is not an Avro schema.")
+        text, referred = entry["schema"], self._referred(entry.get("references"), {})
         try:
-            return Schema(json.loads(text), [json.loads(reference) for reference in references.values()])
+            return Schema(text, list(referred.values()))
         except SCHEMA_FAULTS as error:
-            raise BadMessage(f"The body's schema, number {number}, does not parse: {type(error).__name__}.") from None
+            raise BadMessage(f"The body's schema, {schema_id}, does not parse: {type(error).__name__}.") from None
 
-    def _references(self, entry: Any, found: dict[str, str]) -> dict[str, str]:
-        for reference in entry.get("references") or ():
+    def _referred(self, references: Iterable[Any] | None, found: dict[str, str]) -> dict[str, str]:
+        for reference in references or ():
             if reference["name"] not in found:
                 path = f"/subjects/{quote(reference['subject'], safe='')}/versions/{int(reference['version'])}"
-                referred = self._call(f"{path}?deleted=true")
-                self._references(referred, found)
-                found[reference["name"]] = referred["schema"]
+                entry = self._call(f"{path}?deleted=true")
+                self._referred(entry.get("references"), found)
+                found[reference["name"]] = entry["schema"]
         return found
 
-    def _find_id(self, subject: str, text: str) -> int:
+    def _find_id(self, subject: str, text: str, references: tuple[Reference, ...]) -> int:
         path = f"/subjects/{quote(subject, safe='')}{'/versions' if self._register else ''}"
+        entry = {"schema": text, "references": msgspec.to_builtins(references)} if references else {"schema": text}
         try:
-            return int(self._call(path, {"schema": text})["id"])
+            return int(self._call(path, entry)["id"])
         except _Refused as refusal:
             if refusal.code in (_NO_SUBJECT, _NO_SCHEMA):
                 raise ConfigError(f"The subject {subject!r} does not hold this schema. Register it first.") from None

@@ -1,8 +1,10 @@
 """One parsed schema, and bare bodies read and written with it. No error quotes a value."""
 
 import io
+import json
 from collections.abc import Sequence
-from typing import Any
+from functools import cached_property
+from typing import Any, cast
 
 import fastavro
 from fastavro.read import SchemaResolutionError
@@ -14,20 +16,30 @@ from redrive.errors import BadMessage
 
 # fastavro meets a malformed schema with any of these.
 SCHEMA_FAULTS = (SchemaParseException, UnknownType, ValueError, KeyError, TypeError, AttributeError, RecursionError)
+_BOX = "redrive_box"
 
 
 class Schema:
-    def __init__(self, definition: Any, references: Sequence[Any] = ()) -> None:
+    def __init__(self, text: str, references: Sequence[str] = ()) -> None:
         """`references` define the names that it uses, each before its own users."""
-        named: dict[str, Any] = {}
-        for reference in references:
-            fastavro.parse_schema(reference, named)
-        # fastavro remembers referenced types only for a record. One with a single field has that field's bytes.
-        box = {"type": "record", "name": "redrive_box", "fields": [{"name": "value", "type": definition}]}
-        referenced = dict(named)
-        self._parsed = fastavro.parse_schema(definition, named)
-        self._boxed = fastavro.parse_schema(box, referenced)
-        self._bounds = Bounds(self._parsed, named)
+        self._text, self._references = text, references
+        self._boxed, named = self._parse()
+        value_type = self._boxed["fields"][0]["type"]
+        self._is_bytes = (value_type["type"] if isinstance(value_type, dict) else value_type) == "bytes"
+        self._bounds = Bounds(value_type, named)
+
+    def read_framed(self, body: bytes, start: int, reader: "Schema | None") -> Any:
+        """In Confluent's frame, a value whose whole schema is `bytes` has no length before it."""
+        if not self._is_bytes:
+            return self.read(body, start, reader)
+        stream = io.BytesIO()
+        fastavro.schemaless_writer(stream, "bytes", body[start:])
+        return self.read(stream.getvalue(), 0, reader)
+
+    def write_framed(self, value: Any) -> bytes:
+        """What follows Confluent's frame."""
+        body = self.write(value)
+        return cast(bytes, fastavro.schemaless_reader(io.BytesIO(body), "bytes", None)) if self._is_bytes else body
 
     def read(self, body: bytes, start: int = 0, reader: "Schema | None" = None) -> Any:
         """Bytes after the value are ignored, as Java's readers ignore them."""
@@ -45,14 +57,41 @@ class Schema:
             raise BadMessage("The body is not Avro of its schema: a date, time, UUID or decimal is invalid.") from None
 
     def write(self, value: Any) -> bytes:
-        stream = io.BytesIO()
+        stream, box = io.BytesIO(), {"value": value}
         try:
             # The writer alone would let an int overflow, and would not name the field.
-            fastavro.validate(value, self._parsed)
-            fastavro.schemaless_writer(stream, self._parsed, value)
+            fastavro.validate(box, self._for_writing)
+            # Unless it is strict, the writer drops the fields that the schema lacks.
+            fastavro.schemaless_writer(stream, self._for_writing, box, strict_allow_default=True)
         except ValidationError as error:
-            fields = dict.fromkeys(f"`{fault.field or '$'}`" for fault in error.errors)
+            fields = dict.fromkeys(f"`{_unboxed(fault.field)}`" for fault in error.errors)
             raise ValueError(f"The value does not fit the Avro schema at {', '.join(list(fields)[:5])}.") from None
         except (ValueError, TypeError, ArithmeticError) as error:
-            raise ValueError(f"The value does not fit the Avro schema: {type(error).__name__}.") from None
+            fault = "it has a field that the schema lacks" if "more fields" in str(error) else type(error).__name__
+            raise ValueError(f"The value does not fit the Avro schema: {fault}.") from None
         return stream.getvalue()
+
+    @cached_property
+    def _for_writing(self) -> Any:
+        """A copy in which a field that may be null may also be left out, though the writer is strict."""
+        boxed, named = self._parse()
+        for definition in named.values():
+            for field in definition.get("fields", ()):
+                if "null" in (field["type"] if isinstance(field["type"], list) else [field["type"]]):
+                    field.setdefault("default", None)
+        return boxed
+
+    def _parse(self) -> tuple[Any, dict[str, Any]]:
+        """The schema as the only field of a record, which has that field's bytes, and the types that it names.
+
+        fastavro remembers referenced types only for a record. The registry accepts invalid defaults, so we do too.
+        """
+        box = {"type": "record", "name": _BOX, "fields": [{"name": "value", "type": json.loads(self._text)}]}
+        named: dict[str, Any] = {}
+        for definition in (*map(json.loads, self._references), box):
+            parsed = fastavro.parse_schema(definition, named, _ignore_default_error=True)
+        return parsed, named
+
+
+def _unboxed(field: str | None) -> str:
+    return (field or "").removeprefix(f"{_BOX}.value").lstrip(".") or "$"

@@ -151,6 +151,14 @@ class Family(BaseModel):
     members: list[Parent]
 
 
+class Readings(BaseModel, alias_generator=to_camel):
+    last_load: float | None = None
+
+
+class Series(BaseModel):
+    loads: list[float | None]
+
+
 class Constants(BaseModel, ser_json_inf_nan="constants"):
     load: float
 
@@ -208,6 +216,8 @@ LOSSY = [
     (Untyped(anything={"hunter2": [SecretStr("hunter2")]}), "secret at"),
     (Untyped(anything=Login(password="hunter2")), "secret at"),
     (Untyped(anything=[math.nan]), "NaN"),
+    (Readings(lastLoad=math.nan), r"`\$.last_load` is NaN"),
+    (Series(loads=[None, math.inf]), r"`\$.loads.1` is NaN"),
     (Constants(load=math.nan), "NaN"),
     (OneWay(price=5), r"`\$.price` would read back as another"),
     (ReadsOther(cost=5), "could not read it back"),

@@ -30,7 +30,8 @@ class _Risks(NamedTuple):
     """What could make an instance of one model class read back as something else."""
 
     always: bool
-    has_floats: bool
+    # A body that holds one of these may have had NaN written as null.
+    null_floats: tuple[bytes, ...]
     # A field that is declared as one of these may hold an instance of a subclass.
     nested: tuple[type, ...]
 
@@ -44,7 +45,7 @@ def dump_json(model: Any) -> bytes:
         body: bytes = model.model_dump_json(by_alias=True).encode()
     else:
         body = model.__pydantic_serializer__.to_json(model, by_alias=True)
-    if _needs_check(model, has_null=body.find(b"null") >= 0):
+    if _needs_check(model, body):
         _check(model, _validator(model.__class__, "validate_json"), body)
         try:
             msgspec.json.decode(body, type=msgspec.Raw)
@@ -58,7 +59,7 @@ def dump_python(model: Any) -> Any:
         plain = model.model_dump(by_alias=True)
     else:
         plain = model.__pydantic_serializer__.to_python(model, by_alias=True)
-    if _needs_check(model, has_null=False):
+    if _needs_check(model, b""):
         _check(model, _validator(model.__class__, "validate_python"), plain)
     return plain
 
@@ -66,10 +67,13 @@ def dump_python(model: Any) -> Any:
 _validator = lru_cache(1024)(pydantic_validator)
 
 
-def _needs_check(model: Any, *, has_null: bool) -> bool:
+def _needs_check(model: Any, json: bytes) -> bool:
     """Reading a model back costs more than writing it, so it is done only where something could be lost."""
-    always, has_floats, nested = _risks(model.__class__)
-    return always or (has_floats and has_null) or any(map(type.__subclasses__, nested))
+    always, null_floats, nested = _risks(model.__class__)
+    for spelling in null_floats:
+        if json.find(spelling) >= 0:
+            return True
+    return always or any(map(type.__subclasses__, nested))
 
 
 @lru_cache(1024)
@@ -81,9 +85,21 @@ def _risks(cls: Any) -> _Risks:
     own_dump = getattr(cls, "model_dump_json", None) is not sys.modules["pydantic"].BaseModel.model_dump_json
     return _Risks(
         always=own_dump or any(map(_may_lose, schemas)),
-        has_floats=any(schema["type"] == "float" for schema in schemas),
+        null_floats=_null_floats(schemas),
         nested=tuple({model for model in models if model is not cls or has_references}),
     )
+
+
+def _null_floats(schemas: list[dict[str, Any]]) -> tuple[bytes, ...]:
+    """How each float field looks when it is null. A float in a list or a dict has no name, so any null may be one."""
+    named = []
+    for name, field in (pair for it in schemas if it["type"] == "model-fields" for pair in it["fields"].items()):
+        inner = field["schema"]
+        while inner["type"] in ("default", "nullable"):
+            inner = inner["schema"]
+        if inner["type"] == "float":
+            named.append(msgspec.json.encode(field.get("serialization_alias") or name) + b":null")
+    return tuple(named) if len(named) == sum(it["type"] == "float" for it in schemas) else (b"null",)
 
 
 def _may_lose(schema: dict[str, Any]) -> bool:

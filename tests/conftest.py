@@ -70,3 +70,19 @@ def pgbouncer_database(postgres_database):
     """The URL of `postgres_database` through PgBouncer in transaction mode."""
     with PgBouncer(postgres_database) as pooler:
         yield pooler.url
+
+
+@pytest.fixture
+async def data_role(postgres_database):
+    """Call it once the tables exist. It returns the URL of a role that may read and write their rows, and no more."""
+
+    async def grant():
+        await owner.execute(f"GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO {name}")
+        return server._replace(netloc=f"{name}:{name}@{server.hostname}:{server.port}").geturl()
+
+    name, server = f"role_{uuid.uuid4().hex}", urlsplit(postgres_database)
+    owner = await asyncpg.connect(postgres_database)
+    await owner.execute(f"CREATE ROLE {name} LOGIN PASSWORD '{name}'")
+    yield grant
+    await owner.execute(f"DROP OWNED BY {name}; DROP ROLE {name}")
+    await owner.close()

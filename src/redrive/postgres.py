@@ -14,7 +14,7 @@ from redrive.extras import needs_extra
 if TYPE_CHECKING:
     import asyncpg
 
-__all__ = ["PostgresDatabase", "is_postgres_url"]
+__all__ = ["PostgresDatabase", "is_postgres_url", "where_relation_exists"]
 
 _CONNECT_TIMEOUT = 10.0
 _SCHEME = re.compile(r"\s*postgres(?:ql)?(?:\+\w+)?://", re.IGNORECASE)
@@ -33,6 +33,16 @@ _UNSUPPORTED_PROTECTIONS = ("require_auth", "requirepeer", "sslcrldir")
 def is_postgres_url(url: str) -> bool:
     """Whether the scheme is PostgreSQL's, with or without the name of a SQLAlchemy driver."""
     return bool(_SCHEME.match(url))
+
+
+def where_relation_exists(name: str) -> str:
+    """SQL for after FROM, which gives a row if there is no need to create the table or index `name`, an expression.
+
+    One further along the search path may be another tenant's, so it counts only if the role cannot create its own.
+    """
+    return f"""pg_class WHERE oid = to_regclass(quote_ident({name})) AND (
+        relnamespace = to_regnamespace(quote_ident(current_schema()))
+        OR NOT has_schema_privilege(current_schema(), 'CREATE'))"""
 
 
 class PostgresDatabase:

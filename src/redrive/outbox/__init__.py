@@ -1,5 +1,6 @@
 """Events and seen-message marks, written in your own database transaction."""
 
+from redrive.alembic import register_with_older_alembic
 from redrive.outbox.errors import BadData, Contention, store_errors
 from redrive.outbox.events import OutboxEvent, OutboxSnapshot, Outgoing
 from redrive.outbox.inbox import Inbox
@@ -16,3 +17,5 @@ __all__ = [
     "live_outboxes",
     "store_errors",
 ]
+
+register_with_older_alembic()

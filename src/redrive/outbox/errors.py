@@ -23,9 +23,10 @@ _SQLITE: dict[int, _Kind] = {
     **dict.fromkeys((sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_TOOBIG, sqlite3.SQLITE_MISMATCH), BadData),
 }
 # A whole SQLSTATE, or its class. After 40003 the outcome is unknown, and 54000 is a value too big to index.
+# With 25P03 the server has ended a session that sat idle in a transaction.
 _POSTGRES: dict[str, _Kind] = {
     **dict.fromkeys(("40001", "40P01", "55P03"), Contention),
-    "40003": Unavailable,
+    **dict.fromkeys(("40003", "25P03"), Unavailable),
     **dict.fromkeys(("22", "23", "54000"), BadData),
 }
 _GRPC: dict[str, _Kind] = {"ABORTED": Contention, "INTERNAL": Unavailable, "INVALID_ARGUMENT": BadData}

@@ -5,7 +5,7 @@ import hashlib
 import time
 from contextlib import AsyncExitStack
 from datetime import timedelta
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from redrive.errors import BadMessage, ConfigError, Unavailable
 from redrive.message import Message
@@ -15,6 +15,9 @@ from redrive.outbox.stores import inbox_store
 from redrive.outbox.upkeep import in_background, persist
 from redrive.telemetry.health import Health
 from redrive.values import Duration, seconds
+
+if TYPE_CHECKING:
+    from sqlalchemy import MetaData, Table
 
 _PRUNE_EVERY = 60.0
 _PRUNE_AT_ONCE = 400
@@ -49,6 +52,14 @@ class Inbox:
 
     async def __aexit__(self, *_: object) -> None:
         await self._open.aclose()
+
+    def ddl(self) -> list[str]:
+        """The SQL statements that create the table and `redrive_tables`, for a migration of your own."""
+        return self._store.ddl()
+
+    def sqlalchemy_table(self, metadata: "MetaData") -> "Table":
+        """Adds the table and `redrive_tables` to `metadata`, so that your own migrations create them."""
+        return self._store.sqlalchemy_table(metadata)
 
     async def first_time(self, transaction: Any, message: Message | str | bytes) -> bool:
         """Marks the message in `transaction`, and returns False if a committed one has already done so.

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from redrive.app import App
 from redrive.brokers.subscription import Address
@@ -18,6 +18,9 @@ from redrive.outbox.stores import outbox_store
 from redrive.outbox.upkeep import in_background, persist
 from redrive.telemetry.health import Health
 from redrive.values import Duration, seconds, whole_number
+
+if TYPE_CHECKING:
+    from sqlalchemy import MetaData, Table
 
 _JSON = Json()
 _MEASURE_EVERY = 2.0
@@ -55,6 +58,14 @@ class Outbox:
 
     async def __aexit__(self, *_: object) -> None:
         await self._store.close()
+
+    def ddl(self) -> list[str]:
+        """The SQL statements that create the table and `redrive_tables`, for a migration of your own."""
+        return self._store.ddl()
+
+    def sqlalchemy_table(self, metadata: "MetaData") -> "Table":
+        """Adds the table and `redrive_tables` to `metadata`, so that your own migrations create them."""
+        return self._store.sqlalchemy_table(metadata)
 
     async def add(
         self,

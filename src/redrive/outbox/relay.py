@@ -37,6 +37,7 @@ class Relay:
         self._name, self._store, self._app, self._health, self._lease = name, store, app, health, lease
         self._term = uuid.uuid4().hex
         self._leading = False
+        self._lease_ends = 0.0
         self._loop = asyncio.get_running_loop()
         self._woken = asyncio.Event()
         self._poll = _SHORTEST_POLL
@@ -67,7 +68,10 @@ class Relay:
         # A new name for each term, so that a batch from an earlier one can settle nothing.
         self._term = self._term if self._leading else uuid.uuid4().hex
         async with self._settling:  # Both write the lease, and would only contend for it.
-            return await self._store.lead(self._term, self._lease)
+            asked = self._loop.time()
+            if leading := await self._store.lead(self._term, self._lease):
+                self._lease_ends = asked + self._lease
+            return leading
 
     async def resign(self) -> None:
         await self._store.lead(self._term, 0)
@@ -132,7 +136,8 @@ class Relay:
         sent: list[Row] = []
         failed: list[Hold] = []
         deadline = self._loop.time() + _LONGEST_BATCH
-        while waiting and self._leading and self._loop.time() < deadline:
+        # A process that was frozen past its lease must not send old rows after its successor's newer ones.
+        while waiting and self._leading and self._loop.time() < min(deadline, self._lease_ends):
             confirmations = [self._publish(lane[0]) for lane in waiting]
             now = None  # One time for all, so that the store can record like failures together.
             with ExitStack() as unawaited:

@@ -1,6 +1,7 @@
 """A PostgreSQL pool whose outages are `Unavailable`."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
@@ -8,14 +9,17 @@ from typing import Any
 import asyncpg
 
 from redrive import ConfigError, Unavailable
+from redrive.postgres import PostgresDatabase, where_relation_exists
 from redrive_services.common.versions import VERSIONS, refuse_newer
 
 _PATIENCE = 10.0
+_CREATED_RELATION = re.compile(r"CREATE (?:TABLE|INDEX) IF NOT EXISTS (\w+)")
 _OUTAGES = (
     OSError,
     asyncpg.PostgresConnectionError,
     asyncpg.OperatorInterventionError,
     asyncpg.InsufficientResourcesError,
+    asyncpg.IdleInTransactionSessionTimeoutError,
     asyncpg.ReadOnlySQLTransactionError,
 )
 
@@ -35,6 +39,11 @@ class Postgres:
                 raise
             raise Unavailable(f"PostgreSQL is not answering: {type(error).__name__}") from error
 
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[Any]:
+        async with self.connection() as connection, _transaction(connection):
+            yield connection
+
     async def fetch(self, query: str, *values: object) -> list[Any]:
         """Runs one statement in a transaction of its own."""
         async with self.connection() as connection:
@@ -48,8 +57,13 @@ def _is_outage(error: Exception) -> bool:
     return isinstance(error, _OUTAGES)
 
 
-async def _leave_as_is(connection: object) -> None:
-    """The stores keep no session state, so a connection needs no round trip to reset it."""
+@asynccontextmanager
+async def _transaction(connection: Any) -> AsyncIterator[None]:
+    # Each statement must see what was committed while the one before it waited for a lock.
+    async with connection.transaction(isolation="read_committed"):
+        # The server ends the session of an instance that freezes here, which frees its locks for the others.
+        await connection.execute(f"SET LOCAL idle_in_transaction_session_timeout = '{_PATIENCE}s'")
+        yield
 
 
 @asynccontextmanager
@@ -59,12 +73,7 @@ async def open_postgres(url: str, owner: str, schema: Sequence[str], version: in
     `version` is `None` for tables whose format is not ours to change.
     """
     try:
-        pool = await asyncpg.create_pool(
-            url, min_size=1, max_size=10, timeout=_PATIENCE, command_timeout=_PATIENCE, reset=_leave_as_is
-        )
-    except ValueError:
-        # Its text may quote part of a password.
-        raise ConfigError("The PostgreSQL URL does not parse. Percent-encode any @, / or # in its password.") from None
+        pool = await PostgresDatabase(url, command_timeout=_PATIENCE).pool()
     except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
         cause = getattr(error, "strerror", None) or str(error) or "no answer"
         raise ConfigError(f"Cannot connect to PostgreSQL: {cause}. Check the store's URL and the server.") from None
@@ -80,16 +89,23 @@ async def open_postgres(url: str, owner: str, schema: Sequence[str], version: in
 
 async def _create(pool: "asyncpg.Pool[Any]", owner: str, schema: Sequence[str], version: int | None) -> None:
     try:
-        async with pool.acquire() as connection, connection.transaction():
+        async with pool.acquire() as connection, _transaction(connection):
             await connection.execute("SELECT pg_advisory_xact_lock(hashtext($1))", owner)
             if version:
-                await connection.execute(VERSIONS)
+                await _run_if_needed(connection, VERSIONS)
                 await connection.execute(
                     "INSERT INTO store_versions VALUES ($1, $2) ON CONFLICT DO NOTHING", owner, version
                 )
                 found = await connection.fetchval("SELECT version FROM store_versions WHERE owner = $1", owner)
                 refuse_newer("The store", found, version)
             for statement in schema:
-                await connection.execute(statement)
+                await _run_if_needed(connection, statement)
     except asyncpg.PostgresError as error:
         raise ConfigError(f"Cannot set up the tables of {owner} in PostgreSQL: {error}.") from None
+
+
+async def _run_if_needed(connection: Any, statement: str) -> None:
+    """Skips a CREATE whose relation exists. It would still need the right to create, and an index waits for writers."""
+    created = _CREATED_RELATION.match(statement)
+    if not (created and await connection.fetch(f"SELECT FROM {where_relation_exists('$1')}", created[1])):
+        await connection.execute(statement)

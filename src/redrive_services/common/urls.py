@@ -8,6 +8,7 @@ from urllib.parse import unquote
 from yarl import URL
 
 from redrive import ConfigError
+from redrive.postgres import is_postgres_url
 
 _FORMS = "sqlite:///PATH (four slashes for an absolute path) or postgresql://HOST/DATABASE"
 
@@ -23,9 +24,9 @@ class PostgresUrl:
 
 
 def parse_store(url: str) -> SqliteFile | PostgresUrl:
+    if is_postgres_url(url):
+        return PostgresUrl("postgresql://" + url.strip().partition("://")[2])
     scheme, separator, rest = url.strip().partition("://")
-    if separator and scheme.lower() in ("postgres", "postgresql"):
-        return PostgresUrl(f"postgresql://{rest}")
     if separator and scheme.lower() == "sqlite" and rest.startswith("/") and rest not in ("/", "/:memory:"):
         return SqliteFile(Path(os.path.expanduser(unquote(rest[1:]))).absolute())
     raise ConfigError(f"The store must be {_FORMS}.")

@@ -10,6 +10,7 @@ from redrive.outbox.stores.driver import Driver
 from redrive.outbox.stores.postgres import PostgresDriver
 from redrive.outbox.stores.sql import SqlInbox, SqlOutbox
 from redrive.outbox.stores.sqlite import SqliteDriver
+from redrive.postgres import is_postgres_url
 
 
 def outbox_store(database: Any, table: str) -> OutboxStore:
@@ -38,8 +39,8 @@ def _driver(url: object) -> Driver:
     file = unquote(rest.partition("?")[0][1:])
     if kind == "sqlite" and rest.startswith("/") and file not in ("", ":memory:"):
         return SqliteDriver(Path(file).expanduser())
-    if kind in ("postgresql", "postgres"):
-        return PostgresDriver(f"postgresql://{rest}")
+    if isinstance(url, str) and is_postgres_url(url):
+        return PostgresDriver(url)
     # The URL is not quoted, since it may hold a password.
     raise ConfigError(
         "The database must be sqlite:///FILE, postgresql://USER:PASSWORD@HOST/NAME or Firestore's AsyncClient."

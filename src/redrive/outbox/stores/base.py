@@ -2,10 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from redrive.errors import ConfigError
 from redrive.outbox.events import Hold, Packed, Row, State
 
+if TYPE_CHECKING:
+    from sqlalchemy import MetaData, Table
+
+_NO_TABLES = "Only SQLite and PostgreSQL have tables to create. Firestore needs no migration."
 VERSION = 1
 BATCH_BYTES = 8 * 2**20
 
@@ -24,6 +29,12 @@ class Store(ABC):
     @abstractmethod
     async def close(self) -> None:
         """Lets go of connections. The store opens them again when next used."""
+
+    def ddl(self) -> list[str]:
+        raise ConfigError(_NO_TABLES)
+
+    def sqlalchemy_table(self, metadata: "MetaData") -> "Table":
+        raise ConfigError(_NO_TABLES)
 
 
 class OutboxStore(Store):

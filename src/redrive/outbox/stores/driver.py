@@ -15,8 +15,8 @@ class Driver(ABC):
     now: str
     # Selects the lane, time, size and payload of new events, once other transactions have done with their lanes.
     new_events: str
-    # Keeps two processes from creating one table at once.
-    before_creating: tuple[str, ...]
+    # Selects a row if the table that the placeholder `name` names exists.
+    find_table: str
     queue_settings: str
 
     @abstractmethod
@@ -33,10 +33,23 @@ class Driver(ABC):
 
     @abstractmethod
     async def write(self, *statements: Statement) -> int:
-        """One transaction. Returns how many rows the first statement changed; if none, it is the only one run."""
+        """Runs the statements in one transaction, and returns how many rows the last one changed."""
 
     @abstractmethod
-    async def create(self, statements: Sequence[str]) -> None: ...
+    async def create(self, statements: Sequence[str]) -> None:
+        """Runs DDL in one transaction, and in one process at a time."""
+
+    @abstractmethod
+    def comment_on(self, table: str, comment: str) -> list[str]:
+        """The DDL that gives a table a comment, where the database has comments."""
+
+    @abstractmethod
+    def guard(self, table: str) -> list[str]:
+        """The DDL that makes a plain DROP TABLE fail, where the database can do that."""
+
+    @abstractmethod
+    async def guard_old_table(self, table: str, comment: str) -> None:
+        """Guards and comments a table that has no comment, if this role is allowed to."""
 
     @abstractmethod
     async def close(self) -> None: ...

@@ -3,37 +3,78 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from redrive.errors import ConfigError
 from redrive.outbox.events import Hold, Packed, Row, State
 from redrive.outbox.stores.base import BATCH_BYTES, VERSION, Deposed, InboxStore, OutboxStore, Store
 from redrive.outbox.stores.driver import Driver, Statement
+from redrive.outbox.stores.schema import BLOCKING, COMMENT, REGISTRY, TableSchema, inbox_schema, outbox_schema
 from redrive.outbox.stores.transactions import execute, execute_sync
+from redrive.telemetry.events import Noted
+from redrive.telemetry.logs import log_event
 from redrive.values import refuse_newer
 
-_TABLES = """CREATE TABLE IF NOT EXISTS redrive_tables (
-    name TEXT PRIMARY KEY, version INTEGER NOT NULL, leader TEXT, lease_ends DOUBLE PRECISION NOT NULL DEFAULT 0)"""
-_BLOCKING = "state IN ('deferred', 'set_aside', 'discarded')"
+if TYPE_CHECKING:
+    from sqlalchemy import MetaData, Table
+
+_INSUFFICIENT_PRIVILEGE = "42501"
+# PostgreSQL answers with this when the role may use no schema on its search path.
+_NO_SCHEMA = "3F000"
 
 
 class _Table(Store):
-    def __init__(self, driver: Driver, name: str) -> None:
+    def __init__(self, driver: Driver, schema: TableSchema) -> None:
+        name = schema.name
         if not re.fullmatch(r"[a-z_][a-z0-9_]{0,49}", name):
             raise ConfigError(f"A table's name takes up to 50 small letters, digits and underscores; got {name!r}.")
-        self._driver, self._name, self._table = driver, name, f'"{name}"'
+        self._driver, self._schema, self._name, self._table = driver, schema, name, f'"{name}"'
+        self._register = (
+            f"INSERT INTO redrive_tables (name, version) VALUES ('{name}', {VERSION}) ON CONFLICT DO NOTHING"
+        )
 
     async def close(self) -> None:
         await self._driver.close()
 
-    async def _create(self, *statements: str) -> None:
+    def ddl(self) -> list[str]:
+        return [*REGISTRY.ddl(self._driver), *self._schema.ddl(self._driver), self._register]
+
+    def sqlalchemy_table(self, metadata: "MetaData") -> "Table":
+        REGISTRY.sqlalchemy_table(metadata)
+        return self._schema.sqlalchemy_table(metadata)
+
+    async def prepare(self) -> None:
+        try:
+            await self._create_what_is_missing()
+        except Exception as error:
+            if getattr(error, "sqlstate", None) not in (_INSUFFICIENT_PRIVILEGE, _NO_SCHEMA):
+                raise
+            raise ConfigError(
+                f"The database role cannot set up {self._name}: {error}. Have a role that may create tables run the "
+                f"statements from ddl(). Then grant this one SELECT, INSERT, UPDATE and DELETE on {self._name} and "
+                "redrive_tables."
+            ) from None
+
+    async def _create_what_is_missing(self) -> None:
+        """Looks before it creates, since even CREATE TABLE IF NOT EXISTS needs the right to create."""
         driver, name = self._driver, self._name
-        await driver.create([*driver.before_creating, _TABLES])
-        if known := await driver.read("version", "redrive_tables WHERE name = :name", {"name": name}):
-            refuse_newer(known[0][0], VERSION, f"The table {name}")
+        if not await self._exists(REGISTRY.name):
+            await driver.create(REGISTRY.ddl(driver))
+        if registered := await driver.read("version", "redrive_tables WHERE name = :name", {"name": name}):
+            refuse_newer(registered[0][0], VERSION, f"The table {name}")
+        if not await self._exists(name):
+            if registered:
+                log_event(
+                    Noted(f"The table {name} was dropped, and its rows are lost. It is being created again.", True)
+                )
+            await driver.create([*self._schema.ddl(driver), *driver.guard(name), self._register])
             return
-        enrol = f"INSERT INTO redrive_tables (name, version) VALUES ('{name}', {VERSION}) ON CONFLICT DO NOTHING"
-        await driver.create([*driver.before_creating, *statements, enrol])
+        if not registered:
+            await driver.write((self._register, {}))
+        await driver.guard_old_table(name, COMMENT)
+
+    async def _exists(self, table: str) -> bool:
+        return bool(await self._driver.read("1", self._driver.find_table, {"name": table}))
 
 
 class SqlOutbox(_Table, OutboxStore):
@@ -41,21 +82,8 @@ class SqlOutbox(_Table, OutboxStore):
     lease = 5.0
 
     def __init__(self, driver: Driver, name: str) -> None:
-        super().__init__(driver, name)
+        super().__init__(driver, outbox_schema(name))
         self._insert = f"INSERT INTO {self._table} (lane, created, size, payload) {driver.new_events}"
-
-    async def prepare(self) -> None:
-        name, table = self._name, self._table
-        await self._create(
-            f"""CREATE TABLE IF NOT EXISTS {table} (
-                id {self._driver.identity}, lane BIGINT, state TEXT NOT NULL DEFAULT 'ready',
-                tries INTEGER NOT NULL DEFAULT 0, due DOUBLE PRECISION, error TEXT, created DOUBLE PRECISION NOT NULL,
-                size INTEGER NOT NULL, payload TEXT NOT NULL) {self._driver.queue_settings}""",
-            f"CREATE INDEX IF NOT EXISTS {name}_state ON {table} (state, id)",
-            f"CREATE INDEX IF NOT EXISTS {name}_blocking ON {table} (lane) WHERE {_BLOCKING}",
-            f"CREATE INDEX IF NOT EXISTS {name}_behind ON {table} (lane, state) WHERE state = 'behind'",
-            f"CREATE INDEX IF NOT EXISTS {name}_due ON {table} (due) WHERE due IS NOT NULL",
-        )
 
     async def add(self, transaction: Any, events: Sequence[Packed]) -> None:
         if events:
@@ -86,27 +114,31 @@ class SqlOutbox(_Table, OutboxStore):
         return sorted((Row(*row) for row in rows), key=lambda row: row.id)
 
     async def blocked(self, lanes: Collection[int]) -> set[int]:
-        source = f"{self._table} WHERE {_BLOCKING} AND lane {self._driver.among('lanes')}"
+        source = f"{self._table} WHERE {BLOCKING} AND lane {self._driver.among('lanes')}"
         return {lane for (lane,) in await self._driver.read("lane", source, {"lanes": list(lanes)})}
 
     async def settle(self, term: str, done: Sequence[Row], holds: Sequence[Hold]) -> None:
         table, among = self._table, self._driver.among("these")
-        # Writing the lease's row holds off a new leader until we have committed.
-        fence = "UPDATE redrive_tables SET leader = leader WHERE name = :name AND leader = :term"
-        statements: list[Statement] = [(fence, {"name": self._name, "term": term})]
+        lease = {"name": self._name, "term": term}
+        leading = "EXISTS (SELECT 1 FROM redrive_tables WHERE name = :name AND leader = :term)"
+        changes: list[Statement] = []
         if freed := [row.lane for row in done if row.state != "ready" and row.lane is not None]:
             release = f"UPDATE {table} SET state = 'ready' WHERE state = 'behind' AND lane {among}"
-            statements.append((release, {"these": freed}))
+            changes.append((release, {"these": freed}))
         if done:
-            statements.append((f"DELETE FROM {table} WHERE id {among}", {"these": [row.id for row in done]}))
+            changes.append((f"DELETE FROM {table} WHERE id {among}", {"these": [row.id for row in done]}))
         alike = defaultdict(list)
         for hold in holds:
             alike[hold.state, hold.tries, hold.due, hold.error].append(hold.id)
         update = f"""UPDATE {table} SET state = :state, tries = :tries, due = :due, error = :error
             WHERE id {among} AND state <> 'discarded'"""
         for (state, tries, due, error), ids in alike.items():
-            statements.append((update, {"state": state, "tries": tries, "due": due, "error": error, "these": ids}))
-        if not await self._driver.write(*statements):
+            changes.append((update, {"state": state, "tries": tries, "due": due, "error": error, "these": ids}))
+        fenced = [(f"{change} AND {leading}", {**values, **lease}) for change, values in changes]
+        # Writing the lease's row first holds off a new leader until we have committed. Writing it last tells us
+        # whether the lease was ours.
+        fence = ("UPDATE redrive_tables SET leader = leader WHERE name = :name AND leader = :term", lease)
+        if not await self._driver.write(fence, *fenced, fence):
             raise Deposed
 
     async def decide(self, id: str, state: State) -> bool:
@@ -127,14 +159,8 @@ class SqlOutbox(_Table, OutboxStore):
 
 class SqlInbox(_Table, InboxStore):
     def __init__(self, driver: Driver, name: str) -> None:
-        super().__init__(driver, name)
+        super().__init__(driver, inbox_schema(name))
         self._insert = f"INSERT INTO {self._table} (digest, expires) VALUES (:digest, :expires) ON CONFLICT DO NOTHING"
-
-    async def prepare(self) -> None:
-        await self._create(
-            f"CREATE TABLE IF NOT EXISTS {self._table} (digest TEXT PRIMARY KEY, expires DOUBLE PRECISION NOT NULL)",
-            f"CREATE INDEX IF NOT EXISTS {self._name}_expires ON {self._table} (expires)",
-        )
 
     async def mark(self, transaction: Any, digest: str, expires: float) -> bool:
         return bool(await execute(transaction, self._insert, {"digest": digest, "expires": expires}))

@@ -23,7 +23,7 @@ class SqliteDriver(Driver):
     new_events = f"""SELECT json_extract(value, '$[0]'), {now}, json_extract(value, '$[1]'), json_extract(value, '$[2]')
         FROM json_each(:events)"""
     queue_settings = ""
-    before_creating = ()
+    find_table = "sqlite_master WHERE name = :name"
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -46,9 +46,8 @@ class SqliteDriver(Driver):
     async def write(self, *statements: Statement) -> int:
         def transact(connection: sqlite3.Connection) -> int:
             with connection:
-                changed = connection.execute(statements[0][0], _bindable(statements[0][1])).rowcount
-                for statement, values in statements[1:] if changed else ():
-                    connection.execute(statement, _bindable(values))
+                for statement, values in statements:
+                    changed = connection.execute(statement, _bindable(values)).rowcount
             return changed
 
         return await self._run(transact)
@@ -60,6 +59,15 @@ class SqliteDriver(Driver):
                     connection.execute(statement)
 
         await self._run(transact)
+
+    def comment_on(self, table: str, comment: str) -> list[str]:
+        return []
+
+    def guard(self, table: str) -> list[str]:
+        return []
+
+    async def guard_old_table(self, table: str, comment: str) -> None:
+        """SQLite has no way to refuse a DROP TABLE."""
 
     async def close(self) -> None:
         thread, self._thread = self._thread, None

@@ -24,6 +24,22 @@ def for_asyncpg(statement: str, values: Values) -> tuple[Any, ...]:
     return numbered, *(values[name] for name in names)
 
 
+def with_literals(statement: str, values: Values) -> str:
+    """A statement with `:name` placeholders as PostgreSQL text that needs no parameters."""
+    return _PLACEHOLDER.sub(lambda found: _literal(values[found[1]]), statement)
+
+
+def _literal(value: str | float | list[int] | None) -> str:
+    if value is None:
+        return "NULL"
+    if isinstance(value, list):
+        return "'{" + ",".join(f"{number:d}" for number in value) + "}'"
+    if isinstance(value, str):
+        # An E string reads the same whatever standard_conforming_strings is.
+        return "E'" + value.replace("\\", "\\\\").replace("'", "''") + "'"
+    return f"({value!r})"
+
+
 async def execute(transaction: Any, statement: str, values: Values) -> int:
     """Returns the number of rows written."""
     if hasattr(transaction, "is_in_transaction"):

@@ -29,15 +29,11 @@ _UAC = """SELECT uacs.document, case_id, cases.document FROM uacs LEFT JOIN case
 _PUT_UAC = f"""INSERT INTO uacs AS stored (hash, case_id, event_time, document) VALUES ($1, $2, $3, $4)
     ON CONFLICT (hash) DO UPDATE SET case_id = coalesce(excluded.case_id, stored.case_id), {tables.UNLESS_STALE}"""
 _RELINK = "UPDATE uacs SET case_id = $2 WHERE hash = $1"
-# CREATE INDEX would wait for every writer, and hold up the next ones, even where the index exists.
-_TABLES = f"DO $$ BEGIN IF to_regclass('cases_by_uprn') IS NULL THEN {'; '.join(_SCHEMA)}; END IF; END $$"
-# Each statement must see what was committed while the one before it waited for a lock.
-_ISOLATION = "read_committed"
 
 
 @asynccontextmanager
 async def opened(server: PostgresUrl) -> AsyncIterator[Store]:
-    async with open_postgres(server.url, tables.OWNER, [_TABLES], version=1) as database, Outbox(server.url) as outbox:
+    async with open_postgres(server.url, tables.OWNER, _SCHEMA, version=1) as database, Outbox(server.url) as outbox:
         yield PostgresStore(database, outbox)
 
 
@@ -68,7 +64,7 @@ class PostgresStore(Store):
 
     async def change(self, uprn: str, uac_hash: str | None, decide: Decide) -> Change:
         with store_errors():
-            async with self._database.connection() as connection, connection.transaction(isolation=_ISOLATION):
+            async with self._database.transaction() as connection:
                 await connection.execute("SELECT pg_advisory_xact_lock(hashtext('uprn'), hashtext($1))", uprn)
                 uacs = []
                 if uac_hash:
@@ -95,5 +91,5 @@ class PostgresStore(Store):
 
     async def _announce_all(self, announcements: list[Sequence[Outgoing]]) -> None:
         with store_errors():
-            async with self._database.connection() as connection, connection.transaction():
+            async with self._database.transaction() as connection:
                 await self.outbox.add_all(connection, chain.from_iterable(announcements))

@@ -51,8 +51,8 @@ def test_every_dependency_is_imported_and_every_import_is_a_dependency():
         if isinstance(node, ast.Import | ast.ImportFrom):
             names = [node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]
             modules |= {name.partition(".")[0] for name in names}
-    # These two are imported only for a user who has brought them.
-    modules -= {"redrive", "redrive_services", "pytest", "sqlalchemy", *sys.stdlib_module_names}
+    # These three are imported only for a user who has brought them.
+    modules -= {"redrive", "redrive_services", "alembic", "pytest", "sqlalchemy", *sys.stdlib_module_names}
     providers = importlib.metadata.packages_distributions()
     imported = {module: {name.lower().replace("_", "-") for name in providers[module]} for module in modules}
     requirements = [PROJECT["dependencies"], *PROJECT["optional-dependencies"].values()]

@@ -20,6 +20,8 @@ _OUTAGES = (
     asyncpg.OperatorInterventionError,
     asyncpg.InsufficientResourcesError,
     asyncpg.IdleInTransactionSessionTimeoutError,
+    # asyncpg raises this once it has read the server's farewell, until it sees the connection close.
+    asyncpg.InternalClientError,
     asyncpg.ReadOnlySQLTransactionError,
 )
 
@@ -34,7 +36,7 @@ class Postgres:
         try:
             async with self._pool.acquire(timeout=_PATIENCE) as connection:
                 yield connection
-        except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+        except (*_OUTAGES, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
             if connection is not None and not _is_outage(error):
                 raise
             raise Unavailable(f"PostgreSQL is not answering: {type(error).__name__}") from error

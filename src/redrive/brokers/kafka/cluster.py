@@ -3,11 +3,12 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
 from confluent_kafka import (
+    OFFSET_INVALID,
     Consumer,
     ConsumerGroupState,
     IsolationLevel,
@@ -19,7 +20,8 @@ from confluent_kafka import (
 from confluent_kafka.admin import ConfigResource, OffsetSpec, ResourceType  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
-from redrive.brokers.kafka.admin import CREATE_TIMEOUT, TIMEOUT, Admin, answers
+from redrive.brokers.kafka.admin import CREATE_TIMEOUT, TIMEOUT, answers
+from redrive.brokers.kafka.failover import Failover, FailoverAdmin
 from redrive.brokers.kafka.onlooker import Onlooker
 from redrive.brokers.kafka.options import Options
 from redrive.errors import BrokerUnreachable, ConfigError
@@ -29,6 +31,8 @@ _K = TypeVar("_K")
 # A topic and a partition number.
 Place = tuple[str, int]
 
+# A stock cluster takes 9 s to replace a dead leader, and longer if that node was also its controller.
+_ELECTION_TIMEOUT = 20.0
 _ABSENT = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.TOPIC_EXCEPTION)
 _DENIED = (
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
@@ -55,6 +59,8 @@ class Topic:
     # It changes when a topic is deleted and made again.
     id: str
     partitions: int
+    # The partitions that have no leader now.
+    offline: frozenset[Place] = field(default=frozenset(), compare=False)
 
     @property
     def places(self) -> list[Place]:
@@ -66,10 +72,18 @@ class Cluster:
 
     def __init__(self, options: Options, health: Health) -> None:
         self._options = options
-        self._admin = Admin(options, health)
+        self._admin = FailoverAdmin(options, health)
+        # The topics that this process has created.
+        self.created: set[str] = set()
         self._onlookers: dict[str, Onlooker] = {}
         self.unreachable = self._admin.unreachable
         self.default_replication = self._admin.default_replication
+        self.identify = self._admin.identify
+
+    @property
+    def id(self) -> str:
+        """The cluster's id as of a moment ago. `identify` asks for it now."""
+        return self._admin.cluster_id
 
     async def open(self) -> None:
         await self._admin.open()
@@ -77,20 +91,23 @@ class Cluster:
     async def close(self) -> None:
         self._admin.retire()
         onlookers, self._onlookers = self._onlookers.values(), {}
-        await asyncio.gather(self._admin.release(), *(asyncio.to_thread(each.close) for each in onlookers))
+        await asyncio.gather(self._admin.release(), *(each.close() for each in onlookers))
 
     async def topics(self, names: Collection[str]) -> dict[str, Topic]:
         """Those that exist, and that we may see."""
         found = await self.descriptions(names)
-        return {name: Topic(name, str(each.topic_id), len(each.partitions)) for name, each in found.items()}
+        return {name: Topic(name, str(it.topic_id), len(it.partitions), _offline(it)) for name, it in found.items()}
 
     async def descriptions(self, names: Collection[str], *, with_rights: bool = False) -> dict[str, Any]:
         """The client's own `TopicDescription` of each topic that exists, and that we may see."""
-        asked = self._admin.client.describe_topics(
-            TopicCollection(list(set(names))), request_timeout=TIMEOUT, include_authorized_operations=with_rights
+        wanted = TopicCollection(list(set(names)))
+        described = await self._admin.ask(
+            lambda client: client.describe_topics(
+                wanted, request_timeout=TIMEOUT, include_authorized_operations=with_rights
+            )
         )
         found = {}
-        for name, answer in (await answers(asked)).items():
+        for name, answer in described.items():
             if not isinstance(answer, KafkaError):
                 found[name] = answer
             elif answer.code() not in _ABSENT:
@@ -100,14 +117,14 @@ class Cluster:
     async def settings(self, names: Collection[str]) -> dict[str, dict[str, str]]:
         """The settings of those topics whose settings we may read."""
         resources = [ConfigResource(ResourceType.TOPIC, name) for name in set(names)]
-        asked = self._admin.client.describe_configs(resources, request_timeout=TIMEOUT) if resources else {}
-        found = {}
-        for resource, answer in (await answers(asked)).items():
-            if not isinstance(answer, KafkaError):
-                found[resource.name] = {key: entry.value for key, entry in answer.items()}
-            elif answer.code() < 0:
-                raise self.unreachable(answer)
-        return found
+        if not resources:
+            return {}
+        described = await self._admin.ask(lambda client: client.describe_configs(resources, request_timeout=TIMEOUT))
+        return {
+            resource.name: {key: entry.value for key, entry in answer.items()}
+            for resource, answer in described.items()
+            if not isinstance(answer, KafkaError)
+        }
 
     async def create(self, topics: list[NewTopic]) -> dict[str, KafkaError]:
         """Returns once they can be used, with the broker's reason for each that it would not create."""
@@ -121,6 +138,7 @@ class Cluster:
                     raise self.unreachable(answer)
                 refused[name] = answer
         made, deadline = asked.keys() - refused.keys(), time.monotonic() + CREATE_TIMEOUT
+        self.created |= made
         while made and len(await self.topics(made)) < len(made):
             if time.monotonic() > deadline:
                 raise BrokerUnreachable(f"Kafka at {self._options.servers} has yet to show the topics that it created")
@@ -150,9 +168,10 @@ class Cluster:
         """The offset and metadata of those that have a commit."""
         self._admin.require_open()
         if group not in self._onlookers:
-            self._onlookers[group] = Onlooker(self._options.build(Consumer, self._options.reader(group)))
-        ask = partial(asyncio.to_thread, self._onlookers[group].commits, list(places), TIMEOUT)
-        return await self._insist(ask, f"read the offsets of the group {group!r}")
+            self._onlookers[group] = Onlooker(lambda: self._options.build(Consumer, self._options.reader(group)))
+        onlooker = self._onlookers[group]
+        ask = partial(onlooker.commits, list(places))
+        return await self._insist(onlooker.failover, ask, f"read the offsets of the group {group!r}")
 
     async def has_members(self, group: str) -> bool:
         """True also if Kafka will not say."""
@@ -162,11 +181,13 @@ class Cluster:
         return bool(answer.members)
 
     async def _describe(self, group: str) -> Any:
-        asked_of = self._admin.generation
-        answer = (await answers(self._admin.client.describe_consumer_groups([group], request_timeout=TIMEOUT)))[group]
-        if isinstance(answer, KafkaError) and answer.code() < 0 and self._admin.generation == asked_of:
-            self._admin.renew()
-        return answer
+        try:
+            found = await self._admin.ask(
+                lambda client: client.describe_consumer_groups([group], request_timeout=TIMEOUT)
+            )
+        except BrokerUnreachable:
+            return KafkaError(KafkaError._TIMED_OUT)
+        return found[group]
 
     async def _offsets(self, wanted: Mapping[Place, Any], *, stable: bool = False) -> dict[Place, int]:
         request = {TopicPartition(*place): which for place, which in wanted.items()}
@@ -178,24 +199,53 @@ class Cluster:
             for place, answer in (await answers(asked)).items():
                 if isinstance(answer, KafkaError):
                     raise KafkaException(answer)
+                if answer.offset == OFFSET_INVALID:  # This is how the client says that the leader did not answer.
+                    raise KafkaException(KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
                 found[place.topic, place.partition] = answer.offset
             return found
 
-        return await self._insist(ask, "read a topic's offsets") if request else {}
+        deadline = time.monotonic() + _ELECTION_TIMEOUT
+        while request:
+            try:
+                return await self._insist(self._admin.failover, ask, "read a topic's offsets")
+            except BrokerUnreachable:
+                # While the cluster answers and still names a leader, it is about to elect another.
+                topics = await self.topics({name for name, _ in wanted})
+                if offline := [place for topic in topics.values() for place in topic.offline if place in wanted]:
+                    raise BrokerUnreachable(no_leader(offline)) from None
+                if time.monotonic() > deadline or any(name not in topics for name, _ in wanted):
+                    raise
+        return {}
 
-    async def _insist(self, ask: Callable[[], Awaitable[_K]], purpose: str) -> _K:
-        """A new topic or group has no leader for a moment."""
-        deadline = time.monotonic() + TIMEOUT
-        while True:
+    async def _insist(self, failover: Failover, ask: Callable[[], Awaitable[_K]], purpose: str) -> _K:
+        """Every error but a refusal is tried again, since a topic or group can be without a leader for a moment."""
+
+        async def attempt() -> _K:
             try:
                 return await ask()
             except KafkaException as raised:
-                error: KafkaError = raised.args[0]
-            if error.code() in _DENIED:
-                raise ConfigError(f"Kafka does not allow this user to {purpose}. Grant it Describe and Read.")
-            if time.monotonic() > deadline:
-                raise self.unreachable(error)
-            await asyncio.sleep(0.05)
+                if raised.args[0].code() in _DENIED:
+                    raise ConfigError(
+                        f"Kafka does not allow this user to {purpose}. Grant it Describe and Read."
+                    ) from None
+                raise
+
+        try:
+            return await failover.ask(attempt)
+        except KafkaException as raised:
+            raise self.unreachable(raised.args[0]) from None
+
+
+def spell(places: Iterable[Place]) -> str:
+    return ", ".join(f"{topic}[{number}]" for topic, number in sorted(places))
+
+
+def no_leader(places: Iterable[Place]) -> str:
+    return f"Kafka has no leader for {spell(places)}, since no broker with an up-to-date replica is running"
+
+
+def _offline(topic: Any) -> frozenset[Place]:
+    return frozenset((topic.name, each.id) for each in topic.partitions if not each.leader or each.leader.id < 0)
 
 
 def _is_passing(error: KafkaError) -> bool:

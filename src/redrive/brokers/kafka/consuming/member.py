@@ -8,7 +8,7 @@ from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message
 
-from redrive.brokers.kafka.cluster import Cluster, Place, Topic
+from redrive.brokers.kafka.cluster import Cluster, Place, Topic, no_leader
 from redrive.brokers.kafka.commits.adoption import Log, starting_points
 from redrive.brokers.kafka.commits.checkpoint import Checkpoint
 from redrive.brokers.kafka.commits.ledger import Ledger
@@ -25,6 +25,7 @@ from redrive.telemetry.health import Health
 
 _LAST_COMMIT_TIMEOUT = 5.0
 _LEAVE_TIMEOUT = 3.0
+_LOOK_AGAIN = 0.5
 # No retry can mend these, so they stop the app.
 _HOPELESS = {
     KafkaError.INVALID_SESSION_TIMEOUT: "Set session.timeout.ms within the broker's group.min.session.timeout.ms "
@@ -142,16 +143,28 @@ class Member:
     # Taking partitions on.
 
     async def _adopt(self, partitions: list[Partition]) -> None:
+        """A partition that has no leader waits for one, and holds up no other."""
+        health, subject = self._context.health, f"The start of {', '.join(map(str, partitions))} in {self._group!r}"
+        try:
+            while places := [partition.place for partition in partitions if not partition.withdrawn]:
+                try:
+                    logs = await self._look_up(places)
+                except BrokerUnreachable as error:
+                    health.report(subject, f"{self._subject} cannot read its offsets. {error}.")
+                else:
+                    if offline := set(places) - logs.keys():
+                        health.report(subject, f"{self._subject} is waiting. {no_leader(offline)}.")
+                    else:
+                        health.clear(subject)
+                    await self._open([each for each in partitions if each.place in logs and not each.withdrawn], logs)
+                    partitions = [partition for partition in partitions if partition.place in offline]
+                if partitions:
+                    await asyncio.sleep(_LOOK_AGAIN)
+        finally:
+            health.clear(subject)
+
+    async def _open(self, partitions: list[Partition], logs: Mapping[Place, Log]) -> None:
         context = self._context
-        while True:
-            try:
-                logs = await self._look_up([partition.place for partition in partitions if not partition.withdrawn])
-                break
-            except BrokerUnreachable as error:
-                context.health.report(self._subject, f"{self._subject} cannot read its offsets. {error}.")
-                await asyncio.sleep(0.2)
-        context.health.clear(self._subject)
-        partitions = [partition for partition in partitions if not partition.withdrawn]
         logs = {partition.place: logs[partition.place] for partition in partitions}
         points = starting_points(logs, context.subscription.concurrency, self._warn)
         for partition in partitions:
@@ -167,16 +180,21 @@ class Member:
             context.inbox.add(partitions, self._poller)
 
     async def _look_up(self, places: list[Place]) -> dict[Place, Log]:
-        if not places:
-            return {}
+        """Those that have no leader are left out."""
         context = self._context
+        topics = await context.cluster.topics({name for name, _ in places})
+        if any(name not in topics or topics[name].id != self.topics[name].id for name, _ in places):
+            raise BrokerUnreachable("Its topic has been deleted or replaced")  # The reader is about to replace us.
+        if not (places := [place for place in places if place not in topics[place[0]].offline]):
+            return {}
         commits = await context.cluster.commits(self._group, places)
         starts, ends = await context.cluster.starts(places), await context.cluster.ends(places)
         logs = {}
         for place in places:
             stored, unsaved = context.unsaved.get(place, (None, None))
             commit = commits.get(place)
-            first = max(starts[place], context.start_at_end.get((self.topics[place[0]].id, place[1]), 0))
+            first = context.start_at_end.get((self.topics[place[0]].id, place[1]), 0)
+            first = max(starts[place], min(first, ends[place]))
             known = unsaved if stored == commit else None
             logs[place] = Log(self.topics[place[0]], starts[place], ends[place], commit, first, known)
         return logs

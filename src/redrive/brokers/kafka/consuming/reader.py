@@ -1,6 +1,7 @@
 """Keeps a member in one group, and replaces it when its topics change or its client gives up."""
 
 import asyncio
+import sys
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 
@@ -41,7 +42,9 @@ class Reader:
         self._names = [name for name in self._names if name in topics or name in self._needed]
         if self._context.options.starts_at_end and (source := topics.get(self._context.subscription.name)):
             # The ends are taken now: joining can take seconds, and what is published meanwhile must not be skipped.
-            ends = await self._context.cluster.ends(source.places)
+            ends = await self._context.cluster.ends(set(source.places) - source.offline)
+            # A partition that has no leader begins wherever it ends when it gets one.
+            ends |= dict.fromkeys(source.offline, sys.maxsize)
             self._context.start_at_end.update({(source.id, number): end for (_, number), end in ends.items()})
         # Only the first member has the seat: a later one and its predecessor, still closing, would fence each other.
         self._join(topics, self._context.options.seat(topics))

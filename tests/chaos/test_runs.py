@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tools.chaos.sites import BROKERS
+from tools.chaos.sites import BROKERS, KAFKA_CLUSTER
 
 ROOT = Path(__file__).parents[2]
 
@@ -54,6 +54,14 @@ def test_a_broken_engine_is_caught(tmp_path):
     )
     assert result.returncode == 1 and "does NOT balance" in result.stdout
     assert ledger["lost"] == "1" and ledger["reordered"] != "0"
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(900)
+def test_a_run_on_a_kafka_cluster_that_loses_nodes_balances():
+    result, _ = chaos(KAFKA_CLUSTER, "--messages=30000", "--faults=4", "--workers=2", "--rate=500")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "node killed" in result.stdout and "node frozen" in result.stdout
 
 
 @pytest.mark.soak

@@ -5,7 +5,7 @@ import time
 import uuid
 from contextlib import AsyncExitStack, closing, suppress
 
-from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, Producer, TopicPartition
+from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from redrive.brokers.kafka.broker import KafkaBroker
@@ -36,6 +36,16 @@ async def answer(asked):
 
 def failure(tries=None, **fields):
     return Failure("ValueError", "no", "KeyError", "Traceback", tries or Tries(1, (1,)), time.time(), **fields)
+
+
+def _committed(consumer, places):
+    """It is `None` while a new cluster is still choosing the group's coordinator."""
+    try:
+        return consumer.committed(places, DEADLINE)
+    except KafkaException as raised:
+        if raised.args[0].code() not in (KafkaError.NOT_COORDINATOR, KafkaError.COORDINATOR_LOAD_IN_PROGRESS):
+            raise
+    return None
 
 
 class Tap:
@@ -153,5 +163,7 @@ class Rig(AsyncExitStack):
         ]
         places = [TopicPartition(topic.topic, number) for topic in topics for number in topic.partitions]
         with closing(Consumer(self.plain | {"group.id": group or self.group})) as consumer:
-            found = await asyncio.to_thread(consumer.committed, places, DEADLINE)
+            async with asyncio.timeout(DEADLINE):
+                while (found := await asyncio.to_thread(_committed, consumer, places)) is None:
+                    await asyncio.sleep(0.1)
         return {(commit.topic, commit.partition): commit for commit in found if commit.offset >= 0}

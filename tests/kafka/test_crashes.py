@@ -20,7 +20,7 @@ def hunt(length, killer, commit_every):
         return point.offset, checkpoint.write(point)[0]
 
     for deaths in range(20):
-        log = Log(Topic("log", "id", 12), 0, length, commit, 0)
+        log = Log(Topic("log", "id", 12), "cluster", 0, length, commit, 0, 12)
         point = starting_points({PLACE: log}, 64, pytest.fail)[PLACE]
         ledger, shard = Ledger(point), Shard("log")
         deliveries = ledger.admit([Delivery(shard, n, None, None, (), 0) for n in range(point.offset, length)], 0)

@@ -94,7 +94,7 @@ async def send(nodes, topic, word, partitions=PARTITIONS):
     producer, errors = Producer(settings(nodes) | {"enable.idempotence": True}), []
     texts = [f"{word} {number}" for number in partitions]
     for number, text in zip(partitions, texts, strict=True):
-        producer.produce(topic, json.dumps(text), partition=number, on_delivery=lambda error, _: errors.append(error))
+        producer.produce(topic, text, partition=number, on_delivery=lambda error, _: errors.append(error))
     await asyncio.to_thread(producer.flush, DEADLINE)
     assert errors == [None] * len(texts)
     return set(texts)
@@ -111,7 +111,7 @@ def plain_consumer(url, topic):
         consumer.subscribe([topic])
         while not stop.is_set():
             if (record := consumer.poll(0.1)) is not None and not record.error():
-                seen.add(json.loads(record.value()))
+                seen.add(record.value().decode())
         consumer.close()
 
     threading.Thread(target=read, daemon=True).start()
@@ -157,16 +157,16 @@ async def test_work_lag_and_dead_letters_go_on_when_the_only_bootstrap_node_and_
         async with running_app(victim.url, rig) as (running, seen):
             await running.until_idle()
             subscription = rig.subscription()
-            await running.broker.publish(rig.name("error"), Record(b'"replayed"'))
+            await running.broker.publish(rig.name("error"), Record(b"dead"))
             with down(cluster, victim, "kill") as survivors:
                 # This begins while the cluster still names the dead node as a leader.
                 letters = [letter async for batch in running.broker.dead_letters(subscription) for letter in batch]
-                assert [letter.body for letter in letters] == [b'"replayed"']
+                assert [letter.body for letter in letters] == [b"dead"]
                 texts |= await send(survivors, rig.topic, "after")
                 await until(lambda: texts <= seen.keys())
                 await until(lambda: not running.not_ready())
                 await running.until_idle()
-                assert (await running.broker.lag(subscription)).messages == 0
+                assert (await running.broker.lag(subscription)).count == 0
         assert seen == Counter(texts)
 
         texts = await send(survivors, rig.topic, "restarted")

@@ -12,22 +12,23 @@ from pathlib import Path
 from redrive.cli.loop import on_stop_signals, run_loop
 from tools.chaos.ledger import Ledger
 from tools.chaos.run import Plan, run
-from tools.chaos.sites import BROKERS
+from tools.chaos.sites import BROKERS, KAFKA_CLUSTER
 
 _LEAST_FOR_A_FAULT = 500
 
 
 def main() -> int:
+    known = (*BROKERS, KAFKA_CLUSTER)
     parser = argparse.ArgumentParser("python -m tools.chaos", description="Breaks workers and brokers under load.")
-    parser.add_argument("brokers", nargs="*", metavar="BROKER", help=f"{', '.join(BROKERS)} (default: all)")
+    parser.add_argument("brokers", nargs="*", metavar="BROKER", help=f"{', '.join(known)} (default: all but the last)")
     parser.add_argument("--messages", type=int, default=50_000, help="default: %(default)s")
     parser.add_argument("--faults", type=int, default=5, help="default: %(default)s")
     parser.add_argument("--workers", type=int, default=3, help="default: %(default)s")
     parser.add_argument("--rate", type=float, default=4000, help="messages a second (default: %(default)s)")
     parser.add_argument("--seed", type=int, default=0, help="decides the faults' order and length")
     given = parser.parse_args()
-    if unknown := set(given.brokers) - set(BROKERS):
-        parser.error(f"there is no broker {min(unknown)!r}; choose from {', '.join(BROKERS)}")
+    if unknown := set(given.brokers) - set(known):
+        parser.error(f"there is no broker {min(unknown)!r}; choose from {', '.join(known)}")
     if given.faults < 0 or given.workers < 1 or not given.rate > 0:
         parser.error("--workers and --rate must be above 0, and --faults at least 0")
     if given.messages < (least := _LEAST_FOR_A_FAULT * (given.faults + 2)):

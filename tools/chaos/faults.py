@@ -11,8 +11,12 @@ from tools.chaos.crew import Crew
 from tools.chaos.journal import Journal
 from tools.chaos.ledger import CLEAN_STOP, Fault
 from tools.chaos.sites import Site
+from tools.servers import KafkaCluster
+from tools.servers.kafka import KafkaNode
 
 Strike = Callable[[], Awaitable[None]]
+# Longer than a cluster takes to replace a node, so that the work must go on without it.
+_NODE_OUTAGE = 25
 
 
 class Faults:
@@ -25,7 +29,9 @@ class Faults:
 
     def plan(self, count: int) -> list[Strike]:
         """Every kind comes up before any does twice."""
-        if self._site.server:
+        if isinstance(self._site.server, KafkaCluster):
+            rounds = [self.kill_node, self.freeze_node, self.kill, self.freeze]
+        elif self._site.server:
             kinds = [self.kill, self.freeze, self.cut, self.crash_broker, self.restart_broker]
             rounds = [*kinds, *[self.kill] * 9, *[self.freeze] * 2, *[self.cut] * 4]
         else:
@@ -72,6 +78,22 @@ class Faults:
         assert self._site.server
         await self._start_again("broker restart", self._site.server.stop)
 
+    async def kill_node(self) -> None:
+        node = self._any_node()
+        self._record("node killed")
+        await asyncio.to_thread(node.kill)
+        await asyncio.sleep(_NODE_OUTAGE)
+        await asyncio.to_thread(node.start)
+
+    async def freeze_node(self) -> None:
+        node = self._any_node()
+        self._record("node frozen")
+        node.freeze()
+        try:
+            await asyncio.sleep(_NODE_OUTAGE)
+        finally:
+            node.thaw()
+
     async def fill_disk(self) -> None:
         """Under a file size limit of nothing, every write to a file fails."""
         self._record("full disk")
@@ -87,6 +109,10 @@ class Faults:
         self._record(kind)
         await asyncio.to_thread(end)
         await asyncio.to_thread(self._site.server.start)
+
+    def _any_node(self) -> KafkaNode:
+        assert isinstance(self._site.server, KafkaCluster)
+        return self._chance.choice(self._site.server.nodes)
 
     def _busiest(self) -> psutil.Process:
         """The worker that handled a message last, since striking one that stands by would prove little."""

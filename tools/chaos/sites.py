@@ -1,4 +1,4 @@
-"""Each broker, on a server of the run's own. Groups time out sooner than by default, to keep freezes short."""
+"""Each broker, on a server of the run's own. On one node, groups time out early, to keep freezes short."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tools.chaos.proxy import Proxy
-from tools.servers import Kafka, RabbitMQ, Server
+from tools.servers import Kafka, KafkaCluster, RabbitMQ, Server
 from tools.servers.server import HOST
 
 BROKERS = ("sqlite", "kafka", "rabbitmq")
+# It runs only when named, since each of its failovers takes a quarter of a minute.
+KAFKA_CLUSTER = "kafka-cluster"
 
 
 @dataclass(frozen=True)
@@ -28,17 +30,27 @@ async def open_site(broker: str, folder: Path) -> AsyncIterator[Site]:
     if broker == "sqlite":
         yield Site(f"sqlite:///{folder}/broker.db", {"lease": 2}, 3.5)
         return
+    if broker == KAFKA_CLUSTER:
+        async with _started(KafkaCluster({"default.replication.factor": 3, "min.insync.replicas": 2})) as cluster:
+            yield Site(cluster.url, {}, 8, cluster)
+        return
     proxy = Proxy()
     async with proxy.listening():
         address = f"{HOST}:{proxy.port}"
         server = Kafka({"advertised.listeners": f"PLAINTEXT://{address}"}) if broker == "kafka" else RabbitMQ()
-        await asyncio.to_thread(server.__enter__)
-        try:
+        async with _started(server):
             proxy.target = server.port
             url = server.url.replace(f"{HOST}:{server.port}", address)
             if broker == "kafka":
                 yield Site(url, {"session.timeout.ms": 3000}, 5, server, proxy)
             else:
                 yield Site(url, {"heartbeat": 2}, 7, server, proxy)
-        finally:
-            await asyncio.to_thread(server.__exit__)
+
+
+@asynccontextmanager
+async def _started(server: Server) -> AsyncIterator[Server]:
+    await asyncio.to_thread(server.__enter__)
+    try:
+        yield server
+    finally:
+        await asyncio.to_thread(server.__exit__)

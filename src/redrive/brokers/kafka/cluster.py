@@ -157,9 +157,9 @@ class Cluster:
         since = OffsetSpec.for_timestamp
         return await self._offsets({place: since(int(at * 1000)) for place, at in times.items()})
 
-    async def assigned(self, group: str) -> set[Place] | None:
+    async def assigned(self, group: str, topic: str) -> set[Place] | None:
         """The partitions that have an owner, or `None` during a rebalance or if the cluster cannot say."""
-        found = await self._describe(group)
+        found = await self._describe(group, topic)
         if isinstance(found, KafkaError) or found.state != ConsumerGroupState.STABLE:
             return None
         return {(each.topic, each.partition) for member in found.members for each in member.assignment.topic_partitions}
@@ -173,21 +173,26 @@ class Cluster:
         ask = partial(onlooker.commits, list(places))
         return await self._insist(onlooker.failover, ask, f"read the offsets of the group {group!r}")
 
-    async def has_members(self, group: str) -> bool:
+    async def has_members(self, group: str, topic: str) -> bool:
         """True also if Kafka will not say."""
-        answer = await self._describe(group)
+        answer = await self._describe(group, topic)
         if isinstance(answer, KafkaError):
             return answer.code() != KafkaError.GROUP_ID_NOT_FOUND
         return bool(answer.members)
 
-    async def _describe(self, group: str) -> Any:
+    async def _describe(self, group: str, topic: str) -> Any:
+        """The admin client can abort the process if it waits for a coordinator that is down (librdkafka issue 4605).
+
+        So it is asked only once, and only when the coordinator has just answered a consumer about `topic`.
+        """
         try:
-            found = await self._admin.ask(
-                lambda client: client.describe_consumer_groups([group], request_timeout=TIMEOUT)
-            )
-        except BrokerUnreachable:
-            return KafkaError(KafkaError._TIMED_OUT)
-        return found[group]
+            await self.commits(group, [(topic, 0)])
+        except (BrokerUnreachable, ConfigError):
+            return KafkaError(KafkaError.COORDINATOR_NOT_AVAILABLE)
+        answer = (await answers(self._admin.client.describe_consumer_groups([group], request_timeout=TIMEOUT)))[group]
+        if isinstance(answer, KafkaError) and answer.code() < 0:
+            await self._admin.replace_client()
+        return answer
 
     async def _offsets(self, wanted: Mapping[Place, Any], *, stable: bool = False) -> dict[Place, int]:
         request = {TopicPartition(*place): which for place, which in wanted.items()}

@@ -6,15 +6,17 @@ doing so for minutes, since nothing makes it refresh its metadata. A new client 
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
 
-from redrive.brokers.kafka.admin import TIMEOUT, Admin, answers
+from redrive.brokers.kafka.admin import CREATE_TIMEOUT, TIMEOUT, Admin, answers
 from redrive.brokers.kafka.options import Options
+from redrive.errors import BrokerUnreachable, ConfigError
 from redrive.telemetry.health import Health
 
 _T = TypeVar("_T")
@@ -28,8 +30,9 @@ _SPARE_ADDRESSES = 3
 class Failover:
     """Repeats a question until it is answered, and calls `renew` to replace a client that gives no answer."""
 
-    def __init__(self, renew: Callable[[], None]) -> None:
+    def __init__(self, renew: Callable[[], Coroutine[Any, Any, None]]) -> None:
         self._renew = renew
+        self._renewal: asyncio.Task[None] | None = None
         self._outage_began = self._last_silence = self._renewed = float("-inf")
 
     async def ask(self, attempt: Callable[[], Awaitable[_T]]) -> _T:
@@ -41,9 +44,7 @@ class Failover:
         attempts: set[asyncio.Future[_T]] = set()
         try:
             for second in range(round(TIMEOUT / _SHORTEST_RENEWAL)):
-                if second:
-                    self._renew_if_due()
-                attempts.add(asyncio.ensure_future(attempt()))
+                attempts.add(asyncio.ensure_future(self._after_renewal(attempt) if second else attempt()))
                 deadline = time.monotonic() + _SHORTEST_RENEWAL
                 while (left := deadline - time.monotonic()) > 0:
                     done, _ = await asyncio.wait(attempts, timeout=left, return_when=asyncio.FIRST_COMPLETED)
@@ -62,14 +63,17 @@ class Failover:
                     unneeded.exception()  # Otherwise asyncio logs that nobody saw it.
         raise KafkaException(error)
 
-    def _renew_if_due(self) -> None:
+    async def _after_renewal(self, attempt: Callable[[], Awaitable[_T]]) -> _T:
+        """Questions share a renewal, which takes seconds where a client must first get an OAuth token."""
         now = time.monotonic()
         if now - self._last_silence > _LONGEST_RENEWAL:
             self._outage_began = now
         self._last_silence = now
-        if now - self._renewed >= min(max(_SHORTEST_RENEWAL, (now - self._outage_began) / 10), _LONGEST_RENEWAL):
-            self._renewed = now
-            self._renew()
+        interval = min(max(_SHORTEST_RENEWAL, (now - self._outage_began) / 10), _LONGEST_RENEWAL)
+        if self._renewal is None or (self._renewal.done() and now - self._renewed >= interval):
+            self._renewed, self._renewal = now, asyncio.create_task(self._renew())
+        await asyncio.shield(self._renewal)
+        return await attempt()
 
 
 class FailoverAdmin(Admin):
@@ -79,7 +83,7 @@ class FailoverAdmin(Admin):
         super().__init__(options, health)
         # As of the latest probe.
         self.cluster_id = ""
-        self.failover = Failover(self.renew)
+        self.failover = Failover(self.replace_client)
         self._given_addresses = options.servers.split(",")
 
     async def ask(self, question: Callable[[AdminClient], Mapping[_T, Future[Any]]]) -> dict[_T, Any]:
@@ -107,6 +111,14 @@ class FailoverAdmin(Admin):
         self._options.servers = ",".join(self._given_addresses + spares)
         self.cluster_id = cluster.cluster_id or ""
         return self.cluster_id
+
+    async def replace_client(self) -> None:
+        old = self._client
+        with suppress(BrokerUnreachable, ConfigError):  # The old client stays, and its questions fail in their turn.
+            new = await asyncio.to_thread(self._options.build, AdminClient, self._options.admin(self._heard))
+            if old is not None and self._client is old:
+                self._retired.append((time.monotonic() + CREATE_TIMEOUT + TIMEOUT, old))
+                self._client = new
 
     async def _probe(self) -> None:
         await self.identify()

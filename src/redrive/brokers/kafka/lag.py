@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from redrive.brokers.kafka.cluster import Cluster, Place
 from redrive.brokers.kafka.commits import checkpoint
+from redrive.brokers.kafka.commits.adoption import applied_to
 from redrive.brokers.kafka.topology import former_retry_topics, retry_topics
 from redrive.brokers.port import Lag
 from redrive.brokers.subscription import Subscription
@@ -30,10 +31,11 @@ async def unfinished(cluster: Cluster, group: str, names: Collection[str]) -> di
     for place in places:
         start, end = starts[place], ends[place]
         offset, metadata = commits.get(place, (start, ""))
-        point = checkpoint.Checkpoint(offset, offset)
+        stored = checkpoint.Checkpoint(offset, offset)
         with suppress(checkpoint.NewerFormat):
-            point = checkpoint.read(offset, metadata)
-        if point.end > end or point.topic_id not in ("", topics[place[0]].id):
+            stored = checkpoint.read(offset, metadata)
+        point = applied_to(stored, topics[place[0]], cluster.id)
+        if point is None or point.end > end:
             found[place] = Behind(end - start, start)
         else:
             found[place] = Behind(len(point.unfinished) + end - max(point.end, start), max(point.offset, start))

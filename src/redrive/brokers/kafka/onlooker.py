@@ -13,7 +13,7 @@ from redrive.brokers.kafka.admin import TIMEOUT
 from redrive.brokers.kafka.failover import Failover
 
 # It is shorter than the wait for an answer, since a refusal is only seen once the call has ended.
-_READ_TIMEOUT = TIMEOUT - 1
+_READ_TIMEOUT = TIMEOUT / 2
 _DENIED = KafkaError.GROUP_AUTHORIZATION_FAILED
 
 # The offset and metadata, by topic and partition number.
@@ -21,49 +21,63 @@ Commits = dict[tuple[str, int], tuple[int, str]]
 
 
 class Onlooker:
-    """Each consumer has a thread of its own, so that one which waits for a dead coordinator holds up nothing else."""
+    """Reads one group's commits, through a consumer that is replaced when the coordinator gives no answer."""
 
     def __init__(self, connect: Callable[[], Consumer]) -> None:
         self.failover = Failover(self._renew)
         self._connect = connect
         self._closing: set[asyncio.Future[None]] = set()
-        self._current: tuple[Consumer, ThreadPoolExecutor] | None = self._open()
+        self._current: _Connection | None = _Connection(connect)
 
     async def commits(self, places: list[tuple[str, int]]) -> Commits:
         if self._current is None:
             raise KafkaException(KafkaError(KafkaError._DESTROY))
-        consumer, thread = self._current
-        return await asyncio.wrap_future(thread.submit(_read, consumer, places))
+        return await self._current.commits(places)
 
     async def close(self) -> None:
-        self._retire()
+        self._replace(None)
         await asyncio.gather(*self._closing)
 
-    def _open(self) -> tuple[Consumer, ThreadPoolExecutor]:
-        return self._connect(), ThreadPoolExecutor(1, "redrive-kafka-commits")
+    async def _renew(self) -> None:
+        # One that is still waiting for an OAuth token has asked nobody yet.
+        if self._current and self._current.consumer is not None:
+            self._replace(_Connection(self._connect))
 
-    def _renew(self) -> None:
+    def _replace(self, connection: "_Connection | None") -> None:
         if self._current:
-            self._retire()
-            self._current = self._open()
-
-    def _retire(self) -> None:
-        if self._current:
-            (consumer, thread), self._current = self._current, None
-            closed = asyncio.wrap_future(thread.submit(consumer.close))
-            thread.shutdown(wait=False)
-            self._closing.add(closed)
+            self._closing.add(closed := self._current.close())
             closed.add_done_callback(self._closing.discard)
+        self._current = connection
 
 
-def _read(consumer: Consumer, places: list[tuple[str, int]]) -> Commits:
-    try:
-        commits = consumer.committed([TopicPartition(*place) for place in places], _READ_TIMEOUT)
-    finally:
-        # A refusal to name the coordinator comes as an event, while the call itself only times out.
-        errors = [event.error() for event in consumer.consume(100, 0)]
-        if denied := [error for error in errors if error and error.code() == _DENIED]:
-            raise KafkaException(denied[0])
-    if failed := next((commit.error for commit in commits if commit.error), None):
-        raise KafkaException(failed)
-    return {(each.topic, each.partition): (each.offset, each.metadata or "") for each in commits if each.offset >= 0}
+class _Connection:
+    """A consumer with a thread of its own, so that its wait for a dead coordinator holds up nothing else."""
+
+    def __init__(self, connect: Callable[[], Consumer]) -> None:
+        self.consumer: Consumer | None = None
+        self._connect = connect
+        self._thread = ThreadPoolExecutor(1, "redrive-kafka-commits")
+
+    def commits(self, places: list[tuple[str, int]]) -> asyncio.Future[Commits]:
+        return asyncio.wrap_future(self._thread.submit(self._read, places))
+
+    def close(self) -> asyncio.Future[None]:
+        closed = self._thread.submit(lambda: None if self.consumer is None else self.consumer.close())
+        self._thread.shutdown(wait=False)
+        return asyncio.wrap_future(closed)
+
+    def _read(self, places: list[tuple[str, int]]) -> Commits:
+        if self.consumer is None:
+            self.consumer = self._connect()
+        try:
+            commits = self.consumer.committed([TopicPartition(*place) for place in places], _READ_TIMEOUT)
+        finally:
+            # A refusal to name the coordinator comes as an event, while the call itself only times out.
+            errors = [event.error() for event in self.consumer.consume(100, 0)]
+            if denied := [error for error in errors if error and error.code() == _DENIED]:
+                raise KafkaException(denied[0])
+        if failed := next((commit.error for commit in commits if commit.error), None):
+            raise KafkaException(failed)
+        return {
+            (each.topic, each.partition): (each.offset, each.metadata or "") for each in commits if each.offset >= 0
+        }

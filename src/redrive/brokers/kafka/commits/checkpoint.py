@@ -37,6 +37,9 @@ class Checkpoint(Struct):
     histories: dict[int, tuple[Tries, bool]] = {}
     evidence: Evidence = Evidence()
     topic_id: str = ""
+    cluster_id: str = ""
+    # How many partitions the topic had when the group began to read it, or 0 if that is unknown.
+    original_partitions: int = 0
 
 
 class _Stored(Struct, array_like=True):
@@ -47,6 +50,9 @@ class _Stored(Struct, array_like=True):
     steps: list[_Step]
     # Distances from `offset`.
     histories: list[tuple[_Offset, Tries, bool]]
+    # Commits by earlier releases end before these, and those releases ignore them.
+    cluster_id: str = ""
+    original_partitions: _Offset = 0
 
 
 class NewerFormat(Exception):
@@ -89,7 +95,16 @@ def read(offset: int, metadata: str) -> Checkpoint:
         return nothing
     *unfinished, end = accumulate(stored.steps, initial=offset)
     histories = {offset + distance: (tries, suspect) for distance, tries, suspect in stored.histories}
-    return Checkpoint(offset, end, unfinished, histories, stored.evidence, stored.topic_id)
+    return Checkpoint(
+        offset,
+        end,
+        unfinished,
+        histories,
+        stored.evidence,
+        stored.topic_id,
+        stored.cluster_id,
+        stored.original_partitions,
+    )
 
 
 def _marks(checkpoint: Checkpoint) -> list[int]:
@@ -106,6 +121,8 @@ def _pack(checkpoint: Checkpoint, marks: list[int], histories: list[tuple[int, t
         checkpoint.evidence,
         list(map(sub, marks[1:], marks)),
         [(offset - checkpoint.offset, tries, suspect) for offset, (tries, suspect) in histories],
+        checkpoint.cluster_id,
+        checkpoint.original_partitions,
     )
     # Scattered steps have no repeats worth searching for, but histories do.
     strategy = zlib.Z_RLE if len(marks) > 8 * len(histories) else zlib.Z_DEFAULT_STRATEGY

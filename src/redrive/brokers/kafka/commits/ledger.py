@@ -72,7 +72,7 @@ class Ledger:
         )
         offset = unfinished[0] if unfinished else end
         histories = {found: history for found, history in self._histories.items() if found >= offset}
-        return Checkpoint(offset, end, unfinished, histories, evidence, restored.topic_id)
+        return replace(restored, offset=offset, end=end, unfinished=unfinished, histories=histories, evidence=evidence)
 
     def _restore(self, delivery: Delivery, now: float) -> bool:
         """False if it was finished before this assignment."""

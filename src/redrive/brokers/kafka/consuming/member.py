@@ -9,7 +9,7 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message
 
 from redrive.brokers.kafka.cluster import Cluster, Place, Topic, no_leader
-from redrive.brokers.kafka.commits.adoption import Log, starting_points
+from redrive.brokers.kafka.commits.adoption import Log, missing_commit_warnings, original_partitions, starting_points
 from redrive.brokers.kafka.commits.checkpoint import Checkpoint
 from redrive.brokers.kafka.commits.ledger import Ledger
 from redrive.brokers.kafka.consuming.committer import Committer
@@ -18,6 +18,7 @@ from redrive.brokers.kafka.consuming.partition import Flow, Partition
 from redrive.brokers.kafka.consuming.poller import Poller
 from redrive.brokers.kafka.fetched import offset_of
 from redrive.brokers.kafka.options import Options
+from redrive.brokers.kafka.topology import topic_for
 from redrive.brokers.subscription import Subscription
 from redrive.brokers.wide_port import Listener
 from redrive.errors import BrokerUnreachable, ConfigError
@@ -49,7 +50,7 @@ class Context:
     cluster: Cluster
     options: Options
     health: Health
-    # Offsets, by topic id and partition. Partitions that appear later hold only new messages, so are read whole.
+    # Where a new group begins under auto.offset.reset=latest, by topic id and partition.
     start_at_end: dict[tuple[str, int], int] = field(default_factory=dict)
     # For each partition that we gave up: the last commit confirmed, and all that we knew by then.
     unsaved: dict[Place, tuple[tuple[int, str] | None, Checkpoint]] = field(default_factory=dict)
@@ -134,6 +135,11 @@ class Member:
             await self.committer.finish(partitions, _LAST_COMMIT_TIMEOUT)
         self._drop(partitions)
 
+    def hand_over_interrupted(self) -> None:
+        """A static member that joins again causes no rebalance, so nobody gets what it gave up. Leaving causes one."""
+        if self._context.options.cooperative and (self._seated or self._context.options.may_strand):
+            self.spent = self.vacates = True
+
     def broke(self, error: Exception) -> None:
         if isinstance(error, KafkaException):
             self._complain(error.args[0], fatal=True)
@@ -166,6 +172,11 @@ class Member:
     async def _open(self, partitions: list[Partition], logs: Mapping[Place, Log]) -> None:
         context = self._context
         logs = {partition.place: logs[partition.place] for partition in partitions}
+        source_logs = {place: log for place, log in logs.items() if place[0] == context.subscription.name}
+        # Dead-letter topics outlast a group's offsets, so a group that had none has not run before.
+        new_group = topic_for(context.subscription, "error") in context.cluster.created
+        for warning in missing_commit_warnings(self._group, source_logs, new_group=new_group):
+            self._warn(warning)
         points = starting_points(logs, context.subscription.concurrency, self._warn)
         for partition in partitions:
             point = points[partition.place]
@@ -187,16 +198,17 @@ class Member:
             raise BrokerUnreachable("Its topic has been deleted or replaced")  # The reader is about to replace us.
         if not (places := [place for place in places if place not in topics[place[0]].offline]):
             return {}
-        commits = await context.cluster.commits(self._group, places)
+        cluster_id = await context.cluster.identify()
+        commits = await context.cluster.commits(self._group, [it for topic in topics.values() for it in topic.places])
+        originals = {name: original_partitions(topic, commits) for name, topic in topics.items()}
         starts, ends = await context.cluster.starts(places), await context.cluster.ends(places)
         logs = {}
         for place in places:
             stored, unsaved = context.unsaved.get(place, (None, None))
-            commit = commits.get(place)
-            first = context.start_at_end.get((self.topics[place[0]].id, place[1]), 0)
-            first = max(starts[place], min(first, ends[place]))
+            topic, commit, start, end = topics[place[0]], commits.get(place), starts[place], ends[place]
+            first = max(start, min(context.start_at_end.get((topic.id, place[1]), 0), end))
             known = unsaved if stored == commit else None
-            logs[place] = Log(self.topics[place[0]], starts[place], ends[place], commit, first, known)
+            logs[place] = Log(topic, cluster_id, start, end, commit, first, originals[topic.name], known)
         return logs
 
     def _drop(self, partitions: list[Partition]) -> None:

@@ -1,9 +1,11 @@
 """Keeps a member in one group, and replaces it when its topics change or its client gives up."""
 
 import asyncio
+import secrets
 import sys
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 from confluent_kafka import Consumer
 
@@ -13,6 +15,8 @@ from redrive.brokers.kafka.lag import unfinished
 from redrive.errors import BrokerUnreachable
 
 _WATCH_INTERVAL = 2.0
+# A session this long outlasts the election of a new coordinator.
+_LONG_SESSION_MS = 20_000
 
 
 class Reader:
@@ -66,7 +70,10 @@ class Reader:
     def _join(self, topics: Mapping[str, Topic], seat: str | None = None) -> None:
         if topics:
             options = self._context.options
-            consumer = options.build(Consumer, options.member(self._group, self._needed[0], seat))
+            settings = options.member(self._group, self._needed[0], seat)
+            if _needs_static_id(settings):
+                settings["group.instance.id"] = seat = f"redrive.{secrets.token_hex(8)}"
+            consumer = options.build(Consumer, settings)
             self.member = Member(self._context, self._group, topics, consumer, seated=seat is not None)
 
     async def _look(self) -> dict[str, Topic]:
@@ -94,7 +101,7 @@ class Reader:
 
         If it dies between the two and comes back under its static id, nobody ever asks. Leaving the group does.
         """
-        if (assigned := await self._context.cluster.assigned(self._group)) is None:
+        if (assigned := await self._context.cluster.assigned(self._group, self._needed[0])) is None:
             return
         strays = any(place not in assigned for topic in member.topics.values() for place in topic.places)
         self._looks_with_strays += strays
@@ -107,6 +114,13 @@ class Reader:
         member = self.member
         if member and (member.spent or topics != member.topics):
             void = [name for name, old in member.topics.items() if name not in topics or topics[name].id != old.id]
+            for name in void:
+                self._context.health.note(
+                    f"The topic {name!r} was deleted or replaced while the group {self._group!r} was reading it. Any "
+                    "messages that were not yet handled are gone, unless they were copied. A new topic of that name "
+                    "is read from its start, or from the commits that were copied with it.",
+                    warning=True,
+                )
             await member.leave(drain=True, void=void)
             self.member = None
         if self._repair and any(name not in topics for name in self._needed):
@@ -114,3 +128,14 @@ class Reader:
             topics = await self._look()
         if self.member is None:
             self._join(topics)
+
+
+def _needs_static_id(settings: Mapping[str, Any]) -> bool:
+    """Whether the member's session would end while a dead coordinator is being replaced.
+
+    The client then joins as a stranger, and the new coordinator waits a whole session for the member that it knew.
+    Under a static id, it takes that member's place at once.
+    """
+    if settings["group.protocol"] != "classic" or "group.instance.id" in settings:
+        return False
+    return int(settings["session.timeout.ms"]) < _LONG_SESSION_MS

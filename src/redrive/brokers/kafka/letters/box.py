@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from redrive.brokers.kafka.cluster import Cluster
 from redrive.brokers.kafka.fetched import headers_of
 from redrive.brokers.kafka.headers import Trail, replay_headers, replay_mark
-from redrive.brokers.kafka.letters.log import LetterLog, Run
+from redrive.brokers.kafka.letters.log import LetterLog, Run, digest
 from redrive.brokers.kafka.letters.scan import scan
 from redrive.brokers.kafka.options import Options
 from redrive.brokers.kafka.publisher import Publisher
@@ -49,6 +49,7 @@ class KafkaLetterBox(LetterBox):
             starts, ends = await self._cluster.starts(places), await self._cluster.ends(places, stable=True)
             gone = {it: self._log.gone((topics[it[0]].id, it[1]), starts[it], ends[it]) for it in places}
             left = {it: range(starts[it] + gone[it].find(0), ends[it]) for it in places if 0 in gone[it]}
+            mirrored = self._log.gone_elsewhere(self._topic_ids.values())
             id_ranges = IdRanges(ids, ":")
             spans = {it: _bounds(id_ranges.narrow(f"{it[0]}:{it[1]}", span)) for it, span in left.items()}
             async with aclosing(scan(self._options, self._subscription.group, spans)) as batches:
@@ -59,6 +60,7 @@ class KafkaLetterBox(LetterBox):
                         Sealed(f"{place[0]}:{place[1]}:{offset}", (place, offset, record, headers))
                         for (place, offset, record), headers in zip(present, all_headers, strict=True)
                         if place[0] not in self._shared or Trail(headers).concerns(self._subscription)
+                        if not mirrored or digest(record, headers) not in mirrored
                     ]:
                         yield letters
 
@@ -86,12 +88,14 @@ class KafkaLetterBox(LetterBox):
 
     async def remove(self, letters: Sequence[Sealed]) -> None:
         runs: list[Run] = []
+        digests: dict[str, list[bytes]] = {}
         for sealed in letters:
-            (topic, partition), offset, _, _ = sealed.raw
+            (topic, partition), offset, record, headers = sealed.raw
             topic_id = self._topic_ids[topic]
+            digests.setdefault(topic_id, []).append(digest(record, headers))
             follows = runs and runs[-1][3] == offset and runs[-1][:2] == (topic_id, partition)
             runs.append((topic_id, partition, runs.pop()[2] if follows else offset, offset + 1))
-        await self._log.mark_gone(runs)
+        await self._log.mark_gone(runs, [(topic_id, b"".join(found)) for topic_id, found in digests.items()])
 
     def write_log(self, entry: bytes) -> asyncio.Future[None]:
         return self._log.write(entry)
@@ -100,7 +104,8 @@ class KafkaLetterBox(LetterBox):
         return self._log.entries(follow=follow)
 
     async def attended(self) -> bool:
-        return await self._cluster.has_members(self._subscription.retry_group or self._subscription.group)
+        group = self._subscription.retry_group or self._subscription.group
+        return await self._cluster.has_members(group, topic_for(self._subscription, "retry"))
 
 
 def _bounds(span: range) -> tuple[int, int]:

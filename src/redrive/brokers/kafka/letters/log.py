@@ -4,11 +4,13 @@ The turn is a lease, which its holder renews. Of two who claim it at once, the o
 """
 
 import asyncio
+import hashlib
 import math
 import secrets
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Sequence
 from contextlib import aclosing, asynccontextmanager, suppress
+from typing import TypeVar
 
 import msgspec
 from confluent_kafka import Message
@@ -20,13 +22,18 @@ from redrive.brokers.kafka.options import Options
 from redrive.brokers.kafka.publisher import Publisher
 from redrive.brokers.kafka.topology import audit_topic
 from redrive.brokers.records import Record
+from redrive.brokers.shared.confirmations import all_confirmed
 from redrive.brokers.subscription import Subscription
 from redrive.brokers.turns import wait_for_turn
 from redrive.errors import BrokerUnreachable, ConfigError, PublishError
+from redrive.message import HeaderPairs
+
+_T = TypeVar("_T")
 
 _VERSION = 1
-_ENTRY, _GONE, _TURN = b"entry:", b"gone:", b"turn"
+_ENTRY, _GONE, _DIGESTS, _TURN = b"entry:", b"gone:", b"digests:", b"turn"
 _FREE = b""
+_DIGEST_SIZE = 8
 # In seconds: between renewals, how long the holder counts on each, and how long others let it stand.
 _RENEWAL, _HELD, _EXPIRY = 1.0, 5.0, 6.0
 _PATIENCE = 120.0
@@ -37,9 +44,17 @@ Spot = tuple[str, int]
 Run = tuple[str, int, int, int]
 
 
+def digest(record: Message, headers: HeaderPairs) -> bytes:
+    """Identifies a letter by what a mirror copies, since its topic id and offset may both differ there."""
+    content = msgspec.msgpack.encode((record.timestamp()[1], record.key(), record.value(), headers))
+    return hashlib.blake2b(content, digest_size=_DIGEST_SIZE).digest()
+
+
 class LetterLog:
     def __init__(self, subscription: Subscription, cluster: Cluster, options: Options, publisher: Publisher) -> None:
         self._gone: list[Run] = []
+        # The same letters again: a topic's id, and the digests of some of its letters end to end.
+        self._digests: list[tuple[str, bytes]] = []
         self._subscription = subscription
         self._place: Place = (subscription.audit, 0)
         self._cluster = cluster
@@ -58,9 +73,19 @@ class LetterLog:
             async for batch in batches:
                 yield [record.value() or b"" for _, _, record in batch if (record.key() or b"").startswith(_ENTRY)]
 
-    async def mark_gone(self, runs: list[Run]) -> None:
-        key = _GONE + ":".join(map(str, runs[0])).encode()
-        await asyncio.shield(self._append(key, msgspec.json.encode((_VERSION, runs))))
+    async def mark_gone(self, runs: list[Run], digests: list[tuple[str, bytes]]) -> None:
+        name = ":".join(map(str, runs[0])).encode()
+        records = {_DIGESTS + name: digests, _GONE + name: runs}
+        await all_confirmed([self._append(key, msgspec.json.encode((_VERSION, it))) for key, it in records.items()])
+
+    def gone_elsewhere(self, topic_ids: Collection[str]) -> set[bytes]:
+        """The digests of the letters that were removed from other topics than these, such as a mirror's originals."""
+        return {
+            joined[start : start + _DIGEST_SIZE]
+            for topic_id, joined in self._digests
+            if topic_id not in topic_ids
+            for start in range(0, len(joined), _DIGEST_SIZE)
+        }
 
     def gone(self, spot: Spot, start: int, end: int) -> bytearray:
         """A flag for each offset from `start` to `end`, as of the latest `catch_up` or `turn`."""
@@ -71,7 +96,7 @@ class LetterLog:
         return flags
 
     async def catch_up(self) -> None:
-        self._gone = []
+        self._gone, self._digests = [], []
         async with aclosing(await self._scan(await self._end())) as batches:
             async for batch in batches:
                 self._absorb(batch)
@@ -114,7 +139,7 @@ class LetterLog:
                 await read_on()
             return self._turns[1] == mine and time.monotonic() < self._held_until
 
-        self._gone, self._turns, end = [], [_FREE], await self._end()
+        self._gone, self._digests, self._turns, end = [], [], [_FREE], await self._end()
         reached = (await self._cluster.starts([self._place]))[self._place]
         async with aclosing(await self._scan(math.inf)) as tail:
             try:
@@ -142,11 +167,18 @@ class LetterLog:
                 self._turns.append(record.value() or _FREE)
                 self._heard_at = time.monotonic()
             elif key.startswith(_GONE):
-                with suppress(ValueError, RecursionError):
-                    version, runs = msgspec.json.decode(record.value() or b"", type=tuple[int, msgspec.Raw])
-                    if version > _VERSION:
-                        raise ConfigError(f"{self._place[0]!r} was written by a newer redrive. Upgrade redrive.")
-                    self._gone += msgspec.json.decode(runs, type=list[Run])
+                self._gone += self._decode(record, list[Run])
+            elif key.startswith(_DIGESTS):
+                self._digests += self._decode(record, list[tuple[str, bytes]])
+
+    def _decode(self, record: Message, kind: type[list[_T]]) -> list[_T]:
+        """A damaged record says nothing."""
+        with suppress(ValueError, RecursionError):
+            version, items = msgspec.json.decode(record.value() or b"", type=tuple[int, msgspec.Raw])
+            if version > _VERSION:
+                raise ConfigError(f"{self._place[0]!r} was written by a newer redrive. Upgrade redrive.")
+            return msgspec.json.decode(items, type=kind)
+        return []
 
     def _append(self, key: bytes, value: bytes) -> asyncio.Future[None]:
         return self._publisher.publish(self._place[0], Record(value, key), self._place[1])

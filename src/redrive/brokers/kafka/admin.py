@@ -4,29 +4,32 @@ import asyncio
 import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType  # type: ignore[attr-defined]
 
+from redrive.brokers.kafka.failover import TIMEOUT, Failover
 from redrive.brokers.kafka.options import Options
 from redrive.errors import BrokerUnreachable, ConfigError
 from redrive.telemetry.health import Health
 
 _K = TypeVar("_K")
 
-TIMEOUT = 4.0
 CREATE_TIMEOUT = 15.0
 _PROBE_INTERVAL = 2.0
+_SPARE_SERVERS = 3
 _SUBJECT = "The connection to Kafka"
 
 
 class Admin:
     def __init__(self, options: Options, health: Health) -> None:
-        # It changes with the client.
-        self.generation = 0
+        # As of the latest probe.
+        self.cluster_id = ""
+        self.failover = Failover(self.renew)
         self._options = options
         self._health = health
         self._client: AdminClient | None = None
@@ -55,7 +58,6 @@ class Admin:
         if self._client is not None:
             self._retired.append((0, self._client))
         self._client = self._watcher = None
-        self.generation += 1
 
     def unreachable(self, error: KafkaError) -> BrokerUnreachable:
         """A time-out says little, so the connection's own last error is given where there is one."""
@@ -74,21 +76,47 @@ class Admin:
             raise BrokerUnreachable(f"The connection to Kafka at {self._options.servers} is not open")
         return self._client
 
+    async def ask(self, question: Callable[[AdminClient], Mapping[_K, Future[Any]]]) -> dict[_K, Any]:
+        """Each result, or the broker's `KafkaError`. It raises `BrokerUnreachable` if no broker answers."""
+
+        async def attempt() -> dict[_K, Any]:
+            found = await answers(question(self.client))
+            for answer in found.values():
+                if isinstance(answer, KafkaError) and answer.code() < 0:
+                    raise KafkaException(answer)
+            return found
+
+        try:
+            return await self.failover.ask(attempt)
+        except KafkaException as raised:
+            raise self.unreachable(raised.args[0]) from None
+
+    async def identify(self) -> str:
+        """Asks for the cluster's id. It also notes some nodes, so that new clients outlive those in the URL."""
+        cluster = await self._describe_cluster()
+        nodes = sorted(f"[{n.host}]:{n.port}" if ":" in n.host else f"{n.host}:{n.port}" for n in cluster.nodes)
+        given = self._options.servers.split(",")
+        self._options.spare_servers = [address for address in nodes if address not in given][:_SPARE_SERVERS]
+        self.cluster_id = cluster.cluster_id or ""
+        return self.cluster_id
+
     async def default_replication(self) -> int:
         """The brokers' `default.replication.factor`, or 0 if they will not tell this user."""
-        cluster = (await answers({"": self.client.describe_cluster(request_timeout=TIMEOUT)}))[""]
-        if isinstance(cluster, KafkaError) or not cluster.nodes:
+        if not (nodes := (await self._describe_cluster()).nodes):
             return 0
-        broker = ConfigResource(ResourceType.BROKER, str(cluster.nodes[0].id))
+        broker = ConfigResource(ResourceType.BROKER, str(nodes[0].id))
         settings = (await answers(self.client.describe_configs([broker], request_timeout=TIMEOUT)))[broker]
         entry = None if isinstance(settings, KafkaError) else settings.get("default.replication.factor")
         return int(entry.value or 0) if entry else 0
 
-    def renew(self) -> None:
-        """After a broker's restart, a client may never reach a group's coordinator again, though all else works."""
-        self._retired.append((time.monotonic() + CREATE_TIMEOUT + TIMEOUT, self.client))
-        self._client = self._options.build(AdminClient, self._options.admin(self._heard))
-        self.generation += 1
+    async def renew(self) -> None:
+        """Replaces the client. If no new one can be made, the old one stays, and its questions fail in their turn."""
+        old = self._client
+        with suppress(BrokerUnreachable, ConfigError):
+            new = await self._options.connect(AdminClient, self._options.admin(self._heard))
+            if old is not None and self._client is old:
+                self._retired.append((time.monotonic() + CREATE_TIMEOUT + TIMEOUT, old))
+                self._client = new
 
     async def release(self, now: float = math.inf) -> None:
         """A client has no close(): it ends, which can block, when its last reference goes."""
@@ -97,10 +125,14 @@ class Admin:
         if ended:
             await asyncio.to_thread(ended.clear)
 
-    async def _probe(self) -> None:
-        answer = (await answers({"": self.client.describe_cluster(request_timeout=TIMEOUT)}))[""]
+    async def _describe_cluster(self) -> Any:
+        answer = (await self.ask(lambda client: {"": client.describe_cluster(request_timeout=TIMEOUT)}))[""]
         if isinstance(answer, KafkaError):
             raise self.unreachable(answer)
+        return answer
+
+    async def _probe(self) -> None:
+        await self.identify()
         self.client.poll(0)
         self._last_error = None
 

@@ -20,8 +20,8 @@ from confluent_kafka import (
 from confluent_kafka.admin import ConfigResource, OffsetSpec, ResourceType  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
-from redrive.brokers.kafka.admin import CREATE_TIMEOUT, TIMEOUT, answers
-from redrive.brokers.kafka.failover import Failover, FailoverAdmin
+from redrive.brokers.kafka.admin import CREATE_TIMEOUT, Admin, answers
+from redrive.brokers.kafka.failover import TIMEOUT, Failover
 from redrive.brokers.kafka.onlooker import Onlooker
 from redrive.brokers.kafka.options import Options
 from redrive.errors import BrokerUnreachable, ConfigError
@@ -72,7 +72,7 @@ class Cluster:
 
     def __init__(self, options: Options, health: Health) -> None:
         self._options = options
-        self._admin = FailoverAdmin(options, health)
+        self._admin = Admin(options, health)
         # The topics that this process has created.
         self.created: set[str] = set()
         self._onlookers: dict[str, Onlooker] = {}
@@ -191,7 +191,7 @@ class Cluster:
             return KafkaError(KafkaError.COORDINATOR_NOT_AVAILABLE)
         answer = (await answers(self._admin.client.describe_consumer_groups([group], request_timeout=TIMEOUT)))[group]
         if isinstance(answer, KafkaError) and answer.code() < 0:
-            await self._admin.replace_client()
+            await self._admin.renew()
         return answer
 
     async def _offsets(self, wanted: Mapping[Place, Any], *, stable: bool = False) -> dict[Place, int]:

@@ -6,25 +6,18 @@ doing so for minutes, since nothing makes it refresh its metadata. A new client 
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from concurrent.futures import Future
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
 from confluent_kafka import KafkaError, KafkaException
-from confluent_kafka.admin import AdminClient
-
-from redrive.brokers.kafka.admin import CREATE_TIMEOUT, TIMEOUT, Admin, answers
-from redrive.brokers.kafka.options import Options
-from redrive.errors import BrokerUnreachable, ConfigError
-from redrive.telemetry.health import Health
 
 _T = TypeVar("_T")
 
+# The seconds for which a question waits for its answer.
+TIMEOUT = 4.0
 _RETRY = 0.05
 # The seconds between new clients, at the start of an outage and once it has gone on for a while.
 _SHORTEST_RENEWAL, _LONGEST_RENEWAL = 1.0, 10.0
-_SPARE_ADDRESSES = 3
 
 
 class Failover:
@@ -74,53 +67,3 @@ class Failover:
             self._renewed, self._renewal = now, asyncio.create_task(self._renew())
         await asyncio.shield(self._renewal)
         return await attempt()
-
-
-class FailoverAdmin(Admin):
-    """An admin client that is replaced when the node that it relies on gives no answer."""
-
-    def __init__(self, options: Options, health: Health) -> None:
-        super().__init__(options, health)
-        # As of the latest probe.
-        self.cluster_id = ""
-        self.failover = Failover(self.replace_client)
-        self._given_addresses = options.servers.split(",")
-
-    async def ask(self, question: Callable[[AdminClient], Mapping[_T, Future[Any]]]) -> dict[_T, Any]:
-        """Each result, or the broker's `KafkaError`. It raises `BrokerUnreachable` if no broker answers."""
-
-        async def attempt() -> dict[_T, Any]:
-            found = await answers(question(self.client))
-            for answer in found.values():
-                if isinstance(answer, KafkaError) and answer.code() < 0:
-                    raise KafkaException(answer)
-            return found
-
-        try:
-            return await self.failover.ask(attempt)
-        except KafkaException as raised:
-            raise self.unreachable(raised.args[0]) from None
-
-    async def identify(self) -> str:
-        """Asks for the cluster's id. It also notes other nodes, so that new clients outlive those in the URL."""
-        cluster = (await self.ask(lambda client: {"": client.describe_cluster(request_timeout=TIMEOUT)}))[""]
-        if isinstance(cluster, KafkaError):
-            raise self.unreachable(cluster)
-        nodes = sorted(f"[{n.host}]:{n.port}" if ":" in n.host else f"{n.host}:{n.port}" for n in cluster.nodes)
-        spares = [address for address in nodes if address not in self._given_addresses][:_SPARE_ADDRESSES]
-        self._options.servers = ",".join(self._given_addresses + spares)
-        self.cluster_id = cluster.cluster_id or ""
-        return self.cluster_id
-
-    async def replace_client(self) -> None:
-        old = self._client
-        with suppress(BrokerUnreachable, ConfigError):  # The old client stays, and its questions fail in their turn.
-            new = await asyncio.to_thread(self._options.build, AdminClient, self._options.admin(self._heard))
-            if old is not None and self._client is old:
-                self._retired.append((time.monotonic() + CREATE_TIMEOUT + TIMEOUT, old))
-                self._client = new
-
-    async def _probe(self) -> None:
-        await self.identify()
-        self.client.poll(0)
-        self._last_error = None

@@ -9,8 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
-from redrive.brokers.kafka.admin import TIMEOUT
-from redrive.brokers.kafka.failover import Failover
+from redrive.brokers.kafka.failover import TIMEOUT, Failover
 
 # It is shorter than the wait for an answer, since a refusal is only seen once the call has ended.
 _READ_TIMEOUT = TIMEOUT / 2

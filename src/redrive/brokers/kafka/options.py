@@ -77,6 +77,8 @@ class _ClientLog:
 class Options:
     def __init__(self, url: str, given: Mapping[str, Any]) -> None:
         self.servers = _servers(url)
+        # Other nodes of the cluster, which a new client can start from if those in the URL are down.
+        self.spare_servers: list[str] = []
         self._given = {key: value.strip() if _is_padded(key, value) else value for key, value in given.items()}
         self.partitions = self._number("redrive.partitions", 12)
         self.service = service_at(self.servers, self._given)
@@ -175,7 +177,8 @@ class Options:
         return text
 
     def _settings(self, defaults: Mapping[str, Any]) -> dict[str, Any]:
-        common = {"bootstrap.servers": self.servers, "logger": _ClientLog(), **_COMMON, **self.service.common}
+        servers = ",".join([self.servers, *self.spare_servers])
+        common = {"bootstrap.servers": servers, "logger": _ClientLog(), **_COMMON, **self.service.common}
         return {**common, **defaults, **self._given}
 
     def _word(self, key: str, default: str) -> str:

@@ -51,7 +51,7 @@ class Reader:
             ends |= dict.fromkeys(source.offline, sys.maxsize)
             self._context.start_at_end.update({(source.id, number): end for (_, number), end in ends.items()})
         # Only the first member has the seat: a later one and its predecessor, still closing, would fence each other.
-        self._join(topics, self._context.options.seat(topics))
+        await self._join(topics, self._context.options.seat(topics))
         self._watcher = asyncio.create_task(self._watch())
 
     async def close(self, *, clean: bool) -> None:
@@ -67,13 +67,13 @@ class Reader:
         behind = await unfinished(self._context.cluster, self._group, self._names)
         return sum(found.messages for found in behind.values())
 
-    def _join(self, topics: Mapping[str, Topic], seat: str | None = None) -> None:
+    async def _join(self, topics: Mapping[str, Topic], seat: str | None = None) -> None:
         if topics:
             options = self._context.options
             settings = options.member(self._group, self._needed[0], seat)
             if _needs_static_id(settings):
                 settings["group.instance.id"] = seat = f"redrive.{secrets.token_hex(8)}"
-            consumer = options.build(Consumer, settings)
+            consumer = await options.connect(Consumer, settings)
             self.member = Member(self._context, self._group, topics, consumer, seated=seat is not None)
 
     async def _look(self) -> dict[str, Topic]:
@@ -127,7 +127,7 @@ class Reader:
             await self._repair()
             topics = await self._look()
         if self.member is None:
-            self._join(topics)
+            await self._join(topics)
 
 
 def _needs_static_id(settings: Mapping[str, Any]) -> bool:

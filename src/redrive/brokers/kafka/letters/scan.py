@@ -30,7 +30,7 @@ async def scan(
     settings = options.reader(group) | {"auto.offset.reset": "earliest", "fetch.wait.max.ms": 20}
     # Nothing else tells the client that a frozen leader has been replaced.
     settings["topic.metadata.refresh.interval.ms"] = _REFRESH_MS
-    consumer = options.build(Consumer, settings)
+    consumer = await options.connect(Consumer, settings)
     loop, thread = asyncio.get_running_loop(), ThreadPoolExecutor(1, "redrive-kafka-scan")
     try:
         consumer.assign([TopicPartition(*place, spans[place][0]) for place in ends])

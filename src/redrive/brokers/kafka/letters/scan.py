@@ -73,5 +73,6 @@ def _within(records: list[Message], ends: dict[Place, float], *, endless: bool) 
 def _raise_unless_end(error: KafkaError, topic: str) -> None:
     if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
         raise ConfigError(f"Kafka does not allow this user to read {topic!r}. Grant it Read on that topic.")
-    if error.code() != KafkaError._PARTITION_EOF:
+    # The client looks for its group's coordinator, which a scan does not need.
+    if error.code() not in (KafkaError._PARTITION_EOF, KafkaError.GROUP_AUTHORIZATION_FAILED):
         raise BrokerUnreachable(f"Kafka could not serve {topic!r}: {error.str()}")

@@ -13,6 +13,7 @@ from confluent_kafka.admin import (
     AclBindingFilter,
     AclOperation,
     AclPermissionType,
+    AdminClient,
     ResourcePatternType,
     ResourceType,
 )
@@ -152,6 +153,23 @@ async def test_the_documented_acls_are_enough_for_an_app_and_for_the_dlq_command
     assert "Replayed 1 " in await redrive(rig, tmp_path, "dlq", "replay", "shop:app", "--all", "--yes")
 
 
+async def test_a_running_app_holds_a_failed_message_until_it_may_write_its_dead_letter(rig):
+    await rig.fill(await rig.prepare(), 1)
+    await rig.grant(rig.topic, "READ", "DESCRIBE_CONFIGS", prefix=True)
+    await rig.grant(rig.group, "READ", kind=ResourceType.GROUP)
+    app = App(rig.group)
+
+    @app.consumer(rig.topic, policy=Policy(Rule(Exception, DeadLetter())))
+    async def handle(number: int):
+        raise ValueError("no price")
+
+    async with app.running(rig.server.sasl_url, options=rig.server.sasl_options) as runtime:
+        await until(lambda: rig.name("error") in " ".join(runtime.health.not_ready()))
+        await rig.grant(rig.name("error"), "WRITE")
+        await asyncio.wait_for(runtime.until_idle(), DEADLINE)
+    assert [record.value() for record in await rig.read(rig.name("error"), 1)] == [b"0"]
+
+
 @pytest.mark.parametrize("options", [{}, {"enable.idempotence": True}], ids=["default", "idempotence given"])
 async def test_dead_lettering_starts_once_a_late_write_acl_is_granted(rig, options, caplog):
     await rig.fill(await rig.prepare(), 1)
@@ -193,6 +211,13 @@ async def test_each_missing_acl_is_named(rig):
     assert repr(rig.topic) in fault and "Grant it Create" in fault
     await rig.fill(await rig.prepare(), 1, rig.name("error"))
     assert "grant this user Describe" in (await broker.check([subscription])).faults[0]
+    # Kafka answers alike for a hidden topic and a missing one, so neither may pass for an empty list.
+    for hidden, ends in (("audit", ["invalid", "error"]), ("error", ["audit", "invalid"])):
+        await rig.revoke_all()
+        for end in ends:
+            await rig.grant(rig.name(end), "DESCRIBE")
+        with pytest.raises(ConfigError, match=rf"{hidden}'\. Grant it Read"):
+            _ = [batch async for batch in broker.dead_letters(subscription)]
 
     await rig.grant(rig.topic, "DESCRIBE", prefix=True)
     notes = "\n".join((await broker.check([subscription])).notes)
@@ -232,8 +257,14 @@ class Issuer:
 
 
 async def test_every_client_works_on_after_its_first_token_has_expired(rig):
-    rig.url, issuer = rig.server.sasl_url, Issuer()
-    broker = await rig.broker(issuer.options)
+    rig.url, issuer, loop = rig.server.sasl_url, Issuer(), asyncio.get_running_loop()
+
+    def fetch(config):
+        """Needs the event loop, so a client that is built on the loop never gets its first token."""
+        asyncio.run_coroutine_threadsafe(asyncio.sleep(0), loop).result(DEADLINE)
+        return issuer(config)
+
+    broker = await rig.broker(issuer.options | {"oauth_cb": fetch})
     await rig.fill(broker, 1)
     tap = await rig.tap(broker)
     assert len(await tap.drain()) == 1
@@ -247,6 +278,18 @@ async def test_every_client_works_on_after_its_first_token_has_expired(rig):
     assert await tap.drain() == []
     assert not (await broker.check([rig.subscription()])).faults
     assert [letter.body async for batch in broker.dead_letters(rig.subscription()) for letter in batch] == [b"0"]
+
+
+async def test_a_client_that_is_never_polled_renews_its_token(server):
+    """Before confluent-kafka 2.13 it did not."""
+    issuer = Issuer()
+    options = Options(server.sasl_url, issuer.options)
+    kinds = {AdminClient: options.admin(print), Producer: options.producer(), Consumer: options.reader("group")}
+    clients = await asyncio.gather(*(options.connect(kind, settings) for kind, settings in kinds.items()))
+    last_expiry = max(issuer.expiries)
+    await until(lambda: time.time() > last_expiry + 1)
+    for client in clients:
+        assert (await asyncio.to_thread(client.list_topics, timeout=DEADLINE)).brokers
 
 
 async def test_a_token_callback_that_raises_is_named_and_counts_as_an_outage(server):

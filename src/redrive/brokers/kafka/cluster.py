@@ -93,12 +93,14 @@ class Cluster:
         onlookers, self._onlookers = self._onlookers.values(), {}
         await asyncio.gather(self._admin.release(), *(each.close() for each in onlookers))
 
-    async def topics(self, names: Collection[str]) -> dict[str, Topic]:
-        """Those that exist, and that we may see."""
-        found = await self.descriptions(names)
+    async def topics(self, names: Collection[str], *, must_see: bool = False) -> dict[str, Topic]:
+        """Those that exist, and that we may see. With `must_see`, one that we may not see is an error."""
+        found = await self.descriptions(names, must_see=must_see)
         return {name: Topic(name, str(it.topic_id), len(it.partitions), _offline(it)) for name, it in found.items()}
 
-    async def descriptions(self, names: Collection[str], *, with_rights: bool = False) -> dict[str, Any]:
+    async def descriptions(
+        self, names: Collection[str], *, with_rights: bool = False, must_see: bool = False
+    ) -> dict[str, Any]:
         """The client's own `TopicDescription` of each topic that exists, and that we may see."""
         wanted = TopicCollection(list(set(names)))
         described = await self._admin.ask(
@@ -110,6 +112,8 @@ class Cluster:
         for name, answer in described.items():
             if not isinstance(answer, KafkaError):
                 found[name] = answer
+            elif must_see and answer.code() in _DENIED:
+                raise ConfigError(f"Kafka does not allow this user to see {name!r}. Grant it Read on that topic.")
             elif answer.code() not in _ABSENT:
                 raise self.unreachable(answer)
         return found

@@ -37,6 +37,7 @@ class Reader:
         self._names = [*needed, *former]
         self._repair = repair
         self._subject = f"The search for {needed[0]!r} by the group {group!r}"
+        self._login = f"The login of the group {group!r} for {needed[0]!r}"
         self._watcher: asyncio.Task[None] | None = None
         self._looks_with_strays = 0
         self._seeks_strays = context.options.may_strand
@@ -62,6 +63,7 @@ class Reader:
         if member:
             await member.leave(clean=clean)
         self._context.health.clear(self._subject)
+        self._context.health.clear(self._login)
 
     async def backlog(self) -> int:
         behind = await unfinished(self._context.cluster, self._group, self._names)
@@ -73,7 +75,12 @@ class Reader:
             settings = options.member(self._group, self._needed[0], seat)
             if _needs_static_id(settings):
                 settings["group.instance.id"] = seat = f"redrive.{secrets.token_hex(8)}"
-            consumer = await options.connect(Consumer, settings)
+            try:
+                consumer = await options.connect(Consumer, settings)
+            except BrokerUnreachable as error:
+                self._context.health.report(self._login, f"{error}. Trying again until there is.")
+                raise
+            self._context.health.clear(self._login)
             self.member = Member(self._context, self._group, topics, consumer, seated=seat is not None)
 
     async def _look(self) -> dict[str, Topic]:

@@ -43,7 +43,7 @@ class KafkaLetterBox(LetterBox):
         async with self._log.turn() if changing else nullcontext():
             if not changing:
                 await self._log.catch_up()
-            topics = await self._cluster.topics(self._kinds)
+            topics = await self._cluster.topics(self._kinds, must_see=True)
             self._topic_ids = {name: topic.id for name, topic in topics.items()}
             places = [place for topic in topics.values() for place in topic.places]
             starts, ends = await self._cluster.starts(places), await self._cluster.ends(places, stable=True)

@@ -194,7 +194,7 @@ class LetterLog:
             )
 
     async def _end(self) -> int:
-        exists = await self._cluster.topics([self._place[0]])
+        exists = await self._cluster.topics([self._place[0]], must_see=True)
         return (await self._cluster.ends([self._place]))[self._place] if exists else 0
 
     async def _scan(self, end: float) -> AsyncGenerator[list[tuple[Place, int, Message]]]:

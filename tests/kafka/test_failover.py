@@ -16,7 +16,7 @@ from redrive.brokers.records import Record
 from tests.kafka.rig import DEADLINE, Rig, answer, until
 from tools.servers import KafkaCluster
 
-pytestmark = [pytest.mark.xdist_group("kafka-failover"), pytest.mark.timeout(300)]
+pytestmark = [pytest.mark.xdist_group("kafka_cluster"), pytest.mark.timeout(300)]
 
 # Each node leads two of these partitions.
 REPLICAS = [[1, 2, 3], [2, 3, 1], [3, 1, 2]] * 2

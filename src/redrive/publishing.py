@@ -1,6 +1,7 @@
 """Confirmed publishing, from the event loop or from a thread."""
 
 import asyncio
+import os
 from collections.abc import Coroutine
 from typing import Any
 
@@ -23,10 +24,12 @@ class Publisher:
         self.spans = spans_if_wanted()
         self._broker = broker
         self._loop = asyncio.get_running_loop()
+        self._pid = os.getpid()
 
     def publish(self, destination: Address, record: Record) -> Coroutine[Any, Any, None]:
         """Sends at once, so that a handler which forgets to await the result still loses nothing."""
         if not self._on_loop():
+            self._refuse_forked_child()
             raise RuntimeError("publish() works only on the app's event loop. In a plain handler, use publish_sync().")
         confirmation = (self._send_traced if self.spans else self._broker.publish)(destination, record)
         attempt = current_try.get()
@@ -35,6 +38,7 @@ class Publisher:
         return _confirmed(confirmation, attempt)
 
     def publish_sync(self, destination: Address, record: Record) -> None:
+        self._refuse_forked_child()
         if self._on_loop():
             raise RuntimeError("publish_sync() would block the app's event loop. Use `await app.publish(...)` here.")
 
@@ -56,6 +60,13 @@ class Publisher:
         confirmation = self._broker.publish(destination, Record(record.body, record.key, headers))
         confirmation.add_done_callback(ended)
         return confirmation
+
+    def _refuse_forked_child(self) -> None:
+        if os.getpid() != self._pid:
+            raise RuntimeError(
+                "A forked child cannot publish, since the app's connection belongs to its parent. "
+                "Return the value to the handler, and publish it there."
+            )
 
     def _on_loop(self) -> bool:
         try:

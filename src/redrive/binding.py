@@ -83,7 +83,8 @@ def _parameters(handler: Callable[..., Any]) -> list[tuple[inspect.Parameter, An
     name = name_of_handler(handler)
     layers = list(_layers(handler))
     function = layers[-1]
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+    called = (function, type(function).__call__)
+    if any(map(inspect.isgeneratorfunction, called)) or any(map(inspect.isasyncgenfunction, called)):
         raise ConfigError(f"{name} is a generator, so calling it would run nothing. Publish instead of yielding.")
     bound = {keyword for layer in layers if isinstance(layer, functools.partial) for keyword in layer.keywords}
     found = [
@@ -160,6 +161,7 @@ def _message_reader(source: str) -> Reader:
         delivery.shard.partition,
         delivery.position,
         delivery.shard.source,
+        delivery.shard.message_id(delivery),
     )
 
 

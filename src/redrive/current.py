@@ -1,20 +1,32 @@
-"""What the try in progress has done so far, as guards and `publish` record it for the engine."""
+"""The try in progress, as guards and `publish` see it."""
 
 from asyncio import Future, Task
 from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 
-class Try:
-    __slots__ = ("guards", "publishes", "running", "task")
+@dataclass(slots=True, eq=False)
+class PendingPublish:
+    """A publish that a try began. Its message is not settled before the outcome is known."""
 
-    task: Task[None]
-
-    def __init__(self) -> None:
-        self.running = False
-        # The guards through which a call succeeded: evidence that their dependency is up.
-        self.guards: set[str] = set()
-        # Confirmations whose outcome the handler has not seen. The message is not settled without them.
-        self.publishes: list[Future[None]] = []
+    confirmation: Future[None]
+    # If it failed: the task that awaited it, and so has been given the error.
+    seen_by: Task[Any] | None = None
 
 
-current_try: ContextVar[Try | None] = ContextVar("redrive_try", default=None)
+class CurrentTry(Protocol):
+    """A task that a handler starts inherits this, and may outlive it. A try that has ended ignores both calls."""
+
+    @property
+    def task(self) -> Task[None]:
+        """The worker's task, which runs the handler."""
+
+    def published(self, publish: PendingPublish) -> None:
+        """Notes a publish."""
+
+    def guard_succeeded(self, guard: str) -> None:
+        """Notes a successful call through a guard, which is evidence that its dependency is up."""
+
+
+current_try: ContextVar[CurrentTry | None] = ContextVar("redrive_try", default=None)

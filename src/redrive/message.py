@@ -50,7 +50,11 @@ HeadersLike = Mapping[str, str | bytes | None] | Iterable[tuple[str, str | bytes
 
 
 class Message(msgspec.Struct, frozen=True, gc=False):
-    """`attempt` is 1 on the first try, and counts free tries too. `source` is the consumer's, also on a retry."""
+    """A message's envelope, which a handler gets by annotating a parameter with this class.
+
+    `id` is the same in every delivery, retry and replay. `attempt` is 1 on the first try, and counts free tries too.
+    `source` is the consumer's, also on a retry.
+    """
 
     body: bytes | None
     key: bytes | None
@@ -61,6 +65,7 @@ class Message(msgspec.Struct, frozen=True, gc=False):
     partition: int | None = None
     position: int | None = None
     read_from: str | None = None
+    id: str = ""
 
     def __repr__(self) -> str:
         # Bodies and keys stay out, since a repr ends up in logs and error text.

@@ -9,14 +9,20 @@ from redrive.brokers.records import Record
 from redrive.brokers.subscription import Address, name_of
 from redrive.brokers.wide_port import Broker
 from redrive.codecs import Codec
-from redrive.current import Try, current_try
+from redrive.current import PendingPublish, current_try
 from redrive.message import HeadersLike, to_bytes, to_pairs
 from redrive.telemetry.tracing import spans_if_wanted
+
+_SCHEMA_HEADER = "__value_schema_id"
 
 
 def make_record(value: Any, key: str | bytes | None, headers: HeadersLike | None, codec: Codec) -> Record:
     body, format_headers = (None, ()) if value is None else codec.encode(value)
-    return Record(body, to_bytes(key, "A key"), [*format_headers, *to_pairs(headers)] if headers else format_headers)
+    if not headers:
+        return Record(body, to_bytes(key, "A key"), format_headers)
+    # A handler may pass on its message's headers, but the schema that they name is that of the old body.
+    given = [pair for pair in to_pairs(headers) if pair[0] != _SCHEMA_HEADER or isinstance(value, bytes)]
+    return Record(body, to_bytes(key, "A key"), [*format_headers, *given])
 
 
 class Publisher:
@@ -31,11 +37,10 @@ class Publisher:
         if not self._on_loop():
             self._refuse_forked_child()
             raise RuntimeError("publish() works only on the app's event loop. In a plain handler, use publish_sync().")
-        confirmation = (self._send_traced if self.spans else self._broker.publish)(destination, record)
-        attempt = current_try.get()
-        if attempt is not None and attempt.running:
-            attempt.publishes.append(confirmation)
-        return _confirmed(confirmation, attempt)
+        publish = self._send(destination, record)
+        if (attempt := current_try.get()) is not None:
+            attempt.published(publish)
+        return _confirmed(publish)
 
     def publish_sync(self, destination: Address, record: Record) -> None:
         self._refuse_forked_child()
@@ -43,9 +48,12 @@ class Publisher:
             raise RuntimeError("publish_sync() would block the app's event loop. Use `await app.publish(...)` here.")
 
         async def send() -> None:
-            await _confirmed((self._send_traced if self.spans else self._broker.publish)(destination, record), None)
+            await _confirmed(self._send(destination, record))
 
         asyncio.run_coroutine_threadsafe(send(), self._loop).result()
+
+    def _send(self, destination: Address, record: Record) -> PendingPublish:
+        return PendingPublish((self._send_traced if self.spans else self._broker.publish)(destination, record))
 
     def _send_traced(self, destination: Address, record: Record) -> asyncio.Future[None]:
         spans = self.spans
@@ -75,12 +83,11 @@ class Publisher:
             return False
 
 
-async def _confirmed(confirmation: asyncio.Future[None], attempt: Try | None) -> None:
+async def _confirmed(publish: PendingPublish) -> None:
+    confirmation = publish.confirmation
     try:
-        # Shielded, since a whole batch may share the broker's future.
+        # It is shielded, since a whole batch may share the broker's future.
         await (confirmation if confirmation.done() else asyncio.shield(confirmation))
-    finally:
-        # The handler itself has now seen the outcome, and a failure is its to deal with.
-        seen = attempt is not None and confirmation.done() and asyncio.current_task() is attempt.task
-        if seen and attempt is not None and confirmation in attempt.publishes:
-            attempt.publishes.remove(confirmation)
+    except Exception:
+        publish.seen_by = asyncio.current_task()
+        raise

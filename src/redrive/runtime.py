@@ -5,17 +5,16 @@ import itertools
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext, suppress
 from dataclasses import dataclass
-from functools import partial
 from types import TracebackType
 from typing import Literal, Self, TypeVar
 
-from redrive.brokers.wide_port import Broker, Feed
+from redrive.brokers.wide_port import Broker
 from redrive.clock import Clock
 from redrive.consumer import Consumer
+from redrive.engine.context import EngineContext
 from redrive.engine.engine import Engine
-from redrive.engine.failing.quarantine import Quarantine
-from redrive.engine.status import HeldMessage, held_messages
-from redrive.engine.surroundings import Surroundings
+from redrive.engine.quarantine import Quarantine
+from redrive.engine.status import HeldMessage
 from redrive.errors import BrokerUnreachable, ConfigError, Stopped
 from redrive.policy.backoff import Backoff
 from redrive.telemetry.events import Emit, Event
@@ -115,7 +114,7 @@ class Runtime:
 
     def held(self) -> list[HeldMessage]:
         """The messages that have failed here and are not settled, oldest first."""
-        return [held for engine in self.engines for held in held_messages(engine, self.clock.now())]
+        return [held for engine in self.engines for held in engine.status.held()]
 
     async def until_idle(self) -> None:
         """Returns once the app's every message is settled, retries included."""
@@ -127,9 +126,9 @@ class Runtime:
 
     async def _is_idle(self) -> bool:
         begun = [engine.begun for engine in self.engines]
-        if any(engine.look_ahead.count for engine in self.engines):
+        if any(engine.unsettled for engine in self.engines):
             return False
-        drained = await asyncio.gather(*(_is_drained(engine.feed) for engine in self.engines))
+        drained = await asyncio.gather(*(engine.is_drained() for engine in self.engines))
         return all(drained) and begun == [engine.begun for engine in self.engines]
 
     async def _prepare_broker(self) -> None:
@@ -157,12 +156,12 @@ class Runtime:
 
     async def _start_engines(self) -> None:
         setup = self._setup
-        surroundings = Surroundings(
-            self.clock, self._emit, self.health, Quarantine(), setup.grace, self._fail, self._stuck
+        context = EngineContext(
+            self.clock, self._emit, self.health, Quarantine(), setup.grace, self._fail, self._stuck, self._stop_engines
         )
         for consumer in setup.consumers:
-            engine = Engine(consumer, surroundings)
-            await self._patiently(partial(engine.start, self.broker))
+            engine = Engine(consumer, self.broker, context)
+            await self._patiently(engine.start)
             self.engines.append(engine)
             if self._failure:
                 raise self._failure
@@ -179,6 +178,10 @@ class Runtime:
         for listener in self.listeners:
             listener(event)
 
+    def _stop_engines(self) -> None:
+        for engine in self.engines:
+            engine.stop()
+
     def _stuck(self, text: str) -> None:
         if self.stop_when_stuck and not self._failure:
             self.stuck = True
@@ -188,16 +191,7 @@ class Runtime:
         if self._failure:
             return
         self._failure = error
-        for engine in self.engines:
-            engine.stop()
+        self._stop_engines()
         self.health.report("The app's stop", f"The app is stopping: {error}", "dead")
         if self._body:
             self._body.cancel()
-
-
-async def _is_drained(feed: Feed) -> bool:
-    try:
-        await feed.flush()
-        return not await feed.backlog()
-    except BrokerUnreachable:
-        return False

@@ -12,23 +12,26 @@ ROOT = Path(__file__).parents[2]
 # Drops one message, and lets another be overtaken by the next of its key.
 BROKEN_ENGINE = """
 import asyncio
+from redrive import consumer
 from redrive.engine import engine
-from redrive.engine.waiting import lanes
 
 ran = set()
 
-def admit(self, deliveries):
-    self.ready.extend(deliveries)
+def handler_call(*arguments, sound=engine.handler_call):
+    call = sound(*arguments)
 
-async def run(self, worker, delivery, sound=engine.Engine.run):
-    if delivery.body == b"1234":
-        return self.settle(delivery)
-    while delivery.body == b"7" and b"507" not in ran and delivery.shard.owned:
-        await asyncio.sleep(0.01)
-    await sound(self, worker, delivery)
-    ran.add(delivery.body)
+    async def broken(delivery):
+        if delivery.body == b"1234":
+            return
+        while delivery.body == b"7" and b"507" not in ran and delivery.shard.owned:
+            await asyncio.sleep(0.01)
+        await call(delivery)
+        ran.add(delivery.body)
 
-lanes.Lanes.admit, engine.Engine.run = admit, run
+    return broken
+
+consumer.Consumer.lane_finder = lambda _: lambda _: None
+engine.handler_call = handler_call
 """
 
 

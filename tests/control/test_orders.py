@@ -120,7 +120,7 @@ async def test_a_running_message_is_not_dead_lettered(url):
         release.set()
         await runtime.until_idle()
     assert not outcome.done and "is running" in outcome.failed[0]
-    assert runtime.engines[1].succeeded == 1
+    assert runtime.engines[1].status.snapshot(runtime.tally, "").settled["succeeded"] == 1
 
 
 async def test_an_order_reaches_only_the_processes_of_its_broker(url, tmp_path):

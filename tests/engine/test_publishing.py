@@ -119,3 +119,11 @@ def test_a_context_variable_does_not_reach_the_next_message(start, plain, fails)
     kit = start(Rule(KeyError, Retry(1)), handler=remember if plain else remember_async, keys="aab", concurrency=1)
     kit.run_until_idle()
     assert seen == ["nobody"] * (6 if fails else 3)
+
+
+@pytest.mark.parametrize(("value", "kept"), [({"new": 1}, False), (b"the same bytes", True)])
+def test_a_schema_header_is_passed_on_only_with_a_raw_body(start, value, kept):
+    kit = start()
+    kit.publish("out", value, headers={"__value_schema_id": b"\x01old", "tenant": "a"})
+    (sent,) = kit.published("out")
+    assert ("__value_schema_id" in sent.headers, sent.headers["tenant"]) == (kept, b"a")

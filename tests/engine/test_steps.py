@@ -149,7 +149,8 @@ def test_skip_settles_without_being_a_success_or_a_failure(start, log):
     kit.fail(Skip, times=1)
     kit.run_until_idle()
     (engine,) = kit.members[0].runtime.engines
-    assert (engine.skipped, engine.succeeded, len(kit.tries)) == (1, 1, 2)
+    settled = engine.status.snapshot(kit.members[0].runtime.tally, "").settled
+    assert (settled["skipped"], settled["succeeded"], len(kit.tries)) == (1, 1, 2)
     assert not kit.dead_letters() and not log()
 
 

@@ -6,15 +6,14 @@ import pytest
 
 import redrive.app
 from redrive.consumer import Consumer
-from redrive.engine import engine
-from redrive.engine.engine import Engine
-from redrive.engine.failing import recovery, trials
-from redrive.engine.failing.handoffs import HandOffs
-from redrive.engine.failing.outages import Outages
-from redrive.engine.failing.quarantine import Quarantine
-from redrive.engine.failing.recovery import Recovery
-from redrive.engine.waiting.intake import Intake
-from redrive.engine.waiting.lanes import Lanes
+from redrive.engine import engine, isolation, recovery
+from redrive.engine.handoffs import HandOffs
+from redrive.engine.lanes import Lanes
+from redrive.engine.outages import Outages
+from redrive.engine.quarantine import Quarantine
+from redrive.engine.recovery import Recovery
+from redrive.engine.scheduler import Scheduler
+from redrive.engine.tries import Try
 from redrive.testing.memory.receiver import MemoryReceiver
 from tests.simulation.run import simulate
 
@@ -34,14 +33,18 @@ async def at_once(*_):
 
 
 def commit_too_early(patch):
-    before(patch, Engine, "run", lambda self, _, delivery: self.feed.settle([delivery]))
+    take = Scheduler.take
+
+    def take_and_settle(self):
+        if delivery := take(self):
+            self._feed.settle([delivery])
+        return delivery
+
+    patch(Scheduler, "take", take_and_settle)
 
 
 def skip_the_handlers_confirm(patch):
-    async def forget(worker):
-        worker.publishes.clear()
-
-    patch(engine, "confirm_publishes", forget)
+    patch(Try, "confirm_publishes", at_once)
 
 
 def skip_the_copys_confirm(patch):
@@ -57,14 +60,14 @@ def ignore_the_key(patch):
 
 def free_the_key_during_a_backoff(patch):
     def free(self, delivery, *_):
-        self._host.lanes.advance(delivery)
+        self._scheduler._lanes.advance(delivery)
         delivery.lane = None
 
     before(patch, Recovery, "_retry_in_place", free)
 
 
 def hand_over_while_running(patch):
-    patch(engine, "end_work", at_once)
+    patch(engine, "drain", at_once)
 
 
 def take_a_keys_latest_first(patch):
@@ -76,19 +79,17 @@ def block_the_whole_partition(patch):
 
 
 def keep_the_worker_during_a_backoff(patch):
-    run = Engine.run
+    take = Scheduler.take
 
-    async def run_and_wait(self, worker, delivery, **options):
-        await run(self, worker, delivery, **options)
-        if hold := self.recovery.holds.get(delivery):
-            await asyncio.sleep((hold.next_try_at or 0) - self._now())
+    def take_unless_one_waits(self):
+        return None if self._backing_off else take(self)
 
-    patch(Engine, "run", run_and_wait)
+    patch(Scheduler, "take", take_unless_one_waits)
 
 
 def stop_fetching_during_a_backoff(patch):
-    wants_more = Intake._wants_more
-    patch(Intake, "_wants_more", lambda self: wants_more(self) and not self._wake.__self__.recovery.holds)
+    has_room = Scheduler._has_room
+    patch(Scheduler, "_has_room", lambda self: has_room(self) and not self.holds)
 
 
 def charge_during_an_outage(patch):
@@ -97,7 +98,7 @@ def charge_during_an_outage(patch):
 
 def count_successes_that_bypass_the_guard(patch):
     succeeded = Outages.succeeded
-    patch(Outages, "succeeded", lambda self, number, _: succeeded(self, number, list(self.dependencies)))
+    patch(Outages, "succeeded", lambda self, number, _: succeeded(self, number, list(self._dependencies)))
 
 
 def never_pause(patch):
@@ -109,12 +110,11 @@ def never_charge(patch):
 
 
 def never_convict(patch):
-    patch(trials, "MAX_CRASHES", 40)
+    patch(isolation, "MAX_CRASHES", 40)
 
 
 def blame_the_neighbours(patch):
-    patch(Quarantine, "busy", property(lambda _: False, lambda *_: None), raising=False)
-    patch(Quarantine, "pools", property(lambda _: [], lambda *_: None), raising=False)
+    patch(Quarantine, "add", lambda *_: None)
 
 
 def drop_a_header(patch):

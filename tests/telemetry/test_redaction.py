@@ -1,7 +1,7 @@
 import pytest
 
 from redrive import ConfigError
-from redrive.engine.failing.causes import message_of, trace_of
+from redrive.engine.causes import message_of, trace_of
 from redrive.telemetry.logs import printable
 from redrive.telemetry.redact import redactor, scrub
 

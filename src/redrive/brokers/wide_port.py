@@ -173,6 +173,9 @@ class Broker(ABC):
     @abstractmethod
     async def subscribe(self, subscription: Subscription, listener: Listener) -> Feed: ...
 
+    def feed(self, subscription: Subscription) -> Any:
+        return _LateFeed(self, subscription)
+
     @abstractmethod
     def letter_box(self, subscription: Subscription) -> LetterBox: ...
 
@@ -181,3 +184,21 @@ class Broker(ABC):
         async with aclosing(box.look()) as batches:
             async for batch in batches:
                 yield [box.read(sealed) for sealed in batch]
+
+
+class _LateFeed:
+    def __init__(self, broker: Broker, subscription: Subscription) -> None:
+        self._broker, self._subscription = broker, subscription
+
+    async def start(self, owner: Any) -> None:
+        self._owner = owner
+        self._feed = await self._broker.subscribe(self._subscription, self)
+
+    def assigned(self, shards: Collection[Shard]) -> None:
+        self._owner.assigned(shards)
+
+    async def revoked(self, shards: Collection[Shard], *, lost: bool) -> None:
+        await (self._owner.lost if lost else self._owner.revoked)(shards)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__dict__["_feed"], name)

@@ -35,7 +35,8 @@ err = _Console(stderr=True)
 
 def remark(label: Literal["Error", "Warning", "Note"], text: str, console: Console = err) -> None:
     lines = "\n".join(map(printable, scrub(text).split("\n")))
-    console.print(Text.assemble((f"{label}: ", _STYLES[label]), lines))
+    # The text may hold a command to copy, which a line break of ours would spoil.
+    console.print(Text.assemble((f"{label}: ", _STYLES[label]), lines), soft_wrap=True)
 
 
 def agrees(question: str) -> bool:

@@ -4,7 +4,6 @@ import os
 import socket
 import sys
 import time
-from itertools import islice
 from typing import Any
 
 import msgspec
@@ -13,8 +12,8 @@ from redrive.brokers.port import Lag
 from redrive.control.lags import LagMeter
 from redrive.control.places import this_worker
 from redrive.control.protocol import VERSION, Answer, GuardState, OutboxState, Request, StuckEvent
+from redrive.engine.controls import Controls
 from redrive.engine.engine import Engine
-from redrive.engine.status import consumer_state
 from redrive.errors import Unavailable
 from redrive.guard import live_guards
 from redrive.runtime import Runtime
@@ -51,7 +50,7 @@ class Agent:
             case "pause" | "resume" | "retry_now" | "dead_letter_now":
                 for engine in self._engines:
                     if request.name in (None, engine.consumer.name):
-                        self._order(engine, request, answer)
+                        self._order(engine.controls, request, answer)
             case "outbox_events" | "outbox_retry" | "outbox_discard":
                 for outbox in _outboxes():
                     try:
@@ -88,8 +87,7 @@ class Agent:
 
     def _report(self, answer: Answer, lags: dict[str, Lag], *, with_registry: bool) -> None:
         if runtime := self._runtime:
-            now = runtime.clock.now()
-            answer.consumers = [consumer_state(engine, runtime.tally, now, self.run) for engine in runtime.engines]
+            answer.consumers = [engine.status.snapshot(runtime.tally, self.run) for engine in runtime.engines]
         answer.lags = lags
         answer.guards = [
             GuardState(guard.name, guard.state, dict(guard.counts), guard.running, guard.queued)
@@ -106,26 +104,24 @@ class Agent:
         for engine in runtime.engines if runtime and runtime.broker_reachable() else ():
             assert runtime
             lag = await runtime.broker.lag(engine.consumer.subscription)
-            lags[engine.consumer.name] = Lag(await engine.feed.backlog()) if lag.waiting_only else lag
+            lags[engine.consumer.name] = Lag(await engine.backlog()) if lag.waiting_only else lag
         return lags
 
-    def _order(self, engine: Engine, request: Request, answer: Answer) -> None:
-        name, controls, by = engine.consumer.name, engine.controls, request.by[:_WORDS]
+    def _order(self, controls: Controls, request: Request, answer: Answer) -> None:
+        name, by = controls.name, request.by[:_WORDS]
         if request.action == "pause":
             changed = controls.pause(by, request.reason[:_WORDS])
             answer.done.append(f"{name} is paused" if changed else f"{name} was paused already")
         elif request.action == "resume":
             answer.done.append(f"{name} is resumed" if controls.resume(by) else f"{name} was not paused by an operator")
-        elif request.ids is not None or request.action == "retry_now":
-            ids = None if request.ids is None else set(request.ids)
-            named = ((delivery, hold.id(self.run)) for delivery, hold in engine.recovery.holds.items())
-            # The ids that `status` shows are the oldest, so the search for them ends early.
-            held = dict(named if ids is None else islice((pair for pair in named if pair[1] in ids), len(ids)))
-            act = controls.retry_now if request.action == "retry_now" else controls.dead_letter_now
-            done, refused = act(held, by)
-            answer.done += done
-            answer.refused += refused
-            answer.recognised += held.values() if ids else ()
+        else:
+            if request.action == "retry_now":
+                report = controls.retry_now(request.ids, self.run, by)
+            else:
+                report = controls.dead_letter_now(request.ids or (), self.run, by)
+            answer.done += report.done
+            answer.refused += report.refused
+            answer.recognised += report.recognised if request.ids else ()
 
 
 def _outboxes() -> list[Any]:

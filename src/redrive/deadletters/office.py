@@ -59,9 +59,13 @@ class DeadLetters:
         return decoded_body(found.letter, self._consumers[found.consumer])
 
     async def ids(self, chosen: Filter = EVERYTHING) -> list[str]:
-        """Acting on these, rather than on the filter, leaves alone what arrives after someone has confirmed."""
+        """The ids of the chosen letters."""
+        return [letter_id for _, letter_id in await self.identify(chosen)]
+
+    async def identify(self, chosen: Filter = EVERYTHING) -> list[tuple[str, str]]:
+        """Each letter's consumer and id. `Filter.exactly` of these leaves alone what arrives after a confirmation."""
         async with aclosing(self._look(chosen)) as batches:
-            return [sealed.id async for _, _, letters in batches for sealed in letters]
+            return [(consumer, sealed.id) async for consumer, _, letters in batches for sealed in letters]
 
     async def causes(self, chosen: Filter = EVERYTHING) -> list[Cause]:
         """The commonest first."""

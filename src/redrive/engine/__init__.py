@@ -1,1 +1,1 @@
-"""The one consumer loop: key lanes, timers, pausing, settlement and draining."""
+"""The one consumer loop. Begin with `states.py`, which lists all that can happen to a message."""

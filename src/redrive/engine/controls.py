@@ -1,90 +1,93 @@
 """What an operator may do to a running consumer. It lasts as long as the process, and is always logged."""
 
-from collections import deque
 from collections.abc import Collection
-from typing import TYPE_CHECKING
+from itertools import islice
+from typing import NamedTuple
 
 from redrive.brokers.records import Delivery
-from redrive.engine.surroundings import Surroundings
+from redrive.engine.context import EngineContext
+from redrive.engine.recovery import Recovery
+from redrive.engine.scheduler import Scheduler
 from redrive.telemetry.tally import Stopwatch
 
-if TYPE_CHECKING:
-    from redrive.engine.engine import Engine
 
-# What was done, and what could not be, in sentences.
-Report = tuple[list[str], list[str]]
+class Report(NamedTuple):
+    """What came of an order about held messages."""
+
+    # In sentences.
+    done: list[str]
+    refused: list[str]
+    # The ids that named a message held here.
+    recognised: list[str]
 
 
 class Controls:
-    def __init__(self, engine: "Engine", surroundings: Surroundings) -> None:
+    """The operator's orders for one consumer. `run` tells this process's ids of held messages from another's."""
+
+    def __init__(self, name: str, context: EngineContext, scheduler: Scheduler, recovery: Recovery) -> None:
         # Who paused the consumer, and why.
         self.paused: str | None = None
-        self.time_paused = Stopwatch(surroundings.clock.now)
-        self._engine = engine
-        self._name = engine.consumer.name
-        self._subject = f"The operator's pause of {self._name}"
-        self._health = surroundings.health
+        self.time_paused = Stopwatch(context.clock.now)
+        self.name = name
+        self._subject = f"The operator's pause of {name}"
+        self._health = context.health
+        self._scheduler = scheduler
+        self._recovery = recovery
 
     def pause(self, by: str, reason: str = "") -> bool:
         """No more messages start. The consumer keeps its partitions, so that no other member takes up the work."""
         if self.paused:
             return False
         self.paused = f"Paused by {by}: {reason}".removesuffix(": ")
-        self._engine.halted = True
+        self._scheduler.halt("operator")
         self.time_paused.start()
-        self._health.report(self._subject, f"{self._name} is paused by {by}: {reason}".removesuffix(": "))
+        self._health.report(self._subject, f"{self.name} is paused by {by}: {reason}".removesuffix(": "))
         return True
 
     def resume(self, by: str) -> bool:
+        """Ends an operator's pause, and returns whether there was one."""
         if not self.paused:
             return False
         self.paused = None
-        self._engine.halted = self._engine.stopping
         self.time_paused.stop()
-        self._health.note(f"{self._name} is resumed by {by}", warning=True)
+        self._health.note(f"{self.name} is resumed by {by}", warning=True)
         self._health.clear(self._subject)
-        self._engine.wake()
+        self._scheduler.lift_halt("operator")
         return True
 
-    def retry_now(self, held: Collection[Delivery], by: str) -> Report:
-        """Brings their next try forward, past its backoff and past an outage's turn-taking."""
+    def retry_now(self, ids: Collection[str] | None, run: str, by: str) -> Report:
+        """Brings the next try of those held messages forward, or of all, past their backoff and past an outage."""
+        held = self._find(ids, run)
         if held and self.paused:
-            return [], [f"{self._name} is paused by an operator. Resume it first"]
-        waiting, refused = self._take_waiting(held)
+            return Report([], [f"{self.name} is paused by an operator. Resume it first"], list(held.values()))
+        waiting = self._scheduler.take_waiting(held)
+        self._scheduler.retry_now(waiting)
+        return self._report(held, waiting, "tried now", by)
+
+    def dead_letter_now(self, ids: Collection[str], run: str, by: str) -> Report:
+        """Dead-letters those held messages, with tries still to come."""
+        held = self._find(ids, run)
+        waiting = self._scheduler.take_waiting(held)
         for delivery in waiting:
-            self._engine.recovery.holds[delivery].next_try_at = 0.0
-        self._engine.urge(waiting)
-        return self._announce(waiting, "tried now", by), refused
+            self._recovery.dead_letter_now(delivery, by)
+        return self._report(held, waiting, "being dead-lettered", by)
 
-    def dead_letter_now(self, held: Collection[Delivery], by: str) -> Report:
-        waiting, refused = self._take_waiting(held)
-        for delivery in waiting:
-            self._engine.recovery.cut_short(delivery, by)
-        return self._announce(waiting, "being dead-lettered", by), refused
+    def _find(self, ids: Collection[str] | None, run: str) -> dict[Delivery, str]:
+        named = ((delivery, hold.id(run)) for delivery, hold in self._scheduler.holds.items())
+        if ids is None:
+            return dict(named)
+        # The ids that `status` shows are the oldest, so the search for them ends early.
+        wanted = set(ids)
+        return dict(islice((pair for pair in named if pair[1] in wanted), len(wanted)))
 
-    def _take_waiting(self, held: Collection[Delivery]) -> tuple[list[Delivery], list[str]]:
-        engine, wanted = self._engine, set(held)
-        taken = engine.recovery.retries.remove(wanted.__contains__) if wanted else []
-        for queue in (engine.lanes.ready, engine.outages.set_back, engine.urged):
-            taken += _extract(queue, wanted)
-        busy = wanted.difference(taken)
-        return taken, [f"{_these(busy)} running or on the way to another destination. Look again"] if busy else []
-
-    def _announce(self, deliveries: Collection[Delivery], fate: str, by: str) -> list[str]:
-        if not deliveries:
-            return []
-        text = f"{_these(deliveries)} {fate}"
-        self._health.note(f"{text}, as {by} asked", warning=True)
-        return [text]
-
-
-def _extract(queue: deque[Delivery], wanted: set[Delivery]) -> list[Delivery]:
-    found = [delivery for delivery in queue if delivery in wanted]
-    if found:
-        rest = [delivery for delivery in queue if delivery not in wanted]
-        queue.clear()
-        queue.extend(rest)
-    return found
+    def _report(self, held: dict[Delivery, str], moved: list[Delivery], fate: str, by: str) -> Report:
+        report = Report([], [], list(held.values()))
+        if moved:
+            report.done.append(f"{_these(moved)} {fate}")
+            self._health.note(f"{report.done[0]}, as {by} asked", warning=True)
+        if busy := held.keys() - moved:
+            report.refused.append(f"{_these(busy)} running or on the way to another destination. Look again")
+        return report
 
 
 def _these(deliveries: Collection[Delivery]) -> str:

@@ -1,255 +1,181 @@
-"""The consumer loop. A message flows one way: feed, lane, worker, handler, and then settlement or recovery."""
+"""One consumer while it runs. It builds the parts, and starts and stops them."""
 
 import asyncio
-from collections import deque
+import math
 from collections.abc import Collection
 
-from redrive.brokers.records import UNTRIED, Delivery, Shard
-from redrive.brokers.wide_port import Broker, Feed
+from redrive.brokers.records import Delivery, Shard
+from redrive.brokers.wide_port import Broker
 from redrive.consumer import Consumer
+from redrive.engine.blockages import Blockages
+from redrive.engine.calling import Caller
+from redrive.engine.context import EngineContext
 from redrive.engine.controls import Controls
-from redrive.engine.failing.outages import Outages
-from redrive.engine.failing.receipts import Receipts
-from redrive.engine.failing.recovery import Recovery
-from redrive.engine.failing.trials import Trials
-from redrive.engine.running.deadlines import Deadlines
-from redrive.engine.running.draining import TIME_TO_UNWIND, drop_waiting, end_work
-from redrive.engine.running.invoker import Drained, Invoker, confirm_publishes
-from redrive.engine.running.traces import Call, Traces
-from redrive.engine.running.workers import Worker, Workers
-from redrive.engine.surroundings import Surroundings
-from redrive.engine.waiting.blockages import Blockages
-from redrive.engine.waiting.intake import Intake
-from redrive.engine.waiting.lanes import Lanes
-from redrive.engine.waiting.lookahead import LookAhead
-from redrive.errors import Skip
-from redrive.telemetry.tally import Stopwatch
+from redrive.engine.counts import Counts
+from redrive.engine.deadlines import Deadlines
+from redrive.engine.draining import TIME_TO_UNWIND, drain
+from redrive.engine.handler import handler_call
+from redrive.engine.handoffs import HandOffs
+from redrive.engine.isolation import Isolation
+from redrive.engine.lookahead import LookAhead
+from redrive.engine.outages import Outages
+from redrive.engine.receipts import Receipts
+from redrive.engine.recovery import Recovery
+from redrive.engine.scheduler import Scheduler
+from redrive.engine.status import Status
+from redrive.engine.threads import Threads
+from redrive.engine.tracing import Tracing
+from redrive.engine.tries import Try
+from redrive.engine.workers import Workers
+from redrive.errors import BrokerUnreachable
 from redrive.telemetry.tracing import spans_if_wanted
 
 _TIME_FOR_TASKS_TO_END = 0.005
 
 
 class Engine:
-    feed: Feed
-    recovery: Recovery
+    """A message flows one way: feed, scheduler, worker, handler, and then settlement or recovery."""
 
-    def __init__(self, consumer: Consumer, surroundings: Surroundings) -> None:
+    def __init__(self, consumer: Consumer, broker: Broker, context: EngineContext) -> None:
         subscription = consumer.subscription
         self.consumer = consumer
-        self.begun = self.succeeded = self.skipped = self.in_flight = 0
-        # While true, no message starts.
-        self.halted = True
-        self.stopping = False
-        # Held messages that an operator wants tried during an outage, whoever's turn it is to probe.
-        self.urged: deque[Delivery] = deque()
-        self.time_probing = Stopwatch(surroundings.clock.now)
-        self.controls = Controls(self, surroundings)
-        self.lanes = Lanes(consumer.lane_finder())
-        self.look_ahead = LookAhead(subscription.max_messages, subscription.max_bytes)
-        self.workers = Workers(self, subscription.concurrency, surroundings.clock.now, surroundings.fail)
-        self.outages = Outages(
-            consumer.name, self.lanes.ready, subscription.concurrency, self._outage_moved, surroundings
-        )
-        self.intake = Intake(consumer, self.lanes, self.look_ahead, surroundings, self.wake)
-        self._surroundings = surroundings
-        self._quarantine = surroundings.quarantine
-        self._quarantine.pools.append(self.workers)
-        self._now = surroundings.clock.now
-        self._loop = asyncio.get_running_loop()
-        self._ready = self.lanes.ready
-        self._call = consumer.binding.call if consumer.binding.is_async else None
-        self._invoker = Invoker(consumer)
-        self._call_slowly: Call = self._invoker.on_thread
-        self._traces = Traces(spans, consumer) if (spans := spans_if_wanted()) else None
-        if self._traces:
-            call, self._call = self._call, None
-            self._call_slowly = self._traces.around((lambda _, found: call(found)) if call else self._call_slowly)
-        self._trials = Trials(self, surroundings)
-        self._deadlines = Deadlines(self.workers, subscription.timeout, self._now, self._trials.stuck)
-        self._blockages = Blockages(self, surroundings.health)
-        self._settled: list[Delivery] = []
-        self._tidying = False
+        self._context = context
+        self._grace = math.inf if context.grace is None else context.grace
         self._fetching: asyncio.Task[None] | None = None
+        self._counts = counts = Counts()
 
-    async def start(self, broker: Broker) -> None:
-        self.feed = await broker.subscribe(self.consumer.subscription, self)
-        receipts = Receipts(broker, self.consumer.subscription, self._surroundings.health)
-        self.recovery = Recovery(self, self.consumer, self.feed, receipts, self._surroundings, self._traces)
-        self.halted = False
+        self.feed = feed = broker.feed(subscription)
+        self.look_ahead = look_ahead = LookAhead(subscription.max_messages, subscription.max_bytes, feed)
+        self._outages = outages = Outages(consumer, context, self._outage_changed)
+        self._scheduler = scheduler = Scheduler(consumer, context, feed, look_ahead, outages, self._wake)
+        self._blockages = Blockages(consumer.name, context.health, look_ahead, scheduler, outages)
+
+        tracing = Tracing(spans, consumer) if (spans := spans_if_wanted()) else None
+        self._handoffs = HandOffs(consumer, context, feed, tracing)
+        receipts = Receipts(broker, subscription, context.health)
+        recovery = Recovery(consumer, context, feed, counts, scheduler, outages, self._handoffs, receipts)
+        self._isolation = isolation = Isolation(context, feed, scheduler, outages, recovery)
+
+        self._threads = Threads(consumer.binding.call, consumer.name)
+        call = handler_call(consumer, self._threads, [tracing.middleware] if tracing else [])
+        caller = Caller(consumer, context, call, counts, scheduler, outages, recovery, isolation, self._is_torn_down)
+        self._workers = Workers(caller.work, self._startable, subscription.concurrency, context.fail)
+        self._deadlines = Deadlines(self._workers, subscription.timeout, context.clock.now, isolation.stuck)
+
+        self.controls = Controls(consumer.name, context, scheduler, recovery)
+        self.status = Status(consumer.name, context.clock, counts, look_ahead, scheduler, outages, self.controls)
+        context.quarantine.add(self)
+
+    async def start(self) -> None:
+        """Joins the group and begins to fetch. After a failure it may be called again."""
+        await self.feed.start(self)
         self._fetching = asyncio.create_task(self._fetch_forever())
 
     def stop(self) -> None:
         """No message starts from now on, whatever an operator says."""
-        self.halted = self.stopping = True
+        self._scheduler.halt("stopping")
+
+    def abort(self) -> list[asyncio.Task[None]]:
+        """Cancels all work at once, and returns the cancelled tasks."""
+        self.stop()
+        fetching = [self._fetching] if self._fetching else []
+        for task in fetching:
+            task.cancel()
+        for part in (self._deadlines, self._blockages, self._outages, self._threads):
+            part.close()
+        return [*fetching, *self._workers.close()]
 
     async def close(self) -> None:
         """Drains. A handler that outlasts the grace period and its cancellation is left behind, unsettled."""
         assert self._fetching
         self.stop()
         self._fetching.cancel()
-        grace = self._surroundings.grace
         try:
-            await self._give_up(list(self.look_ahead.shards), grace, None if grace is None else grace + TIME_TO_UNWIND)
+            await self._give_up(list(self.look_ahead.shards), (), self._grace, self._grace + TIME_TO_UNWIND)
         finally:
-            for part in (self._deadlines, self._blockages, self.outages, self._invoker):
-                part.close()
-            await asyncio.wait([self._fetching, *self.workers.close()], timeout=_TIME_FOR_TASKS_TO_END)
+            await asyncio.wait(self.abort(), timeout=_TIME_FOR_TASKS_TO_END)
             await self.feed.close()
+
+    # What the process asks.
+
+    @property
+    def begun(self) -> int:
+        """How many tries have begun."""
+        return self._counts.begun
+
+    @property
+    def in_flight(self) -> int:
+        """How many tries are running."""
+        return self._counts.in_flight
+
+    @property
+    def unsettled(self) -> int:
+        """How many messages have been fetched and not yet settled."""
+        return self.look_ahead.count
+
+    def running(self) -> list[Try]:
+        """The tries in progress."""
+        return self._workers.running()
+
+    async def backlog(self) -> int:
+        """About how many messages the whole group has yet to settle, those fetched by this process included."""
+        return int(await self.feed.backlog()) + self.unsettled
+
+    async def is_drained(self) -> bool:
+        """Whether the broker has nothing left for this group. It is false while the broker cannot say."""
+        try:
+            await self.feed.flush()
+            return not await self.feed.backlog()
+        except BrokerUnreachable:
+            return False
+
+    # What the feed and the quarantine call.
+
+    def assigned(self, shards: Collection[Shard]) -> None:
+        """These shards are now this process's."""
+        self.look_ahead.add(shards)
+
+    async def revoked(self, shards: Collection[Shard]) -> None:
+        """Finishes or cancels their work. A thread cannot be cancelled, and is waited for."""
+        await self._give_up(shards, (), self._grace, math.inf)
+
+    async def lost(self, shards: Collection[Shard], deliveries: Collection[Delivery] = ()) -> None:
+        """Cancels their work. They are already someone else's, so waiting for a thread would protect nothing."""
+        await self._give_up(shards, deliveries, 0.0, TIME_TO_UNWIND)
+
+    def halt_for_isolation(self, halted: bool) -> None:
+        """Starts no message while a suspect runs alone."""
+        (self._scheduler.halt if halted else self._scheduler.lift_halt)("isolation")
+
+    async def _give_up(
+        self, shards: Collection[Shard], deliveries: Collection[Delivery], grace: float, limit: float
+    ) -> None:
+        self._scheduler.disown(shards, deliveries)
+        await drain(self._workers, self._handoffs, grace, limit)
+        self._isolation.withdraw_unstarted()
+        self._scheduler.flush_settled()
 
     async def _fetch_forever(self) -> None:
         try:
-            await self.intake.fetch_forever(self.feed, self._blockages.watch)
+            while True:
+                await self._scheduler.wait_for_room()
+                self._scheduler.admit(await self.feed.fetch(*self.look_ahead.next_batch()))
+                self._blockages.watch()
+                await asyncio.sleep(0)
         except Exception as error:
-            self._surroundings.fail(error)
+            self._context.fail(error)
 
-    # What the feed calls.
+    def _startable(self) -> int:
+        if count := self._scheduler.startable():
+            self._deadlines.watch()
+        return count
 
-    def assigned(self, shards: Collection[Shard]) -> None:
-        self.look_ahead.add(shards)
+    def _wake(self) -> None:
+        self._workers.wake()
 
-    async def revoked(self, shards: Collection[Shard], *, lost: bool) -> None:
-        # Lost shards are already someone else's, so waiting for a thread would protect nothing.
-        await self._give_up(shards, 0 if lost else self._surroundings.grace, TIME_TO_UNWIND if lost else None)
+    def _outage_changed(self) -> None:
+        self._scheduler.outage_changed()
 
-    async def _give_up(self, shards: Collection[Shard], grace: float | None, limit: float | None) -> None:
-        for shard in shards:
-            shard.owned = False
-        self.look_ahead.remove(shards)
-        if self._fetching:  # The feed may lose a shard before `subscribe` has returned.
-            drop_waiting(self)
-            await end_work(self, self._now, grace, limit)
-            self._quarantine.withdraw_unstarted()
-            self.tidy()
-
-    # What recovery calls.
-
-    def make_ready(self, deliveries: list[Delivery]) -> None:
-        self._ready.extend(deliveries)
-        self.workers.wake()
-
-    def wake(self) -> None:
-        self.workers.wake()
-
-    def urge(self, deliveries: list[Delivery]) -> None:
-        (self.urged if self.outages.down else self._ready).extendleft(reversed(deliveries))
-        self.workers.wake()
-
-    def _outage_moved(self) -> None:
-        if not self.outages.down:
-            self.time_probing.stop()
-            self._ready.extendleft(reversed(self.urged))
-            self.urged.clear()
-        self.workers.wake()
-
-    # What the workers call.
-
-    def startable(self) -> int:
-        if self.halted or self._quarantine.busy:
-            return 0
-        self._deadlines.watch()
-        return (len(self.urged) or self.outages.may_probe()) if self.outages.down else len(self._ready)
-
-    def take(self) -> Delivery | None:
-        if self.halted or self._quarantine.busy:
-            return None
-        if self.outages.down:
-            return self.urged.popleft() if self.urged else self.outages.take_probe()
-        return self._ready.popleft() if self._ready else None
-
-    async def run(self, worker: Worker, delivery: Delivery, *, alone: bool = False) -> None:
-        if delivery.suspect and not alone:
-            return await self._trials.hold(worker, delivery)
-        number = self.begun = self.begun + 1
-        self.in_flight += 1
-        worker.delivery, worker.began, worker.running = delivery, self._now(), True
-        error: BaseException | None = None
-        try:
-            try:
-                await (self._call(delivery) if self._call else self._call_slowly(worker, delivery))
-            except Skip:
-                await confirm_publishes(worker)
-                raise
-            if worker.publishes:
-                await confirm_publishes(worker)
-        except BaseException as raised:
-            if self.workers.closed:
-                raise
-            error = raised
-        self.in_flight -= 1
-        worker.running = False
-        if worker.interrupted:
-            error = self._invoker.interruption(worker, error)
-        if delivery.suspect:
-            self._trials.survived(worker, delivery, error)
-
-        if error is None:
-            self.succeeded += 1
-            if self.outages.dependencies:
-                self.outages.succeeded(number, worker.guards)
-            if delivery.tries is not UNTRIED:
-                self.recovery.recovered(delivery)
-            self.settle(delivery)
-        else:
-            self._unsuccessful(worker, delivery, error)
-            del error  # Its traceback holds this frame, and the cycle would keep the body until the next collection.
-        if worker.guards:
-            worker.guards.clear()
-        if self.outages.probe is delivery:
-            self.probe_ended()
-        return None
-
-    def _unsuccessful(self, worker: Worker, delivery: Delivery, error: BaseException) -> None:
-        worker.publishes.clear()
-        if isinstance(error, Drained):
-            self.abandon(delivery)
-        elif isinstance(error, Skip):
-            self.skipped += 1
-            self.recovery.receipts.tell(delivery, "handled")
-            self.settle(delivery)
-        else:
-            self.recovery.failed(delivery, error)
-            if self.outages.down:
-                self.time_probing.start()
-            self._tidy_soon()
-
-    def probe_ended(self) -> None:
-        self.outages.probe = None
-        self.workers.wake()
-
-    # Settling.
-
-    def settle(self, delivery: Delivery) -> None:
-        self.lanes.advance(delivery)
-        self._settled.append(delivery)
-        if not self._tidying:
-            self._tidy_soon()
-
-    def abandon(self, delivery: Delivery) -> None:
-        """Lets go of a lane's head without settling it, so that the broker delivers it again."""
-        self.lanes.advance(delivery)
-        self.forget([delivery])
-        self.workers.wake()
-
-    def _tidy_soon(self) -> None:
-        if not self._tidying:
-            self._tidying = True
-            self._loop.call_soon(self.tidy)
-
-    def tidy(self) -> None:
-        """Passes on all that was settled in this turn of the loop, as one batch."""
-        self._tidying = False
-        settled, self._settled = self._settled, []
-        if settled:
-            self.feed.settle(settled)
-        self.forget(settled)
-
-    def forget(self, deliveries: list[Delivery]) -> None:
-        self.look_ahead.release(deliveries, self.feed)
-        if holds := self.recovery.holds:
-            for delivery in deliveries:
-                holds.pop(delivery, None)
-        if self.outages.down and not self.stopping:  # A shutdown lets every held message go, and ends no outage.
-            self.outages.end_unneeded(holds.values())
-        if self.intake.on_trial and self.intake.on_trial in deliveries:
-            self.intake.trial_ended()
-        self.intake.room_made()
+    def _is_torn_down(self) -> bool:
+        """A closing event loop cancels every task at once. In a drain, only the fetching is cancelled at first."""
+        return bool(self._fetching and self._fetching.cancelling())

@@ -4,13 +4,20 @@ from itertools import islice
 
 from msgspec import Struct
 
-from redrive.engine.engine import Engine
+from redrive.clock import Clock
+from redrive.engine.controls import Controls
+from redrive.engine.counts import Counts
+from redrive.engine.lookahead import LookAhead
+from redrive.engine.outages import Outages
+from redrive.engine.scheduler import Scheduler
 from redrive.telemetry.tally import Tally
 
 HELD_SHOWN = 50
 
 
 class HeldMessage(Struct, frozen=True):
+    """A message that has failed in this process and is not settled."""
+
     consumer: str
     # The shard and position, as in "orders[3]@120".
     message: str
@@ -26,6 +33,8 @@ class HeldMessage(Struct, frozen=True):
 
 
 class Paused(Struct, frozen=True):
+    """Why a consumer is paused, and for how many seconds it has been."""
+
     reason: str
     lasted: float
     next_probe_in: float | None = None
@@ -51,45 +60,73 @@ class ConsumerState(Struct, frozen=True):
     held: list[HeldMessage]
 
 
-def held_messages(engine: Engine, now: float, run: str = "", limit: int | None = None) -> list[HeldMessage]:
-    return [
-        HeldMessage(
-            engine.consumer.name,
-            repr(delivery),
-            delivery.tries.failed,
-            now - hold.since,
-            None if hold.next_try_at is None else max(hold.next_try_at - now, 0.0),
-            engine.lanes.queued_behind(delivery),
-            hold.error_type,
-            hold.error_message,
-            hold.id(run),
+class Status:
+    """Reads one engine's parts. `run` tells this process's ids of held messages from another's."""
+
+    def __init__(
+        self,
+        name: str,
+        clock: Clock,
+        counts: Counts,
+        look_ahead: LookAhead,
+        scheduler: Scheduler,
+        outages: Outages,
+        controls: Controls,
+    ) -> None:
+        self._name = name
+        self._now = clock.now
+        self._counts = counts
+        self._look_ahead = look_ahead
+        self._scheduler = scheduler
+        self._outages = outages
+        self._controls = controls
+
+    @property
+    def in_outage(self) -> bool:
+        """Whether a dependency is down."""
+        return bool(self._outages.down)
+
+    def held(self, run: str = "", limit: int | None = None) -> list[HeldMessage]:
+        """The held messages, oldest first."""
+        now = self._now()
+        return [
+            HeldMessage(
+                self._name,
+                repr(delivery),
+                delivery.tries.failed,
+                now - hold.since,
+                None if hold.next_try_at is None else max(hold.next_try_at - now, 0.0),
+                self._scheduler.queued_behind(delivery),
+                hold.error_type,
+                hold.error_message,
+                hold.id(run),
+            )
+            for delivery, hold in islice(self._scheduler.holds.items(), limit)
+        ]
+
+    def snapshot(self, tally: Tally, run: str) -> ConsumerState:
+        """Everything that `status`, the console and the metrics show."""
+        counts, controls, outages, holds = self._counts, self._controls, self._outages, self._scheduler.holds
+        retries, gave_up = tally.retries[self._name], tally.gave_up[self._name]
+        outage = Paused(outages.reason, outages.time_paused.current, max(outages.next_probe_at - self._now(), 0.0))
+        return ConsumerState(
+            self._name,
+            Paused(controls.paused, controls.time_paused.current) if controls.paused else None,
+            outage if outages.down else None,
+            {"operator": controls.time_paused.total, "outage": outages.time_paused.total},
+            counts.begun,
+            {
+                "succeeded": counts.succeeded,
+                "skipped": counts.skipped,
+                "ignored": gave_up["ignored"],
+                "invalid": gave_up["invalid"],
+                "dead_lettered": gave_up["error"],
+            },
+            {how: retries[how] for how in ("in_place", "later", "free", "refused")},
+            counts.in_flight,
+            self._look_ahead.count,
+            self._look_ahead.size,
+            len(holds),
+            sum(delivery.lane is not None for delivery in holds),
+            self.held(run, HELD_SHOWN),
         )
-        for delivery, hold in islice(engine.recovery.holds.items(), limit)
-    ]
-
-
-def consumer_state(engine: Engine, tally: Tally, now: float, run: str) -> ConsumerState:
-    name, controls, outages, holds = engine.consumer.name, engine.controls, engine.outages, engine.recovery.holds
-    retries, gave_up = tally.retries[name], tally.gave_up[name]
-    outage = Paused(outages.reason, engine.time_probing.current, max(outages.next_probe_at - now, 0.0))
-    return ConsumerState(
-        name,
-        Paused(controls.paused, controls.time_paused.current) if controls.paused else None,
-        outage if outages.down else None,
-        {"operator": controls.time_paused.total, "outage": engine.time_probing.total},
-        engine.begun,
-        {
-            "succeeded": engine.succeeded,
-            "skipped": engine.skipped,
-            "ignored": gave_up["ignored"],
-            "invalid": gave_up["invalid"],
-            "dead_lettered": gave_up["error"],
-        },
-        {how: retries[how] for how in ("in_place", "later", "free", "refused")},
-        engine.in_flight,
-        engine.look_ahead.count,
-        engine.look_ahead.size,
-        len(holds),
-        sum(delivery.lane is not None for delivery in holds),
-        held_messages(engine, now, run, HELD_SHOWN),
-    )

@@ -55,3 +55,11 @@ class Timers:
             due.append(heapq.heappop(self._heap)[2])
         self._arm()
         self._on_due(due)
+
+
+async def wait_while(condition: Callable[[], bool], limit: float = float("inf")) -> None:
+    """Polls until the condition is false, or `limit` seconds have passed."""
+    now = asyncio.get_running_loop().time
+    began = now()
+    while condition() and now() - began < limit:
+        await asyncio.sleep(poll_interval(now() - began))

@@ -95,8 +95,8 @@ class Gate:
 
     def for_thread(self) -> tuple[Plan, Now]:
         """A plain handler's calls go by its consumer's time."""
-        if (attempt := current_try.get()) is not None and (task := getattr(attempt, "task", None)):
-            loop = task.get_loop()
+        if (attempt := current_try.get()) is not None:
+            loop = attempt.task.get_loop()
             return (self.plan.on_loop.get(loop) or self.meet_loop(loop))[:2]
         return self.plan, self.clock.now
 
@@ -140,7 +140,7 @@ class Gate:
         finally:
             self._lock.release()
         if (attempt := current_try.get()) is not None:
-            attempt.guards.add(self.name)
+            attempt.guard_succeeded(self.name)
 
     def failed(self, plan: Plan, ticket: int, error: Exception, began: float, now: float) -> GuardError | None:
         """`None` if the error is to reach the caller as it is."""

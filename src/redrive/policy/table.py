@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from redrive.errors import BadMessage, ConfigError, GuardError, Rejected, Skip, TimedOut, Unavailable
 from redrive.policy.backoff import Backoff
 from redrive.policy.clients import retry_after
+from redrive.policy.identity import rule_ids
 from redrive.policy.matchers import Chain, Status, chains
 from redrive.policy.rule import Rule
 from redrive.policy.steps import DeadLetter, Ending, Ignore, Invalid, Pause, Retry, RetryLater, Stop
@@ -50,7 +51,7 @@ class Verdict:
 class Policy:
     """The first rule that matches an error wins. Errors that none matches fall to the default rules."""
 
-    __slots__ = ("_table", "rules")
+    __slots__ = ("_table", "rule_ids", "rules")
 
     def __init__(self, *rules: Rule) -> None:
         for rule in rules:
@@ -58,6 +59,8 @@ class Policy:
                 raise ConfigError(f"Policy takes rules, as in Policy(Rule(Exception, Retry(3))); got {rule!r}.")
         self.rules = rules
         self._table = (*rules, *DEFAULT_RULES, *_BUILT_IN_RULES)
+        # Stored counts belong to these and not to positions, so that editing a policy cannot shift them.
+        self.rule_ids = rule_ids(self._table)
 
     def decide(self, error: BaseException, climbed: Callable[[int], int], now: float, chance: float) -> Verdict:
         """`climbed(rule)` is how often the message has been charged under that rule. `now` is the epoch time."""

@@ -68,14 +68,13 @@ class Member(Process):
 
     def busy_threads(self) -> int:
         plain = [engine for engine in self.runtime.engines if not engine.consumer.binding.is_async]
-        return self.thread_balance + sum(worker.on_thread for engine in plain for worker in engine.workers.all)
+        return self.thread_balance + sum(attempt.on_thread for engine in plain for attempt in engine.running())
 
     def silence(self) -> None:
         """Before an ended member is thawed to be unwound: it must neither handle nor report anything more."""
         self.runtime.listeners.clear()
         for engine in self.runtime.engines:
-            engine.halted = True
-            engine.workers.close()
+            engine.abort()
 
     def _connect(self, health: Health) -> Broker:
         self._broker = self._server.connect(health)

@@ -50,9 +50,9 @@ class TryLog:
     def watching(self, consumer: Consumer, member: str) -> Consumer:
         call = consumer.binding.call
 
-        async def call_async(delivery: Delivery) -> None:
+        async def call_async(delivery: Delivery) -> object:
             attempt = self._begin(consumer, member, delivery)
-            await self._finish(attempt, lambda: self._injected(attempt) or call(delivery))
+            return await self._finish(attempt, lambda: self._injected(attempt) or call(delivery))
 
         def call_plain(delivery: Delivery) -> Any:
             attempt = self._begin(consumer, member, delivery)
@@ -64,7 +64,8 @@ class TryLog:
             # A plain decorator around an `async def` returns its coroutine, which the engine then awaits.
             if inspect.isawaitable(returned):
                 return self._finish(attempt, lambda: returned)
-            return self._end(attempt, None)
+            self._end(attempt, None)
+            return returned
 
         binding = replace(consumer.binding, call=call_async if consumer.binding.is_async else call_plain)
         return replace(consumer, binding=binding)
@@ -91,13 +92,16 @@ class TryLog:
         self.tries.append(attempt)
         return attempt
 
-    async def _finish(self, attempt: Try, work: Callable[[], Awaitable[object]]) -> None:
+    async def _finish(self, attempt: Try, work: Callable[[], Awaitable[object]]) -> object:
         try:
-            await work()
+            returned = await work()
+            while inspect.isawaitable(returned):
+                returned = await returned
         except BaseException as error:
             self._end(attempt, error)
             raise
         self._end(attempt, None)
+        return returned
 
     def _end(self, attempt: Try, error: BaseException | None) -> None:
         if attempt.outcome != "running":

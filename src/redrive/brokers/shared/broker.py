@@ -77,9 +77,13 @@ class Broker(wide_port.Broker):
 
     async def subscribe(self, subscription: Subscription, listener: wide_port.Listener) -> Feed:
         """Joins the consumer's group."""
-        feed = Feed(self.transport, self._settings, subscription, _Owner(listener))
-        await feed.start()
-        self._feeds.append(feed)
+        feed = self.feed(subscription)
+        await feed.start(_Owner(listener))
+        return feed
+
+    def feed(self, subscription: Subscription) -> Feed:
+        """The consumer's stream of messages, not yet started."""
+        self._feeds.append(feed := Feed(self.transport, self._settings, subscription))
         return feed
 
     def letter_box(self, subscription: Subscription) -> DeadLetterBox:

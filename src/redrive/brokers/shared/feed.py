@@ -25,17 +25,13 @@ _shard_of = attrgetter("shard")
 class Feed(wide_port.Feed):
     """What the engine fetches from and settles to. It ignores deliveries of shards that have been given up."""
 
-    def __init__(
-        self, transport: Transport, settings: TransportSettings, subscription: Subscription, owner: ShardOwner
-    ) -> None:
+    def __init__(self, transport: Transport, settings: TransportSettings, subscription: Subscription) -> None:
         self._transport = transport
+        self._settings = settings
         self._subscription = subscription
         self._now = settings.clock.now
         self._arrived = asyncio.Event()
-        new_session = partial(Session, owner, self._arrived.set)
-        self._memberships = [
-            Membership(transport, settings, subscription, new_session, retries=retries) for retries in (False, True)
-        ]
+        self._memberships: list[Membership] = []
         self._tasks: list[asyncio.Task[None]] = []
         # For brokers that count only waiting messages: what this process knows of the rest.
         self._fetching = False
@@ -43,8 +39,13 @@ class Feed(wide_port.Feed):
         self._retries_away = 0
         self._retries_due = 0.0
 
-    async def start(self) -> None:
+    async def start(self, owner: ShardOwner) -> None:
         """Joins the group. After a failure it may be called again."""
+        new_session = partial(Session, owner, self._arrived.set)
+        self._memberships = [
+            Membership(self._transport, self._settings, self._subscription, new_session, retries=retries)
+            for retries in (False, True)
+        ]
         try:
             for membership in self._memberships:
                 await membership.join()

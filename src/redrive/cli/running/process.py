@@ -141,7 +141,7 @@ def _with_what_is_held(headline: str, runtime: Runtime) -> str:
     lines = [headline, *runtime.not_ready()]
     for engine in runtime.engines:
         lines.append(
-            f"{engine.consumer.name}: {engine.look_ahead.count:,} fetched and unsettled, {engine.in_flight:,} running"
+            f"{engine.consumer.name}: {engine.unsettled:,} fetched and unsettled, {engine.in_flight:,} running"
         )
     lines += map(_held_line, held[:_HELD_SHOWN])
     if len(held) > _HELD_SHOWN:

@@ -92,8 +92,8 @@ class _Watchdog:
 
     def end_process(self, _: int, frame: FrameType | None) -> None:
         try:
-            task, workers = asyncio.current_task(self._loop), (engine.workers for engine in self._runtime.engines)
-            running = [worker.delivery for pool in workers for worker in pool.running() if worker.task is task]
+            task, engines = asyncio.current_task(self._loop), self._runtime.engines
+            running = [attempt.delivery for engine in engines for attempt in engine.running() if attempt.task is task]
             frames = traceback.extract_stack(frame, _FRAMES_SHOWN)
             logger.critical(
                 "%s has blocked the event loop for over %s, so the process ends. It is at %s",

@@ -77,7 +77,7 @@ class Screen:
 
     @property
     def _paused(self) -> bool:
-        return any(engine.outages.down for engine in self._runtime.engines)
+        return any(engine.status.in_outage for engine in self._runtime.engines)
 
     def _tell(self, text: str) -> None:
         out.print(Text.assemble((f"{time.monotonic() - self._began:5.1f} s  ", "dim"), printable(text)))

@@ -3,7 +3,7 @@
 import sys
 from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -98,8 +98,8 @@ def _settle_on(verb: str, target: str, ids: Sequence[str], consent: Consent, cho
         raise ConfigError(f"There is no terminal to ask on. Pass --yes to {verb} them, or --dry-run to count them.")
     if not asking and not ids:
         return chosen
-    found = with_letters(target, where, lambda letters, _: letters.ids(chosen))
-    if missing := sorted(set(chosen.ids or ()) - set(found)):
+    found = with_letters(target, where, lambda letters, _: letters.identify(chosen))
+    if missing := sorted(set(chosen.ids or ()) - {letter_id for _, letter_id in found}):
         names = ", ".join(map(repr, missing[:5])) + (f" and {len(missing) - 5:,} more" if missing[5:] else "")
         text = f"No listed dead letter{'' if choice == ANY else ' that matches'} has the id {names}."
         if not found:
@@ -108,7 +108,7 @@ def _settle_on(verb: str, target: str, ids: Sequence[str], consent: Consent, cho
     question = f"{verb.title()} {count(len(found), 'dead letter')}{' for good' * (verb == 'discard')}?"
     if asking and found and not agrees(question):
         raise Failed("Nothing was changed.")
-    return replace(chosen, ids=found)
+    return Filter.exactly(found)
 
 
 def _conclude(verb: str, ended: Progress, consent: Consent) -> None:

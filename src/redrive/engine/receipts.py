@@ -10,6 +10,8 @@ from redrive.telemetry.health import Health
 
 
 class Receipts:
+    """Writes a receipt to the audit log for each message that carries a ticket."""
+
     def __init__(self, broker: Broker, subscription: Subscription, health: Health) -> None:
         self._broker = broker
         self._subscription = subscription
@@ -18,6 +20,7 @@ class Receipts:
         self._retrying: set[int] = set()
 
     def tell(self, delivery: Delivery, fate: audit.Fate, error: str = "") -> None:
+        """Reports the message's fate, if a replay is waiting to hear it."""
         ticket = delivery.tries.ticket
         if not ticket or (fate == "retrying" and ticket in self._retrying):
             return

@@ -12,7 +12,7 @@ _FRAMES = 12
 _LINKS = 4
 # Redaction comes before the final cut, which could otherwise leave half a secret that no pattern matches.
 _REDACTED_CHARACTERS = 16_384
-_ENGINE = Path(__file__).parents[1]
+_ENGINE = Path(__file__).parent
 _OWN_FILES = (str(_ENGINE), str(_ENGINE.with_name("binding.py")))
 
 

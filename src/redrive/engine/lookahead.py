@@ -5,6 +5,7 @@ each is held to its share, which keeps room for every shard however many others 
 its share, and no batch is larger than the other half.
 """
 
+import copy
 from collections.abc import Collection, Sequence
 
 from redrive.brokers.records import Delivery, Shard
@@ -15,7 +16,10 @@ _BATCH_SIZE = 4 * 2**20
 
 
 class LookAhead:
-    def __init__(self, max_count: int, max_size: int) -> None:
+    """Counts what is fetched and not yet settled, and pauses the shards that hold more than their share."""
+
+    def __init__(self, max_count: int, max_size: int, feed: Feed) -> None:
+        self._feed = feed
         self.count = 0
         self.size = 0
         self.shards: dict[Shard, None] = {}
@@ -25,15 +29,27 @@ class LookAhead:
         self._max_size = max_size
 
     def add(self, shards: Collection[Shard]) -> None:
+        """Gives each new shard a share."""
         self.shards.update(dict.fromkeys(shards))
 
     def remove(self, shards: Collection[Shard]) -> None:
+        """Takes their shares away. Their messages count until they are released."""
         for shard in shards:
             self.shards.pop(shard, None)
             self.paused.pop(shard, None)
 
+    def disown(self, deliveries: Collection[Delivery]) -> None:
+        """Moves single messages to stand-ins for their shards, which are not owned. The shards themselves go on."""
+        for delivery in deliveries:
+            shard = delivery.shard
+            shard.held_count -= 1
+            shard.held_size -= delivery.size
+            delivery.shard = stand_in = copy.copy(shard)
+            stand_in.owned, stand_in.held_count, stand_in.held_size = False, 1, delivery.size
+
     @property
     def full(self) -> bool:
+        """Whether either bound has been reached."""
         return self.count >= self._max_count or self.size >= self._max_size
 
     def next_batch(self) -> tuple[int, int]:
@@ -44,8 +60,8 @@ class LookAhead:
             max(1, min(_BATCH_SIZE, int(self._max_size * room))),
         )
 
-    def hold(self, deliveries: Sequence[Delivery], early: Collection[Shard], feed: Feed) -> None:
-        """`early` shards sent retries that are not yet due. Fetching far ahead there gains nothing."""
+    def hold(self, deliveries: Sequence[Delivery], early: Collection[Shard]) -> None:
+        """Counts them in. `early` shards sent retries that are not yet due, so fetching far ahead gains nothing."""
         size = 0
         for delivery in deliveries:
             shard = delivery.shard
@@ -57,9 +73,10 @@ class LookAhead:
         for shard in early if self._headroom() > 0 else self.shards:
             if shard not in self.paused and self._fill(shard.held_count, shard.held_size) >= self._share() / 2:
                 self.paused[shard] = shard in early
-                feed.pause(shard)
+                self._feed.pause(shard)
 
-    def release(self, deliveries: Sequence[Delivery], feed: Feed) -> None:
+    def release(self, deliveries: Sequence[Delivery]) -> None:
+        """Counts them out, and resumes the shards that have room again."""
         size = 0
         for delivery in deliveries:
             shard = delivery.shard
@@ -73,7 +90,7 @@ class LookAhead:
             for shard, early in list(self.paused.items()):
                 if (relaxed and not early) or self._fill(shard.held_count, shard.held_size) <= low_water:
                     del self.paused[shard]
-                    feed.resume(shard)
+                    self._feed.resume(shard)
 
     def _fill(self, count: int, size: int) -> float:
         return max(count / self._max_count, size / self._max_size)

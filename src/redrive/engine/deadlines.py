@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import Callable
 
-from redrive.engine.running.workers import Worker, Workers
 from redrive.engine.timers import RESOLUTION, SLACK
+from redrive.engine.tries import Try
+from redrive.engine.workers import Workers
 
 # Time for a cancelled handler to clean up, however short its time-out.
 _LEAST_TIME_TO_UNWIND = 1.0
@@ -14,13 +15,13 @@ class Deadlines:
     """Interrupts a try after `timeout`. One that is still running after a further `timeout` is stuck."""
 
     def __init__(
-        self, workers: Workers, timeout: float | None, now: Callable[[], float], on_stuck: Callable[[Worker], None]
+        self, workers: Workers, timeout: float | None, now: Callable[[], float], on_stuck: Callable[[Try], None]
     ) -> None:
         self._workers = workers
         self._timeout = timeout or 0.0
         self._now = now
         self._on_stuck = on_stuck
-        self._interrupted_at: dict[Worker, float] = {}
+        self._interrupted_at: dict[Try, float] = {}
         self._timer: asyncio.TimerHandle | None = None
 
     def watch(self) -> None:
@@ -29,6 +30,7 @@ class Deadlines:
             self._timer = asyncio.get_running_loop().call_later(self._timeout, self._check)
 
     def close(self) -> None:
+        """Stops the timer for good."""
         self._timeout = 0.0
         if self._timer:
             self._timer.cancel()
@@ -37,17 +39,16 @@ class Deadlines:
         now = self._now() + SLACK
         next_check = now + self._timeout
         interrupted_at, self._interrupted_at = self._interrupted_at, {}
-        for worker in self._workers.running():
-            deadline = worker.began + self._timeout
-            if now >= deadline and not worker.stuck:
-                # Counted from the interruption: a stalled loop must not make every handler look stuck.
-                late = interrupted_at.get(worker, now) if worker.interrupted else now
-                worker.interrupt("timeout")
-                self._interrupted_at[worker] = late
-                deadline = late + (self._timeout if worker.on_thread else max(self._timeout, _LEAST_TIME_TO_UNWIND))
+        for attempt in self._workers.running():
+            deadline = attempt.began + self._timeout
+            if now >= deadline and not attempt.stuck:
+                # This counts from the interruption, since a stalled loop must not make every handler look stuck.
+                late = self._interrupted_at[attempt] = interrupted_at.get(attempt, now)
+                attempt.interrupt("timeout")
+                deadline = late + (self._timeout if attempt.on_thread else max(self._timeout, _LEAST_TIME_TO_UNWIND))
                 if now >= deadline:
-                    worker.stuck = True
-                    self._on_stuck(worker)
+                    attempt.stuck = True
+                    self._on_stuck(attempt)
             if deadline > now:
                 next_check = min(next_check, deadline)
         wait = max(next_check - self._now(), RESOLUTION)

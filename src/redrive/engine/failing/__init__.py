@@ -1,1 +1,0 @@
-"""After a failure or a crash: waiting to try again, pausing, and moving the message on."""

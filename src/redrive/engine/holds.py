@@ -1,0 +1,31 @@
+"""What is remembered about a message that has failed in this process and is not settled."""
+
+import itertools
+from dataclasses import dataclass, field
+
+_numbers = itertools.count(1)
+
+
+@dataclass(slots=True)
+class Hold:
+    """A held message's last error, and when it is tried next."""
+
+    since: float
+    # How many tries had begun when it last failed.
+    failed_at_try: int
+    # The guard that its last error came through.
+    guard: str | None = None
+    error_type: str = ""
+    error_message: str = ""
+    # `None` while its copy is on the way to another destination.
+    next_try_at: float | None = None
+    number: int = field(default_factory=_numbers.__next__)
+
+    def id(self, run: str) -> str:
+        """What an operator names the message by. `run` tells this process from the others."""
+        return f"{run}-{self.number}"
+
+    @property
+    def cause(self) -> str:
+        """The last error, in one line."""
+        return f"{self.error_type}: {self.error_message}".removesuffix(": ")

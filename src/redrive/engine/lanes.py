@@ -1,0 +1,63 @@
+"""Keeps each key's messages in order, and lets ready keys take turns."""
+
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable
+
+from redrive.brokers.records import Delivery
+
+
+class Lanes:
+    """A lane holds the messages that must run one at a time. Its first is its head, and the rest queue behind it."""
+
+    def __init__(self, lane_of: Callable[[Delivery], Hashable], ready: deque[Delivery]) -> None:
+        self._lane_of = lane_of
+        self._ready = ready
+        # Most lanes only ever have a head, so their queue is made when it is first needed.
+        self._behind: dict[Hashable, deque[Delivery] | None] = {}
+
+    def admit(self, deliveries: Iterable[Delivery]) -> None:
+        """Puts each behind the earlier messages of its lane. One that has none before it is ready."""
+        lane_of, behind, make_ready = self._lane_of, self._behind, self._ready.append
+        for delivery in deliveries:
+            lane = delivery.lane = lane_of(delivery)
+            if lane not in behind:
+                if lane is not None:
+                    behind[lane] = None
+                delivery.state = delivery.state.make_ready
+                make_ready(delivery)
+                continue
+            delivery.state = delivery.state.queue
+            if (queue := behind[lane]) is None:
+                behind[lane] = deque((delivery,))
+            else:
+                queue.append(delivery)
+
+    def advance(self, head: Delivery) -> None:
+        """The head is finished with, so the next in its lane becomes ready."""
+        lane = head.lane
+        if lane is None:
+            return
+        if queue := self._behind[lane]:
+            head = queue.popleft()
+            head.state = head.state.make_ready
+            self._ready.append(head)
+        else:
+            del self._behind[lane]
+
+    def queued_behind(self, head: Delivery) -> int:
+        """How many messages wait for this one."""
+        return len(self._behind.get(head.lane) or ())
+
+    def remove_queued(self, unwanted: Callable[[Delivery], bool]) -> list[Delivery]:
+        """Takes those messages out from behind their heads, which stay."""
+        return [delivery for queue in self._behind.values() if queue for delivery in remove_from(queue, unwanted)]
+
+
+def remove_from(queue: deque[Delivery], unwanted: Callable[[Delivery], bool]) -> list[Delivery]:
+    """Takes those messages out of the queue, and keeps the order of the rest."""
+    removed = list(filter(unwanted, queue))
+    if removed:
+        kept = [delivery for delivery in queue if not unwanted(delivery)]
+        queue.clear()
+        queue.extend(kept)
+    return removed

@@ -1,0 +1,43 @@
+"""Keeps a whole app still while one suspect runs, so that a crash can be charged to that message and to no other."""
+
+from typing import Protocol
+
+from redrive.brokers.records import Delivery
+
+
+class Member(Protocol):
+    """One consumer of the app, as the quarantine sees it."""
+
+    @property
+    def in_flight(self) -> int: ...
+
+    def halt_for_isolation(self, halted: bool) -> None: ...
+
+
+class Quarantine:
+    """One for all the consumers of an app, since any of their handlers could be what kills the process."""
+
+    def __init__(self) -> None:
+        self._members: list[Member] = []
+        self._killer_found = False
+
+    def add(self, member: Member) -> None:
+        """Includes a consumer."""
+        self._members.append(member)
+
+    def halt_all(self, halted: bool) -> None:
+        """Keeps every consumer from starting a message, or lets them go on."""
+        for member in self._members:
+            member.halt_for_isolation(halted)
+
+    def any_running(self) -> bool:
+        """Whether any consumer has a try in progress."""
+        return any(member.in_flight for member in self._members)
+
+    def killer_found(self) -> None:
+        """A message has been dead-lettered for its crashes."""
+        self._killer_found = True
+
+    def is_cleared(self, suspect: Delivery) -> bool:
+        """A killer explains the crashes that its neighbours were suspected of. Another crash brings suspicion back."""
+        return self._killer_found and not suspect.tries.crashes

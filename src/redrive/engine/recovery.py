@@ -1,0 +1,187 @@
+"""Carries out the policy's verdict on a failed try."""
+
+from typing import Literal
+
+from redrive.brokers.records import Delivery, Failure, Route
+from redrive.brokers.wide_port import Feed
+from redrive.consumer import Consumer
+from redrive.engine.causes import message_of, trace_of, type_name
+from redrive.engine.context import EngineContext
+from redrive.engine.counts import Counts
+from redrive.engine.handoffs import HandOffs
+from redrive.engine.holds import Hold
+from redrive.engine.outages import Outages
+from redrive.engine.receipts import Receipts
+from redrive.engine.scheduler import Scheduler
+from redrive.errors import CircuitOpen, Stopped
+from redrive.policy.matchers import Chain
+from redrive.policy.steps import Ignore, Invalid, Retry, RetryLater, Stop
+from redrive.policy.table import Verdict
+from redrive.telemetry.events import GaveUp, Recovered, RetryScheduled
+
+
+class Recovery:
+    """Decides whether a failed try is charged, and then retries the message, forwards it or settles it."""
+
+    def __init__(
+        self,
+        consumer: Consumer,
+        context: EngineContext,
+        feed: Feed,
+        counts: Counts,
+        scheduler: Scheduler,
+        outages: Outages,
+        handoffs: HandOffs,
+        receipts: Receipts,
+    ) -> None:
+        self._name = consumer.name
+        self._policy = consumer.policy
+        self._redact = consumer.redact
+        self._clock = context.clock
+        self._emit = context.emit
+        self._fail = context.fail
+        self._feed = feed
+        self._counts = counts
+        self._scheduler = scheduler
+        self._outages = outages
+        self._handoffs = handoffs
+        self._receipts = receipts
+
+    def recovered(self, delivery: Delivery) -> None:
+        """Reports the success of a message that had failed or been replayed."""
+        self._receipts.tell(delivery, "handled")
+        if delivery.tries.failed:
+            self._emit(Recovered(self._name, repr(delivery), delivery.tries.failed + 1))
+
+    def skipped(self, delivery: Delivery) -> None:
+        """Settles a message whose handler raised `Skip`."""
+        self._receipts.tell(delivery, "handled")
+        self._scheduler.settle(delivery)
+
+    def failed(self, delivery: Delivery, error: BaseException) -> None:
+        """Asks the policy what the error means, and does that."""
+        rules = self._policy.rule_ids
+        tries = delivery.tries.under(rules)
+        verdict = self._policy.decide(error, tries.climbed, self._clock.wall(), self._clock.chance())
+        hold = self._hold(delivery, verdict.chain)
+        hold.guard = verdict.guard
+        # A failure leaves room in the ready queue too, which the scheduler notices when it flushes.
+        self._scheduler.flush_soon()
+
+        if verdict.refusal:
+            if isinstance(verdict.refusal, CircuitOpen):
+                self._outages.circuit_opened(verdict.refusal.guard, verdict.refusal.retry_after, hold.cause)
+            return self._retry_in_place(delivery, hold, verdict.wait, "refused")
+
+        free_wait = verdict.free_wait if self._is_free(verdict, hold) else None
+        hold.failed_at_try = self._counts.begun
+        if verdict.pause:
+            in_flight, has_ready = self._counts.in_flight, self._scheduler.has_ready
+            self._outages.failed(delivery, hold, verdict.pause, in_flight=in_flight, has_ready=has_ready)
+        if free_wait is not None:
+            delivery.tries = tries.after_failure(None, rules)
+            return self._retry_in_place(delivery, hold, free_wait, "free")
+        if isinstance(verdict.step, Stop):
+            # The try is not recorded, so that the message meets this step again until someone mends the cause.
+            self._gave_up(delivery, hold, "stopped", delivery.tries.failed + 1)
+            return self.stop(delivery, f"met the policy's Stop() and was left unsettled: {hold.cause}")
+        delivery.tries = tries.after_failure(verdict.rule, rules)
+        return self._climb(delivery, hold, verdict)
+
+    def stop(self, delivery: Delivery, why: str) -> None:
+        """Stops the app. `why` completes a sentence that begins with the message's name."""
+        delivery.state = delivery.state.stop
+        self._fail(Stopped(f"{delivery} {why}"))
+
+    def set_aside(self, delivery: Delivery, error: Exception) -> None:
+        """Dead-letters the message without asking the policy."""
+        hold = self._hold(delivery, (error,))
+        self._forward(delivery, hold, "error", self._failure(delivery, hold, (error,)))
+
+    def dead_letter_now(self, delivery: Delivery, by: str) -> None:
+        """Dead-letters a held message under its last error. That error's frames were not kept."""
+        hold = self._scheduler.holds[delivery]
+        hold.next_try_at = None
+        note = f"Dead-lettered by {by}, with tries still to come."
+        now = self._clock.wall()
+        failure = Failure(hold.error_type, hold.error_message, hold.error_type, note, delivery.tries, now)
+        self._forward(delivery, hold, "error", failure)
+
+    def _climb(self, delivery: Delivery, hold: Hold, verdict: Verdict) -> None:
+        match verdict.step:
+            case Retry():
+                self._retry_in_place(delivery, hold, verdict.wait, "in_place")
+            case RetryLater():
+                self._will_retry(delivery, hold, verdict.wait, "later")
+                self._forward(delivery, hold, "retry", self._failure(delivery, hold, verdict.chain, later=verdict))
+            case Ignore():
+                self._receipts.tell(delivery, "handled")
+                self._gave_up(delivery, hold, "ignored", delivery.tries.failed)
+                self._scheduler.settle(delivery)
+            case step:
+                route: Route = "invalid" if isinstance(step, Invalid) else "error"
+                self._forward(delivery, hold, route, self._failure(delivery, hold, verdict.chain))
+
+    def _hold(self, delivery: Delivery, chain: Chain) -> Hold:
+        holds = self._scheduler.holds
+        if (hold := holds.get(delivery)) is None:
+            hold = holds[delivery] = Hold(self._clock.now(), self._counts.begun)
+        error = _headline(chain)
+        hold.error_type = type_name(error)
+        hold.error_message = message_of(error, self._redact)
+        hold.next_try_at = None
+        return hold
+
+    def _is_free(self, verdict: Verdict, hold: Hold) -> bool:
+        if verdict.pause is None:
+            return False
+        overdue = verdict.pause.limit is not None and self._clock.now() - hold.since >= verdict.pause.limit
+        return not overdue and not self._outages.proven_since(hold.guard, hold.failed_at_try)
+
+    def _retry_in_place(
+        self, delivery: Delivery, hold: Hold, wait: float, how: Literal["in_place", "free", "refused"]
+    ) -> None:
+        self._feed.remember(delivery)
+        self._will_retry(delivery, hold, wait, how)
+        hold.next_try_at = self._clock.now() + wait
+        self._scheduler.back_off(delivery, wait)
+
+    def _failure(self, delivery: Delivery, hold: Hold, chain: Chain, later: Verdict | None = None) -> Failure:
+        now, trace = self._clock.wall(), trace_of(_headline(chain), self._redact)
+        delay, due = (later.delay, now + later.wait) if later else (0.0, 0.0)
+        return Failure(
+            hold.error_type, hold.error_message, type_name(chain[-1]), trace, delivery.tries, now, delay, due
+        )
+
+    def _forward(self, delivery: Delivery, hold: Hold, route: Route, failure: Failure) -> None:
+        """The key stays blocked until the copy is confirmed. Otherwise a crash could run it after later messages."""
+
+        def ended(confirmed: bool) -> None:
+            if not confirmed:
+                return self._scheduler.give_back(delivery)
+            if route != "retry":
+                self._receipts.tell(delivery, "failed", hold.cause)
+                self._gave_up(delivery, hold, route, delivery.tries.failed + delivery.tries.crashes)
+            return self._scheduler.settle_forwarded(delivery)
+
+        delivery.state = delivery.state.forward
+        self._handoffs.start(delivery, route, failure, ended)
+
+    def _will_retry(
+        self, delivery: Delivery, hold: Hold, wait: float, how: Literal["in_place", "later", "free", "refused"]
+    ) -> None:
+        self._receipts.tell(delivery, "retrying", hold.cause)
+        self._emit(RetryScheduled(self._name, repr(delivery), delivery.tries.failed, how, wait, hold.error_type))
+
+    def _gave_up(
+        self, delivery: Delivery, hold: Hold, outcome: Literal["invalid", "error", "ignored", "stopped"], tries: int
+    ) -> None:
+        self._emit(GaveUp(self._name, repr(delivery), tries, outcome, hold.error_type, hold.error_message))
+
+
+def _headline(chain: Chain) -> BaseException:
+    """The error to name: the outermost, except that an exception group says nothing by itself."""
+    for link in chain:
+        if not isinstance(link, BaseExceptionGroup):
+            return link
+    return chain[0]

@@ -1,1 +1,0 @@
-"""One try: the workers, the call to the handler, its time-out, and ending it early."""

@@ -1,0 +1,267 @@
+"""Owns every queue in which a consumer's messages wait, and says which message runs next."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Collection, Sequence
+from typing import Literal
+
+from redrive.brokers.records import Delivery, Shard
+from redrive.brokers.wide_port import Feed
+from redrive.consumer import Consumer
+from redrive.engine import states
+from redrive.engine.context import EngineContext
+from redrive.engine.holds import Hold
+from redrive.engine.lanes import Lanes, remove_from
+from redrive.engine.lookahead import LookAhead
+from redrive.engine.outages import Outages
+from redrive.engine.sorter import Sorter
+from redrive.engine.timers import Timers
+
+HaltReason = Literal["stopping", "operator", "isolation"]
+# Fetching rests while this many messages could start. A longer queue would only cost memory, and keep keys waiting.
+_ENOUGH_READY = 512
+
+
+class Scheduler:
+    """Messages enter with `admit`, go to a worker with `take`, and leave with `settle` or `give_back`.
+
+    `wake` is called whenever there may be a new message to take.
+    """
+
+    def __init__(
+        self,
+        consumer: Consumer,
+        context: EngineContext,
+        feed: Feed,
+        look_ahead: LookAhead,
+        outages: Outages,
+        wake: Callable[[], None],
+    ) -> None:
+        # The messages that have failed here and are not settled, oldest first.
+        self.holds: dict[Delivery, Hold] = {}
+        self._feed = feed
+        self._look_ahead = look_ahead
+        self._outages = outages
+        self._wake = wake
+        self._wall = context.clock.wall
+        self._loop = asyncio.get_running_loop()
+        self._halts: set[HaltReason] = set()
+        self._room = asyncio.Event()
+
+        self._ready: deque[Delivery] = deque()
+        # In an outage, ready messages that have already failed step aside here, so that the others are probed first.
+        self._failed_before: deque[Delivery] = deque()
+        # In an outage, the messages that an operator wants tried, whoever's turn it is to probe.
+        self._urgent: deque[Delivery] = deque()
+        self._lanes = Lanes(consumer.lane_finder(), self._ready)
+        self._sorter = Sorter(consumer, context, self._lanes, self._make_ready, self._sorted)
+        self._not_due = Timers(context.clock.now, self._sorter.add)
+        self._backing_off = Timers(context.clock.now, self._make_ready)
+        self._settled: list[Delivery] = []
+        self._flush_is_due = False
+
+    # Messages entering.
+
+    async def wait_for_room(self) -> None:
+        """Returns once it is worth fetching more."""
+        while not self._has_room():
+            self._room.clear()
+            await self._room.wait()
+
+    def admit(self, batch: Sequence[Delivery]) -> None:
+        """Takes in what the feed returned."""
+        now, fetched = self._wall(), states.FETCHED
+        due: list[Delivery] = []
+        early: list[Delivery] = []
+        for delivery in batch:
+            if delivery.shard.owned:
+                delivery.state = fetched
+                (early if delivery.due > now else due).append(delivery)
+        for delivery in early:
+            delivery.state = delivery.state.defer
+            self._not_due.add(delivery, delivery.due - now)
+        self._look_ahead.hold(due + early, dict.fromkeys(delivery.shard for delivery in early))
+        self._sorter.add(due)
+
+    # Messages going to a worker.
+
+    def halt(self, reason: HaltReason) -> None:
+        """No message starts until every reason has been lifted."""
+        self._halts.add(reason)
+
+    def lift_halt(self, reason: HaltReason) -> None:
+        """Takes back one reason."""
+        self._halts.discard(reason)
+        self._wake()
+
+    def startable(self) -> int:
+        """How many messages `take` would give now."""
+        if self._halts:
+            return 0
+        return (len(self._urgent) or self._may_probe()) if self._outages.down else len(self._ready)
+
+    def take(self) -> Delivery | None:
+        """The message to try next, if any may start."""
+        if self._halts:
+            return None
+        if not self._outages.down:
+            return self._ready.popleft() if self._ready else None
+        if self._urgent:
+            return self._urgent.popleft()
+        if not self._may_probe():
+            return None
+        probe = (self._ready or self._failed_before).popleft()
+        self._outages.probe_began(probe)
+        return probe
+
+    def outage_changed(self) -> None:
+        """A probe is due, or the outage is over and those that stepped aside go first."""
+        if not self._outages.down:
+            for queue in (self._failed_before, self._urgent):
+                self._ready.extendleft(reversed(queue))
+                queue.clear()
+        self._wake()
+
+    # Messages coming back from a worker.
+
+    def back_off(self, delivery: Delivery, wait: float) -> None:
+        """It is tried again after `wait`, and its lane stays blocked."""
+        if delivery.shard.owned:
+            delivery.state = delivery.state.back_off
+            self._backing_off.add(delivery, wait)
+        else:
+            self.give_back(delivery)
+
+    def settle(self, delivery: Delivery) -> None:
+        """It is finished, so its lane moves on. The feed hears at the end of this turn of the loop."""
+        delivery.state = delivery.state.settle
+        self._lanes.advance(delivery)
+        self._settled.append(delivery)
+        if not self._flush_is_due:
+            self.flush_soon()
+
+    def settle_forwarded(self, delivery: Delivery) -> None:
+        """As `settle`, when no worker is at hand to take the lane's next message."""
+        self.settle(delivery)
+        self._wake()
+
+    def give_back(self, head: Delivery) -> None:
+        """Lets go of a lane's head without settling it, so that the broker delivers it again."""
+        head.state = head.state.give_back
+        self._lanes.advance(head)
+        self._release([head])
+        self._wake()
+
+    def flush_soon(self) -> None:
+        """Has `flush_settled` called at the end of this turn of the loop."""
+        if not self._flush_is_due:
+            self._flush_is_due = True
+            self._loop.call_soon(self.flush_settled)
+
+    def flush_settled(self) -> None:
+        """Passes on all that was settled in this turn of the loop, as one batch."""
+        self._flush_is_due = False
+        settled, self._settled = self._settled, []
+        if settled:
+            self._feed.settle(settled)
+        self._release(settled)
+
+    # Suspects whose lane depends on their body.
+
+    def decode_if_unsorted(self, suspect: Delivery) -> bool:
+        """Finds the suspect's lane and puts it there, if it has yet to be decoded."""
+        if unsorted := self._sorter.undecoded_suspect is suspect:
+            self._sorter.sort_first([suspect])
+        return unsorted
+
+    def isolation_ended(self, suspect: Delivery) -> None:
+        """Lets in the messages that waited to learn its lane."""
+        if self._sorter.undecoded_suspect is suspect:
+            self._sorter.suspect_decoded()
+
+    # Operators, shutdowns and rebalances.
+
+    def take_waiting(self, held: Collection[Delivery]) -> list[Delivery]:
+        """Takes out of their queues those of the held messages that are only waiting for their next try."""
+        waiting = {delivery for delivery in held if delivery.state in (states.BACKING_OFF, states.READY)}
+        return self._remove_heads(waiting.__contains__) if waiting else []
+
+    def retry_now(self, deliveries: list[Delivery]) -> None:
+        """Puts messages from `take_waiting` first in line, even in an outage."""
+        for delivery in deliveries:
+            delivery.state = delivery.state.make_ready
+            self.holds[delivery].next_try_at = 0.0
+        (self._urgent if self._outages.down else self._ready).extendleft(reversed(deliveries))
+        self._wake()
+
+    def disown(self, shards: Collection[Shard], deliveries: Collection[Delivery] = ()) -> None:
+        """Gives back all of theirs that is waiting. What is running or being forwarded is given back when it ends."""
+        for shard in shards:
+            shard.owned = False
+        self._look_ahead.remove(shards)
+        self._look_ahead.disown([each for each in deliveries if each.state and states.TRANSITIONS[each.state]])
+        behind = self._lanes.remove_queued(is_disowned)
+        behind += self._not_due.remove(is_disowned) + self._sorter.remove(is_disowned)
+        for delivery in behind:
+            delivery.state = delivery.state.give_back
+        self._release(behind)
+        for head in self._remove_heads(is_disowned):
+            self.give_back(head)
+
+    def queued_behind(self, head: Delivery) -> int:
+        """How many messages wait for this one."""
+        return self._lanes.queued_behind(head)
+
+    @property
+    def has_ready(self) -> bool:
+        """Whether some message only waits for a worker."""
+        return bool(self._ready)
+
+    def _may_probe(self) -> bool:
+        if not self._outages.allows_probe:
+            return False
+        while self._ready and self._ready[0].tries.failed:
+            self._failed_before.append(self._ready.popleft())
+        # A lone failing message gets no spare tries, since it is the likely cause.
+        return bool(self._ready) or len(self._failed_before) >= (1 if self._outages.probe_is_due else 2)
+
+    def _make_ready(self, deliveries: list[Delivery]) -> None:
+        for delivery in deliveries:
+            delivery.state = delivery.state.make_ready
+        self._ready.extend(deliveries)
+        self._wake()
+
+    def _remove_heads(self, unwanted: Callable[[Delivery], bool]) -> list[Delivery]:
+        removed = self._backing_off.remove(unwanted)
+        for queue in (self._urgent, self._ready, self._failed_before):
+            removed += remove_from(queue, unwanted)
+        return removed
+
+    def _release(self, deliveries: list[Delivery]) -> None:
+        self._look_ahead.release(deliveries)
+        if holds := self.holds:
+            for delivery in deliveries:
+                holds.pop(delivery, None)
+        # A shutdown lets every held message go, and ends no outage.
+        if self._outages.down and "stopping" not in self._halts:
+            self._outages.end_unneeded(holds.values())
+        # A message that killed the process before its lane was known holds up the later ones until it is gone.
+        if (suspect := self._sorter.undecoded_suspect) and suspect in deliveries:
+            self._sorter.suspect_decoded()
+        self._signal_room()
+
+    def _sorted(self) -> None:
+        self._wake()
+        self._signal_room()
+
+    def _signal_room(self) -> None:
+        if self._has_room():
+            self._room.set()
+
+    def _has_room(self) -> bool:
+        return len(self._ready) < _ENOUGH_READY and not self._look_ahead.full and not self._sorter
+
+
+def is_disowned(delivery: Delivery) -> bool:
+    """Whether the message is no longer this process's to handle."""
+    return not delivery.shard.owned

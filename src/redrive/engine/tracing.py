@@ -1,0 +1,62 @@
+"""Puts each try, and each copy of a failed message, in a span. Used only when the app traces."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from redrive.brokers.records import Delivery, Failure, Route
+from redrive.brokers.subscription import name_of
+from redrive.consumer import Consumer
+from redrive.engine.causes import message_of, type_name
+from redrive.engine.tries import Try
+from redrive.errors import Skip
+
+if TYPE_CHECKING:  # It imports OpenTelemetry, which is optional.
+    from redrive.telemetry.spans import Attributes, Spans
+
+
+class Tracing:
+    """The spans of one consumer."""
+
+    def __init__(self, spans: "Spans", consumer: Consumer) -> None:
+        self._spans = spans
+        self._subscription = consumer.subscription
+        self._redact = consumer.redact
+
+    @contextmanager
+    def middleware(self, attempt: Try) -> Iterator[None]:
+        """The span of one try."""
+        delivery = attempt.delivery
+        attributes = {**self._about(delivery), "redrive.attempt": delivery.tries.failed + 1}
+        with self._spans.processing(self._subscription.name, delivery.headers, attributes) as span:
+            try:
+                yield
+            except Skip:
+                raise
+            except BaseException as error:
+                if not attempt.interrupted:
+                    self._spans.fail(span, type_name(error), message_of(error, self._redact))
+                raise
+            finally:
+                if attempt.interrupted:
+                    self._spans.fail(span, "TimedOut" if attempt.interrupted == "timeout" else "Drained")
+
+    @contextmanager
+    def forwarding(self, delivery: Delivery, route: Route, failure: Failure) -> Iterator[None]:
+        """The span of a copy, until it is confirmed or its shard has gone."""
+        attributes = {**self._about(delivery), "redrive.route": route, "redrive.cause": failure.error_type}
+        span = self._spans.moving(name_of(self._subscription.destination(route)), delivery.headers, attributes)
+        try:
+            yield
+        except BaseException:
+            self._spans.fail(span, "Drained")
+            raise
+        finally:
+            span.end()
+
+    def _about(self, delivery: Delivery) -> "Attributes":
+        return {
+            "messaging.consumer.group.name": self._subscription.group,
+            "redrive.message": repr(delivery),
+            "redrive.replayed": delivery.replayed,
+        }

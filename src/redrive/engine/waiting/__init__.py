@@ -1,1 +1,0 @@
-"""From the feed to the head of a lane: what is fetched, how much is held, and whose turn it is."""

@@ -83,6 +83,6 @@ async def test_two_outboxes_with_one_name_do_not_lose_an_event_each(console, url
             events = {event["destination"]: event for event in (await client.get("/api/outbox")).json()}
             assert (sorted(events), events["a"]["id"]) == (["a", "b"], events["b"]["id"])
             order = {"action": "outbox_discard", "name": first.name, "id": events["a"]["id"]}
-            for created in (0, events["a"]["created"]):
-                assert (await client.post("/api/orders", json=order | {"created": created})).status_code == 409
-        assert [len(await outbox.events("set_aside")) for outbox in outboxes] == [1, 1]
+            assert (await client.post("/api/orders", json=order | {"created": 0})).json()["done"] == []
+            assert (await client.post("/api/orders", json=order | {"created": events["a"]["created"]})).json()["done"]
+        assert [len(await outbox.events("set_aside")) for outbox in outboxes] == [0, 1]

@@ -88,7 +88,7 @@ def _live_routes(desk: Desk) -> list[Any]:
 
     @post("/api/orders", status_code=200)
     async def order(data: JSONBody[PageOrder]) -> Any:
-        request = await request_for(data, desk.watch.fleet, desk.by)
+        request = request_for(data, desk.by)
         gathered = await desk.watch.fleet.ask(request)
         if not gathered.answers and not gathered.silent:
             raise HTTPException(status_code=409, detail=await desk.watch.fleet.why_none())

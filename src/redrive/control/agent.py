@@ -131,15 +131,16 @@ def _outboxes() -> list[Any]:
 
 
 async def _attend_to(outbox: Any, request: Request, answer: Answer) -> None:
+    stuck = await outbox.events("set_aside", "deferred", limit=_EVENTS_SHOWN)
     if request.action == "outbox_events":
         answer.events += [
             StuckEvent(outbox.name, event.id, event.state, event.destination, event.created, event.tries, event.error)
-            for event in await outbox.events("set_aside", "deferred", limit=_EVENTS_SHOWN)
+            for event in stuck
         ]
         return
     act, fate = (outbox.retry, "tried again") if request.action == "outbox_retry" else (outbox.discard, "discarded")
     for id in request.ids or ():
-        if await act(id):
+        if any((event.id, event.created) == (id, request.created) for event in stuck) and await act(id):
             answer.recognised.append(id)
             answer.done.append(f"Event {id} of {outbox.name} will be {fate}")
             logger.warning("%s", printable(f"{answer.done[-1]}, as {request.by[:_WORDS]} asked"))

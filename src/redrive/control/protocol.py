@@ -23,6 +23,8 @@ class Request(Struct, frozen=True):
     by: str = "an operator"
     reason: str = ""
     version: int = VERSION
+    # When the outbox event was added. Events in different databases can have the same id, and differ in this.
+    created: float | None = None
 
 
 class GuardState(Struct, frozen=True):

@@ -41,8 +41,8 @@ _OUTAGE_TYPES = {
     "urllib3.ProtocolError",
 }
 _UNREACHABLE = {errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETUNREACH, errno.EADDRNOTAVAIL}
-# Connection faults, exhausted resources, shutting down or starting, and read-only as after a failover.
-_OUTAGE_SQLSTATES = ("08", "53", "57P01", "57P02", "57P03", "25006")
+# Connection faults, exhausted resources, shutting down or starting, read-only after a failover, and a session cut off.
+_OUTAGE_SQLSTATES = ("08", "53", "57P01", "57P02", "57P03", "25006", "25P03")
 _STATEMENT_TIMEOUT = "57014"
 # A mistaken header must not hold a key for days.
 LONGEST_RETRY_AFTER = 3600.0

@@ -2,12 +2,16 @@
 
 import asyncio
 import gc
+import os
 import signal
 import sys
 import time
 from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
+
+from redrive.cli.signals import STOP_SIGNALS, handling
+from redrive.forks import exit_child, undone_in_child
 
 if sys.platform == "win32":
     from asyncio import new_event_loop
@@ -15,7 +19,6 @@ else:
     from uvloop import new_event_loop
 
 _T = TypeVar("_T")
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 # Wrappers such as `timeout` send one signal twice: to the process, and then to its group.
 _ECHO = 0.05
 _TIME_TO_UNWIND = 1.0
@@ -29,12 +32,22 @@ def calm_collector() -> None:
 
 def run_loop(main: Coroutine[Any, Any, _T]) -> _T:
     """Unlike `asyncio.run`, this does not wait for ever on a task or an executor's thread that is stuck."""
+    pid, thresholds = os.getpid(), gc.get_threshold()
+
+    def restore_defaults() -> None:
+        gc.unfreeze()
+        gc.set_threshold(*thresholds)
+        # Through this descriptor, the parent's loop would take the child's signals for its own.
+        signal.set_wakeup_fd(-1)
+
     calm_collector()
     loop = new_event_loop()
-    asyncio.set_event_loop(loop)
     try:
-        return loop.run_until_complete(main)
+        with undone_in_child(restore_defaults):
+            return loop.run_until_complete(main)
     finally:
+        if os.getpid() != pid:
+            exit_child(sys.exception())
         if leftovers := asyncio.all_tasks(loop):
             for task in leftovers:
                 task.cancel()
@@ -55,12 +68,10 @@ def on_stop_signals(first: Callable[[], object], later: Callable[[int], object])
         elif time.monotonic() - first_at > _ECHO:
             later(number)
 
-    previous = [signal.signal(number, handle) for number in _STOP_SIGNALS]
-    try:
+    with ExitStack() as stack:
+        for number in STOP_SIGNALS:
+            stack.enter_context(handling(number, handle))
         yield
-    finally:
-        for number, handler in zip(_STOP_SIGNALS, previous, strict=True):
-            signal.signal(number, handler)
 
 
 def run_cancellable(main: Coroutine[Any, Any, _T]) -> _T:

@@ -12,6 +12,7 @@ from redrive.control.agent import Agent
 from redrive.control.places import Place, tag
 from redrive.control.protocol import Answer, Gathered, Request
 from redrive.errors import ConfigError
+from redrive.forks import closed_in_child
 from redrive.telemetry.logs import logger
 
 PATIENCE = 5.0
@@ -31,7 +32,8 @@ async def attending(agent: Agent, broker: str) -> AsyncIterator[None]:
         logger.warning("`redrive status` and `redrive console` will not find this process: %s", error)
         server = None
     try:
-        yield
+        with closed_in_child(lambda: server.sockets if server else ()):
+            yield
     finally:
         agent.lags.close()
         if server:
@@ -40,7 +42,8 @@ async def attending(agent: Agent, broker: str) -> AsyncIterator[None]:
 
 
 async def _serve(agent: Agent, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    with closing(writer), suppress(OSError, ValueError, asyncio.CancelledError):
+    connection = writer.get_extra_info("socket")
+    with closing(writer), closed_in_child(lambda: [connection]), suppress(OSError, ValueError, asyncio.CancelledError):
         async with asyncio.timeout(PATIENCE):
             request = msgspec.json.decode(await reader.readline(), type=Request)
         writer.write(msgspec.json.encode(await agent.answer(request)))

@@ -9,6 +9,7 @@ from types import MappingProxyType
 from redrive.clock import Clock
 from redrive.current import current_try
 from redrive.errors import BadMessage, CircuitOpen, GuardError, Rejected, Skip
+from redrive.forks import unlocked_in_child
 from redrive.guard.drivers.deadlines import Deadlines, loop_clock
 from redrive.guard.failures import BulkheadFull, CallTimedOut, RateLimited
 from redrive.guard.journal import Journal, describe
@@ -55,6 +56,7 @@ class Gate:
         self._open_text = f"guard {name!r} made no call: its circuit is open"
         self._follows_loop = clock is None
         self._lock = threading.RLock()
+        unlocked_in_child(self, "_lock")
         self._own_bulkhead = Bulkhead()
         self._loop_clocks: dict[asyncio.AbstractEventLoop, Now] = {}
         self.plan = Plan(settings, None, None)

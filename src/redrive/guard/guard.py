@@ -2,12 +2,15 @@
 
 import functools
 import inspect
+import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, Unpack
 
 from redrive.clock import Clock
+from redrive.current import current_try
 from redrive.errors import ConfigError, GuardError
 from redrive.guard.drivers.run_async import guard_async
 from redrive.guard.drivers.run_sync import guard_sync
@@ -23,6 +26,17 @@ Fallback = Callable[[GuardError], Any]
 # Gates, since a guarded function keeps its gate alive but not its guard.
 _gates: weakref.WeakSet[Gate] = weakref.WeakSet()
 _lock = threading.RLock()
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.RLock()
+    # A child's calls are no part of the try that forked it.
+    current_try.set(None)
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def live_guards() -> list[GuardSnapshot]:

@@ -4,6 +4,7 @@ import threading
 
 from redrive.current import current_try
 from redrive.errors import GuardError
+from redrive.forks import unlocked_in_child
 from redrive.guard.parts.circuit import State
 from redrive.policy.clients import http_status
 from redrive.telemetry.events import Noted
@@ -41,6 +42,7 @@ class Journal:
     def __init__(self, name: str) -> None:
         self._name = name
         self._lock = threading.RLock()
+        unlocked_in_child(self, "_lock")
         # For each kind of line: when it was last logged, and how many have been left out since.
         self._repeats: dict[object, tuple[float, int]] = {}
 

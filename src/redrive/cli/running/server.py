@@ -8,14 +8,15 @@ from contextlib import AbstractContextManager, asynccontextmanager, nullcontext,
 
 from redrive.cli.exits import Failed
 from redrive.cli.running.front import Front
+from redrive.cli.running.lifespan import Lifespan
 from redrive.control.endpoints import Asgi
 from redrive.errors import ConfigError
 from redrive.extras import needs_extra
+from redrive.forks import closed_in_child
 from redrive.telemetry.logs import logger
 
 with needs_extra("metrics"):
     import uvicorn
-    from uvicorn.lifespan.on import LifespanOn
 
 
 class _Server(uvicorn.Server):
@@ -39,19 +40,24 @@ async def serving(web: Asgi, listener: socket.socket) -> AsyncIterator[None]:
     )
     server = _Server(config)
     task = asyncio.create_task(server.serve([listener]))
-    try:
-        yield
-    finally:
-        server.should_exit = True
-        await task
+
+    def sockets() -> list[socket.socket]:
+        transports = [connection.transport for connection in server.server_state.connections]
+        return [listener, *filter(None, (transport.get_extra_info("socket") for transport in transports))]
+
+    with closed_in_child(sockets):
+        try:
+            yield
+        finally:
+            server.should_exit = True
+            await task
 
 
 @asynccontextmanager
 async def hosting(front: Front, web: Asgi, grace: float | None) -> AsyncIterator[None]:
     """Runs the lifespan of `web`, within which the front passes requests to it."""
-    lifespan = LifespanOn(uvicorn.Config(web, lifespan="on", log_config=None, proxy_headers=False))
-    await lifespan.startup()
-    if lifespan.should_exit:
+    lifespan = Lifespan(web)
+    if not await lifespan.startup():
         raise Failed("The web application did not start. The log above has the cause.")
     front.open_web(web, lifespan.state)
     try:
@@ -59,8 +65,8 @@ async def hosting(front: Front, web: Asgi, grace: float | None) -> AsyncIterator
     finally:
         with suppress(TimeoutError):
             await asyncio.wait_for(front.close_web(), grace)
-        await lifespan.shutdown()
-    if lifespan.should_exit:
+        ended_cleanly = await lifespan.shutdown()
+    if not ended_cleanly:
         raise Failed("The web application did not shut down cleanly. The log above has the cause.")
 
 

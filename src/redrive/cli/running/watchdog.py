@@ -7,7 +7,6 @@ silence any thread of ours.
 import asyncio
 import math
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -18,6 +17,7 @@ from types import FrameType
 
 from redrive.cli.exits import Exit
 from redrive.cli.running import sentinel
+from redrive.cli.signals import handling
 from redrive.consumer import Consumer
 from redrive.runtime import Runtime
 from redrive.telemetry.logs import logger
@@ -41,14 +41,13 @@ def watching(runtime: Runtime | None, consumers: Sequence[Consumer], time_as_orp
     with subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True) as child:
         assert child.stdin
         watchdog = _Watchdog(runtime, longest + _SLACK, child.stdin.fileno())
-        previous = signal.signal(sentinel.alarm(), watchdog.end_process)
         runtime.before_consuming = watchdog.start
-        try:
-            yield
-        finally:
-            child.kill()
-            watchdog.close()
-            signal.signal(sentinel.alarm(), previous)
+        with handling(sentinel.alarm(), watchdog.end_process):
+            try:
+                yield
+            finally:
+                child.kill()
+                watchdog.close()
 
 
 class _Watchdog:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from redrive.errors import ConfigError
+from redrive.forks import reset_in_child
 from redrive.guard.guard import Guard
 from redrive.guard.journal import note
 from redrive.guard.live import hystrix_format, toml_format
@@ -52,12 +53,17 @@ class LiveSettings:
         self._pools = _named_bulkheads(guards)
         self._has_existed: set[Path] = set()
         self._listed: set[str] = set()
-        self._lock = threading.Lock()
+        self._make_locks()
         self._seen = self._read()
         self._apply(self._seen)
+        reset_in_child(self, LiveSettings._make_locks)
+
+    def _make_locks(self) -> None:
+        self._lock = threading.Lock()
+        self._stop = threading.Event()
 
     def __enter__(self) -> Self:
-        self._stop = threading.Event()
+        self._stop.clear()
         self._watcher = threading.Thread(target=self._watch, name="redrive-settings", daemon=True)
         self._watcher.start()
         return self

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from itertools import islice
 
+from redrive.forks import reset_in_child
 from redrive.guard.parts.turns import Turns
 from redrive.values import whole_number
 
@@ -25,16 +26,21 @@ class Bulkhead:
 
     def __init__(self, limit: int | None = None, *, queue: int | None = None, name: str | None = None) -> None:
         self.name = name
-        self.limit, self.queue, self.running = 10, 0, 0
+        self.limit, self.queue = 10, 0
         self.given: dict[str, int] = {}
         self._above: Mapping[str, int] = {}
         self._below: Mapping[str, int] = {}
+        self._start_empty()
+        self.configure(limit, queue=queue)
+        reset_in_child(self, Bulkhead._start_empty)
+
+    def _start_empty(self) -> None:
+        self.running = 0
         # Re-entrant, since the garbage collector may close an abandoned call, which then releases its slot.
         self._lock = threading.RLock()
         self._waiting: dict[Wake, None] = {}
         self._turns = Turns(_HORIZON)
         self._usual_hold = self._last_taken = 0.0
-        self.configure(limit, queue=queue)
 
     def __repr__(self) -> str:
         return f"Bulkhead({self.limit}, queue={self.queue}, name={self.name!r})"
@@ -70,7 +76,8 @@ class Bulkhead:
     def release(self, held: float) -> None:
         self._lock.acquire()
         try:
-            self.running -= 1
+            if self.running:  # A forked child may finish a call that its parent began.
+                self.running -= 1
             self._usual_hold += (held - self._usual_hold) * 0.1
             if self._waiting:
                 self._hand_on()

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from redrive.binding import bind
-from redrive.brokers.choose import broker_identity, broker_kind, broker_url, build_broker
+from redrive.brokers.choose import broker_identity, broker_kind, broker_url, build_broker, state_url
 from redrive.brokers.subscription import Address, Subscription, checked_address, checked_destination
 from redrive.brokers.wide_port import Broker
 from redrive.clock import Clock
@@ -135,15 +135,20 @@ class App:
         *,
         options: Mapping[str, Any] | None = None,
         topology: Topology = "apply",
+        state: str | None = None,
     ) -> Runtime:
         """Use as `async with app.running(broker=URL):`. The broker defaults to REDRIVE_BROKER.
 
         `options` are the client's own. With `topology="check"` nothing is created on the broker.
+        `state` is a PostgreSQL URL for redrive's own records, where the broker may not hold them. It defaults to
+        REDRIVE_STATE, and otherwise they are kept on the broker.
         """
         if topology not in ("apply", "check"):
             raise ConfigError(f'topology must be "apply" or "check"; got {topology!r}.')
         runtime = self.runtime_on(
-            lambda health: self.broker(broker, options, health, declare=topology == "apply"), Clock(), topology
+            lambda health: self.broker(broker, options, health, declare=topology == "apply", state=state),
+            Clock(),
+            topology,
         )
         runtime.throughout = partial(attending, self.agent, broker_identity(broker_url(broker)))
         return runtime
@@ -156,11 +161,18 @@ class App:
         return self.runtime
 
     def broker(
-        self, url: str | None, options: Mapping[str, Any] | None, health: Health, *, declare: bool = True
+        self,
+        url: str | None,
+        options: Mapping[str, Any] | None,
+        health: Health,
+        *,
+        declare: bool = True,
+        state: str | None = None,
     ) -> Broker:
         """An unopened adapter with this app's options, for tools that work beside the app."""
         url = broker_url(url)
-        return build_broker(url, {**self._options[broker_kind(url)], **(options or {})}, health, declare=declare)
+        options = {**self._options.get(broker_kind(url), {}), **(options or {})}
+        return build_broker(url, options, health, declare=declare, state=state_url(state))
 
     def publish(
         self,

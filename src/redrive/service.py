@@ -14,6 +14,7 @@ class ServiceOptions:
     broker: str | None = None
     store: str | None = None
     http: tuple[str, int] | None = None
+    state: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,3 +34,4 @@ class Service:
     http: tuple[str, int] | None = None
     web_needs_broker: bool = True
     own_health: bool = False
+    state: str | None = None

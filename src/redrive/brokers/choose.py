@@ -31,7 +31,7 @@ def broker_url(given: str | None) -> str:
     if not url:
         raise ConfigError(f"No broker was given. Pass --broker (broker= in Python) or set REDRIVE_BROKER to {_FORMS}.")
     scheme, separator, rest = url.partition("://")
-    if not separator or scheme.lower() not in _KINDS:
+    if not separator or not (scheme.lower() in _KINDS or _entry_points(scheme.lower())):
         # The URL may hold a password, and one this malformed cannot be redacted.
         fault = f"has the unknown scheme {scheme!r}" if separator and scheme.isalnum() else "has no scheme"
         raise ConfigError(f"The broker URL {fault}. Use {_FORMS}.")
@@ -39,7 +39,20 @@ def broker_url(given: str | None) -> str:
 
 
 def broker_kind(url: str) -> str:
-    return _KINDS[url.partition("://")[0]]
+    scheme = url.partition("://")[0]
+    return _KINDS.get(scheme, scheme)
+
+
+def state_url(given: str | None) -> str | None:
+    """The PostgreSQL database for redrive's own records, or `None` if they are kept on the broker."""
+    url = (given or os.environ.get("REDRIVE_STATE", "")).strip()
+    scheme, separator, rest = url.partition("://")
+    # SQLAlchemy's URLs name a driver after a plus sign.
+    if url and not (separator and scheme.lower().partition("+")[0] in ("postgresql", "postgres")):
+        raise ConfigError(
+            "--state (state= in Python, or REDRIVE_STATE) takes a URL such as postgresql://HOST/DATABASE."
+        )
+    return f"postgresql://{rest}" if url else None
 
 
 def broker_identity(url: str) -> str:
@@ -63,8 +76,16 @@ def build_broker(
     return Broker(adapter(settings), settings, keeper)
 
 
+def _entry_points(scheme: str) -> list[Any]:
+    from importlib.metadata import entry_points
+
+    return list(entry_points(group="redrive.brokers", name=scheme))
+
+
 def _adapter(url: str) -> Any:
     kind = broker_kind(url)
+    if kind not in _ADAPTERS:
+        return _entry_points(kind)[0].load()
     module, _, name = _ADAPTERS[kind].partition(":")
     with needs_extra(kind):
         return getattr(importlib.import_module(module), name)

@@ -215,7 +215,7 @@ class Transport(ABC):
     Its async methods raise `BrokerUnreachable` within seconds when the broker does not answer, or else `ConfigError`.
     """
 
-    # The keyword of `App(...)`, and of `App(options=...)`, under which its options are given.
+    # What to call this kind of broker. For a bundled one, it is also the keyword of `App(...)` that takes its options.
     name: ClassVar[str]
     capabilities: Capabilities
     # The broker's own store, if it can hold one.

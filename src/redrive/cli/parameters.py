@@ -15,6 +15,10 @@ BrokerUrl = Annotated[
     str | None,
     Parameter(env_var="REDRIVE_BROKER", metavar="URL", help="sqlite:///PATH, kafka://HOST:PORT or amqp://HOST:PORT."),
 ]
+StateUrl = Annotated[
+    str | None,
+    Parameter(env_var="REDRIVE_STATE", metavar="URL", help="Keep redrive's own records in this PostgreSQL database."),
+]
 Options = Annotated[
     list[str] | None,
     Parameter(

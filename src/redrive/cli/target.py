@@ -43,6 +43,7 @@ def load_service(target: str, overrides: ServiceOptions, options: list[str] | No
     return replace(
         service,
         broker=overrides.broker or service.broker,
+        state=overrides.state or service.state,
         http=overrides.http or service.http,
         options={**service.options, **given},
     )

@@ -13,7 +13,7 @@ from redrive.brokers.choose import broker_identity, broker_kind, broker_url
 from redrive.cli.commands.explain.ladders import ending_of, ladder_record, order_of, titled_rules
 from redrive.cli.connection import terminal_health
 from redrive.cli.loop import run_cancellable
-from redrive.cli.parameters import Addresses, BrokerUrl, Options, TargetName
+from redrive.cli.parameters import Addresses, BrokerUrl, Options, StateUrl, TargetName
 from redrive.cli.target import app_of, load_service
 from redrive.cli.terminal import out
 from redrive.consumer import Consumer
@@ -27,6 +27,7 @@ def console(
     /,
     *,
     broker: BrokerUrl = None,
+    state: StateUrl = None,
     option: Options = None,
     at: Addresses = None,
     port: Annotated[int, Parameter(metavar="PORT")] = 0,
@@ -38,7 +39,7 @@ def console(
     """
     if not 0 <= port <= 65535:
         raise ConfigError(f"--port must be from 0 to 65535; got {port}.")
-    service = load_service(target, ServiceOptions(broker), option)
+    service = load_service(target, ServiceOptions(broker, state=state), option)
     with suppress(KeyboardInterrupt):
         run_cancellable(serve_console(app_of(service, target), service, at or (), port))
 
@@ -53,7 +54,7 @@ async def serve_console(app: App, service: Service, addresses: Sequence[str] = (
     from redrive.cli.running.server import bind, serving  # Last, since it would ask for a smaller extra.
 
     url, token = broker_url(service.broker), secrets.token_urlsafe(24)
-    broker = app.broker(url, service.options, terminal_health(), declare=False)
+    broker = app.broker(url, service.options, terminal_health(), declare=False, state=service.state)
     consumers = [_about(consumer, broker_kind(url)) for consumer in app.consumers]
     about = {"name": app.name, "broker": broker_identity(url), "consumers": consumers}
     desk = Desk(Fleet(app.name, url, addresses), broker, app.consumers, about)

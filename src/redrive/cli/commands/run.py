@@ -7,7 +7,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from redrive.cli.logs import LogFormat, LogLevel
-from redrive.cli.parameters import BrokerUrl, Options, TargetName, http_address
+from redrive.cli.parameters import BrokerUrl, Options, StateUrl, TargetName, http_address
 from redrive.cli.running.job import Job
 from redrive.cli.running.process import Process, grace_of
 from redrive.errors import ConfigError
@@ -23,6 +23,7 @@ def run(
     /,
     *,
     broker: BrokerUrl = None,
+    state: StateUrl = None,
     option: Options = None,
     workers: Annotated[int | None, Parameter(metavar="N")] = None,
     until_idle: bool = False,
@@ -49,7 +50,7 @@ def run(
         raise ConfigError("--max-wait limits --until-idle. Add that, or leave it out.")
     if workers is not None and not 1 <= workers <= _MOST_WORKERS:
         raise ConfigError(f"--workers takes a number from 1 to {_MOST_WORKERS}; got {workers}.")
-    overrides = ServiceOptions(broker or None, store, None if http is None else http_address(http))
+    overrides = ServiceOptions(broker or None, store, None if http is None else http_address(http), state)
     job = Job(target, overrides, option, topology, until_idle, max_wait, log_level, log_format)
     service = job.load()
     job.run(_supervise(job, service, workers) if workers else _serve(job, service))

@@ -15,7 +15,7 @@ from redrive.brokers.wide_port import Broker
 from redrive.cli.connection import connected, terminal_health
 from redrive.cli.exits import Failed
 from redrive.cli.loop import run_cancellable
-from redrive.cli.parameters import AsJson, BrokerUrl, Options, TargetName
+from redrive.cli.parameters import AsJson, BrokerUrl, Options, StateUrl, TargetName
 from redrive.cli.target import app_of, load_service
 from redrive.cli.terminal import count, out, remark, table, write_records
 from redrive.errors import ConfigError
@@ -28,6 +28,7 @@ def topology(
     /,
     *,
     broker: BrokerUrl = None,
+    state: StateUrl = None,
     option: Options = None,
     as_json: AsJson = False,
     definitions: Annotated[bool, Parameter(help="With print, on RabbitMQ: write a definitions file.")] = False,
@@ -39,12 +40,14 @@ def topology(
     """
     if definitions and action != "print":
         raise ConfigError("--definitions goes with `print`.")
-    service = load_service(target, ServiceOptions(broker), option)
+    service = load_service(target, ServiceOptions(broker, state=state), option)
     app = app_of(service, target)
     subscriptions = [consumer.subscription for consumer in app.consumers]
 
     async def act() -> None:
-        adapter = app.broker(service.broker, service.options, terminal_health(), declare=action == "apply")
+        adapter = app.broker(
+            service.broker, service.options, terminal_health(), declare=action == "apply", state=service.state
+        )
         resources = adapter.plan(subscriptions)
         if definitions:
             _print_definitions(adapter, subscriptions)

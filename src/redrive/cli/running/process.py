@@ -35,7 +35,9 @@ class Process:
     def __init__(self, service: Service, topology: Topology, listener: socket.socket | None = None) -> None:
         self.runtime: Runtime | None = None
         if service.app:
-            self.runtime = service.app.running(service.broker, options=service.options, topology=topology)
+            self.runtime = service.app.running(
+                service.broker, options=service.options, topology=topology, state=service.state
+            )
             self.runtime.stop_when_stuck = True
             self.runtime.listeners.append(self._bound_a_failure)
         self.front = Front(service.app, expects_web=service.web is not None, own_health=service.own_health)

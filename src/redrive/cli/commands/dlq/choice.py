@@ -14,7 +14,7 @@ from redrive.brokers.records import LetterKind
 from redrive.cli.connection import connected, terminal_health
 from redrive.cli.exits import Exit, Failed
 from redrive.cli.loop import run_cancellable
-from redrive.cli.parameters import BrokerUrl, Options
+from redrive.cli.parameters import BrokerUrl, Options, StateUrl
 from redrive.cli.target import app_of, load_service
 from redrive.deadletters import DeadLetters, Filter
 from redrive.errors import ConfigError, PublishError
@@ -33,6 +33,7 @@ def _filter(text: str, metavar: str) -> Parameter:
 @dataclass(frozen=True, kw_only=True)
 class Where:
     broker: BrokerUrl = None
+    state: StateUrl = None
     option: Options = None
 
 
@@ -71,11 +72,13 @@ HERE, ANY = Where(), Choice()
 
 def with_letters(target: str, where: Where, work: Callable[[DeadLetters, str], Awaitable[_T]]) -> _T:
     """`work` is also given the app's name."""
-    service = load_service(target, ServiceOptions(where.broker), where.option)
+    service = load_service(target, ServiceOptions(where.broker, state=where.state), where.option)
     app = app_of(service, target)
 
     async def run() -> _T:
-        async with connected(app.broker(service.broker, service.options, terminal_health(), declare=False)) as broker:
+        async with connected(
+            app.broker(service.broker, service.options, terminal_health(), declare=False, state=service.state)
+        ) as broker:
             return await work(DeadLetters(broker, app.consumers), app.name)
 
     try:

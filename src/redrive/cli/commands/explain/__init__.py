@@ -17,7 +17,7 @@ from redrive.cli.commands.explain.conflicts import (
 from redrive.cli.commands.explain.ladders import ending_of, ladder, ladder_record, order_of, titled_rules
 from redrive.cli.connection import terminal_health
 from redrive.cli.loop import run_cancellable
-from redrive.cli.parameters import AsJson, BrokerUrl, Options, TargetName
+from redrive.cli.parameters import AsJson, BrokerUrl, Options, StateUrl, TargetName
 from redrive.cli.target import load_service
 from redrive.cli.terminal import out, remark, write_records
 from redrive.consumer import Consumer
@@ -32,13 +32,19 @@ _KAFKA_RETENTION = 7 * 86400.0
 
 
 def explain(
-    target: TargetName, /, *, broker: BrokerUrl = None, option: Options = None, as_json: AsJson = False
+    target: TargetName,
+    /,
+    *,
+    broker: BrokerUrl = None,
+    state: StateUrl = None,
+    option: Options = None,
+    as_json: AsJson = False,
 ) -> None:
     """Show each rule's tries and waits, and warn of settings that conflict.
 
     It makes no connection. Given a broker, it also checks that this kind of broker can honour the policy.
     """
-    service = load_service(target, ServiceOptions(broker), option)
+    service = load_service(target, ServiceOptions(broker, state=state), option)
     consumers = service.app.consumers if service.app else []
     guards = live_guards()
     if not consumers and not guards:
@@ -62,7 +68,7 @@ async def _retention(service: Service, app: App) -> Retention | None:
     default = Retention(_KAFKA_RETENTION, "Kafka's default retention of 7 d")
     if not service.broker:
         return default
-    broker = app.broker(service.broker, service.options, terminal_health(), declare=False)
+    broker = app.broker(service.broker, service.options, terminal_health(), declare=False, state=service.state)
     resources = broker.plan([consumer.subscription for consumer in app.consumers])
     if broker_kind(broker_url(service.broker)) != "kafka":
         return None

@@ -63,6 +63,9 @@ _READER = {
     "fetch.queue.backoff.ms": 5,
     # A resumed partition waits out the fetch in flight.
     "fetch.wait.max.ms": 100,
+    # Otherwise the client learns that a frozen leader has been replaced only when its fetch times out, after a minute.
+    "topic.metadata.refresh.interval.ms": 3000,
+    "metadata.max.age.ms": 180_000,
 }
 _FETCH_BYTES = 8 * 2**20
 

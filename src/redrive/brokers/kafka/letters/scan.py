@@ -15,7 +15,6 @@ _BATCH = 1000
 _POLL = 0.1
 # It outlasts the election of a new leader.
 _PATIENCE = 25.0
-_REFRESH_MS = 2000
 
 
 async def scan(
@@ -28,8 +27,6 @@ async def scan(
     endless = float("inf") in ends.values()
     # The client insists on a group, but with partitions assigned by hand it never joins it.
     settings = options.reader(group) | {"auto.offset.reset": "earliest", "fetch.wait.max.ms": 20}
-    # Nothing else tells the client that a frozen leader has been replaced.
-    settings["topic.metadata.refresh.interval.ms"] = _REFRESH_MS
     consumer = await options.connect(Consumer, settings)
     loop, thread = asyncio.get_running_loop(), ThreadPoolExecutor(1, "redrive-kafka-scan")
     try:

@@ -135,11 +135,6 @@ class Member:
             await self.committer.finish(partitions, _LAST_COMMIT_TIMEOUT)
         self._drop(partitions)
 
-    def hand_over_interrupted(self) -> None:
-        """A static member that joins again causes no rebalance, so nobody gets what it gave up. Leaving causes one."""
-        if self._context.options.cooperative and (self._seated or self._context.options.may_strand):
-            self.spent = self.vacates = True
-
     def broke(self, error: Exception) -> None:
         if isinstance(error, KafkaException):
             self._complain(error.args[0], fatal=True)

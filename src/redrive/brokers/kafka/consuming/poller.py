@@ -35,7 +35,6 @@ class Owner(Protocol):
     def received(self, records: list[Message], flows: Mapping[Place, Flow]) -> None: ...
     def granted(self, places: list[Place]) -> None: ...
     def withdrawn(self, places: list[Place], lost: bool) -> Coroutine[Any, Any, None]: ...
-    def hand_over_interrupted(self) -> None: ...
     def broke(self, error: Exception) -> None: ...
 
 
@@ -62,8 +61,6 @@ class Poller:
         self._flows: Mapping[Place, Flow] = {}
         self._fetching: Mapping[Place, Flow] = {}
         self._disturbed = False
-        # The member id under which partitions were given up, until the assignment that ends that hand-over.
-        self._revoked_as: str | None = None
         self._count = 16
         self._trickled = 0
         self._polled_at = time.monotonic()
@@ -220,9 +217,6 @@ class Poller:
         self._assigned.update(places)
         if places and not self._stopping:
             self._tell(self._owner.granted, places)
-        if self._revoked_as is not None and self._revoked_as != consumer.memberid():
-            self._tell(self._owner.hand_over_interrupted)
-        self._revoked_as = None
 
     def _on_revoke(self, consumer: Consumer, partitions: list[TopicPartition], *, lost: bool = False) -> None:
         if self._stopping:
@@ -231,8 +225,6 @@ class Poller:
         places = [(partition.topic, partition.partition) for partition in partitions]
         if lost:
             self._assigned.difference_update(places)
-        else:
-            self._revoked_as = consumer.memberid() or ""
         handed_over = asyncio.run_coroutine_threadsafe(self._owner.withdrawn(places, lost), self._loop)
         handed_over.add_done_callback(lambda _: self._wake())
         while not (handed_over.done() or self._stopping or self._loop.is_closed()):

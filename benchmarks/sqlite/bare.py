@@ -6,7 +6,7 @@ import msgspec
 
 from benchmarks.harness import Job, Meter
 from benchmarks.harness.data import decode_order
-from redrive.brokers.sqlite.schema import Stored
+from redrive.brokers.sql.format import StoredMessage
 
 
 def consume(job: Job, meter: Meter) -> None:
@@ -14,7 +14,7 @@ def consume(job: Job, meter: Meter) -> None:
     connection = sqlite3.connect(job["path"], isolation_level=None)
     connection.execute("PRAGMA journal_mode = WAL")
     connection.execute("PRAGMA synchronous = FULL")
-    unpack, decode = msgspec.msgpack.Decoder(Stored).decode, decode_order
+    unpack, decode = msgspec.msgpack.Decoder(StoredMessage).decode, decode_order
     while not meter.over:
         for queue, message, record in connection.execute(
             "SELECT queue, message, record FROM redrive_pending JOIN redrive_messages ON id = message "

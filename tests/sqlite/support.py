@@ -7,17 +7,17 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+from redrive.brokers.choose import build_broker
 from redrive.brokers.records import Failure, Record, Tries
-from redrive.brokers.sqlite.broker import SqliteBroker
 from redrive.brokers.subscription import Subscription
 from redrive.telemetry.health import Health
 
 ORDERS = Subscription("orders", "billing")
-PATIENCE = 60
+TIMEOUT = 60
 
 
 async def until(condition):
-    async with asyncio.timeout(PATIENCE):
+    async with asyncio.timeout(TIMEOUT):
         while not condition():
             await asyncio.sleep(0.01)
 
@@ -52,6 +52,7 @@ class Member:
         self.revoking = False
 
     async def start(self, broker, subscription):
+        self.broker = broker
         self.feed = await broker.subscribe(subscription, self)
         self.fetching = asyncio.create_task(self._fetch())
         return self
@@ -101,7 +102,7 @@ class File:
         self._brokers, self._members, self._processes = [], [], []
 
     async def open(self, *, declare=True, **options):
-        broker = SqliteBroker(self.url, options, self.health, declare=declare)
+        broker = build_broker(self.url, options, self.health, declare=declare)
         self._brokers.append(broker)
         await broker.open()
         return broker
@@ -118,7 +119,7 @@ class File:
         return process
 
     def sql(self, statement):
-        with closing(sqlite3.connect(self.path, isolation_level=None, timeout=PATIENCE)) as connection:
+        with closing(sqlite3.connect(self.path, isolation_level=None, timeout=TIMEOUT)) as connection:
             return connection.execute(statement).fetchall()
 
     def count(self, table):

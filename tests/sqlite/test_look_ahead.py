@@ -41,7 +41,8 @@ async def test_work_for_a_message_does_not_grow_with_a_blocked_backlog(file):
 
     steps = [0]
     broker, member = await file.open(), await file.join()
-    await member.feed._database.run(lambda connection: connection.set_progress_handler(count_steps, 100))
+    database = member.broker.transport.database
+    await database.run(database.connection.set_progress_handler, count_steps, 100)
     short, long = await steps_for_more_messages(100), await steps_for_more_messages(20_000)
     assert long < 5 * short
 
@@ -55,7 +56,7 @@ async def test_a_keys_share_is_bounded_by_bytes_too(file):
 
 
 @pytest.mark.parametrize("seed", range(3))
-async def test_keys_keep_their_order_through_parking_and_restarts(file, seed):
+async def test_keys_keep_their_order_through_deferring_and_restarts(file, seed):
     chance = random.Random(seed)
     keys = [b"%d" % int(chance.paretovariate(0.7)) for _ in range(4000)]
     await publish(await file.open(), range(4000), key=keys.__getitem__)

@@ -6,7 +6,6 @@ import pytest
 
 from redrive import PublishError
 from redrive.brokers.records import Tries
-from redrive.brokers.sqlite.consuming import feed
 from tests.sqlite.support import ORDERS, failure, numbers, publish, until
 
 
@@ -120,9 +119,8 @@ async def test_an_evicted_member_can_write_nothing_and_joins_again(file):
     assert await member.feed.backlog() == 0
 
 
-async def test_a_publish_wakes_a_consumer_without_polling(file, monkeypatch):
-    monkeypatch.setattr(feed, "_TICK", 3600)
-    broker, member = await file.open(), await file.join()
+async def test_a_publish_wakes_a_consumer_without_polling(file):
+    broker, member = await file.open(), await file.join(poll_interval=3600)
     for number in range(5):
         await publish(broker, [number])
         assert numbers(await member.finish(1)) == [number]

@@ -7,8 +7,8 @@ from datetime import timedelta
 import pytest
 
 from redrive import BrokerUnreachable, ConfigError, PublishError, TooLarge, Unroutable
+from redrive.brokers.choose import build_broker
 from redrive.brokers.records import Record
-from redrive.brokers.sqlite.broker import SqliteBroker
 from tests.sqlite.support import ORDERS, numbers, publish
 
 
@@ -27,7 +27,7 @@ from tests.sqlite.support import ORDERS, numbers, publish
 )
 async def test_a_bad_url_or_option_is_named(file, url, options, complaint):
     with pytest.raises(ConfigError, match=complaint):
-        SqliteBroker(url, options, file.health)
+        build_broker(url, options, file.health)
 
 
 async def test_three_slashes_name_a_relative_path(file, tmp_path, monkeypatch):
@@ -98,8 +98,8 @@ async def test_the_file_may_hold_a_users_own_tables(file):
 
 
 async def test_commits_are_synchronous_through_a_write_ahead_log(file):
-    database = (await file.open())._shared.database
-    assert await database.run(lambda connection: connection.execute("PRAGMA synchronous").fetchall()) == [(2,)]
+    database = (await file.open()).transport.database
+    assert await database.query("PRAGMA synchronous") == [(2,)]
     assert file.sql("PRAGMA journal_mode") == [("wal",)]
 
 

@@ -8,14 +8,7 @@ import pytest
 
 from redrive import BrokerUnreachable, PublishRefused, PublishTimedOut
 from redrive.brokers.records import Record
-from redrive.brokers.sqlite import database
 from tests.sqlite.support import numbers, publish, until
-
-
-@pytest.fixture(autouse=True)
-def impatient(monkeypatch):
-    monkeypatch.setattr(database, "_LOCK_WAIT", 0.1)
-    monkeypatch.setattr(database, "_CALM", 0.6)
 
 
 @contextmanager
@@ -57,7 +50,7 @@ async def test_publishing_and_settling_wait_for_the_trouble_to_end(file, trouble
 async def test_a_publish_gives_up_in_bounded_time(file, trouble, error):
     broker = await file.open(publish_timeout=0.3)
     await publish(broker, [1])
-    with trouble(file), pytest.raises(error, match="not published"):
+    with trouble(file), pytest.raises(error, match="was not"):
         await publish(broker, [2])
     assert file.health.not_ready()
     await until(lambda: not file.health.not_ready())

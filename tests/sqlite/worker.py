@@ -31,7 +31,9 @@ async def handle(number: int):
 
 async def main():
     async with app.running(url) as runtime:
-        runtime.listeners.append(lambda event: "joining again" in getattr(event, "text", "") and write("fenced"))
+        runtime.listeners.append(
+            lambda event: "longer than its lease" in getattr(event, "text", "") and write("fenced")
+        )
         write("ready")
         await asyncio.Event().wait()
 

@@ -8,7 +8,7 @@ from typing import Any, cast
 from redrive.brokers import wide_port
 from redrive.brokers.port import Transport, TransportSettings
 from redrive.brokers.shared.broker import Broker
-from redrive.brokers.sqlite.settings import path_in
+from redrive.brokers.sql.sqlite.url import path_in
 from redrive.clock import Clock
 from redrive.errors import ConfigError
 from redrive.extras import needs_extra
@@ -20,7 +20,7 @@ _ADAPTERS = {
     # RabbitMQ.
     "rabbitmq": "redrive.brokers.rabbitmq.broker:RabbitBroker",
     # SQL.
-    "sqlite": "redrive.brokers.sqlite.broker:SqliteBroker",
+    "sqlite": "redrive.brokers.sql.sqlite.transport:SqliteTransport",
 }
 _FORMS = "sqlite:///redrive.db, kafka://HOST:PORT or amqp://HOST:PORT"
 

@@ -6,7 +6,7 @@ PERIOD = 0.2
 
 
 class Window:
-    """Just enough to keep the workers busy: what they got through in the last period or two.
+    """The leased messages that wait for a worker. Its size is what the workers got through in the last period or two.
 
     All that is leased when a process dies comes under suspicion, so leasing more has a price. A message that has
     failed, or has been held for two periods, is waiting for something other than a worker and takes no room.
@@ -22,13 +22,16 @@ class Window:
 
     @property
     def size(self) -> int:
+        """How many messages may be in the window."""
         return max(self._least, self._progress, self._earlier_progress)
 
     @property
     def used(self) -> int:
+        """How many messages are in it."""
         return len(self._recent) + len(self._earlier)
 
     def advance(self, now: float) -> None:
+        """Drops the messages that have been in it for two periods."""
         period = int(now / PERIOD)
         for _ in range(min(period - self._period, 2)):
             self._earlier, self._recent = self._recent, set()
@@ -36,9 +39,11 @@ class Window:
         self._period = period
 
     def enter(self, messages: Collection[int]) -> None:
+        """Adds messages that were just leased."""
         self._recent.update(messages)
 
     def leave(self, messages: Collection[int]) -> None:
+        """Removes messages that have finished or failed."""
         self._progress += len(messages)
         self._recent.difference_update(messages)
         self._earlier.difference_update(messages)

@@ -1,15 +1,15 @@
-"""Decides which pending messages to lease and which to pass over. No I/O.
+"""Decides which pending messages to lease and which to defer. It does no I/O.
 
-A cursor moves along the source once. A message whose key already has its share is parked, as is every later one of
-that key, until the key's parked messages have been leased in order through an index.
+A cursor moves along the source once. A message whose key already has its share is deferred, as is every later one of
+that key, until the key's deferred messages have been leased in order through an index.
 """
 
 from collections.abc import Collection
 from itertools import islice
 from typing import NamedTuple
 
-from redrive.brokers.sqlite.consuming.reading import Found, Row, Search
-from redrive.brokers.sqlite.schema import SLOTS, TOPIC_SPAN
+from redrive.brokers.sql.format import SLOTS, TOPIC_SPAN
+from redrive.brokers.sql.operations import Found, Pending, Search
 from redrive.brokers.subscription import Subscription
 
 _LEAST_SHARE = 8
@@ -18,11 +18,15 @@ _LONGEST_SCAN = 10_000
 
 
 class Choice(NamedTuple):
+    """The ids of the messages that one search leases and defers."""
+
     leased: list[int]
-    parked: list[int]
+    deferred: list[int]
 
 
 class LookAhead:
+    """The messages that a member holds, and how far it has read. A lane is the hash of a key."""
+
     def __init__(self, subscription: Subscription, topic: int) -> None:
         # No key holds more than a sixteenth of either bound. A message weighs more for each `_unit` of its size.
         self._greatest_share = min(max(subscription.max_messages // 16, 1), _GREATEST_SHARE)
@@ -30,42 +34,46 @@ class LookAhead:
         self._concurrency = subscription.concurrency
         self._start = self._cursor = topic * TOPIC_SPAN
         self.slots = 0
-        # Changes with the slots, which makes a search that is under way stale.
+        # This changes with the slots, which makes a search that is under way stale.
         self.generation = 0
-        self.held: dict[int, Row] = {}
+        self.held: dict[int, Pending] = {}
         self._weights: dict[int, int] = {}
-        # The lanes that have parked messages, with their shares, and those of them that have room again.
-        self._parked: dict[int, int] = {}
-        self._hungry: dict[int, None] = {}
-        self._last_parked = 0
+        # The lanes that have deferred messages, with their shares, and those of them that have room again.
+        self._deferred: dict[int, int] = {}
+        self._refillable: dict[int, None] = {}
+        self._last_deferred = 0
         # Whether the last search left messages behind.
         self._more = False
 
     @property
     def has_more(self) -> bool:
-        return self._more or bool(self._hungry)
+        """Whether another search would find something without a new publish."""
+        return self._more or bool(self._refillable)
 
     def add_slots(self, slots: int) -> None:
-        """Starts again from the top, since the cursor has passed their messages."""
+        """Takes on the slots. The cursor starts again from the top, since it has passed their messages."""
         self.slots |= slots
         self.generation += 1
         self._cursor = self._start
-        self._parked.clear()
-        self._hungry.clear()
+        self._deferred.clear()
+        self._refillable.clear()
         self._more = True
 
     def drop_slots(self, slots: int) -> None:
+        """Leases no more from the slots. What it holds of them stays until `let_go`."""
         self.slots &= ~slots
         self.generation += 1
-        for lane in [lane for lane in self._parked if slots >> lane % SLOTS & 1]:
-            del self._parked[lane]
-            self._hungry.pop(lane, None)
+        for lane in [lane for lane in self._deferred if slots >> lane % SLOTS & 1]:
+            del self._deferred[lane]
+            self._refillable.pop(lane, None)
 
     def held_in(self, slots: int) -> list[int]:
+        """The ids of the messages that it holds in those slots."""
         return [message for message, slot, _, _ in self.held.values() if slots >> slot & 1]
 
     def let_go(self, messages: Collection[int]) -> None:
-        held, weights, parked, unit = self.held, self._weights, self._parked, self._unit
+        """Forgets messages that were settled or released, which makes room in their lanes."""
+        held, weights, deferred, unit = self.held, self._weights, self._deferred, self._unit
         for message in messages:
             row = held.pop(message, None)
             if row is None or (lane := row[2]) is None:
@@ -74,23 +82,24 @@ class LookAhead:
                 weights[lane] = weight
             else:
                 del weights[lane]
-            if lane in parked and weight <= parked[lane] // 2:
-                self._hungry[lane] = None
+            if lane in deferred and weight <= deferred[lane] // 2:
+                self._refillable[lane] = None
 
-    def search(self, count: int, now: float) -> Search:
-        lanes = list(islice(self._hungry, max(count // _LEAST_SHARE, 1)))
-        lane_limit = min(max(self._parked[lane] for lane in lanes), count // len(lanes)) if lanes else 0
+    def search(self, count: int) -> Search:
+        """Says where to look for about `count` more messages."""
+        lanes = list(islice(self._refillable, max(count // _LEAST_SHARE, 1)))
+        lane_limit = min(max(self._deferred[lane] for lane in lanes), count // len(lanes)) if lanes else 0
         # The more that the last scan had to pass over, the further the next one goes.
-        new_limit = count + min(2 * self._last_parked, _LONGEST_SCAN)
-        return Search(self.slots, self._cursor, new_limit, lanes, lane_limit, count, now)
+        new_limit = count + min(2 * self._last_deferred, _LONGEST_SCAN)
+        return Search(self.slots, self._cursor, new_limit, lanes, lane_limit, count)
 
     def choose(self, search: Search, found: Found, count: int, size: int, window: int) -> Choice:
-        """Takes up to `count` messages and about `size` bytes. Retries and parked keys leave room for what follows."""
+        """Takes up to `count` messages and about `size` bytes. Retries and deferred keys leave room for new ones."""
         choice = Choice([], [])
         share = min(max(window // self._concurrency, _LEAST_SHARE), self._greatest_share)
         taken, size = self._take(found.retries, choice, (count + 1) // 2, size, share)
         self._more = taken < len(found.retries) or taken == search.retry_limit
-        for lane, rows in found.parked.items():
+        for lane, rows in found.deferred.items():
             room = count - count // 4 - len(choice.leased)
             if room <= 0 or size <= 0:
                 break
@@ -102,12 +111,12 @@ class LookAhead:
             self._more = True
             if taken:
                 self._cursor = found.new[taken - 1][0]
-        self._last_parked = len(choice.parked)
+        self._last_deferred = len(choice.deferred)
         return choice
 
-    def _take(self, rows: list[Row], choice: Choice, count: int, size: int, share: int) -> tuple[int, int]:
-        """Leases or parks rows from the first on. Returns how many, and the bytes left."""
-        held, weights, parked, unit = self.held, self._weights, self._parked, self._unit
+    def _take(self, rows: list[Pending], choice: Choice, count: int, size: int, share: int) -> tuple[int, int]:
+        """Leases or defers rows from the first on. Returns how many, and the bytes left."""
+        held, weights, deferred, unit = self.held, self._weights, self._deferred, self._unit
         lease = choice.leased.append
         for index, row in enumerate(rows):
             if count <= 0 or size <= 0:
@@ -115,9 +124,9 @@ class LookAhead:
             message, _, lane, length = row
             if lane is not None:
                 weight = weights.get(lane, 0)
-                if weight >= share or lane in parked:
-                    parked.setdefault(lane, share)
-                    choice.parked.append(message)
+                if weight >= share or lane in deferred:
+                    deferred.setdefault(lane, share)
+                    choice.deferred.append(message)
                     continue
                 weights[lane] = weight + 1 + length // unit
             held[message] = row
@@ -126,13 +135,13 @@ class LookAhead:
             size -= length
         return len(rows), size
 
-    def _refill(self, lane: int, rows: list[Row], choice: Choice, count: int, size: int, *, complete: bool) -> int:
-        """Leases a lane's parked rows up to its share. Returns the bytes left."""
-        share = self._parked[lane]
+    def _refill(self, lane: int, rows: list[Pending], choice: Choice, count: int, size: int, *, complete: bool) -> int:
+        """Leases a lane's deferred rows up to its share. Returns the bytes left."""
+        share = self._deferred[lane]
         weight = self._weights.get(lane, 0)
         if not weight:
             # It ran dry, so its handler is quicker than this share allows for.
-            share = self._parked[lane] = min(2 * share, self._greatest_share)
+            share = self._deferred[lane] = min(2 * share, self._greatest_share)
         for row in rows:
             if weight >= share or count <= 0 or size <= 0:
                 complete = False
@@ -142,9 +151,9 @@ class LookAhead:
             choice.leased.append(row[0])
             count -= 1
             size -= row[3]
-        del self._hungry[lane]
+        del self._refillable[lane]
         if complete:
-            del self._parked[lane]
+            del self._deferred[lane]
         elif weight <= share // 2:
-            self._hungry[lane] = None
+            self._refillable[lane] = None
         return size

@@ -1,28 +1,10 @@
-"""The file's tables, and the values stored in them. docs/sqlite.md describes the format."""
+"""The tables of a broker's file. docs/sqlite.md describes them."""
 
 import sqlite3
 from pathlib import Path
 
-from msgspec import Struct
-
-from redrive.brokers.records import Failure, Origin
+from redrive.brokers.sql.format import DEFAULT_RETENTION, DEFERRED, VERSION, check_format
 from redrive.errors import ConfigError
-
-VERSION = 1
-DEFAULT_RETENTION = 7 * 86400
-
-# A message's id is its topic's id times this, plus its offset. That keeps each topic together and in order.
-TOPIC_SPAN = 2**40
-
-# A queue is shared out among processes in this many slots, which divide evenly by 2, 3, 4, 5 and 6.
-SLOTS = 60
-ALL_SLOTS = 2**SLOTS - 1
-
-# The `holder` of a message that was passed over because its key had its share of the look-ahead.
-PARKED = 0
-
-# A message left unfinished by this many unclean ends must run alone.
-SUSPECT_AT = 2
 
 _TABLES = {
     "redrive_broker": "(version INTEGER NOT NULL, retention REAL NOT NULL, probes INTEGER NOT NULL DEFAULT 0)",
@@ -46,31 +28,14 @@ _TABLES = {
         ordering TEXT NOT NULL, lease REAL NOT NULL, slots INTEGER NOT NULL DEFAULT 0)""",
 }
 _INDEXES = (
-    f"redrive_pending_parked ON redrive_pending (queue, lane, message) WHERE holder = {PARKED}",
+    # This index is of the deferred rows. Its name is part of the format.
+    f"redrive_pending_parked ON redrive_pending (queue, lane, message) WHERE holder = {DEFERRED}",
     "redrive_pending_due ON redrive_pending (queue, due, message, holder) WHERE due IS NOT NULL",
 )
 
 
-class Note(Struct, frozen=True):
-    """Why a message was moved, and from where."""
-
-    failure: Failure
-    origin: Origin
-    replayed: bool = False
-
-
-class Stored(Struct, array_like=True, gc=False):
-    """The `record` column, in MessagePack."""
-
-    key: bytes | None
-    body: bytes | None
-    headers: tuple[tuple[str, bytes | None], ...]
-    published_at: float
-    note: Note | None = None
-
-
 def is_installed(connection: sqlite3.Connection, path: Path) -> bool:
-    """Raises if the file holds tables with our names that this release cannot use."""
+    """Whether the file has the tables. Raises if it has tables with their names that this release cannot use."""
     if connection.execute("PRAGMA encoding").fetchone()[0] != "UTF-8":
         raise ConfigError(f"{path} is a UTF-16 database, and the SQLite broker needs UTF-8. Use another file.")
     found = {name.lower() for (name,) in connection.execute("SELECT name FROM sqlite_master")} & _TABLES.keys()
@@ -79,19 +44,12 @@ def is_installed(connection: sqlite3.Connection, path: Path) -> bool:
     version = None
     if connection.execute("SELECT 1 FROM pragma_table_info('redrive_broker') WHERE name = 'version'").fetchall():
         version = connection.execute("SELECT max(version) FROM redrive_broker").fetchone()[0]
-    if isinstance(version, int) and version > VERSION:
-        raise ConfigError(
-            f"{path} was written by a newer redrive (format {version}; this release reads {VERSION}). Upgrade redrive."
-        )
-    if version != VERSION or found != _TABLES.keys():
-        raise ConfigError(
-            f"{path} has tables with the broker's names ({', '.join(sorted(found))}) that are incomplete or are "
-            "another program's. Use another file."
-        )
+    check_format(path, version, found, _TABLES.keys())
     return True
 
 
 def install(connection: sqlite3.Connection) -> None:
+    """Creates the tables."""
     for name, columns in _TABLES.items():
         connection.execute(f"CREATE TABLE {name} {columns}")
     for index in _INDEXES:

@@ -1,0 +1,1 @@
+"""A member of a consumer group: its share of the queue, and how it fetches and settles."""

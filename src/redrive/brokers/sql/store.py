@@ -1,0 +1,40 @@
+"""redrive's own records, in topics of the database. It needs no subscription, so it can serve another broker."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+
+from redrive.brokers.port import Entry, Lease, Log, Store
+from redrive.brokers.shared.leases import POLL_INTERVAL
+from redrive.brokers.sql.database import Database
+from redrive.brokers.sql.format import NO_SENDER, TOPIC_SPAN, StoredMessage, decode_message
+from redrive.brokers.sql.publisher import Publisher, Target
+from redrive.brokers.sql.reading import offsets_of, read_topic
+from redrive.brokers.sql.topology import ensure_topic
+
+
+class SqlStore(Store):
+    """Each log is a topic, which is created on first use. A journal's entries last for the retention."""
+
+    def __init__(self, database: Database, publisher: Publisher) -> None:
+        self._database = database
+        self._publisher = publisher
+
+    def append(self, log: Log, data: bytes) -> asyncio.Future[None]:
+        record = StoredMessage(None, data, (), self._database.clock.wall())
+        return self._publisher.append(Target(log.name, NO_SENDER, log.kind), record)
+
+    async def read(self, log: Log, *, after: int = 0, follow: bool = False) -> AsyncGenerator[Sequence[Entry]]:
+        while True:
+            topic, offsets = await offsets_of(self._database, log.name)
+            async with aclosing(read_topic(self._database, topic, offsets[after:], NO_SENDER)) as batches:
+                async for rows in batches:
+                    yield [Entry(row % TOPIC_SPAN, decode_message(record).body or b"") for row, _, record in rows]
+            if not follow:
+                return
+            after = max(after, len(offsets))
+            await asyncio.sleep(POLL_INTERVAL)
+
+    async def lease(self, log: Log) -> Lease | None:
+        await ensure_topic(self._database, log.name)
+        return await self._database.lease(log)

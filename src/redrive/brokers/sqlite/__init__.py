@@ -1,1 +1,0 @@
-"""The embedded broker: one SQLite file, shared by the processes of one machine."""

@@ -1,1 +1,0 @@
-"""One consumer's share of a queue: membership, leases and settlement."""

@@ -137,7 +137,7 @@ class Database(ABC):
         await self.disconnect()
 
     async def retrying(self, operation: Callable[..., Awaitable[T]], *arguments: Any, deadline: float = math.inf) -> T:
-        """Repeats the operation through an outage, until `deadline` by the monotonic clock. Readiness fails meanwhile."""
+        """Repeats the operation through an outage, until the monotonic `deadline`. Readiness fails meanwhile."""
         while True:
             try:
                 return await operation(*arguments)

@@ -14,7 +14,7 @@ from redrive.brokers.sql.topology import ensure_topic
 
 
 class SqlStore(Store):
-    """Each log is a topic, which is created on first use. A journal's entries last for the retention."""
+    """Each log is a topic, which is created on first use. A journal's oldest entries are pruned."""
 
     def __init__(self, database: Database, publisher: Publisher) -> None:
         self._database = database

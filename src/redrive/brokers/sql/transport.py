@@ -80,7 +80,7 @@ class SqlTransport(Transport):
             size += len(name) + len(value or b"")
         if size > limit:
             return failed(TooLarge(f"The message has {size:,} bytes; the option max_message_bytes is {limit:,}."))
-        stored = StoredMessage(record.key, record.body, record.headers, self._wall())
+        stored = StoredMessage(record.key, record.body, tuple(record.headers), self._wall())
         return self._publisher.append(name_of(destination), stored)
 
     def forward(
@@ -120,9 +120,8 @@ class SqlTransport(Transport):
         self, subscription: Subscription, ids: Collection[str] | None
     ) -> AsyncGenerator[Sequence[RawLetter]]:
         queue = await self._find_queue(subscription)
-        async with aclosing(
-            scan_letters(self.database, subscription, queue.id if queue else NO_SENDER, ids)
-        ) as batches:
+        sender = queue.id if queue else NO_SENDER
+        async with aclosing(scan_letters(self.database, subscription, sender, ids)) as batches:
             async for batch in batches:
                 yield batch
 

@@ -1,6 +1,7 @@
 """The broker's operations on a SQLite file, through one connection on one thread."""
 
 import asyncio
+import os
 import sqlite3
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -34,7 +35,7 @@ class SqliteDatabase(Database):
     def __init__(self, path: Path, settings: TransportSettings, options: Options) -> None:
         super().__init__(settings, options)
         # Every process must find the same folder beside the file, whichever link it came by.
-        self._path = path.resolve()
+        self._path = Path(os.path.realpath(path))
         self._pipes = PipeFolder(self._path)
         self._thread: ThreadPoolExecutor | None = None
 

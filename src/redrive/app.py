@@ -39,7 +39,8 @@ class App:
     `lifespan` returns an async context manager that is open while the consumers run: the place for clients and pools.
     `redact` removes more from error text: a function of the text, or regular expressions.
     `grace` is how long running handlers get to finish in a shutdown or a rebalance.
-    `kafka`, `rabbitmq` and `sqlite` are the options to use when the app runs on that broker.
+    `kafka`, `rabbitmq` and `sqlite` are the options to use when the app runs on that broker. `options` gives them
+    for any broker, under its name.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class App:
         kafka: Mapping[str, Any] | None = None,
         rabbitmq: Mapping[str, Any] | None = None,
         sqlite: Mapping[str, Any] | None = None,
+        options: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> None:
         if isinstance(name, str) and "://" in name:
             raise ConfigError('An app takes its name, as in App("billing"). Put the broker\'s URL in REDRIVE_BROKER.')
@@ -65,6 +67,10 @@ class App:
         self._lifespan = lifespan or nullcontext
         self._redact = redactor(redact)
         self._options = {"kafka": kafka or {}, "rabbitmq": rabbitmq or {}, "sqlite": sqlite or {}}
+        for kind, given in (options or {}).items():
+            if not isinstance(given, Mapping):
+                raise ConfigError('options maps a broker to its options, as in options={"kafka": {"linger.ms": 5}}.')
+            self._options[kind] = {**given, **self._options.get(kind, {})}
         self._publisher: Publisher | None = None
 
     def consumer(

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from redrive.brokers import wide_port
-from redrive.brokers.port import Findings, Lag, Resource, Transport, TransportSettings
+from redrive.brokers.port import Findings, Lag, Resource, Store, Transport, TransportSettings
 from redrive.brokers.records import Delivery, Record, Shard
 from redrive.brokers.shared.dead_letters import DeadLetterBox
 from redrive.brokers.shared.feed import Feed
@@ -89,6 +89,11 @@ class Broker(wide_port.Broker):
     def letter_box(self, subscription: Subscription) -> DeadLetterBox:
         """The consumer's dead letters."""
         refuse_unsupported(subscription, self.transport.capabilities, has_state=self._state is not None)
+        return DeadLetterBox(self.transport, self.store, subscription)
+
+    @property
+    def store(self) -> Store:
+        """Where redrive's own records are kept: in the `--state` database, or else on the broker."""
         store = self._settings.state or self.transport.store
         assert store, "A transport with no store must say why in its capabilities."
-        return DeadLetterBox(self.transport, store, subscription)
+        return store

@@ -1,7 +1,6 @@
 import asyncio
 import csv
 import io
-import time
 
 import pytest
 
@@ -63,25 +62,6 @@ def test_the_log_passes_over_foreign_entries_and_refuses_newer_ones():
         list(audit.decode([b"\x92\x02\x80"]))
 
 
-@on("memory")
-async def test_filters(broker, shop):
-    await broker.run(shop.app, [10, 11], key=str, headers={"Trace": "Alpha"})
-    between = time.time()
-    await broker.run(shop.app, [12], key=str)
-    (cause,) = await shop.letters.causes()
-
-    async def numbers(**conditions):
-        return sorted(int(found.body) for found in await shop.listed(**conditions))
-
-    assert await numbers(cause=cause.id, consumer=broker.topic, kind="error") == [10, 11, 12]
-    assert await numbers(key=b"11") == [11]
-    assert await numbers(search="alpha") == await numbers(until=between) == [10, 11]
-    assert await numbers(since=between) == await numbers(error="valueerror: ORDER 3") == [12]
-    assert await numbers(kind="invalid") == await numbers(cause="0") == await numbers(ids=[]) == []
-    with pytest.raises(ConfigError, match=f"Choose from {broker.topic}"):
-        await shop.letters.ids(Filter(consumer="nobody"))
-
-
 @on("rabbitmq")
 async def test_looks_of_many_pages_at_once_and_around_a_discard_keep_the_order(shop):
     await shop.fail(2100)
@@ -107,17 +87,6 @@ async def test_a_discarded_letter_still_reaches_an_app_that_consumes_the_error_t
     await shop.letters.discard(Filter(), by="me")
     await broker.run(alerts)
     assert (seen, await shop.listed()) == ([0], [])
-
-
-async def test_every_letter_is_found_by_its_id_and_nothing_by_another(shop):
-    await shop.fail(12)
-    letters = await shop.until_listed(12)
-    ids = [each.id for each in letters]
-    assert {each.id for each in await shop.listed(ids=ids)} == set(ids)
-    for each in (letters[0], letters[5], letters[-1]):
-        assert (await shop.letters.find(each.id)).letter == each
-    near = [ids[0] + "9" * 5000, ids[0] + "²", ids[0] + "000", "", "-", ":", "1-", "x:0:0"]
-    assert [each.id for each in await shop.listed(ids=[*near, ids[3]])] == [ids[3]]
 
 
 @on("sqlite", "kafka")

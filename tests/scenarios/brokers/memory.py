@@ -1,29 +1,20 @@
 import time
 from contextlib import asynccontextmanager
-from typing import ClassVar
 
 import msgspec
 
-from redrive import App
 from redrive.clock import Clock
 from redrive.testing import Fault, MemoryServer
-from tests.scenarios.brokers.base import Harness
+from redrive.testing.conformance import Harness
 
 
 class MemoryHarness(Harness):
     kind = "memory"
-    # Its members send no heartbeats, so none can be put out for silence.
-    impatient: ClassVar = {}
-    silence = 0
-    spans_processes = False
     largest_body = 2**20 - 10
 
     def __init__(self, request, folder):
         super().__init__(request, folder)
         self._server = MemoryServer()
-
-    def app(self, name="billing", *, options=None, **settings):
-        return App(f"{self.topic}-{name}", **settings)
 
     def running(self, app):
         return app.runtime_on(self._server.connect, Clock())

@@ -2,26 +2,27 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack
+from typing import Any
 
-import pytest
+from redrive import App, Message, Policy, Retry, Rule
+from redrive.testing.conformance.harness import Harness
+from redrive.testing.conformance.keys import among, by_key
+from redrive.testing.conformance.waiting import until
 
-from redrive import Message, Policy, Retry, Rule
-from tests.scenarios.keys import among, by_key
-from tests.scenarios.waiting import until
 
-
-def members(broker, handler, **settings):
+def members(broker: Harness, handler: Callable[..., object], **settings: Any) -> Iterator[App]:
     while True:
         app = broker.app()
         app.consumer(broker.topic, **settings)(handler)
         yield app
 
 
-async def test_members_come_and_go_while_messages_wait_in_backoff(broker):
+async def test_members_come_and_go_while_messages_wait_in_backoff(broker: Harness) -> None:
     failed, handled, mended, key = set(), [], False, among(50)
 
-    async def handle(number: int):
+    async def handle(number: int) -> None:
         if not mended:
             failed.add(number)
             raise ValueError
@@ -39,10 +40,10 @@ async def test_members_come_and_go_while_messages_wait_in_backoff(broker):
     assert await broker.letters(app) == []
 
 
-async def test_a_paused_partition_resumes_after_it_is_taken_away_and_comes_back(broker):
+async def test_a_paused_partition_resumes_after_it_is_taken_away_and_comes_back(broker: Harness) -> None:
     tries, handled, mended = Counter(), [], False
 
-    async def handle(number: int, message: Message):
+    async def handle(number: int, message: Message) -> None:
         if not mended:
             tries[number] += 1
             raise ValueError
@@ -67,10 +68,10 @@ async def test_a_paused_partition_resumes_after_it_is_taken_away_and_comes_back(
     assert all(found == sorted(found) for found in by_key(handled, lambda pair: pair[0]).values())
 
 
-async def test_a_rolling_restart_repeats_nothing_and_keeps_each_key_to_one_handler(broker):
+async def test_a_rolling_restart_repeats_nothing_and_keeps_each_key_to_one_handler(broker: Harness) -> None:
     running, overlapped, handled, key = set(), [], [], among(40)
 
-    async def handle(number: int, message: Message):
+    async def handle(number: int, message: Message) -> None:
         if message.key in running or message.attempt != 1:
             overlapped.append(number)
         running.add(message.key)
@@ -78,7 +79,7 @@ async def test_a_rolling_restart_repeats_nothing_and_keeps_each_key_to_one_handl
         running.discard(message.key)
         handled.append(number)
 
-    async def serve(app, leave):
+    async def serve(app: App, leave: asyncio.Event) -> None:
         async with broker.running(app) as runtime:
             await leave.wait()
             if leave is leaves[-1]:
@@ -98,11 +99,11 @@ async def test_a_rolling_restart_repeats_nothing_and_keeps_each_key_to_one_handl
     assert by_key(handled, key) == by_key(range(2400), key)
 
 
-@pytest.mark.parametrize("changes", [4, pytest.param(50, marks=[pytest.mark.soak, pytest.mark.timeout(900)])])
-async def test_slow_keyed_work_finishes_however_often_the_members_change(broker, changes):
+async def test_slow_keyed_work_finishes_however_often_the_members_change(broker: Harness, soak: bool) -> None:
+    changes = 50 if soak else 4
     handled, published, key = [], 0, among(12)
 
-    async def handle(number: int):
+    async def handle(number: int) -> None:
         await asyncio.sleep(0.1)
         handled.append(number)
 

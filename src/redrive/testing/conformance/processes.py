@@ -3,15 +3,20 @@
 import asyncio
 import json
 import os
+import shutil
 import sys
+from asyncio.subprocess import Process
 from collections import Counter
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from tests.scenarios.waiting import PATIENCE
+from redrive.testing.conformance.harness import Harness
+from redrive.testing.conformance.waiting import PATIENCE
 
 
 class Entry(NamedTuple):
+    """One line of the workers' journal."""
+
     pid: int
     event: str
     number: int
@@ -19,16 +24,20 @@ class Entry(NamedTuple):
 
 
 class Processes:
-    def __init__(self, harness, folder):
+    """The worker processes of one scenario."""
+
+    def __init__(self, harness: Harness, folder: Path) -> None:
         self._harness = harness
         self._folder = folder
-        self._started = []
-        self._entries = []
+        self._started: list[Process] = []
+        self._entries: list[Entry] = []
         (folder / "journal").touch()
+        # A copy starts faster than the original, whose package imports pytest.
+        shutil.copy(Path(__file__).with_name("worker.py"), folder)
         self._read_up_to = 0
 
-    async def start(self, *arguments, **behaviour):
-        """worker.py lists the behaviours."""
+    async def start(self, *arguments: str, **behaviour: Any) -> Process:
+        """Starts a worker. worker.py lists the behaviours."""
         harness = self._harness
         scenario = {
             "topic": harness.topic,
@@ -36,44 +45,33 @@ class Processes:
             "options": {harness.kind: harness.options},
             "folder": str(self._folder),
         }
-        process = await asyncio.create_subprocess_exec(
-            *(
-                sys.executable,
-                "-m",
-                "redrive",
-                "run",
-                "tests.scenarios.worker:app",
-                "--broker",
-                harness.url,
-                *arguments,
-            ),
-            env=os.environ | {"SCENARIO": json.dumps(scenario | behaviour)},
-            cwd=Path(__file__).parents[2],
-        )
+        command = [sys.executable, "-m", "redrive", "run", "worker:app", "--broker", harness.url, *arguments]
+        environment = os.environ | {"SCENARIO": json.dumps(scenario | behaviour), "REDRIVE_STATE": harness.state or ""}
+        process = await asyncio.create_subprocess_exec(*command, env=environment, cwd=self._folder)
         self._started.append(process)
         return process
 
-    async def supervise(self, workers, patience=PATIENCE, **behaviour):
+    async def supervise(self, workers: int, patience: float = PATIENCE, **behaviour: Any) -> int:
         """Runs that many workers until nothing is left, and returns the supervisor's exit status."""
         supervisor = await self.start("--until-idle", f"--workers={workers}", **behaviour)
         return await asyncio.wait_for(supervisor.wait(), patience)
 
-    async def finish(self, **behaviour):
+    async def finish(self, **behaviour: Any) -> int:
         """Runs a worker until nothing is left, and returns its exit status."""
         return await self.exit_status(await self.start("--until-idle", **behaviour))
 
-    async def exit_status(self, process):
+    async def exit_status(self, process: Process) -> int:
         async with asyncio.timeout(PATIENCE):
             return await process.wait()
 
-    async def kill(self, process):
+    async def kill(self, process: Process) -> None:
         process.kill()
         await process.wait()
 
-    def open_gate(self):
+    def open_gate(self) -> None:
         (self._folder / "gate").touch()
 
-    def entries(self, event, process=None):
+    def entries(self, event: str, process: Process | None = None) -> list[Entry]:
         with (self._folder / "journal").open("rb") as journal:
             journal.seek(self._read_up_to)
             lines = [line for line in journal if line.endswith(b"\n")]
@@ -81,13 +79,13 @@ class Processes:
         self._entries += [Entry(*json.loads(line)) for line in lines]
         return [found for found in self._entries if found.event == event and (not process or found.pid == process.pid)]
 
-    def numbers(self, event, process=None):
+    def numbers(self, event: str, process: Process | None = None) -> list[int]:
         return [entry.number for entry in self.entries(event, process)]
 
-    def lone_runs(self):
+    def lone_runs(self) -> int:
         """How many messages succeeded with no other begun beside them. It means something only if they take `work`."""
         self.entries("began")
-        count, running, alone = 0, Counter(), {}
+        count, running, alone = 0, Counter[int](), {}
         for pid, event, number, _ in self._entries:
             if event == "began":
                 alone[pid] = None if running[pid] else number
@@ -97,7 +95,7 @@ class Processes:
                 count += alone[pid] == number
         return count
 
-    async def close(self):
+    async def close(self) -> None:
         for process in self._started:
             if process.returncode is None:
                 await self.kill(process)

@@ -1,24 +1,30 @@
+"""Failed messages reach their own consumer's destinations, or are held until they can."""
+
 import asyncio
 import time
 from contextlib import AsyncExitStack
+from typing import Any
+from unittest.mock import patch
 
 import pytest
 
 from redrive import DeadLetter, Invalid, Message, Policy, RetryLater, Rule
-from tests.scenarios.waiting import until
+from redrive.runtime import Runtime
+from redrive.testing.conformance.harness import Harness
+from redrive.testing.conformance.waiting import until
 
 
-async def test_one_apps_failures_are_not_seen_by_another_on_the_same_topic(broker):
+async def test_one_apps_failures_are_not_seen_by_another_on_the_same_topic(broker: Harness) -> None:
     billing, shipping, billed, shipped = broker.app(), broker.app("shipping"), [], []
 
     @billing.consumer(broker.topic, policy=Policy(Rule(ValueError, RetryLater(2, 0.05), DeadLetter())))
-    async def bill(number: int):
+    async def bill(number: int) -> None:
         billed.append(number)
         if number == 3:
             raise ValueError
 
     @shipping.consumer(broker.topic)
-    async def ship(number: int):
+    async def ship(number: int) -> None:
         shipped.append(number)
 
     await broker.declare(shipping)
@@ -28,12 +34,12 @@ async def test_one_apps_failures_are_not_seen_by_another_on_the_same_topic(broke
     assert ([letter.body for letter in await broker.letters(billing)], await broker.letters(shipping)) == ([b"3"], [])
 
 
-async def test_destinations_can_be_renamed(broker):
+async def test_destinations_can_be_renamed(broker: Harness) -> None:
     app, attempts = broker.app(), []
-    names = {route: f"{broker.topic}-our-{route}" for route in ("retry", "invalid", "error")}
+    names: dict[str, Any] = {route: f"{broker.topic}-our-{route}" for route in ("retry", "invalid", "error")}
 
     @app.consumer(broker.topic, policy=Policy(Rule(ValueError, RetryLater(1, 0.05), DeadLetter())), **names)
-    async def handle(number: int, message: Message):
+    async def handle(number: int, message: Message) -> None:
         attempts.append(message.attempt)
         raise ValueError
 
@@ -46,28 +52,32 @@ async def test_destinations_can_be_renamed(broker):
 @pytest.mark.parametrize(
     ("route", "step"), [("error", DeadLetter()), ("invalid", Invalid()), ("retry", RetryLater(1, 0.05))]
 )
-async def test_a_refused_copy_holds_the_original_and_readiness_says_why(broker, route, step):
+async def test_a_refused_copy_holds_the_original_and_readiness_says_why(
+    broker: Harness, route: str, step: DeadLetter | Invalid | RetryLater
+) -> None:
     app, tries, refusing = broker.app(), [], asyncio.Event()
     destination = f"{broker.topic}.{broker.group}.{route}"
 
     @app.consumer(broker.topic, policy=Policy(Rule(ValueError, step)))
-    async def handle(number: int):
+    async def handle(number: int) -> None:
         await refusing.wait()
         tries.append(number)
         if number == 0 and len(tries) <= 2:
             raise ValueError
 
-    def names_the_destination(runtime):
+    def names_the_destination(runtime: Runtime) -> bool:
         return any(destination in reason for reason in runtime.not_ready())
 
     await broker.fill(app, [0, 1], key="k")
     async with AsyncExitStack() as refusal, broker.running(app) as runtime:
         await refusal.enter_async_context(broker.refusing(destination))
-        refusing.set()
-        await until(lambda: names_the_destination(runtime))
-        before = time.process_time()
-        await asyncio.sleep(1)
-        assert time.process_time() - before < 0.5, "It is looping."
+        feed = runtime.engines[0].feed
+        with patch.object(feed, "forward", wraps=feed.forward) as forward:
+            refusing.set()
+            await until(lambda: names_the_destination(runtime))
+            before = time.process_time()
+            await until(lambda: forward.call_count >= 3)
+        assert forward.call_count <= 4 and time.process_time() - before < 0.5, "It is looping."
         assert tries == [0]
 
     # The original was not settled, so it comes again; and this time the refusal ends while the app runs.

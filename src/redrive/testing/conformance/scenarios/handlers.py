@@ -1,3 +1,5 @@
+"""Handlers that publish, hang, stick or compute for a long time."""
+
 import asyncio
 import re
 import threading
@@ -5,21 +7,22 @@ import time
 
 import pytest
 
-from redrive import DeadLetter, Message, Policy, Retry, Rule, TimedOut, TooLarge
+from redrive import App, DeadLetter, Message, Policy, Retry, Rule, TimedOut, TooLarge
 from redrive.telemetry.events import Noted, ProblemBegan
-from tests.scenarios.keys import among, by_key
-from tests.scenarios.waiting import PATIENCE, until
+from redrive.testing.conformance.harness import Harness
+from redrive.testing.conformance.keys import among, by_key
+from redrive.testing.conformance.waiting import PATIENCE, until
 
 
 @pytest.mark.parametrize("style", ["async", "plain"])
-async def test_what_a_handler_publishes_arrives_in_key_order(broker, style):
+async def test_what_a_handler_publishes_arrives_in_key_order(broker: Harness, style: str) -> None:
     app, receipts, key, received = broker.app(), f"{broker.topic}-receipts", among(10), []
 
-    async def relay(number: int, message: Message):
+    async def relay(number: int, message: Message) -> None:
         await asyncio.sleep(number % 3 / 200)  # Uneven, so that only the key's lane keeps them in order.
         await app.publish(receipts, number, key=message.key)
 
-    def relay_on_a_thread(number: int, message: Message):
+    def relay_on_a_thread(number: int, message: Message) -> None:
         assert threading.current_thread() is not threading.main_thread()
         time.sleep(number % 3 / 200)
         app.publish_sync(receipts, number, key=message.key)
@@ -27,7 +30,7 @@ async def test_what_a_handler_publishes_arrives_in_key_order(broker, style):
     app.consumer(broker.topic)(relay if style == "async" else relay_on_a_thread)
 
     @app.consumer(receipts)
-    async def receive(number: int):
+    async def receive(number: int) -> None:
         received.append(number)
 
     await broker.run(app, range(100), key=key)
@@ -36,19 +39,19 @@ async def test_what_a_handler_publishes_arrives_in_key_order(broker, style):
 
 @pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 @pytest.mark.parametrize("awaited", [True, False])
-async def test_a_message_is_not_settled_until_what_it_published_is_confirmed(broker, awaited):
+async def test_a_message_is_not_settled_until_what_it_published_is_confirmed(broker: Harness, awaited: bool) -> None:
     app, mail, receipts = broker.app(), broker.app("mail"), f"{broker.topic}-receipts"
     attempts, received = [], []
 
     @app.consumer(broker.topic, policy=Policy(Rule(Exception, Retry(None, 0.1))))
-    async def relay(number: int, message: Message):
+    async def relay(number: int, message: Message) -> None:
         attempts.append(message.attempt)
         confirmation = app.publish(receipts, number)
         if awaited:
             await confirmation
 
     @mail.consumer(receipts)
-    async def receive(number: int):
+    async def receive(number: int) -> None:
         received.append(number)
 
     await broker.declare(mail)
@@ -61,18 +64,18 @@ async def test_a_message_is_not_settled_until_what_it_published_is_confirmed(bro
     assert received == [7]
 
 
-async def test_a_message_over_the_brokers_limit_is_refused_to_its_publisher(broker):
+async def test_a_message_over_the_brokers_limit_is_refused_to_its_publisher(broker: Harness) -> None:
     await broker.declare(broker.idle_app())
     with pytest.raises(TooLarge):
         await broker.publish([b"x" * (broker.largest_body + 1000)])
     await broker.publish([1])
 
 
-async def test_a_handler_that_never_returns_is_routed_by_its_time_out(broker):
+async def test_a_handler_that_never_returns_is_routed_by_its_time_out(broker: Harness) -> None:
     app, handled = broker.app(), []
 
     @app.consumer(broker.topic, timeout=0.5, policy=Policy(Rule(TimedOut, Retry(1, 0), DeadLetter())))
-    async def handle(number: int):
+    async def handle(number: int) -> None:
         if number == 0:
             await asyncio.Event().wait()
         handled.append(number)
@@ -83,11 +86,11 @@ async def test_a_handler_that_never_returns_is_routed_by_its_time_out(broker):
     assert handled == [1, 2]
 
 
-async def test_a_stuck_thread_keeps_its_key_and_fails_liveness_with_its_position(broker):
+async def test_a_stuck_thread_keeps_its_key_and_fails_liveness_with_its_position(broker: Harness) -> None:
     app, began, unstuck = broker.app(), [], threading.Event()
 
     @app.consumer(broker.topic, timeout=0.5, policy=Policy(Rule(TimedOut, DeadLetter())))
-    def handle(number: int, message: Message):
+    def handle(number: int, message: Message) -> None:
         began.append(message)
         if number == 0:
             unstuck.wait(PATIENCE)
@@ -104,14 +107,14 @@ async def test_a_stuck_thread_keeps_its_key_and_fails_liveness_with_its_position
     assert [message.body for message in began] == [b"0", b"1"]
 
 
-async def test_a_handler_that_computes_for_longer_than_the_heartbeat_runs_once(broker):
+async def test_a_handler_that_computes_for_longer_than_the_heartbeat_runs_once(broker: Harness) -> None:
     began, complaints = [], []
 
-    def member():
+    def member() -> App:
         app = broker.app(options=broker.impatient)
 
         @app.consumer(broker.topic, timeout=None)
-        def handle(number: int):
+        def handle(number: int) -> None:
             began.append(number)
             end = time.monotonic() + broker.silence + 1.5
             while time.monotonic() < end:
@@ -119,7 +122,7 @@ async def test_a_handler_that_computes_for_longer_than_the_heartbeat_runs_once(b
 
         return app
 
-    def listen(event):
+    def listen(event: object) -> None:
         if isinstance(event, ProblemBegan) or (isinstance(event, Noted) and event.warning):
             complaints.append(event)
 

@@ -1,3 +1,5 @@
+"""Each step of a policy does what it says."""
+
 import asyncio
 import time
 from collections import defaultdict
@@ -22,17 +24,19 @@ from redrive import (
     Stopped,
     Unavailable,
 )
-from tests.scenarios.waiting import PATIENCE, until
+from redrive.testing.conformance.harness import Harness
+from redrive.testing.conformance.needs import needs_delay
+from redrive.testing.conformance.waiting import PATIENCE, until
 
 # Timers and brokers count in milliseconds.
 ROUNDING = 0.005
 
 
-async def test_retry_waits_longer_each_time_and_keeps_the_key_blocked(broker):
+async def test_retry_waits_longer_each_time_and_keeps_the_key_blocked(broker: Harness) -> None:
     app, tries = broker.app(), []
 
     @app.consumer(broker.topic, policy=Policy(Rule(ValueError, Retry(3, Backoff(0.05, jitter=0)))))
-    async def handle(number: int, message: Message):
+    async def handle(number: int, message: Message) -> None:
         tries.append((number, message.attempt, time.monotonic()))
         if number == 0 and message.attempt < 4:
             raise ValueError
@@ -44,7 +48,7 @@ async def test_retry_waits_longer_each_time_and_keeps_the_key_blocked(broker):
     assert await broker.letters(app) == []
 
 
-async def test_each_ending_takes_its_message_where_it_says(broker):
+async def test_each_ending_takes_its_message_where_it_says(broker: Harness) -> None:
     app, tries = broker.app(), defaultdict(int)
     errors = {
         "dead": KeyError("gone"),
@@ -62,7 +66,7 @@ async def test_each_ending_takes_its_message_where_it_says(broker):
     )
 
     @app.consumer(broker.topic, policy=policy)
-    async def handle(name: str):
+    async def handle(name: str) -> None:
         tries[name] += 1
         raise errors[name]
 
@@ -82,11 +86,11 @@ async def test_each_ending_takes_its_message_where_it_says(broker):
     assert {letter.id for letter in await broker.letters(app)} == {letter.id for letter in letters}
 
 
-async def test_stop_ends_the_app_and_leaves_the_message_for_the_next_run(broker):
+async def test_stop_ends_the_app_and_leaves_the_message_for_the_next_run(broker: Harness) -> None:
     app, handled, mended = broker.app(), [], False
 
     @app.consumer(broker.topic, policy=Policy(Rule(PermissionError, Stop())))
-    async def handle(number: int):
+    async def handle(number: int) -> None:
         if number == 1 and not mended:
             raise PermissionError("the key has expired")
         handled.append(number)
@@ -102,11 +106,11 @@ async def test_stop_ends_the_app_and_leaves_the_message_for_the_next_run(broker)
     assert (handled, await broker.letters(app)) == ([0, 1, 2], [])
 
 
-async def test_retry_later_frees_the_key_and_follows_the_tries_in_place(broker):
+async def test_retry_later_frees_the_key_and_follows_the_tries_in_place(broker: Harness) -> None:
     app, tries = broker.app(), []
 
     @app.consumer(broker.topic, policy=Policy(Rule(ValueError, Retry(1, 0), RetryLater(1, 0.5))))
-    async def handle(number: int, message: Message):
+    async def handle(number: int, message: Message) -> None:
         tries.append((number, message.attempt, message.source, message.key))
         if number == 0 and message.attempt < 3:
             raise ValueError
@@ -115,11 +119,11 @@ async def test_retry_later_frees_the_key_and_follows_the_tries_in_place(broker):
     assert tries == [(*found, broker.topic, b"k") for found in [(0, 1), (0, 2), (1, 1), (0, 3)]]
 
 
-async def test_five_retries_through_one_delay_end_in_one_dead_letter(broker):
+async def test_five_retries_through_one_delay_end_in_one_dead_letter(broker: Harness) -> None:
     app, tries = broker.app(), []
 
     @app.consumer(broker.topic, policy=Policy(Rule(ValueError, RetryLater(5, 0.1), DeadLetter())))
-    async def handle(number: int, message: Message):
+    async def handle(number: int, message: Message) -> None:
         tries.append((message.attempt, time.monotonic()))
         raise ValueError
 
@@ -130,13 +134,14 @@ async def test_five_retries_through_one_delay_end_in_one_dead_letter(broker):
     assert (letter.failure.tries.failed, letter.origin.source) == (6, broker.topic)
 
 
-async def test_no_retry_is_early_and_short_delays_do_not_wait_behind_long_ones(broker):
+@needs_delay(2 * PATIENCE)
+async def test_no_retry_is_early_and_short_delays_do_not_wait_behind_long_ones(broker: Harness) -> None:
     app, tries = broker.app(), defaultdict(list)
     # The long delay outlasts the test's patience, so a short one that waited behind it would never be seen.
     policy = Policy(Rule(KeyError, RetryLater(1, 2 * PATIENCE)), Rule(ValueError, RetryLater(1, 1)))
 
     @app.consumer(broker.topic, policy=policy)
-    async def handle(number: int, message: Message):
+    async def handle(number: int, message: Message) -> None:
         tries[number].append(time.monotonic())
         if message.attempt == 1:
             raise ValueError if number % 2 else KeyError
@@ -148,17 +153,17 @@ async def test_no_retry_is_early_and_short_delays_do_not_wait_behind_long_ones(b
     assert min(tries[number][1] - tries[number][0] for number in range(1, 1000, 2)) >= 1 - ROUNDING
 
 
-async def test_a_retry_outlives_the_app_and_the_policy_that_sent_it(broker):
-    old, new, attempts = broker.app(), broker.app(), []
+async def test_a_retry_outlives_the_app_and_the_policy_that_sent_it(broker: Harness) -> None:
+    old, new, attempts = broker.app(), broker.app(), list[object]()
 
     @old.consumer(broker.topic, policy=Policy(Rule(ValueError, RetryLater(1, 2))))
-    async def fail(number: int):
+    async def fail(number: int) -> None:
         if number == 0:
             raise ValueError
         attempts.append("key freed")
 
     @new.consumer(broker.topic)
-    async def succeed(number: int, message: Message):
+    async def succeed(number: int, message: Message) -> None:
         attempts.append(message.attempt)
 
     await broker.fill(old, [0, 1], key="k")
@@ -169,11 +174,11 @@ async def test_a_retry_outlives_the_app_and_the_policy_that_sent_it(broker):
     assert attempts == ["key freed", 2]
 
 
-async def test_pause_spends_tries_only_as_other_messages_succeed(broker):
+async def test_pause_spends_tries_only_as_other_messages_succeed(broker: Harness) -> None:
     app, attempts = broker.app(), []
 
     @app.consumer(broker.topic, policy=Policy(Rule(Unavailable, Pause(0.02, after=2), Retry(2, 0.02), DeadLetter())))
-    async def handle(name: str, message: Message):
+    async def handle(name: str, message: Message) -> None:
         if name == "poison":
             attempts.append(message.attempt)
             raise Unavailable
@@ -190,11 +195,11 @@ async def test_pause_spends_tries_only_as_other_messages_succeed(broker):
     assert [letter.body for letter in await broker.letters(app)] == [b"poison"]
 
 
-async def test_pause_with_a_limit_charges_tries_in_the_end(broker):
+async def test_pause_with_a_limit_charges_tries_in_the_end(broker: Harness) -> None:
     app = broker.app()
 
     @app.consumer(broker.topic, policy=Policy(Rule(Unavailable, Pause(0.02, limit=0.5), Retry(1, 0.02), DeadLetter())))
-    async def handle(number: int):
+    async def handle(number: int) -> None:
         tries.append(time.monotonic())
         raise Unavailable
 
@@ -204,11 +209,11 @@ async def test_pause_with_a_limit_charges_tries_in_the_end(broker):
     assert len(await broker.letters(app)) == 1
 
 
-async def test_tries_in_place_are_counted_across_a_restart_where_the_broker_can(broker):
+async def test_tries_in_place_are_counted_across_a_restart_where_the_broker_can(broker: Harness) -> None:
     app, attempts = broker.app(), []
 
     @app.consumer(broker.topic, policy=Policy(Rule(ValueError, Retry(2, 0), Retry(1, 3600))))
-    async def handle(number: int, message: Message):
+    async def handle(number: int, message: Message) -> None:
         attempts.append(message.attempt)
         if len(attempts) <= 3:
             raise ValueError
@@ -217,4 +222,4 @@ async def test_tries_in_place_are_counted_across_a_restart_where_the_broker_can(
     async with broker.running(app):
         await until(lambda: len(attempts) == 3)
     await broker.run(app)
-    assert attempts == [1, 2, 3, 4 if broker.keeps_tries else 1]
+    assert attempts == [1, 2, 3, 4 if broker.capabilities.keeps_tries else 1]

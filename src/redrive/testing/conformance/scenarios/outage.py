@@ -4,26 +4,24 @@ import asyncio
 import random
 import time
 
-import pytest
-
 from redrive import Backoff, Breaker, Guard, Pause, Policy, Retry, Rule, Unavailable
-from tests.scenarios.keys import among, by_key
-from tests.scenarios.waiting import until
+from redrive.testing.conformance.harness import Harness
+from redrive.testing.conformance.keys import among, by_key
+from redrive.testing.conformance.waiting import until
 
 
-def most_probes(seconds):
+def most_probes(seconds: float) -> float:
     """The default wait between probes doubles from 0.1 s to 5 s; jitter takes up to a tenth off the longest."""
     return 7 + seconds / 4.5
 
 
-@pytest.mark.parametrize("seconds", [2, pytest.param(60, marks=pytest.mark.soak)])
-async def test_an_outage_pauses_consumption_and_costs_no_message(broker, seconds):
+async def test_an_outage_pauses_consumption_and_costs_no_message(broker: Harness, soak: bool) -> None:
     app, handled, calls, key = broker.app(), [], [], among(200)
     mended_at = None
 
     @app.consumer(broker.topic)
-    async def handle(number: int):
-        calls.append(number)
+    async def handle(number: int) -> None:
+        calls.append(time.monotonic())
         await asyncio.sleep(0.002)
         if len(handled) >= 300 and mended_at is None:
             raise ConnectionRefusedError("payments is down")
@@ -32,27 +30,29 @@ async def test_an_outage_pauses_consumption_and_costs_no_message(broker, seconds
     await broker.fill(app, range(2000), key=key)
     async with broker.running(app) as runtime:
         await until(lambda: any("payments is down" in reason for reason in runtime.not_ready()))
-        before = len(calls)
-        await asyncio.sleep(seconds)
-        probes = len(calls) - before
+        before, began = len(calls), time.monotonic()
+        await until(lambda: calls[-1] > began + (60 if soak else 1.2))
+        probes, seconds = len(calls) - before, time.monotonic() - began
         assert probes <= most_probes(seconds)
         assert runtime.not_ready() and not runtime.not_live()
 
         mended_at = time.monotonic()
         await until(lambda: len(handled) > 300)
-        print(f"\n{broker.kind}: {probes} probes in {seconds} s; working {time.monotonic() - mended_at:.1f} s after")
+        print(
+            f"\n{broker.kind}: {probes} probes in {seconds:.0f} s; working {time.monotonic() - mended_at:.1f} s after"
+        )
         await broker.idle(runtime)
         assert not runtime.not_ready()
     assert by_key(handled, key) == by_key(range(2000), key)
     assert await broker.letters(app) == []
 
 
-async def test_calls_that_fail_at_random_cost_no_message(broker):
+async def test_calls_that_fail_at_random_cost_no_message(broker: Harness) -> None:
     app, handled, chance, key = broker.app(), [], random.Random(1), among(500)
     failures_left = chance.choices([0, 1, 2, 3], weights=[70, 21, 6, 3], k=1000)
 
     @app.consumer(broker.topic)
-    async def handle(number: int):
+    async def handle(number: int) -> None:
         await asyncio.sleep(0.002)
         if failures_left[number]:
             failures_left[number] -= 1
@@ -64,13 +64,13 @@ async def test_calls_that_fail_at_random_cost_no_message(broker):
     assert await broker.letters(app) == []
 
 
-async def test_a_breaker_that_opens_and_closes_ten_times_loses_nothing_that_was_fetched(broker):
+async def test_a_breaker_that_opens_and_closes_ten_times_loses_nothing_that_was_fetched(broker: Harness) -> None:
     app, handled, key = broker.app(), [], among(40)
     payments = Guard(f"{broker.topic}-payments", breaker=Breaker(minimum_calls=3, last_calls=4, open_for=0.1))
     allowance = 0
 
     @payments
-    async def charge(number):
+    async def charge(number: int) -> None:
         nonlocal allowance
         if not allowance:
             raise ConnectionRefusedError
@@ -78,7 +78,7 @@ async def test_a_breaker_that_opens_and_closes_ten_times_loses_nothing_that_was_
         handled.append(number)
 
     @app.consumer(broker.topic, policy=Policy(Rule(Unavailable, Pause(Backoff(0.01)), Retry(20, 0.01))))
-    async def handle(number: int):
+    async def handle(number: int) -> None:
         await charge(number)
 
     await broker.fill(app, range(200), key=key)

@@ -2,25 +2,27 @@
 
 import os
 import signal
+from typing import Any
 
 import pytest
 
-from tests.scenarios.keys import among, by_key, first_times
-from tests.scenarios.waiting import until
+from redrive.testing.conformance.harness import Harness
+from redrive.testing.conformance.keys import among, by_key, first_times
+from redrive.testing.conformance.needs import long_run, needs_processes
+from redrive.testing.conformance.processes import Processes
+from redrive.testing.conformance.waiting import until
 
 MOST_RESTARTS = 8
 key = among(100)
 
 
-def soak(test):
-    return pytest.mark.soak(pytest.mark.timeout(900)(test))
-
-
-async def hunt(broker, processes, killers, *, workers=1, count=1000, **behaviour):
+async def hunt(
+    broker: Harness, processes: Processes, killers: list[int], *, workers: int = 1, count: int = 1000, **behaviour: Any
+) -> None:
     await broker.fill(app := broker.idle_app(), range(count), key=key)
     assert await processes.supervise(workers, 800, kill=killers, **behaviour) == 0
 
-    letters = sorted((int(letter.body), letter.failure.error_type) for letter in await broker.letters(app))
+    letters = sorted((int(letter.body or b""), letter.failure.error_type) for letter in await broker.letters(app))
     assert letters == [(killer, "Crashed") for killer in killers]
     others = [number for number in range(count) if number not in killers]
     assert by_key(first_times(processes.numbers("succeeded")), key) == by_key(others, key)
@@ -29,40 +31,52 @@ async def hunt(broker, processes, killers, *, workers=1, count=1000, **behaviour
     assert deaths <= MOST_RESTARTS * len(killers)
 
 
-async def test_a_killer_is_found_though_it_kills_in_a_different_way_each_time(broker, processes):
+@needs_processes
+async def test_a_killer_is_found_though_it_kills_in_a_different_way_each_time(
+    broker: Harness, processes: Processes
+) -> None:
     ways = ["exit", "segfault", "out-of-memory", "blocked-loop"]
     await hunt(broker, processes, [420], ways=ways, timeout=1)
 
 
-@soak
+@long_run
 @pytest.mark.parametrize("way", ["exit", "segfault", "out-of-memory", "blocked-loop", "kept-gil"])
-async def test_each_way_of_killing_is_found(broker, processes, way):
+@needs_processes
+async def test_each_way_of_killing_is_found(broker: Harness, processes: Processes, way: str) -> None:
     await hunt(broker, processes, [420], ways=[way], timeout=1)
 
 
-@soak
-async def test_a_message_that_sticks_its_thread_is_found(broker, processes):
+@long_run
+@needs_processes
+async def test_a_message_that_sticks_its_thread_is_found(broker: Harness, processes: Processes) -> None:
     await hunt(broker, processes, [420], stick=[420], timeout=0.7)
 
 
-@soak
+@long_run
 @pytest.mark.parametrize(
     ("killers", "workers"),
     [([7, 420, 933], 1), ([420], 4), ([7, 420, 933], 4)],
     ids=["three killers", "four workers", "both"],
 )
-async def test_with_more_killers_or_workers(broker, processes, killers, workers):
+@needs_processes
+async def test_with_more_killers_or_workers(
+    broker: Harness, processes: Processes, killers: list[int], workers: int
+) -> None:
     await hunt(broker, processes, killers, workers=workers)
 
 
-@soak
-async def test_full_speed_returns_with_a_large_backlog(broker, processes):
+@long_run
+@needs_processes
+async def test_full_speed_returns_with_a_large_backlog(broker: Harness, processes: Processes) -> None:
     await hunt(broker, processes, [420], count=30_000, work=0.002)
     assert processes.lone_runs() < 1500
 
 
-@soak
-async def test_kills_and_deploys_during_one_long_message_charge_it_nothing(broker, processes):
+@long_run
+@needs_processes
+async def test_kills_and_deploys_during_one_long_message_charge_it_nothing(
+    broker: Harness, processes: Processes
+) -> None:
     """Five kills in a row would look like its own doing. One kill and any number of deploys must not."""
     await broker.fill(app := broker.idle_app(), [0], key=key)
     for turn in range(6):

@@ -4,19 +4,20 @@ import time
 
 import pytest
 
-from redrive import Backoff, Message, Policy, RetryLater, Rule, Unavailable
-from tests.scenarios.waiting import until
+from redrive import App, Backoff, Message, Policy, RetryLater, Rule, Unavailable
+from redrive.testing.conformance.harness import Harness
+from redrive.testing.conformance.waiting import until
 
 ASKED = 2.0
 # Timers and brokers count in milliseconds.
 ROUNDING = 0.005
 
 
-def limited_app(broker, tries, delay):
+def limited_app(broker: Harness, tries: list[tuple[float, object]], delay: float) -> App:
     app = broker.app()
 
     @app.consumer(broker.topic, policy=Policy(Rule(Unavailable, RetryLater(2, Backoff(delay)))))
-    async def handle(number: int, message: Message):
+    async def handle(number: int, message: Message) -> None:
         tries.append((time.time(), list(message.headers)))
         if message.attempt == 1:
             raise Unavailable("Too many requests", retry_after=ASKED)
@@ -25,7 +26,7 @@ def limited_app(broker, tries, delay):
 
 
 @pytest.mark.parametrize("delay", [0, 0.05])
-async def test_retry_later_waits_as_long_as_the_error_asks(broker, delay):
+async def test_retry_later_waits_as_long_as_the_error_asks(broker: Harness, delay: float) -> None:
     tries = []
     await broker.run(limited_app(broker, tries, delay), [1])
     (first, headers), (second, headers_on_retry) = tries
@@ -33,7 +34,7 @@ async def test_retry_later_waits_as_long_as_the_error_asks(broker, delay):
     assert headers_on_retry == headers
 
 
-async def test_the_wait_outlives_a_restart(broker):
+async def test_the_wait_outlives_a_restart(broker: Harness) -> None:
     tries = []
     app = limited_app(broker, tries, 0.05)
     await broker.fill(app, [1])

@@ -1,8 +1,10 @@
 """The app that scenarios run in processes of their own, under the default policy. Its messages are numbers.
 
-SCENARIO may list numbers that `hang`, that `fail`, that `kill` the process, and that are `gated` until the test opens
-the gate. It may give the seconds of `work` for each message, the `grace` period, the `timeout`, and
-`unordered`. A killer takes the `ways` in turn, one for each death. With numbers that `stick`, it runs on threads.
+SCENARIO may list numbers that `hang`, that `fail`, that `kill` the process, that `flush` what has been settled, that
+are `gated` until the test opens the gate, and that last `until_stopping`. It may give the seconds of `work` for each
+message, the `grace` period, the `timeout`, and `unordered`.
+
+A killer takes the `ways` in turn, one for each death. With numbers that `stick`, it runs on threads.
 """
 
 import asyncio
@@ -12,6 +14,7 @@ import os
 import resource
 import signal
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from redrive import App, Message, Unavailable
@@ -19,10 +22,10 @@ from redrive import App, Message, Unavailable
 scenario = json.loads(os.environ["SCENARIO"])
 folder = Path(scenario["folder"])
 journal = os.open(folder / "journal", os.O_WRONLY | os.O_APPEND)
-app = App(scenario["group"], grace=scenario.get("grace", 20), **scenario["options"])
+app = App(scenario["group"], grace=scenario.get("grace", 20), options=scenario["options"])
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
-WAYS = {
+WAYS: dict[str, Callable[[], object]] = {
     "exit": lambda: os._exit(70),
     "segfault": lambda: ctypes.string_at(0),
     "out-of-memory": lambda: os.kill(os.getpid(), signal.SIGKILL),
@@ -31,16 +34,16 @@ WAYS = {
 }
 
 
-def next_way():
-    ways = scenario.get("ways", ["exit"])
+def next_way() -> str:
+    ways: list[str] = scenario.get("ways", ["exit"])
     return ways[((folder / "journal").read_bytes().count(b"killing") - 1) % len(ways)]
 
 
-def note(event, number, message):
+def note(event: str, number: int, message: Message) -> None:
     os.write(journal, json.dumps([os.getpid(), event, number, message.attempt]).encode() + b"\n")
 
 
-async def handle(number: int, message: Message):
+async def handle(number: int, message: Message) -> None:
     note("began", number, message)
     if number in scenario.get("kill", ()):
         note("killing", number, message)
@@ -52,11 +55,16 @@ async def handle(number: int, message: Message):
         await asyncio.Event().wait()
     while number in scenario.get("gated", ()) and not (folder / "gate").exists():
         await asyncio.sleep(0.02)
+    assert app.runtime
+    while number in scenario.get("until_stopping", ()) and app.runtime.state != "stopping":
+        await asyncio.sleep(0.02)
+    if number in scenario.get("flush", ()):
+        await app.runtime.engines[0].feed.flush()
     await asyncio.sleep(scenario.get("work", 0))
     note("succeeded", number, message)
 
 
-def handle_on_a_thread(number: int, message: Message):
+def handle_on_a_thread(number: int, message: Message) -> None:
     note("began", number, message)
     if number in scenario["stick"]:
         note("killing", number, message)

@@ -1,16 +1,17 @@
 """A message's id and its stored counts stay with it, whatever changes around it."""
 
-from redrive import DeadLetter, Message, Policy, Retry, RetryLater, Rule
+from redrive import App, DeadLetter, Message, Policy, Retry, RetryLater, Rule
 from redrive.deadletters import DeadLetters, Filter
-from tests.scenarios.waiting import until
+from redrive.testing.conformance.harness import Harness
+from redrive.testing.conformance.waiting import until
 
 
-async def test_inserting_a_rule_does_not_shift_a_waiting_retrys_counts(broker):
+async def test_inserting_a_rule_does_not_shift_a_waiting_retrys_counts(broker: Harness) -> None:
     later = Rule(KeyError, RetryLater(2, 0.05), Retry(1, 3600))
     before, tries = broker.app(), []
 
     @before.consumer(broker.topic, policy=Policy(later))
-    async def old(number: int):
+    async def old(number: int) -> None:
         tries.append("old")
         raise KeyError
 
@@ -21,7 +22,7 @@ async def test_inserting_a_rule_does_not_shift_a_waiting_retrys_counts(broker):
     after = broker.app()
 
     @after.consumer(broker.topic, policy=Policy(Rule(ConnectionError, Retry(2, 0.01), DeadLetter()), later))
-    async def new(number: int):
+    async def new(number: int) -> None:
         tries.append("new")
         raise ConnectionError
 
@@ -29,14 +30,14 @@ async def test_inserting_a_rule_does_not_shift_a_waiting_retrys_counts(broker):
     assert tries.count("new") == 3
 
 
-async def test_a_message_keeps_its_id_through_retries_a_restart_and_a_replay(broker):
+async def test_a_message_keeps_its_id_through_retries_a_restart_and_a_replay(broker: Harness) -> None:
     ids = {}
 
-    def app_that(fails):
+    def app_that(fails: bool) -> App:
         app = broker.app()
 
         @app.consumer(broker.topic, policy=Policy(Rule(KeyError, Retry(1, 0.01), RetryLater(2, 0.05))))
-        async def handle(number: int, message: Message):
+        async def handle(number: int, message: Message) -> None:
             ids.setdefault(message.key, []).append(message.id)
             if fails:
                 raise KeyError

@@ -1,0 +1,22 @@
+"""Waits for something to happen, for long enough that a busy machine cannot fail a scenario."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+
+PATIENCE = 90
+
+
+async def until(condition: Callable[..., object], patience: float = PATIENCE) -> None:
+    """Returns once the condition is true."""
+    deadline = time.monotonic() + patience
+    while not condition():
+        assert time.monotonic() < deadline, "The condition did not come true in time."
+        await asyncio.sleep(0.02)
+
+
+async def eventually(condition: Callable[[], Awaitable[object]]) -> None:
+    """As `until`, for a condition that asks the broker."""
+    async with asyncio.timeout(PATIENCE):
+        while not await condition():
+            await asyncio.sleep(0.1)

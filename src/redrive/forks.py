@@ -14,6 +14,9 @@ from weakref import WeakKeyDictionary
 
 _T = TypeVar("_T")
 
+# How many forks lie behind this process. Code that calls the user's compares it before and after.
+depth = 0
+
 _undos: dict[object, Callable[[], object]] = {}
 _resets: WeakKeyDictionary[Any, Callable[[Any], object]] = WeakKeyDictionary()
 
@@ -79,6 +82,8 @@ def exit_child(error: BaseException | None) -> NoReturn:
 
 
 def _after_fork() -> None:
+    global depth
+    depth += 1
     while _undos:
         _undos.popitem()[1]()
     for owner, reset in list(_resets.items()):

@@ -181,3 +181,16 @@ def work():
 """
     run_once(shell, RUN, "async def", source)
     assert (Path("status").read_text(), Path("closed").read_text()) == ("3", "x")
+
+
+@pytest.mark.parametrize("kind", ["async def", "def"])
+@pytest.mark.parametrize("how", ["alone", "embedded"])
+@pytest.mark.parametrize(("ending", "status"), [("sys.exit(3)", 3), ("1 / 0", 1), ("return", 0)])
+def test_a_child_that_leaves_the_handler_ends(shell, how, kind, ending, status):
+    source = f"""
+def work():
+    if not (pid := os.fork()):
+        {ending}
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+"""
+    assert run_once(shell, COMMANDS[how], kind, source) == status

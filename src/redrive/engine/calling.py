@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextvars import copy_context
 
+from redrive import forks
 from redrive.brokers.records import UNTRIED
 from redrive.consumer import Consumer
 from redrive.current import current_try
@@ -53,7 +54,7 @@ class Caller:
         """Tries one ready message after another. This loop is the path of every message."""
         take, settle, call, now = self._scheduler.take, self._scheduler.settle, self._call, self._context.clock.now
         counts, outages, task = self._counts, self._outages, worker.task
-        slice_end = now() + _SLICE
+        slice_end, depth = now() + _SLICE, forks.depth
         while (delivery := take()) is not None:
             if (isolated := delivery.suspect) and not await self._isolation.begin(delivery):
                 continue
@@ -64,10 +65,16 @@ class Caller:
             untouched = copy_context()
             try:
                 try:
-                    if (returned := await call(delivery)) is not None:
+                    returned = await call(delivery)
+                    if forks.depth != depth:
+                        forks.exit_child(None)
+                    if returned is not None:
                         await finish(returned, attempt)
-                except Skip:
-                    await attempt.confirm_publishes()
+                except BaseException as error:
+                    if forks.depth != depth:
+                        forks.exit_child(error)
+                    if isinstance(error, Skip):
+                        await attempt.confirm_publishes()
                     raise
                 if attempt.publishes:
                     await attempt.confirm_publishes()

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any
 
+from redrive import forks
 from redrive.brokers.records import Delivery
 
 # What the handler returned and what it raised. A future's own exception slot would refuse StopIteration.
@@ -62,10 +63,15 @@ class Threads:
     def _run(self, delivery: Delivery, context: contextvars.Context, future: asyncio.Future[Outcome]) -> None:
         if self._jobs:
             self._ring()
+        depth = forks.depth
+        outcome: Outcome
         try:
-            self._finished.append((future, (context.run(self._call, delivery), None)))
+            outcome = context.run(self._call, delivery), None
         except BaseException as error:
-            self._finished.append((future, (None, error)))
+            outcome = None, error
+        if forks.depth != depth:
+            forks.exit_child(outcome[1])
+        self._finished.append((future, outcome))
         # One wake-up of the loop collects all that have finished by then.
         if not self._collecting:
             self._collecting = True

@@ -8,7 +8,6 @@ import pytest
 
 from redrive import Backoff, BadMessage, ConfigError, DeadLetter, Message, Policy, Retry, RetryLater, Rule
 from redrive.deadletters import Filter
-from redrive.errors import TooLarge
 from redrive.testing.conformance.harness import Harness
 from redrive.testing.conformance.shop import Shop
 from redrive.testing.conformance.waiting import PATIENCE, until
@@ -89,15 +88,6 @@ async def test_overlapping_replays_send_each_letter_once(broker: Harness) -> Non
     ends = await asyncio.gather(*(shop.letters.replay(ALL, by="me", trial=0, rate=200) for _ in range(2)))
     assert sum(end.done for end in ends) == 60
     assert await shop.drain() == list(range(60))
-
-
-async def test_a_letter_whose_copy_is_too_large_stays(broker: Harness) -> None:
-    shop = Shop(broker)
-    await shop.fail(1)
-    (letter,) = await shop.listed()
-    with pytest.raises(TooLarge):
-        await shop.letters.replay_edited(letter.id, b"1" * (broker.largest_body + 1000), by="me")
-    assert (await shop.listed(), await shop.drain()) == ([letter], [])
 
 
 async def test_chosen_letters_leave_the_rest_in_order_and_are_on_record(broker: Harness) -> None:

@@ -39,8 +39,8 @@ class App:
     `lifespan` returns an async context manager that is open while the consumers run: the place for clients and pools.
     `redact` removes more from error text: a function of the text, or regular expressions.
     `grace` is how long running handlers get to finish in a shutdown or a rebalance.
-    `kafka`, `rabbitmq` and `sqlite` are the options to use when the app runs on that broker. `options` gives them
-    for any broker, under its name.
+    `kafka`, `rabbitmq`, `sqlite` and `postgres` are the options to use when the app runs on that broker. `options`
+    gives them for any broker, under its name.
     """
 
     def __init__(
@@ -53,6 +53,7 @@ class App:
         kafka: Mapping[str, Any] | None = None,
         rabbitmq: Mapping[str, Any] | None = None,
         sqlite: Mapping[str, Any] | None = None,
+        postgres: Mapping[str, Any] | None = None,
         options: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> None:
         if isinstance(name, str) and "://" in name:
@@ -66,7 +67,8 @@ class App:
         self.agent = Agent(self.name, None, "starting")
         self._lifespan = lifespan or nullcontext
         self._redact = redactor(redact)
-        self._options = {"kafka": kafka or {}, "rabbitmq": rabbitmq or {}, "sqlite": sqlite or {}}
+        named = {"kafka": kafka, "rabbitmq": rabbitmq, "sqlite": sqlite, "postgres": postgres}
+        self._options = {kind: given or {} for kind, given in named.items()}
         for kind, given in (options or {}).items():
             if not isinstance(given, Mapping):
                 raise ConfigError('options maps a broker to its options, as in options={"kafka": {"linger.ms": 5}}.')

@@ -35,6 +35,16 @@ def is_postgres_url(url: str) -> bool:
     return bool(_SCHEME.match(url))
 
 
+def split_url(url: str) -> tuple[str, str, str]:
+    """The URL's login with its @, its address and its query. The address holds no secret, and so may be shown."""
+    rest = url.partition("://")[2]
+    login = credentials.group() if (credentials := _CREDENTIALS.match(rest)) else ""
+    address, _, query = rest.removeprefix(login).partition("?")
+    if "@" in address + query.partition("=")[0]:
+        raise _unparsable()
+    return login, address, query
+
+
 def where_relation_exists(name: str) -> str:
     """SQL for after FROM, which gives a row if there is no need to create the table or index `name`, an expression.
 
@@ -98,6 +108,8 @@ def _connect_arguments(url: str) -> dict[str, Any]:
     if not (scheme := _SCHEME.match(url)):
         raise ConfigError("A PostgreSQL URL has the form postgresql://USER:PASSWORD@HOST/NAME.")
     rest, login = url[scheme.end() :].strip(), ""
+    if re.search(r"[\0\ud800-\udfff]", rest):
+        raise ConfigError("The PostgreSQL URL holds a NUL or bytes that are not valid UTF-8.")
     if credentials := _CREDENTIALS.match(rest):
         login = ":".join(quote(unquote(part or ""), safe="") for part in credentials.groups()) + "@"
         rest = rest[credentials.end() :]

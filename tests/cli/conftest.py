@@ -89,10 +89,11 @@ def call(shell, capsys, monkeypatch):
             del sys.modules[name]
 
 
-@pytest.fixture(params=["sqlite", "kafka", "rabbitmq"])
+@pytest.fixture(params=["sqlite", "postgres", "kafka", "rabbitmq"])
 def any_broker(request, shell, monkeypatch):
     if request.param != "sqlite":
-        monkeypatch.setenv("REDRIVE_BROKER", request.getfixturevalue(f"{request.param}_url"))
+        fixture = "postgres_database" if request.param == "postgres" else f"{request.param}_url"
+        monkeypatch.setenv("REDRIVE_BROKER", request.getfixturevalue(fixture))
     return request.param
 
 

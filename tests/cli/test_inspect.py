@@ -27,7 +27,8 @@ def shop(shell, topic):
 
 def test_from_topology_to_dead_letters(shell, call, shop, any_broker, topic):
     assert f"{topic}.billing.error" in call("topology", "shop:app", "print").stdout
-    assert call("topology", "shop:app", "check").returncode == (2 if any_broker == "sqlite" else 1)  # No file yet.
+    has_no_tables = any_broker in ("sqlite", "postgres")
+    assert call("topology", "shop:app", "check").returncode == (2 if has_no_tables else 1)
     assert call("topology", "shop:app", "apply").returncode == 0
     assert call("topology", "shop:app", "check").returncode == 0
     assert call("dlq", "list", "shop:app").stdout == "billing has no dead letters.\n"

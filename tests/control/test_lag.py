@@ -9,7 +9,7 @@ from tests.scenarios.conftest import HARNESSES, broker  # noqa: F401
 DAY = 86400
 
 
-@pytest.fixture(params=["sqlite", "kafka", "rabbitmq"])
+@pytest.fixture(params=["sqlite", "postgres", "kafka", "rabbitmq"])
 def harness(request, tmp_path):
     return HARNESSES[request.param](request, tmp_path)
 

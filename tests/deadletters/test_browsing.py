@@ -74,7 +74,7 @@ async def test_looks_of_many_pages_at_once_and_around_a_discard_keep_the_order(s
     assert await asyncio.gather(shop.letters.ids(), shop.letters.ids()) == [rest, rest]
 
 
-@on("sqlite")
+@on("sqlite", "postgres")
 async def test_a_discarded_letter_still_reaches_an_app_that_consumes_the_error_topic(broker, shop):
     alerts, seen = broker.app("alerts"), []
 
@@ -89,7 +89,7 @@ async def test_a_discarded_letter_still_reaches_an_app_that_consumes_the_error_t
     assert (seen, await shop.listed()) == ([0], [])
 
 
-@on("sqlite", "kafka")
+@on("sqlite", "postgres", "kafka")
 async def test_a_look_for_one_id_fetches_no_other_letter(broker, shop):
     await shop.fail(30)
     wanted = (await shop.until_listed(30))[20].id

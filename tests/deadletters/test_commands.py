@@ -121,7 +121,7 @@ def test_awkward_letters_are_shown_and_exported_as_text(dlq):
     assert [row["body"] for row in csv.DictReader(io.StringIO(sheet))] == ["'=1+1"]
 
 
-@on("sqlite", "kafka", "rabbitmq")
+@on("sqlite", "postgres", "kafka", "rabbitmq")
 async def test_a_replay_that_is_killed_midway_is_finished_by_one_that_overlaps_it(broker, shop, shell):  # noqa: F811
     shell.write("shop.py", SHOP.replace("GROUP", broker.group).replace("TOPIC", broker.topic))
     await shop.fail(300)

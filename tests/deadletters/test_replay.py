@@ -55,7 +55,7 @@ async def test_a_trial_on_a_long_ladder_ends_undecided_and_says_why(broker, shop
     assert len(await shop.listed()) == 3
 
 
-@on("memory", "sqlite")
+@on("memory", "sqlite", "postgres")
 async def test_a_letter_whose_copy_is_refused_stays(broker, shop):
     await shop.fail(3)
     async with broker.refusing(shop.subscription.destination("retry")):

@@ -22,7 +22,9 @@ def read(url):
     return identity
 
 
-@pytest.mark.parametrize("start", ["", "sqlite:///", "SQLite://", "kafka://", "kafka://host:", "amqps://host:"])
+@pytest.mark.parametrize(
+    "start", ["", "sqlite:///", "SQLite://", "kafka://", "kafka://host:", "amqps://host:", "postgres://"]
+)
 @given(st.lists(parts, max_size=8))
 def test_any_url_is_read_or_explained(start, rest):
     try:
@@ -31,7 +33,7 @@ def test_any_url_is_read_or_explained(start, rest):
         assert str(error).endswith(".")
 
 
-@pytest.mark.parametrize("scheme", ["kafka://", "amqp://", "amqp:/", ""])
+@pytest.mark.parametrize("scheme", ["kafka://", "amqp://", "amqp:/", "postgresql://", ""])
 @given(st.lists(parts, max_size=3), st.lists(parts, max_size=3))
 def test_a_password_is_never_shown(scheme, before, after):
     try:

@@ -4,6 +4,7 @@ import pytest
 
 from tests.scenarios.brokers.kafka import KafkaHarness
 from tests.scenarios.brokers.memory import MemoryHarness
+from tests.scenarios.brokers.postgres import PostgresHarness
 from tests.scenarios.brokers.rabbitmq import RabbitHarness
 from tests.scenarios.brokers.sqlite import SqliteHarness
 
@@ -14,7 +15,13 @@ class RabbitWithAudit(RabbitHarness):
         return super().planned(kind) | (audits if kind == "queue" else set())
 
 
-HARNESSES = {"memory": MemoryHarness, "sqlite": SqliteHarness, "kafka": KafkaHarness, "rabbitmq": RabbitWithAudit}
+HARNESSES = {
+    "memory": MemoryHarness,
+    "sqlite": SqliteHarness,
+    "postgres": PostgresHarness,
+    "kafka": KafkaHarness,
+    "rabbitmq": RabbitWithAudit,
+}
 
 
 @pytest.fixture

@@ -1,10 +1,10 @@
 import pytest
 
-from tests.sqlite.support import File
+from tests.sql.support import SqliteFile
 
 
 @pytest.fixture
 async def file(tmp_path):
-    file = File(tmp_path / "broker.db")
+    file = SqliteFile(tmp_path / "broker.db")
     yield file
     await file.close()

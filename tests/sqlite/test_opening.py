@@ -9,7 +9,7 @@ import pytest
 from redrive import BrokerUnreachable, ConfigError, PublishError, TooLarge, Unroutable
 from redrive.brokers.choose import build_broker
 from redrive.brokers.records import Record
-from tests.sqlite.support import ORDERS, numbers, publish
+from tests.sql.support import ORDERS, numbers, publish
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 
 from redrive import BrokerUnreachable, PublishRefused, PublishTimedOut
 from redrive.brokers.records import Record
-from tests.sqlite.support import numbers, publish, until
+from tests.sql.support import numbers, publish, until
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from redrive.deadletters import DeadLetters, Filter
 from tests.scenarios.conftest import HARNESSES, broker  # noqa: F401
 
 
-@pytest.fixture(params=["sqlite", "kafka", "rabbitmq"])
+@pytest.fixture(params=["sqlite", "postgres", "kafka", "rabbitmq"])
 def harness(request, tmp_path):
     return HARNESSES[request.param](request, tmp_path)
 

@@ -12,17 +12,19 @@ from redrive.brokers.sql.sqlite.url import path_in
 from redrive.clock import Clock
 from redrive.errors import ConfigError
 from redrive.extras import needs_extra
+from redrive.postgres import is_postgres_url, split_url
 from redrive.telemetry.health import Health
 
-_KINDS = {"sqlite": "sqlite", "kafka": "kafka", "amqp": "rabbitmq", "amqps": "rabbitmq"}
+_KINDS = {"sqlite": "sqlite", "postgresql": "postgres", "kafka": "kafka", "amqp": "rabbitmq", "amqps": "rabbitmq"}
 _ADAPTERS = {
     "kafka": "redrive.brokers.kafka.broker:KafkaBroker",
     # RabbitMQ.
     "rabbitmq": "redrive.brokers.rabbitmq.broker:RabbitBroker",
     # SQL.
     "sqlite": "redrive.brokers.sql.sqlite.transport:SqliteTransport",
+    "postgres": "redrive.brokers.sql.postgres.transport:PostgresTransport",
 }
-_FORMS = "sqlite:///redrive.db, kafka://HOST:PORT or amqp://HOST:PORT"
+_FORMS = "sqlite:///redrive.db, postgresql://HOST/DATABASE, kafka://HOST:PORT or amqp://HOST:PORT"
 
 
 def broker_url(given: str | None) -> str:
@@ -31,6 +33,8 @@ def broker_url(given: str | None) -> str:
     if not url:
         raise ConfigError(f"No broker was given. Pass --broker (broker= in Python) or set REDRIVE_BROKER to {_FORMS}.")
     scheme, separator, rest = url.partition("://")
+    if is_postgres_url(url):
+        scheme = "postgresql"
     if not separator or not (scheme.lower() in _KINDS or _entry_points(scheme.lower())):
         # The URL may hold a password, and one this malformed cannot be redacted.
         fault = f"has the unknown scheme {scheme!r}" if separator and scheme.isalnum() else "has no scheme"
@@ -60,6 +64,8 @@ def broker_identity(url: str) -> str:
     scheme, _, rest = url.partition("://")
     if scheme == "sqlite":
         return f"sqlite:///{os.path.realpath(path_in(url))}"
+    if scheme == "postgresql":
+        return f"postgresql://{split_url(url)[1]}"
     return f"{scheme}://{rest.rpartition('@')[2].partition('?')[0].removesuffix('%2F').rstrip('/')}"
 
 

@@ -13,7 +13,11 @@ _OPTION_VARIABLE = "REDRIVE_OPTION"
 TargetName = Annotated[str, Parameter(help="module:app, path/to/file.py:app or a bundled service's name.")]
 BrokerUrl = Annotated[
     str | None,
-    Parameter(env_var="REDRIVE_BROKER", metavar="URL", help="sqlite:///PATH, kafka://HOST:PORT or amqp://HOST:PORT."),
+    Parameter(
+        env_var="REDRIVE_BROKER",
+        metavar="URL",
+        help="sqlite:///PATH, postgresql://HOST/DATABASE, kafka://HOST:PORT or amqp://HOST:PORT.",
+    ),
 ]
 StateUrl = Annotated[
     str | None,

@@ -9,7 +9,8 @@ from redrive import App
 
 url, journal_path, mode, *lease = sys.argv[1:]
 journal = os.open(journal_path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-app = App("billing", sqlite={"lease": lease[0]} if lease else None)
+options = {"lease": lease[0]} if lease else None
+app = App("billing", sqlite=options, postgres=options)
 
 
 def write(event, number=0):

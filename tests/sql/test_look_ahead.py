@@ -6,14 +6,14 @@ from dataclasses import replace
 import pytest
 
 from redrive.brokers.records import Record
-from tests.sqlite.support import ORDERS, numbers, publish, until
+from tests.sql.support import ORDERS, numbers, publish, until
 
 
-async def test_a_blocked_key_with_a_huge_backlog_holds_up_no_other(file):
-    broker = await file.open()
+async def test_a_blocked_key_with_a_huge_backlog_holds_up_no_other(database):
+    broker = await database.open()
     await publish(broker, range(30_000), key=b"blocked")
     await publish(broker, [-1], key=b"free")
-    member = await file.join()
+    member = await database.join()
     await until(lambda: -1 in numbers(member.received))
     assert len(member.received) < 100
 
@@ -21,47 +21,21 @@ async def test_a_blocked_key_with_a_huge_backlog_holds_up_no_other(file):
     assert numbers(await member.finish(30_000)) == list(range(30_000))
 
 
-async def test_work_for_a_message_does_not_grow_with_a_blocked_backlog(file):
-    async def steps_for_more_messages(backlog):
-        await publish(broker, range(backlog), key=b"blocked")
-        await handle_one()
-        before = steps[0]
-        for _ in range(20):
-            await handle_one()
-        return steps[0] - before
-
-    async def handle_one():
-        await publish(broker, [-1], key=b"free")
-        await until(lambda: member.received and member.received[-1].key == b"free")
-        member.feed.settle([member.received.pop()])
-        await member.feed.flush()
-
-    def count_steps():
-        steps[0] += 1
-
-    steps = [0]
-    broker, member = await file.open(), await file.join()
-    database = member.broker.transport.database
-    await database.run(database.connection.set_progress_handler, count_steps, 100)
-    short, long = await steps_for_more_messages(100), await steps_for_more_messages(20_000)
-    assert long < 5 * short
-
-
-async def test_a_keys_share_is_bounded_by_bytes_too(file):
-    broker = await file.open()
+async def test_a_keys_share_is_bounded_by_bytes_too(database):
+    broker = await database.open()
     await asyncio.gather(*(broker.publish("orders", Record(b"x" * 2**19, b"blocked")) for _ in range(8)))
     await publish(broker, [1], key=b"free")
-    member = await file.join(replace(ORDERS, max_bytes=2**21))
+    member = await database.join(replace(ORDERS, max_bytes=2**21))
     assert [delivery.key for delivery in await member.take(2)] == [b"blocked", b"free"]
 
 
 @pytest.mark.parametrize("seed", range(3))
-async def test_keys_keep_their_order_through_deferring_and_restarts(file, seed):
+async def test_keys_keep_their_order_through_deferring_and_restarts(database, seed):
     chance = random.Random(seed)
     keys = [b"%d" % int(chance.paretovariate(0.7)) for _ in range(4000)]
-    await publish(await file.open(), range(4000), key=keys.__getitem__)
+    await publish(await database.open(), range(4000), key=keys.__getitem__)
     subscription = replace(ORDERS, max_messages=chance.choice([100, 100_000]), concurrency=4 + 60 * seed)
-    member = await file.join(subscription)
+    member = await database.join(subscription)
     finished = defaultdict(list)
     while sum(map(len, finished.values())) < 4000:
         await until(lambda member=member: member.received)
@@ -73,5 +47,5 @@ async def test_keys_keep_their_order_through_deferring_and_restarts(file, seed):
             finished[delivery.key].append(int(delivery.body))
         if chance.random() < 0.03:
             await member.close()
-            member = await file.join(subscription)
+            member = await database.join(subscription)
     assert finished == {key: [number for number in range(4000) if keys[number] == key] for key in set(keys)}

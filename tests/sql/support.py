@@ -1,15 +1,21 @@
-"""Drives the SQLite broker through the port, with no engine."""
+"""Drives the SQL broker through the port, with no engine."""
 
 import asyncio
 import sqlite3
 import sys
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 
-from redrive.brokers.choose import build_broker
+import psycopg
+
+from redrive.brokers.port import TransportSettings
 from redrive.brokers.records import Failure, Record, Tries
+from redrive.brokers.shared.broker import Broker
+from redrive.brokers.sql.postgres.transport import PostgresTransport
+from redrive.brokers.sql.sqlite.transport import SqliteTransport
 from redrive.brokers.subscription import Subscription
+from redrive.clock import Clock
 from redrive.telemetry.health import Health
 
 ORDERS = Subscription("orders", "billing")
@@ -92,17 +98,17 @@ class Member:
             self.received += batch
 
 
-class File:
-    """A database file, and all that a test opens on it."""
+class Database:
+    """A broker's database, and all that a test opens on it."""
 
-    def __init__(self, path):
-        self.path = path
-        self.url = f"sqlite:///{path}"
+    def __init__(self, url):
+        self.url = url
         self.health = Health(lambda event: None)
         self._brokers, self._members, self._processes = [], [], []
 
-    async def open(self, *, declare=True, **options):
-        broker = build_broker(self.url, options, self.health, declare=declare)
+    async def open(self, *, declare=True, clock=None, **options):
+        settings = TransportSettings(self.url, options, self.health, clock or Clock(), declare)
+        broker = Broker(self.transport(settings), settings)
         self._brokers.append(broker)
         await broker.open()
         return broker
@@ -118,10 +124,6 @@ class File:
         self._processes.append(process)
         return process
 
-    def sql(self, statement):
-        with closing(sqlite3.connect(self.path, isolation_level=None, timeout=TIMEOUT)) as connection:
-            return connection.execute(statement).fetchall()
-
     def count(self, table):
         return self.sql(f"SELECT count(*) FROM {table}")[0][0]
 
@@ -135,3 +137,46 @@ class File:
         for broker in self._brokers:
             await broker.close()
         self.health.close()
+
+
+class SqliteFile(Database):
+    kind = "sqlite"
+    transport = SqliteTransport
+
+    def __init__(self, path):
+        super().__init__(f"sqlite:///{path}")
+        self.path = path
+
+    def sql(self, statement):
+        with closing(sqlite3.connect(self.path, isolation_level=None, timeout=TIMEOUT)) as connection:
+            return connection.execute(statement).fetchall()
+
+    def script(self, statements):
+        with closing(sqlite3.connect(self.path, timeout=TIMEOUT)) as connection:
+            connection.executescript(statements)
+
+    @contextmanager
+    def between_writes(self):
+        """No other process holds the write lock while this is open."""
+        with closing(sqlite3.connect(self.path, timeout=TIMEOUT)) as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            yield
+
+
+class PostgresDatabase(Database):
+    kind = "postgres"
+    transport = PostgresTransport
+    between_writes = nullcontext
+
+    def __init__(self, url):
+        super().__init__(url)
+        self.admin_url = url
+
+    def sql(self, statement):
+        """It takes SQLite's names for the tables."""
+        return self.script(statement.replace("redrive_", "redrive_broker."))
+
+    def script(self, statements):
+        with psycopg.connect(self.admin_url, autocommit=True) as connection:
+            cursor = connection.execute(statements)
+            return cursor.fetchall() if cursor.description else []

@@ -1,12 +1,10 @@
 import asyncio
 import signal
-import sqlite3
 from collections import defaultdict
-from contextlib import closing
 
 import pytest
 
-from tests.sqlite.support import numbers, publish, until
+from tests.sql.support import numbers, publish, until
 
 
 class Journal:
@@ -26,9 +24,9 @@ def journal(tmp_path):
     return Journal(tmp_path / "journal")
 
 
-async def test_a_process_that_joins_late_shares_the_work_in_key_order(file, journal):
-    broker = await file.open()
-    first = await file.spawn(journal.path, "busy")
+async def test_a_process_that_joins_late_shares_the_work_in_key_order(database, journal):
+    broker = await database.open()
+    first = await database.spawn(journal.path, "busy")
     published = 0
 
     # The backlog never runs out, however long the second process takes to start.
@@ -41,9 +39,9 @@ async def test_a_process_that_joins_late_shares_the_work_in_key_order(file, jour
             await asyncio.sleep(0.05)
 
     await keep_a_backlog(lambda: journal.of(first, "ended"))
-    second = await file.spawn(journal.path, "busy")
+    second = await database.spawn(journal.path, "busy")
     await keep_a_backlog(lambda: journal.of(second, "ended"))
-    await until(lambda: file.count("redrive_pending") == 0)
+    await until(lambda: database.count("redrive_pending") == 0)
 
     assert len(journal.of(second, "ended")) > 100
     by_key = defaultdict(list)
@@ -54,37 +52,35 @@ async def test_a_process_that_joins_late_shares_the_work_in_key_order(file, jour
         assert by_key[key] == [(event, n) for n in range(key, published, 100) for event in ("began", "ended")]
 
 
-async def test_a_killed_process_is_replaced_without_waiting_for_its_lease(file, journal):
-    await publish(await file.open(), range(100))
-    process = await file.spawn(journal.path, "hold", "3600")
+async def test_a_killed_process_is_replaced_without_waiting_for_its_lease(database, journal):
+    await publish(await database.open(), range(100))
+    process = await database.spawn(journal.path, "hold", "3600")
     await until(lambda: journal.of(process, "began"))
     process.kill()
-    assert sorted(numbers(await (await file.join()).finish(100))) == list(range(100))
+    assert sorted(numbers(await (await database.join()).finish(100))) == list(range(100))
 
 
-async def test_a_process_that_blocks_its_event_loop_keeps_its_lease(file, journal):
-    await publish(await file.open(), [1])
-    process = await file.spawn(journal.path, "block", "2")
+async def test_a_process_that_blocks_its_event_loop_keeps_its_lease(database, journal):
+    await publish(await database.open(), [1])
+    process = await database.spawn(journal.path, "block", "2")
     await until(lambda: journal.of(process, "began"))
-    member = await file.join()
+    member = await database.join()
     await asyncio.sleep(3.5)
     assert not member.shards
     journal.path.with_suffix(".go").touch()
-    await until(lambda: member.shards and file.count("redrive_pending") == 0)
+    await until(lambda: member.shards and database.count("redrive_pending") == 0)
     assert (member.received, journal.of(process, "ended")) == ([], [1])
 
 
-async def test_a_stopped_process_is_replaced_and_is_fenced_when_it_wakes(file, journal):
-    broker = await file.open()
+async def test_a_stopped_process_is_replaced_and_is_fenced_when_it_wakes(database, journal):
+    broker = await database.open()
     await publish(broker, range(10))
-    process = await file.spawn(journal.path, "hold", "1")
+    process = await database.spawn(journal.path, "hold", "1")
     await until(lambda: journal.of(process, "began"))
-    # Holding the write lock makes sure that the process is not stopped while it has it.
-    with closing(sqlite3.connect(file.path, timeout=60)) as connection:
-        connection.execute("BEGIN IMMEDIATE")
+    with database.between_writes():
         process.send_signal(signal.SIGSTOP)
         await asyncio.sleep(0.2)
-    member = await file.join()
+    member = await database.join()
     assert numbers(await member.finish(10)) == list(range(10))
 
     process.send_signal(signal.SIGCONT)

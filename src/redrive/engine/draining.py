@@ -1,8 +1,9 @@
 """Ends the work of shards that are given up, in a shutdown or a rebalance. No try is spent."""
 
 import asyncio
-import math
+from collections.abc import Callable
 
+from redrive.brokers.records import Delivery
 from redrive.engine.handoffs import HandOffs
 from redrive.engine.timers import poll_interval
 from redrive.engine.workers import Workers
@@ -11,16 +12,18 @@ from redrive.engine.workers import Workers
 TIME_TO_UNWIND = 2.0
 
 
-async def drain(workers: Workers, handoffs: HandOffs, grace: float, limit: float = math.inf) -> None:
-    """Cancels the work of disowned shards after `grace`, and waits for it up to `limit`."""
+async def drain(
+    workers: Workers, handoffs: HandOffs, is_chosen: Callable[[Delivery], bool], grace: float, limit: float
+) -> None:
+    """Cancels the work on the chosen messages after `grace`, and waits for it up to `limit`."""
     now = asyncio.get_running_loop().time
     began = now()
     while (waited := now() - began) < limit:
-        running = [attempt for attempt in workers.running() if not (attempt.delivery.shard.owned or attempt.stuck)]
+        running = [attempt for attempt in workers.running() if is_chosen(attempt.delivery) and not attempt.stuck]
         if waited >= grace:
             for attempt in running:
                 attempt.interrupt("drain")
-        forwarding = handoffs.cancel_disowned(in_flight_too=waited >= grace + TIME_TO_UNWIND / 2)
+        forwarding = handoffs.cancel(is_chosen, in_flight_too=waited >= grace + TIME_TO_UNWIND / 2)
         if not (running or forwarding):
             return
         await asyncio.sleep(poll_interval(waited))

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from redrive.brokers.records import Delivery, Shard
 from redrive.brokers.wide_port import Broker
@@ -21,7 +21,7 @@ from redrive.engine.lookahead import LookAhead
 from redrive.engine.outages import Outages
 from redrive.engine.receipts import Receipts
 from redrive.engine.recovery import Recovery
-from redrive.engine.scheduler import Scheduler
+from redrive.engine.scheduler import Scheduler, is_disowned
 from redrive.engine.status import Status
 from redrive.engine.threads import Threads
 from redrive.engine.tracing import Tracing
@@ -91,7 +91,8 @@ class Engine:
         self.stop()
         self._fetching.cancel()
         try:
-            await self._give_up(list(self.look_ahead.shards), (), self._grace, self._grace + TIME_TO_UNWIND)
+            self._scheduler.disown(list(self.look_ahead.shards))
+            await self._end_work(is_disowned, self._grace, self._grace + TIME_TO_UNWIND)
         finally:
             await asyncio.wait(self.abort(), timeout=_TIME_FOR_TASKS_TO_END)
             await self.feed.close()
@@ -137,21 +138,22 @@ class Engine:
 
     async def revoked(self, shards: Collection[Shard]) -> None:
         """Finishes or cancels their work. A thread cannot be cancelled, and is waited for."""
-        await self._give_up(shards, (), self._grace, math.inf)
+        self._scheduler.disown(shards)
+        await self._end_work(is_disowned, self._grace, math.inf)
 
     async def lost(self, shards: Collection[Shard], deliveries: Collection[Delivery] = ()) -> None:
         """Cancels their work. They are already someone else's, so waiting for a thread would protect nothing."""
-        await self._give_up(shards, deliveries, 0.0, TIME_TO_UNWIND)
+        self._scheduler.disown(shards, deliveries)
+        # Other work may be draining at the same time, in a shutdown or a rebalance, and keeps its grace period.
+        gone = {*shards, *deliveries}
+        await self._end_work(lambda delivery: delivery in gone or delivery.shard in gone, 0.0, TIME_TO_UNWIND)
 
     def halt_for_isolation(self, halted: bool) -> None:
         """Starts no message while a suspect runs alone."""
         (self._scheduler.halt if halted else self._scheduler.lift_halt)("isolation")
 
-    async def _give_up(
-        self, shards: Collection[Shard], deliveries: Collection[Delivery], grace: float, limit: float
-    ) -> None:
-        self._scheduler.disown(shards, deliveries)
-        await drain(self._workers, self._handoffs, grace, limit)
+    async def _end_work(self, is_chosen: Callable[[Delivery], bool], grace: float, limit: float) -> None:
+        await drain(self._workers, self._handoffs, is_chosen, grace, limit)
         self._isolation.withdraw_unstarted()
         self._scheduler.flush_settled()
 

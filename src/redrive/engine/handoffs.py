@@ -52,13 +52,13 @@ class HandOffs:
         self._tasks[delivery] = asyncio.create_task(self._forward(delivery, route, failure))
         self._tasks[delivery].add_done_callback(ended)
 
-    def cancel_disowned(self, *, in_flight_too: bool) -> bool:
-        """Cancels the copies of messages that are no longer ours, and returns whether any has yet to end."""
-        disowned = [delivery for delivery in self._tasks if not delivery.shard.owned]
-        for delivery in disowned:
+    def cancel(self, is_chosen: Callable[[Delivery], bool], *, in_flight_too: bool) -> bool:
+        """Cancels the copies of the chosen messages, and returns whether any has yet to end."""
+        chosen = list(filter(is_chosen, self._tasks))
+        for delivery in chosen:
             if in_flight_too or delivery in self._backing_off:
                 self._tasks[delivery].cancel()
-        return bool(disowned)
+        return bool(chosen)
 
     async def _forward(self, delivery: Delivery, route: Route, failure: Failure) -> None:
         with self._tracing.forwarding(delivery, route, failure) if self._tracing else nullcontext():

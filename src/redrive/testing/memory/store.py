@@ -19,8 +19,9 @@ class _MemoryLease:
         leases.add(name)
 
     async def release(self) -> None:
-        self.held = False
-        self._leases.discard(self._name)
+        if self.held:
+            self.held = False
+            self._leases.remove(self._name)
 
 
 class MemoryStore(Store):

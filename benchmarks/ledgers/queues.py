@@ -11,7 +11,7 @@ from typing import Any
 import pika
 
 from benchmarks.ledgers.dependency import MESSAGES
-from redrive.brokers.rabbitmq.broker import RabbitBroker
+from redrive.brokers.choose import build_broker
 from redrive.brokers.subscription import Subscription
 from redrive.telemetry.health import Health
 from tools.chaos.messages import key_of
@@ -90,7 +90,7 @@ class DramatiqQueues(PlainQueue):
 class RedriveQueues(PlainQueue):
     def __init__(self, name: str) -> None:
         super().__init__(name)
-        self._broker = RabbitBroker(self.settings["url"], {}, Health())
+        self._broker = build_broker(self.settings["url"], {}, Health())
         self._subscriptions = [Subscription(name, "g")]
         self._dead = [f"{self._queue}.error", f"{self._queue}.invalid"]
 

@@ -13,7 +13,7 @@ from benchmarks.harness import Job, Measurement
 from benchmarks.harness.data import Order, in_batches, orders
 from benchmarks.harness.rows import shorten
 from benchmarks.harness.workloads import always_fails, check_published
-from redrive.brokers.rabbitmq.broker import RabbitBroker
+from redrive.brokers.choose import build_broker
 from redrive.brokers.records import Record
 from redrive.brokers.subscription import Subscription
 from redrive.rabbitmq import Queue
@@ -82,8 +82,8 @@ def verify(job: Job, measurement: Measurement) -> None:
     raise RuntimeError(f"The queue holds {left:,} messages, and should hold from {least:,} to {most:,}.")
 
 
-def _broker(job: Job) -> RabbitBroker:
-    return RabbitBroker(job["broker"], {}, Health())
+def _broker(job: Job) -> Any:
+    return build_broker(job["broker"], {}, Health())
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 import pika
 
 from redrive import App, DeadLetter, Message, Policy, Rule
-from redrive.brokers.rabbitmq.broker import RabbitBroker
+from redrive.brokers.choose import build_broker
 from redrive.telemetry.health import Health
 
 NO_RETRY = Policy(Rule(Exception, DeadLetter()))
@@ -78,7 +78,7 @@ class Other:
 
     @asynccontextmanager
     async def broker(self, **options):
-        broker = RabbitBroker(self.url, options, Health())
+        broker = build_broker(self.url, options, Health())
         try:
             await broker.open()
             yield broker
@@ -90,13 +90,18 @@ class Other:
             return [letter async for batch in broker.dead_letters(app.subscription) for letter in batch]
 
     def clean_up(self):
-        broker = RabbitBroker(self.url, {}, Health())
+        broker = build_broker(self.url, {}, Health())
         with self.channel() as channel:
             for app in self.apps:
                 with suppress(ValueError):
                     for resource in broker.plan([app.subscription]):
                         if resource.kind != "binding":
                             getattr(channel, f"{resource.kind}_delete")(resource.name)
+
+
+def cut_connection(runtime):
+    """Cuts the connection on which the runtime consumes."""
+    runtime.broker.transport._connection.require().socket.abort()
 
 
 async def fail(message):

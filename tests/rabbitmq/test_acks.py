@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from pika import spec
 from pika.frame import decode_frame
 
-from redrive.brokers.rabbitmq.consuming.acks import Acks
+from redrive.brokers.rabbitmq.acks import Acks
 from redrive.brokers.rabbitmq.wire.frames import ack
 
 TAGS = range(1, 13)
@@ -18,8 +18,8 @@ TAGS = range(1, 13)
     st.integers(1, 24),
 )
 def test_each_finished_tag_is_settled_once_and_never_before_an_earlier_one_of_its_key(order, waits, rejects, prefetch):
-    acks, unfinished, held, now = Acks(1, prefetch), set(TAGS), set(TAGS), 0
-    acks.to_reject |= rejects
+    acks, unfinished, held, now = Acks(1, prefetch, set()), set(TAGS), set(TAGS), 0
+    acks._to_reject |= rejects
     for tag, wait in zip(order, waits, strict=True):
         unfinished.remove(tag)
         acks.finished.append(tag)
@@ -47,7 +47,7 @@ def singly(tags):
 
 def test_a_single_acknowledgement_never_has_a_finished_message_in_its_way():
     """RabbitMQ walks past each of them, every time."""
-    acks = Acks(1, 200)
+    acks = Acks(1, 200, set())
     acks.finished += [5, 3]
     assert acks.due([1, 2, 4, 6, 7], 0) == b""
     acks.finished += [6, 2]
@@ -60,13 +60,13 @@ def test_a_single_acknowledgement_never_has_a_finished_message_in_its_way():
 
 
 def test_only_so_many_wait_for_a_gap_to_close():
-    acks = Acks(1, 6)
+    acks = Acks(1, 6, set())
     acks.finished += [4, 3, 2]
     assert acks.due([1], 0) == singly([2])
 
 
 def test_single_acknowledgements_go_in_bursts():
-    acks, bursts = Acks(1, 10_000), []
+    acks, bursts = Acks(1, 10_000, set()), []
     for number in range(200):
         acks.finished.append(number + 2)
         bursts.append(acks.due([1], number / 200))
@@ -75,7 +75,7 @@ def test_single_acknowledgements_go_in_bursts():
 
 
 def test_they_wait_longer_only_behind_very_many_and_never_over_two_seconds():
-    acks, gaps = Acks(1, 10_000), range(1, 1001)
+    acks, gaps = Acks(1, 10_000, set()), range(1, 1001)
     acks.finished += range(1001, 2001)
     assert acks.due(gaps, 0) == b""
     assert acks.due(gaps, 0.3) == singly(range(1001, 1201))
@@ -83,7 +83,7 @@ def test_they_wait_longer_only_behind_very_many_and_never_over_two_seconds():
 
 
 def test_a_prefetch_that_is_nearly_all_unfinished_keeps_no_finished_message_waiting():
-    acks, gaps = Acks(1, 10_000), range(1, 9001)
+    acks, gaps = Acks(1, 10_000, set()), range(1, 9001)
     for now, tags in ((0, range(9001, 9500)), (0.005, range(9500, 9999))):
         acks.finished += tags
         assert acks.due(gaps, now) == singly(tags)

@@ -10,7 +10,7 @@ import pytest
 
 from redrive import Backoff, BadMessage, DeadLetter, Policy, RetryLater, Rule
 from redrive.brokers.rabbitmq.wire import properties
-from redrive.brokers.rabbitmq.wire.inbox import Inbox
+from redrive.brokers.rabbitmq.wire.buffer import DeliveryBuffer
 from redrive.brokers.rabbitmq.wire.properties import to_field, write_properties
 from redrive.errors import ConfigError
 from redrive.rabbitmq import Exchange, Queue
@@ -67,12 +67,12 @@ async def test_headers_that_pika_would_widen_or_reject_are_copied_exactly(other)
     table = {b"deep": deep, b"short": b"s\x00\x07", b"single": b"f" + struct.pack(">f", 1.5), b"text": b"S\0\0\0\1\xff"}
     app = other.app(handler=fail, policy=NO_RETRY)
     async with app.running(other.url) as runtime:
-        await runtime.broker._publisher.send(other.name, "", write_properties({}, table), b"x", b"")
+        await runtime.broker.transport._publisher.send(other.name, "", write_properties({}, table), b"x", b"")
         await runtime.until_idle()
-        inbox, channel = Inbox(lambda: None), await runtime.broker._link.require().channel()
-        await channel.consume(f"{other.name}.g.error", inbox, 1)
-        await until(lambda: inbox.count)
-        [(_, header, _)] = await inbox.take(1, 1)
+        buffer, channel = DeliveryBuffer(lambda: None), await runtime.broker.transport._connection.require().channel()
+        await channel.consume(f"{other.name}.g.error", buffer, 1)
+        await until(lambda: buffer.count)
+        [(_, header, _)] = await buffer.take(1, 1)
     assert properties.read_table(header)[0].items() >= table.items()
 
 
@@ -125,7 +125,7 @@ async def test_a_header_of_a_newer_format_stops_the_app_and_loses_nothing(other)
     with pytest.raises(ConfigError, match=r"format 2.*Upgrade"):
         async with app.running(other.url) as runtime:
             encoded = write_properties({}, {b"redrive-failure": to_field(b'{"version":2}')})
-            await runtime.broker._publisher.send("", f"{other.name}.g.retry", encoded, b"x", b"")
+            await runtime.broker.transport._publisher.send("", f"{other.name}.g.retry", encoded, b"x", b"")
             await asyncio.sleep(60)
     await until(lambda: other.count(f"{other.name}.g.retry") == 1)
 

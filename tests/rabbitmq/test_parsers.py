@@ -9,15 +9,16 @@ from hypothesis import strategies as st
 from pika.frame import Method
 
 from redrive import ConfigError
-from redrive.brokers.rabbitmq.formats import envelope
-from redrive.brokers.rabbitmq.formats.cover import Cover, read_letter
-from redrive.brokers.rabbitmq.formats.failures import Copy
+from redrive.brokers.rabbitmq import envelope, failures
 from redrive.brokers.rabbitmq.settings import Options, Settings
 from redrive.brokers.rabbitmq.wire import properties
-from redrive.brokers.records import Failure, Origin, Record, Tries
+from redrive.brokers.records import Delivery, Failure, FailureRecord, Origin, Record, Shard, Tries
+from redrive.brokers.subscription import Subscription
 
 SPECIAL = [b"redrive-key", b"redrive-exact", b"redrive-failure", b"redrive-original-CC", b"CC", b"x-death"]
 SPECIAL += [b"x-exception-message", b"x-exception-stacktrace", b"x-original-routingKey", b"x-delivery-count"]
+SPECIAL += [b"redrive-due", b"redrive-replayed", b"x-original-exchange"]
+SUBSCRIPTION = Subscription("s", "g")
 DELIVER = Method(1, pika.spec.Basic.Deliver("redrive", 1, False, "exchange", "key")).marshal()[7:-1]
 
 names = st.sampled_from(SPECIAL) | st.binary(max_size=5)
@@ -51,16 +52,40 @@ def test_a_record_reads_back_however_rabbitmq_sorts_its_headers(body, key, heade
     assert (found[0], found[1], list(found[2])) == (key, body, headers)
 
 
+def read(message):
+    return failures.read_letter(message, SUBSCRIPTION, "s.g", "s.g.retry")
+
+
+def digest(message, *, retry):
+    key, body, headers = envelope.unwrap(*properties.read_table(message[1]), message[2], failed=retry)
+    return failures.content_digest(Delivery(Shard("s", retry=retry), 1, key, body, headers, 0, message))
+
+
+def copy_of(message, record, *, retried):
+    return content(failures.copy_properties(message, record, SUBSCRIPTION, retried=retried, offset=None)[0], b"x")
+
+
 @given(st.dictionaries(names, values | lookalikes, max_size=6), st.booleans())
 def test_any_headers_can_be_listed_and_copied(headers, retried):
     original = content(b"".join(pika.BasicProperties(headers=headers, reply_to="r", timestamp=5).encode()), b"x")
-    assert read_letter("id", Cover(original), "error", "s").body == b"x"
-    failure = Failure("E", "\ud800 text", "C", "trace", Tries(2, (2,)), 1.0)
-    copy = content(Copy(original, "invalid", failure, Origin("s"), retried=retried).properties(131_000), b"x")
+    assert read(original).message.body == b"x"
+    assert failures.letter_id(original)
+    failure = Failure("E", "text", "C", "trace", Tries(2, (2,)), 1.0)
+    copy = copy_of(original, FailureRecord("invalid", failure, Origin("s")), retried=retried)
     decoded = pika.BasicProperties().decode(copy[1], 12)
     assert (decoded.reply_to, decoded.timestamp) == ("r", 5)
-    letter = read_letter("id", Cover(copy), "error", "other")
-    assert letter.failure.error_type == "NewerFormat" or (letter.kind, letter.failure.tries) == (
-        "invalid",
-        failure.tries,
-    )
+    record = read(copy).record
+    assert record.failure.error_type == "NewerFormat" or (record.route, record.failure) == ("invalid", failure)
+
+
+@given(st.dictionaries(names, values | lookalikes, max_size=6), st.integers(0, 10**6))
+def test_any_message_keeps_its_digest_and_counts_through_a_retry_and_a_replay(headers, due):
+    message = content(b"".join(pika.BasicProperties(headers=headers, expiration="5").encode()), b"x")
+    failure = Failure("E", "", "C", "", Tries(2, (2,), rules=(7,)), 1.0, due=due)
+    with suppress(ConfigError):  # One of the lookalikes claims a newer format.
+        failures.retry_record(properties.read_table(message[1])[0], "s", 0)
+        retry = copy_of(message, FailureRecord("retry", failure), retried=False)
+        assert failures.retry_record(properties.read_table(retry[1])[0], "s", due).failure == failure
+        letter = copy_of(retry, FailureRecord("error", failure), retried=True)
+        replay = content(failures.replay_properties(letter, FailureRecord("retry", failure)), b"x")
+        assert digest(message, retry=False) == digest(retry, retry=True) == digest(replay, retry=True)

@@ -98,7 +98,7 @@ async def test_an_alarm_times_publishes_out_while_acknowledgements_flow(own, own
         finally:
             await asyncio.to_thread(own_server.ctl, "set_vm_memory_high_watermark", "0.6")
         assert sorted(numbers(app)) == list(range(100))
-        await until(lambda: runtime.broker._publisher.able)
+        await until(lambda: runtime.broker.transport._publisher.able)
         await app.publish(own.name, b"100")
 
 
@@ -112,7 +112,7 @@ async def test_a_stream_is_read_through_an_alarm_and_its_offset_stored_afterward
             await app.publish(stream, str(number))
         await asyncio.to_thread(own_server.ctl, "set_vm_memory_high_watermark", "0")
         try:
-            while runtime.broker._publisher.able:
+            while runtime.broker.transport._publisher.able:
                 runtime.broker.publish(f"{own.name}.g.error", Record(b"x")).add_done_callback(asyncio.Future.exception)
                 await asyncio.sleep(0.05)
             go.set()
@@ -162,8 +162,8 @@ async def test_a_blocked_event_loop_costs_no_connection_and_no_publish(other):
 
     app = other.app(handler=block)
     async with app.running(other.url, options={"heartbeat": 2, "publish_timeout": 8}) as runtime:
-        connection = runtime.broker._link.require()
+        connection = runtime.broker.transport._connection.require()
         await app.publish(other.name, b"0")
         await runtime.until_idle()
-        assert runtime.broker._link.require() is connection
+        assert runtime.broker.transport._connection.require() is connection
     assert bodies(app) == [b"0", b"1"]

@@ -7,7 +7,7 @@ import pytest
 from redrive import ConfigError
 from redrive.brokers.records import Record
 from redrive.rabbitmq import Queue
-from tests.rabbitmq.support import NO_RETRY, fail, fill, hang, numbers, texts, until
+from tests.rabbitmq.support import NO_RETRY, cut_connection, fail, fill, hang, numbers, texts, until
 
 
 @pytest.mark.parametrize(
@@ -28,7 +28,7 @@ async def test_a_classic_queue_works_and_says_what_it_gives_up(other, settings, 
 async def test_an_exclusive_queue_comes_back_with_the_connection(other):
     app = other.app(Queue(other.name, type="classic", bind=other.name, exclusive=True))
     async with app.running(other.url) as runtime:
-        runtime.broker._link.require().transport.abort()
+        cut_connection(runtime)
         await until(runtime.not_ready)
         await until(lambda: not runtime.not_ready())
         await app.publish(other.name, "1")
@@ -97,8 +97,7 @@ async def test_a_new_group_starts_where_it_chooses(other):
     assert await read_stream(other, from_now, group="i") == [5]
 
 
-async def test_a_stream_that_was_made_anew_is_not_skipped(other, monkeypatch):
-    monkeypatch.setattr("redrive.brokers.rabbitmq.consuming.stream._END_PATIENCE", 0.5)
+async def test_a_stream_that_was_made_anew_is_not_skipped(other):
     stream = Queue(other.name, type="stream")
     await read_stream(other, stream, (0, 50))
     other.delete(other.name)

@@ -12,7 +12,7 @@ import pytest
 from redrive import Backoff, DeadLetter, Policy, Retry, Rule
 from redrive.brokers.records import Record
 from redrive.rabbitmq import Queue
-from tests.rabbitmq.support import bodies, fail, fill, hang, numbers, texts, until
+from tests.rabbitmq.support import bodies, cut_connection, fail, fill, hang, numbers, texts, until
 
 own_server = pytest.mark.xdist_group("own-rabbitmq")
 
@@ -81,7 +81,7 @@ async def test_keys_keep_their_order_when_the_active_consumer_changes(other, end
         await active.engines[0].feed.flush()
         assert not second.seen
         if end == "cut":
-            active.broker._link.require().transport.abort()
+            cut_connection(active)
             await until(lambda: second.seen)
         await active.__aexit__(None, None, None)
         await until(lambda: len(second.seen) == 2900)
@@ -200,6 +200,6 @@ async def test_tries_in_place_outlive_a_lost_connection(other):
         await app.publish(other.name, b"x")
         for count in (1, 2):
             await until(lambda count=count: len(app.seen) == count and runtime.held())
-            runtime.broker._link.require().transport.abort()
+            cut_connection(runtime)
         await until(lambda: len(app.seen) == 3)
     assert [message.attempt for message in app.seen] == [1, 2, 3]

@@ -8,14 +8,14 @@ from contextlib import aclosing
 import pytest
 
 from redrive import Backoff, ConfigError, DeadLetter, Policy, PublishRefused, RetryLater, Rule
-from redrive.brokers.rabbitmq.broker import RabbitBroker
+from redrive.brokers.choose import build_broker
 from redrive.brokers.subscription import Subscription
 from redrive.rabbitmq import Exchange, Queue
 from redrive.telemetry.health import Health
 from tests.rabbitmq.support import NO_RETRY, bodies, fail, until
 
 LATER = Policy(Rule(Exception, RetryLater(1, Backoff(0.05)), DeadLetter()))
-OFFLINE = RabbitBroker("amqp://127.0.0.1:1/", {}, Health())
+OFFLINE = build_broker("amqp://127.0.0.1:1/", {}, Health())
 
 
 def owned_elsewhere(name, *, declare):
@@ -151,7 +151,7 @@ async def test_nothing_is_rejected_while_the_dead_letter_queue_is_missing(other)
 async def test_an_operator_imports_the_definitions_and_the_app_needs_no_configure_permission(own, own_server, tmp_path):
     app, host = own.app(handler=fail, policy=LATER), f"{own.name}/v"
     url = f"amqp://{own.name}:secret@127.0.0.1:{own_server.port}/{own.name}%2Fv"
-    definitions = RabbitBroker(url, {}, Health()).definitions([app.subscription])
+    definitions = build_broker(url, {}, Health()).transport.definitions([app.subscription])
     rights = {"user": own.name, "vhost": host, "configure": "^$", "read": ".*", "write": "^(?!closed)"}
     definitions |= {"vhosts": [{"name": host}], "permissions": [rights]}
     definitions["users"] = [{"name": own.name, "password": "secret", "tags": []}]

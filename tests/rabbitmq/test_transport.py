@@ -25,6 +25,6 @@ async def test_a_broken_connection_is_explained_and_replaced(other, fault, words
 
 async def test_tcp_options_reach_the_socket(other):
     async with other.broker(tcp_options={"TCP_KEEPCNT": 7}) as broker:
-        raw = broker._link.require().transport._socket.get_extra_info("socket")
+        raw = broker.transport._connection.require().socket._socket.get_extra_info("socket")
         assert raw.getsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT) == 7
         assert raw.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)

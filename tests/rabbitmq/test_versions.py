@@ -3,7 +3,7 @@
 import pytest
 
 from redrive import Backoff, ConfigError, DeadLetter, Policy, RetryLater, Rule
-from redrive.brokers.rabbitmq.broker import RabbitBroker
+from redrive.brokers.choose import build_broker
 from redrive.brokers.subscription import Subscription
 from redrive.rabbitmq import Queue
 from redrive.telemetry.health import Health
@@ -21,8 +21,8 @@ async def test_classic_queues_are_declared_on_4_3_2(other):
 
 @pytest.mark.parametrize(("options", "has_timeout"), [({}, True), ({"server_version": "4.3"}, False)])
 def test_definitions_are_printed_for_the_version_that_is_named(options, has_timeout):
-    broker = RabbitBroker("amqp://127.0.0.1:1/", options, Health())
-    queues = broker.definitions([Subscription(Queue("q", type="classic"), "g")])["queues"]
+    broker = build_broker("amqp://127.0.0.1:1/", options, Health())
+    queues = broker.transport.definitions([Subscription(Queue("q", type="classic"), "g")])["queues"]
     timed = {queue["name"] for queue in queues if "x-consumer-timeout" in queue["arguments"]}
     assert timed == ({"q", "q.g.retry"} if has_timeout else {"q.g.retry"})
 
@@ -44,10 +44,11 @@ async def test_an_app_runs_where_every_passive_declare_is_refused(other):
             await app.publish(other.name, b"x")
             await until(lambda: other.count(f"{other.name}.g.error") and not runtime.held())
             feed = runtime.engines[0].feed
+            said = texts(runtime)
             await feed.flush()
-            assert [session.channel.error for session in feed._sessions()] == [None, None]
             with pytest.raises(ConfigError, match="Counting needs a permission"):
                 await runtime.until_idle()
+            assert not any("Not consuming" in text for text in said)
         assert bodies(app) == [b"x", b"x"]
         other.delete(f"{other.name}.g.error")
         async with Other(url).broker() as broker:

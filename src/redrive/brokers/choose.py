@@ -19,7 +19,7 @@ _KINDS = {"sqlite": "sqlite", "postgresql": "postgres", "kafka": "kafka", "amqp"
 _ADAPTERS = {
     "kafka": "redrive.brokers.kafka.broker:KafkaBroker",
     # RabbitMQ.
-    "rabbitmq": "redrive.brokers.rabbitmq.broker:RabbitBroker",
+    "rabbitmq": "redrive.brokers.rabbitmq.transport:RabbitTransport",
     # SQL.
     "sqlite": "redrive.brokers.sql.sqlite.transport:SqliteTransport",
     "postgres": "redrive.brokers.sql.postgres.transport:PostgresTransport",

@@ -15,11 +15,8 @@ from redrive.telemetry.redact import scrub
 LogLevel = Literal["debug", "info", "warning", "error", "critical"]
 LogFormat = Literal["auto", "text", "json"]
 
-# These log a line a request or a frame, some with bodies and credentials in it.
-_CHATTY = {
-    "pika": logging.CRITICAL,
-    **dict.fromkeys(("httpcore", "httpx", "uvicorn", "watchfiles"), logging.WARNING),
-}
+# These log a line for each request, some with bodies and credentials in it.
+_CHATTY = ("httpcore", "httpx", "uvicorn", "watchfiles")
 _NOT_EXTRA = {*vars(logging.makeLogRecord({})), "message", "asctime", "fields", "color_message"}
 
 
@@ -30,8 +27,8 @@ def configure_logs(level: LogLevel, style: LogFormat) -> None:
     handler.setFormatter(_Readable() if readable else _Json())
     logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
     logging.captureWarnings(True)
-    for name, least in _CHATTY.items():
-        logging.getLogger(name).setLevel(max(least, logging.root.level))
+    for name in _CHATTY:
+        logging.getLogger(name).setLevel(max(logging.WARNING, logging.root.level))
     structlog.configure(
         processors=[_to_logging],
         logger_factory=structlog.stdlib.LoggerFactory(),

@@ -1,4 +1,1 @@
-"""RabbitMQ behind the broker port.
-
-Imports point down: `broker`; `consuming` and `letters`; `publishing`; `topology` and `formats`; `wire`; `settings`.
-"""
+"""The RabbitMQ adapter. Start at `transport.py`; the import contract in pyproject.toml lists the layers below it."""

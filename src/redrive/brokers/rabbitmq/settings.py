@@ -1,15 +1,14 @@
 """Reads and checks the URL and the options. No I/O."""
 
-import os
 import re
 import ssl
 from collections.abc import Mapping
 from typing import Annotated, Any
-from urllib.parse import parse_qsl, unquote
+from urllib.parse import unquote
 
-import msgspec
 from msgspec import Meta, Struct
 
+from redrive.brokers.shared.options import parse_options
 from redrive.errors import ConfigError
 
 Host = tuple[str, int]
@@ -17,11 +16,14 @@ Host = tuple[str, int]
 _HOST = re.compile(
     r"(?:\[(?P<v6>[0-9a-fA-F:.]+)\]|(?P<name>[\w-]{1,63}(?:\.[\w-]{1,63})*\.?))(?::(?P<port>[0-9]{1,5}))?"
 )
+_AMAZON_MQ = re.compile(r".+\.mq\..+\.(amazonaws\.com(\.cn)?|on\.aws)\.?", re.IGNORECASE)
 _FORM = "amqp[s]://USER:PASSWORD@HOST:PORT[,HOST:PORT]/VHOST"
 _CONNECT_TIMEOUT = 5.0
 
 
 class Options(Struct, frozen=True):
+    """The options that docs/rabbitmq.md describes."""
+
     username: str | None = None
     password: str | None = None
     password_file: str | None = None
@@ -45,7 +47,7 @@ class Options(Struct, frozen=True):
 
 
 class Settings:
-    """No error quotes the URL, since a password can be anywhere in a malformed one."""
+    """What the URL and the options say. No error quotes the URL, since a malformed one may have a password anywhere."""
 
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         scheme, _, rest = url.partition("://")
@@ -56,8 +58,9 @@ class Settings:
         hosts, _, path = rest.partition("/")
         self.secure = scheme == "amqps"
         self.hosts = [self._host(text.strip()) for text in hosts.split(",")]
+        self.is_amazon_mq = any(_AMAZON_MQ.fullmatch(name) for name, _ in self.hosts)
         self.virtual_host = unquote(path) or "/"
-        self.options = _options(dict(parse_qsl(query, keep_blank_values=True)) | dict(options))
+        self.options = _checked(parse_options(Options, "RabbitMQ", query, options))
         self.username, self.password = (unquote(part) for part in userinfo.partition(":")[::2])
         files = self.options.ca_file or self.options.cert_file or self.options.key_file
         if not self.secure and (files or self.options.ssl_context):
@@ -72,6 +75,7 @@ class Settings:
 
 
 def spell_host(host: Host) -> str:
+    """The host and port as a URL would have them."""
     name, port = host
     return f"[{name}]:{port}" if ":" in name else f"{name}:{port}"
 
@@ -86,18 +90,7 @@ def _refuse_ambiguous(rest: str) -> None:
         )
 
 
-def _options(given: Mapping[str, Any]) -> Options:
-    known = Options.__struct_fields__
-    values = {}
-    for name, value in given.items():
-        field = name.strip().lower().replace("-", "_")
-        if field not in known:
-            raise ConfigError(f"RabbitMQ has no option {name!r}. The options are: {', '.join(known)}.")
-        values[field] = os.fspath(value) if isinstance(value, os.PathLike) else value
-    try:
-        options = msgspec.convert(values, Options, strict=False)
-    except (msgspec.ValidationError, UnicodeError) as error:
-        raise ConfigError(f"A RabbitMQ option has a bad value: {error}.") from None
+def _checked(options: Options) -> Options:
     if not isinstance(options.ssl_context, ssl.SSLContext | None):
         raise ConfigError("ssl_context must be an ssl.SSLContext. For a private authority, give ca_file.")
     if options.key_file and not options.cert_file:

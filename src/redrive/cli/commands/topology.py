@@ -62,7 +62,7 @@ def topology(
 
 
 def _print_definitions(broker: Broker, subscriptions: Sequence[Subscription]) -> None:
-    build = getattr(broker, "definitions", None)
+    build = getattr(getattr(broker, "transport", None), "definitions", None)
     if build is None:
         raise ConfigError("--definitions is RabbitMQ's format. Give an amqp:// broker, or use --json.")
     print(json.dumps(build(subscriptions), indent=2))

@@ -8,6 +8,7 @@ from redrive.brokers.rabbitmq.topology.specs import CONSUMER_TIMEOUT, DEAD_LETTE
 
 
 def option_caveats(options: Options) -> Iterator[str]:
+    """A sentence for each option that trades safety for speed."""
     if not options.confirm:
         yield "confirm=false: a publish returns before RabbitMQ has the message, which may be lost with no error."
     if not options.persistent:
@@ -15,13 +16,13 @@ def option_caveats(options: Options) -> Iterator[str]:
 
 
 def source_caveats(layout: Layout) -> Iterator[str]:
-    given, arguments = layout.given, layout.source.arguments or {}
-    name, kind = given.name, layout.source.type
-    if given.auto_ack:
+    """A sentence for each promise that the source's type or arguments give up."""
+    requested, name, kind = layout.requested, layout.source.name, layout.source.type
+    if requested.auto_ack:
         yield f"{name} has auto_ack=True: a stop or a crash loses every message that was delivered and not finished."
-    if given.exclusive:
+    if requested.exclusive:
         yield f"{name} is exclusive: it goes, with its messages, whenever this process loses its connection."
-    elif not given.durable:
+    elif not requested.durable:
         yield f"{name} is transient: it goes, with its messages, when RabbitMQ restarts."
     elif kind == "classic":
         yield f"{name} is a classic queue: it is on one node, and its messages are only as safe as that node's disk."
@@ -30,15 +31,20 @@ def source_caveats(layout: Layout) -> Iterator[str]:
             f"{name} is a stream: one process of the group reads it at a time, retention removes messages whether "
             "read or not, RabbitMQ confirms them before they reach the disk, and it drops table and array headers."
         )
-        return
-    if layout.subscription.order != "none" and not (arguments.get(SINGLE_ACTIVE) or given.exclusive):
+    else:
+        yield from _argument_caveats(layout)
+
+
+def _argument_caveats(layout: Layout) -> Iterator[str]:
+    name, arguments = layout.source.name, layout.source.arguments or {}
+    if layout.subscription.order != "none" and not (arguments.get(SINGLE_ACTIVE) or layout.source.exclusive):
         yield f"{name} is not known to have a single active consumer: keys keep their order in one process only."
     if CONSUMER_TIMEOUT not in arguments:
         yield (
             f"{name} may have RabbitMQ's consumer time-out (30 min by default): a longer pause or backoff makes it "
             "deliver again all that this process holds."
         )
-    if kind != "classic" and "x-delivery-limit" not in arguments:
+    if layout.source.type != "classic" and "x-delivery-limit" not in arguments:
         yield (
             f"If {name} is a quorum queue, its delivery limit (20 by default) counts every restart, and then "
             "dead-letters or drops the message. Raise it with a policy."

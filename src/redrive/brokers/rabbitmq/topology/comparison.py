@@ -30,6 +30,7 @@ class Mismatch:
 
 
 def mismatch_in(refusal: Closed | None) -> Mismatch | None:
+    """The argument that a refused declaration names, if it names one."""
     if not (name := _NAME.search(str(refusal))):
         return None
     if not (values := _VALUES.search(str(refusal))):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from redrive.brokers.port import Log
 from redrive.brokers.rabbitmq.topology.specs import (
     AT_LEAST_ONCE,
     CONSUMER_TIMEOUT,
@@ -29,51 +30,64 @@ Target = tuple[str, str | None]
 
 
 def route_to(destination: Address) -> tuple[str, str]:
-    """The exchange and the routing key."""
+    """The exchange and the routing key with which to publish to the destination."""
     if isinstance(destination, Exchange):
         return destination.name, destination.routing_key
     return ("", destination.name) if isinstance(destination, Queue) else (name_of(destination), "")
 
 
-class Layout:
-    """One subscription's queues and exchanges, and where each kind of failed message goes."""
+def stream_for(log: Log, *, required: bool = False) -> QueueSpec:
+    """The stream that holds one of redrive's own logs. An app can do without it unless it is `required`."""
+    if log.kind == "journal":
+        without = None if required else "a message that kills the process is not quarantined"
+        return QueueSpec(log.name, "crash evidence and offsets", "stream", _JOURNAL, if_missing=without)
+    without = "only a user who may declare it can replay or discard dead letters"
+    return QueueSpec(log.name, "audit trail", "stream", {QUEUE_TYPE: "stream"}, if_missing=without)
 
-    def __init__(self, subscription: Subscription) -> None:
+
+class Layout:
+    """One subscription's queues and exchanges, and where each kind of failed message goes.
+
+    `with_logs` adds the streams for redrive's own records.
+    """
+
+    def __init__(self, subscription: Subscription, *, with_logs: bool) -> None:
         self.subscription = subscription
         self.queues: list[QueueSpec] = []
         self.exchanges: list[ExchangeSpec] = []
-        self.targets: dict[Route, Target] = {}
+        self._targets: dict[Route, Target] = {}
         # Where to look for dead letters, and the kind of one that does not say.
         self.letter_queues: dict[str, LetterKind] = {}
         # The routes that are taken by rejecting the message, rather than by publishing a copy.
         self.rejects: set[Route] = set()
-        self._prefix = f"{subscription.name}.{subscription.group}"
         source = subscription.source
         topic = source if isinstance(source, Exchange) else subscription.name
-        self.given = source if isinstance(source, Queue) else Queue(self._prefix, bind=topic)
+        # The source as the app describes it.
+        self.requested = source if isinstance(source, Queue) else Queue(subscription.consumer, bind=topic)
         self._add_letter_routes()
         self.source = self._add_source()
         self.retry = self._add_retry()
         self.delays = {delay: self._add_delay(delay) for delay in subscription.delays if delay > 0}
-        without = None if self.source.type == "stream" else "a message that kills the process is not quarantined"
-        self.journal = self._add_queue(
-            QueueSpec(f"{self._prefix}.journal", "crash evidence and offsets", "stream", _JOURNAL, if_missing=without)
-        )
-        without = "only a user who may declare it can replay or discard dead letters"
-        self._add_queue(
-            QueueSpec(subscription.audit, "audit trail", "stream", {QUEUE_TYPE: "stream"}, if_missing=without)
-        )
+        if with_logs:
+            self._add_queue(stream_for(Log.of(subscription, "journal"), required=self.source.type == "stream"))
+            self._add_queue(stream_for(Log.of(subscription, "audit")))
+
+    def target(self, route: Route, delay: float) -> Target:
+        """Where a copy is published. A retry with a delay goes to the queue that holds it for that long."""
+        return ("", self.delays[delay].name) if route == "retry" and delay else self._targets[route]
 
     def _add_letter_routes(self) -> None:
-        given = self.given
-        owners_exchange = given.arguments.get(DEAD_LETTER_EXCHANGE)
+        requested = self.requested
+        owners_exchange = requested.arguments.get(DEAD_LETTER_EXCHANGE)
         owners_queue = (
-            Queue(given.dead_letters, declare=False) if isinstance(given.dead_letters, str) else given.dead_letters
+            Queue(requested.dead_letters, declare=False)
+            if isinstance(requested.dead_letters, str)
+            else requested.dead_letters
         )
         by_reject = owners_queue is not None or owners_exchange is not None
-        if by_reject and (given.type == "stream" or given.auto_ack):
-            what = "auto_ack=True leaves nothing to reject" if given.auto_ack else "a stream cannot dead-letter"
-            raise ConfigError(f"{given.name}: {what}. Leave out dead_letters= and {DEAD_LETTER_EXCHANGE}.")
+        if by_reject and (requested.type == "stream" or requested.auto_ack):
+            what = "auto_ack=True leaves nothing to reject" if requested.auto_ack else "a stream cannot dead-letter"
+            raise ConfigError(f"{requested.name}: {what}. Leave out dead_letters= and {DEAD_LETTER_EXCHANGE}.")
         if owners_queue:
             self._add_letter_queue(owners_queue, "error")
         if owners_exchange:
@@ -82,14 +96,14 @@ class Layout:
         for kind, named in (("error", self.subscription.error), ("invalid", self.subscription.invalid)):
             if by_reject and named is None:
                 self.rejects.add(kind)
-                self.targets[kind] = (
+                self._targets[kind] = (
                     route_to(owners_queue)
                     if owners_queue
-                    else (owners_exchange or "", given.arguments.get(DEAD_LETTER_KEY))
+                    else (owners_exchange or "", requested.arguments.get(DEAD_LETTER_KEY))
                 )
                 continue
             destination = self.subscription.destination(kind)
-            self.targets[kind] = route_to(destination)
+            self._targets[kind] = route_to(destination)
             if isinstance(destination, Exchange):
                 self._add_exchange(_binding(destination, f"{kind} letters")[0])
             else:
@@ -101,14 +115,16 @@ class Layout:
         self._add_named(queue, f"{kind} letters", HIGH_DELIVERY_LIMIT if queue.type != "classic" else {})
 
     def _add_source(self) -> QueueSpec:
-        given = self.given
+        requested = self.requested
         ours: dict[str, Any] = {}
         # A classic queue with a dead-letter exchange follows someone's definition, which others declare too.
-        if given.type != "stream" and not (given.type == "classic" and DEAD_LETTER_EXCHANGE in given.arguments):
-            ours = self._for_consuming(given)
-            if self.subscription.order != "none" and not given.exclusive:
+        if requested.type != "stream" and not (
+            requested.type == "classic" and DEAD_LETTER_EXCHANGE in requested.arguments
+        ):
+            ours = self._for_consuming(requested)
+            if self.subscription.order != "none" and not requested.exclusive:
                 ours[SINGLE_ACTIVE] = True
-        return self._add_named(given, "source", ours)
+        return self._add_named(requested, "source", ours)
 
     def _add_retry(self) -> QueueSpec:
         destination = self.subscription.destination("retry")
@@ -116,7 +132,7 @@ class Layout:
             raise ConfigError(f"retry={destination.name!r} is an exchange, which cannot be read. Name a queue.")
         queue = _as_queue(destination)
         _require_durable(queue)
-        self.targets["retry"] = "", queue.name
+        self._targets["retry"] = "", queue.name
         needed = self.subscription.delays or not isinstance(self.subscription.source, Queue)
         without = None if needed else "dead letters cannot be replayed"
         return self._add_named(queue, "retries and replays", self._for_consuming(queue), without)
@@ -138,7 +154,7 @@ class Layout:
         """Lets messages be held through any pause, and catches those that RabbitMQ itself gives up on."""
         arguments: dict[str, Any] = {CONSUMER_TIMEOUT: YEAR_MS}
         if DEAD_LETTER_EXCHANGE not in queue.arguments:
-            arguments[DEAD_LETTER_EXCHANGE], arguments[DEAD_LETTER_KEY] = self.targets["error"]
+            arguments[DEAD_LETTER_EXCHANGE], arguments[DEAD_LETTER_KEY] = self._targets["error"]
         return arguments if queue.type == "classic" else arguments | HIGH_DELIVERY_LIMIT | AT_LEAST_ONCE
 
     def _add_named(
@@ -155,7 +171,7 @@ class Layout:
         # A type alone is no full definition of someone else's queue.
         known = queue.declare or set(arguments) - {QUEUE_TYPE}
         # Where failures are rejected from the source, its dead-letter arguments are the way to the error queue itself.
-        rejects_errors = queue is self.given and "error" in self.rejects
+        rejects_errors = queue is self.requested and "error" in self.rejects
         follows_error = queue.declare and DEAD_LETTER_EXCHANGE in ours and not rejects_errors
         spec = QueueSpec(
             queue.name,

@@ -17,6 +17,7 @@ class Topology:
     """The queues and exchanges of several layouts, each listed once."""
 
     def __init__(self, layouts: Sequence[Layout], server_version: tuple[int, ...]) -> None:
+        _refuse_shared_queues(layouts)
         self._server_version = server_version
         self.exchanges = _unique([exchange for layout in layouts for exchange in layout.exchanges])
         self.queues = _unique([queue for layout in layouts for queue in layout.queues])
@@ -27,6 +28,7 @@ class Topology:
                 raise ConfigError(f"{queue.name}: arguments must map names to numbers, text or booleans.") from None
 
     def resources(self) -> list[Resource]:
+        """Every exchange, queue and binding."""
         found = [Resource("exchange", it.name, it.purpose, {"type": it.type}) for it in self.exchanges]
         for queue in self.queues:
             settings = {"durable": queue.durable, **({"exclusive": True} if queue.exclusive else {})}
@@ -40,7 +42,7 @@ class Topology:
         return found
 
     def definitions(self, virtual_host: str) -> dict[str, Any]:
-        """In the form that `rabbitmqctl import_definitions` takes. It leaves out what we cannot describe in full."""
+        """The topology as `rabbitmqctl import_definitions` takes it, without what we cannot describe in full."""
         queues = [queue for queue in self.queues if queue.arguments is not None and not queue.exclusive]
         common = {"vhost": virtual_host, "auto_delete": False}
         return {
@@ -66,6 +68,18 @@ class Topology:
                 for exchange, key in queue.bindings
             ],
         }
+
+
+def _refuse_shared_queues(layouts: Sequence[Layout]) -> None:
+    read: set[str] = set()
+    for layout in layouts:
+        names = {queue.name for queue in (layout.source, layout.retry) if queue.type != "stream"}
+        if shared := read & names:
+            raise ConfigError(
+                f"Two consumers would read the queue {min(shared)}, and each get some of the other's messages. "
+                "Give each a queue of its own."
+            )
+        read |= names
 
 
 def _unique(specs: list[_Spec]) -> list[_Spec]:

@@ -37,6 +37,7 @@ class ExchangeSpec:
         return self.types[0] if self.types else "topic"
 
     def declaration(self) -> Method:
+        """The method that declares it."""
         return spec.Exchange.Declare(exchange=self.name, type=self.type, durable=True)
 
 
@@ -68,6 +69,11 @@ class QueueSpec:
         return DEAD_LETTER_EXCHANGE in arguments and AT_LEAST_ONCE.items() <= arguments.items()
 
     @property
+    def outlasts_returns(self) -> bool:
+        """Whether a message can go back to it any number of times without reaching a delivery limit."""
+        return self.type == "classic" or not 0 <= (self.arguments or {}).get("x-delivery-limit", 0) < 1_000_000
+
+    @property
     def dead_letter_queue(self) -> str | None:
         """The name of the queue that it seems to dead-letter to. A topic's queue has the name of its exchange."""
         arguments = self.arguments or {}
@@ -82,5 +88,6 @@ class QueueSpec:
         return arguments
 
     def declaration(self, server_version: tuple[int, ...]) -> Method:
+        """The method that declares it on that version."""
         arguments = self.arguments_on(server_version)
         return spec.Queue.Declare(queue=self.name, durable=self.durable, exclusive=self.exclusive, arguments=arguments)

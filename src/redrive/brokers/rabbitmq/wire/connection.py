@@ -2,18 +2,21 @@
 
 import asyncio
 import itertools
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from pika import spec
 from pika.amqp_object import Method
 
+from redrive.brokers.rabbitmq.wire.buffer import DeliveryBuffer
 from redrive.brokers.rabbitmq.wire.channel import CLOSE_TIMEOUT, Channel
 from redrive.brokers.rabbitmq.wire.errors import ACCESS_REFUSED, NOT_FOUND, RESOURCE_LOCKED, Closed, describe
-from redrive.brokers.rabbitmq.wire.frames import OVERHEAD, Command
+from redrive.brokers.rabbitmq.wire.frames import OVERHEAD, Command, Content, ack, tag_and_flag
 from redrive.brokers.rabbitmq.wire.parameters import Parameters
-from redrive.brokers.rabbitmq.wire.transport import Transport
+from redrive.brokers.rabbitmq.wire.socket_thread import SocketThread
+
+_STREAM_BATCH_SIZE = 2**24
 
 
 class Connection:
@@ -21,26 +24,30 @@ class Connection:
 
     def __init__(self, parameters: Parameters) -> None:
         # The largest payload of a frame.
-        self.room = 0
+        self.max_payload = 0
         self.channel_max = 0
         self.server_version: tuple[int, ...] = ()
         self.error: BaseException | None = None
         self.blocked_by: str | None = None
+        # The names that `lock` has really locked.
+        self.locks: set[str] = set()
         self.closed = asyncio.Event()
         self._handshake_over = asyncio.Event()
         self._channels: dict[int, Channel] = {}
         self._numbers = itertools.count()
-        self.transport = Transport(parameters, self)
+        self.socket = SocketThread(parameters, self)
 
     async def established(self) -> bool:
+        """Waits for the handshake, and says whether it succeeded."""
         try:
             await self._handshake_over.wait()
         except asyncio.CancelledError:
-            self.transport.abort()
+            self.socket.abort()
             raise
         return self.error is None
 
     async def channel(self) -> Channel:
+        """Opens a channel, or raises `Closed`."""
         if self.error:
             raise Closed(describe(self.error))
         if len(self._channels) >= self.channel_max:
@@ -48,7 +55,7 @@ class Connection:
         # Numbers go round, so that a late frame for a closed channel meets no new one.
         while (number := next(self._numbers) % self.channel_max + 1) in self._channels:
             pass
-        channel = self._channels[number] = Channel(self.transport, number, self._release)
+        channel = self._channels[number] = Channel(self.socket, number, self._release)
         try:
             await channel.call(spec.Channel.Open())
         except asyncio.CancelledError:
@@ -65,7 +72,30 @@ class Connection:
         finally:
             await channel.close()
 
+    @asynccontextmanager
+    async def stream_reader(
+        self, stream: str, offset: int, prefetch: int = 1000
+    ) -> AsyncIterator[Callable[[], Awaitable[list[Content]]]]:
+        """Gives a function that waits for the stream's next messages, from `offset` on."""
+        async with self.spare_channel() as channel:
+            arrived = asyncio.Event()
+            buffer = DeliveryBuffer(arrived.set)
+            channel.when_ended(arrived.set)
+
+            async def next_batch() -> list[Content]:
+                while not channel.error:
+                    arrived.clear()
+                    if batch := await buffer.take(prefetch, _STREAM_BATCH_SIZE):
+                        channel.send(ack(channel.number, tag_and_flag(batch[-1][0])[0], multiple=True))
+                        return batch
+                    await arrived.wait()
+                raise channel.error
+
+            await channel.consume(stream, buffer, prefetch, arguments={"x-stream-offset": offset})
+            yield next_batch
+
     async def call(self, method: Method) -> Any:
+        """As `Channel.call`, on a channel of its own."""
         async with self.spare_channel() as channel:
             return await channel.call(method)
 
@@ -80,11 +110,12 @@ class Connection:
         return None
 
     async def exchange_exists(self, name: str) -> bool | None:
-        """`None` if this user may not ask."""
+        """Whether the exchange exists, or `None` if this user may not ask."""
         return _exists(await self.refusal(spec.Exchange.Declare(exchange=name, passive=True)))
 
     async def queue_exists(self, name: str) -> bool | None:
-        """`None` if this user may not ask. RabbitMQ 4.2.6 and 4.3.0 refuse a passive declare even to a reader."""
+        """Whether the queue exists, or `None` if this user may not ask."""
+        # RabbitMQ 4.2.6 and 4.3.0 refuse a passive declare even to a reader.
         exists = _exists(await self.refusal(spec.Queue.Declare(queue=name, passive=True)))
         return _exists(await self.probe_queue(name)) if exists is None else exists
 
@@ -103,28 +134,36 @@ class Connection:
             return None
 
     async def lock(self, name: str) -> bool:
-        """Claims `name` until this connection ends; false if another has it. A user who may not declare it goes on."""
-        refusal = await self.refusal(spec.Queue.Declare(queue=name, exclusive=True))
+        """Locks `name` with an exclusive queue until this connection ends, or returns false if another has it.
+
+        A user who may not declare that queue goes on without the lock.
+        """
+        refusal = await self.refusal(spec.Queue.Declare(queue=f"{name}.lock", exclusive=True))
         if refusal and refusal.code not in (RESOURCE_LOCKED, ACCESS_REFUSED):
             raise refusal
+        if not refusal:
+            self.locks.add(name)
         return not refusal or refusal.code == ACCESS_REFUSED
 
     async def close(self) -> None:
-        self.transport.close()
+        """Closes it in good order if RabbitMQ answers in time, and cuts it otherwise."""
+        self.socket.close()
         try:
             # A blocked connection is not read, so no answer would come.
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.closed.wait(), 0 if self.blocked_by else CLOSE_TIMEOUT)
         finally:
-            self.transport.abort()
+            self.socket.abort()
 
     def _release(self, number: int) -> None:
         self._channels.pop(number, None)
-        self.transport.inboxes.pop(number, None)
+        self.socket.buffers.pop(number, None)
+
+    # The socket thread reports through these: see `SocketEvents`.
 
     def opened(self, frame_max: int, channel_max: int, version: tuple[int, ...]) -> None:
         self.server_version = version
-        self.room, self.channel_max = frame_max - OVERHEAD, channel_max
+        self.max_payload, self.channel_max = frame_max - OVERHEAD, channel_max
         self._handshake_over.set()
 
     def received(self, commands: list[Command]) -> None:

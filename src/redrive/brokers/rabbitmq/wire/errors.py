@@ -3,6 +3,10 @@
 import os
 import re
 import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from redrive.errors import BrokerUnreachable, ConfigError
 
 ACCESS_REFUSED = 403
 NOT_FOUND = 404
@@ -41,6 +45,16 @@ class LoginNotOffered(Exception):
 
 class FrameError(Exception):
     """The server sent bytes that are not valid AMQP 0-9-1."""
+
+
+@contextmanager
+def port_errors(action: str) -> Iterator[None]:
+    """Turns `Closed` into the port's errors. `action` completes the words "Could not"."""
+    try:
+        yield
+    except Closed as error:
+        kind = ConfigError if error.code in (ACCESS_REFUSED, PRECONDITION_FAILED) else BrokerUnreachable
+        raise kind(f"Could not {action}: {error}.") from None
 
 
 def describe(error: BaseException) -> str:

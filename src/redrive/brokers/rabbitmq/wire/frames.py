@@ -5,6 +5,7 @@ It also takes three times as long as this to read a delivery, and four times as 
 """
 
 import struct
+from collections import defaultdict
 from collections.abc import Callable
 
 from pika import amqp_object, spec
@@ -20,7 +21,8 @@ Command = tuple[int, amqp_object.Method, bytes]
 
 PROTOCOL_HEADER = ProtocolHeader().marshal()
 HEARTBEAT = Heartbeat().marshal()
-CONSUMER_TAG = "redrive"
+# Every consumer tag has the same length, so that a delivery's tag is at a fixed place.
+CONSUMER_TAG = "redrive-{:06x}"
 # Where the properties begin in a header frame's payload.
 PROPERTIES_AT = 12
 # What a frame adds to its payload.
@@ -30,8 +32,9 @@ _METHOD, _HEADER, _BODY, _HEARTBEAT = _KINDS = 1, 2, 3, 8
 _SMALLEST_HEADER = PROPERTIES_AT + 2
 _PREFIX = struct.Struct(">BHI")
 _HEADER_START = struct.Struct(">cBHIHHQ")
+_body_size = struct.Struct(">4xQ").unpack_from
 _ACK = struct.Struct(">BHIIQ?B")
-_DELIVERY = struct.Struct(f">{5 + len(CONSUMER_TAG)}xQ?")
+_DELIVERY = struct.Struct(f">{5 + len(CONSUMER_TAG.format(0))}xQ?")
 _END_BYTE = spec.FRAME_END
 _END = bytes([_END_BYTE])
 _DELIVER = spec.Basic.Deliver.INDEX.to_bytes(4)
@@ -41,59 +44,75 @@ _WITH_CONTENT = (_DELIVER, spec.Basic.Return.INDEX.to_bytes(4))
 tag_and_flag: Callable[[bytes], tuple[int, bool]] = _DELIVERY.unpack_from
 
 
+class _Incoming:
+    """The message that is on its way on one channel."""
+
+    __slots__ = ("body", "expects", "header", "method", "missing")
+
+    def __init__(self) -> None:
+        # The kind of frame that must come next, and the bytes of body that are still to come.
+        self.expects = _METHOD
+        self.missing = 0
+        self.method = self.header = b""
+        self.body: list[bytes] = []
+
+
 class FrameParser:
     """Cuts the incoming bytes into deliveries and other commands."""
 
     def __init__(self) -> None:
         self._rest = b""
-        # For each channel with a message on its way: the payloads so far, and the bytes of body still to come.
-        self._partial: dict[int, list[bytes]] = {}
-        self._missing: dict[int, int] = {}
+        self._incoming: defaultdict[int, _Incoming] = defaultdict(_Incoming)
 
     def parse(self, received: bytes | memoryview) -> tuple[dict[int, list[Content]], list[Command]]:
         """Returns the deliveries by channel, and all else in order. After a `FrameError` the parser is of no use."""
         data = self._rest + received
-        deliveries: dict[int, list[Content]] = {}
+        deliveries: dict[int, list[Content]] = defaultdict(list)
         commands: list[Command] = []
-        partial, missing, unpack = self._partial, self._missing, _PREFIX.unpack_from
+        incoming, unpack = self._incoming, _PREFIX.unpack_from
         start, end = 0, len(data)
         while start + OVERHEAD <= end:
             kind, channel, size = unpack(data, start)
-            stop = start + size + OVERHEAD
-            if stop > end and kind in _KINDS:
+            last = start + 7 + size
+            if last >= end and kind in _KINDS:
                 break
-            if stop > end or data[stop - 1] != _END_BYTE:
+            if last >= end or data[last] != _END_BYTE:
                 raise FrameError("it sent a malformed frame")
-            payload, start = data[start + 7 : stop - 1], stop
-            pieces = partial.get(channel)
-            if kind == _METHOD and not pieces:
-                if payload.startswith(_WITH_CONTENT):
-                    partial[channel] = [payload]
+            payload, start, message = data[start + 7 : last], last + 1, incoming[channel]
+            if kind == message.expects == _METHOD:
+                if payload[:4] in _WITH_CONTENT:
+                    message.method, message.expects = payload, _HEADER
                 else:
                     commands.append((channel, decode_method(payload), b""))
                 continue
-            if kind == _HEADER and pieces and len(pieces) == 1 and size >= _SMALLEST_HEADER:
-                left = int.from_bytes(payload[4:PROPERTIES_AT])
-            elif kind == _BODY and pieces and len(pieces) > 1 and size <= missing[channel]:
-                left = missing[channel] - size
-            elif kind == _HEARTBEAT:
-                continue
+            if kind == message.expects == _HEADER and size >= _SMALLEST_HEADER:
+                message.header, message.expects = payload, _BODY
+                (message.missing,) = _body_size(payload)
+            elif kind == message.expects == _BODY and size <= message.missing:
+                message.body.append(payload)
+                message.missing -= size
             else:
-                raise FrameError("it sent a frame that was out of place")
-            pieces.append(payload)
-            if left:
-                missing[channel] = left
+                _require_heartbeat(kind)
                 continue
-            del partial[channel]
-            if pieces[0].startswith(_DELIVER):
-                deliveries.setdefault(channel, []).append((pieces[0], pieces[1], b"".join(pieces[2:])))
+            if message.missing:
+                continue
+            message.expects = _METHOD
+            if message.method[3] == _DELIVER[3]:
+                deliveries[channel].append((message.method, message.header, b"".join(message.body)))
             else:
-                commands.append((channel, decode_method(pieces[0]), pieces[1]))
+                commands.append((channel, decode_method(message.method), message.header))
+            message.body.clear()
         self._rest = data[start:]
         return deliveries, commands
 
 
+def _require_heartbeat(kind: int) -> None:
+    if kind != _HEARTBEAT:
+        raise FrameError("it sent a frame that was out of place")
+
+
 def decode_method(payload: bytes) -> amqp_object.Method:
+    """The method in a method frame's payload."""
     try:
         method = spec.methods[int.from_bytes(payload[:4])]()
         method.decode(payload, 4)
@@ -103,6 +122,7 @@ def decode_method(payload: bytes) -> amqp_object.Method:
 
 
 def method_frame(channel: int, method: amqp_object.Method) -> bytes:
+    """The frame that carries the method."""
     return Method(channel, method).marshal()
 
 
@@ -121,8 +141,10 @@ def add_message(pieces: list[bytes], channel: int, opening: bytes, properties: b
 
 
 def ack(channel: int, tag: int, multiple: bool = False) -> bytes:
+    """The frame that acknowledges a delivery, or with `multiple` all up to it."""
     return _ACK.pack(_METHOD, channel, 13, spec.Basic.Ack.INDEX, tag, multiple, _END_BYTE)
 
 
 def reject(channel: int, tag: int) -> bytes:
+    """The frame that has RabbitMQ dead-letter a delivery."""
     return method_frame(channel, spec.Basic.Reject(tag, requeue=False))

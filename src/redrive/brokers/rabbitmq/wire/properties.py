@@ -62,6 +62,7 @@ def read_table(header: bytes) -> tuple[Table, bytes | None]:
 
 
 def read_properties(header: bytes) -> Properties:
+    """The properties in a header frame's payload."""
     flags, at = int.from_bytes(header[PROPERTIES_AT : PROPERTIES_AT + 2]), PROPERTIES_AT + 2
     properties = {}
     for flag in _FLAGS:
@@ -79,6 +80,7 @@ def write_properties(properties: Properties, table: Table) -> bytes:
 
 
 def write_table(table: Table) -> bytes:
+    """The headers as an AMQP table."""
     fields = b""
     for name, field in table.items():
         fields += len(name).to_bytes() + name + field
@@ -86,11 +88,12 @@ def write_table(table: Table) -> bytes:
 
 
 def short(value: bytes) -> bytes:
+    """The value as an AMQP short string."""
     return len(value).to_bytes() + value
 
 
 def to_field(value: bytes) -> bytes:
-    """A string where that is valid, since it is what other clients expect; otherwise a byte array."""
+    """The value as a header field: a string if it is UTF-8, as other clients expect, and otherwise a byte array."""
     try:
         value.decode()
     except UnicodeDecodeError:
@@ -99,7 +102,7 @@ def to_field(value: bytes) -> bytes:
 
 
 def field_value(field: bytes) -> Any:
-    """As a Python value. One that nests too deeply comes as its bytes."""
+    """A header field as a Python value. One that nests too deeply comes as its bytes."""
     try:
         return pika.data.decode_value(field, 0)[0]
     except (AMQPError, struct.error, IndexError):

@@ -12,7 +12,7 @@ from collections.abc import Collection
 
 from redrive.brokers.rabbitmq.wire import frames
 
-_PATIENCE = 0.25
+_USUAL_WAIT = 0.25
 _LONGEST_WAIT = 2.0
 _BURST_INTERVAL = 0.05
 # The messages that one burst may have RabbitMQ walk past in all. That takes it about 10 ms.
@@ -35,22 +35,25 @@ class _Overdue:
 
 
 class Acks:
-    """They go in the order of delivery, so that a cut connection never keeps just a key's later message."""
+    """The acknowledgements that one channel owes. A tag that is in `to_reject` when it finishes is rejected.
 
-    def __init__(self, channel: int, prefetch: int) -> None:
-        # Tags that have just finished, and the tags to reject rather than acknowledge.
+    They go in the order of delivery, so that a cut connection never keeps just a key's later message.
+    """
+
+    def __init__(self, channel: int, prefetch: int, to_reject: set[int]) -> None:
+        self.prefetch = prefetch
+        # The tags that have just finished, and those that finished earlier and wait behind a gap.
         self.finished: list[int] = []
-        self.to_reject: set[int] = set()
         self.waiting: list[int] = []
+        self._to_reject = to_reject
         self._channel = channel
-        self._prefetch = prefetch
-        self._overdue, self._long_overdue = _Overdue(_PATIENCE), _Overdue(_LONGEST_WAIT)
+        self._overdue, self._long_overdue = _Overdue(_USUAL_WAIT), _Overdue(_LONGEST_WAIT)
         self._next_burst = 0.0
 
     def due(self, unfinished: Collection[int], now: float, *, everything: bool = False) -> bytes:
         """The frames to send now. `unfinished` is in ascending order."""
         finished, self.finished = self.finished, []
-        waiting, channel, rejected = self.waiting, self._channel, self.to_reject
+        waiting, channel, rejected = self.waiting, self._channel, self._to_reject
         waiting += finished
         waiting.sort()
         highest = max(finished, default=0)
@@ -69,7 +72,7 @@ class Acks:
 
     def _burst(self, unfinished: Collection[int], now: float, overdue: int, long_overdue: int) -> int:
         """How many of those that wait behind a gap are to go now."""
-        waiting, prefetch = self.waiting, self._prefetch
+        waiting, prefetch = self.waiting, self.prefetch
         if not waiting or (now < self._next_burst and len(waiting) + len(unfinished) < prefetch * 7 // 8):
             return 0
         gaps = list(unfinished)

@@ -37,15 +37,15 @@ class _Spilled(NamedTuple):
         return msgspec.msgpack.decode(data, type=list[Content])
 
 
-class Inbox:
-    """Holds about `memory` bytes in memory, and the rest on disk.
+class DeliveryBuffer:
+    """The deliveries of one channel that have yet to be fetched: about `memory` bytes in memory, and the rest on disk.
 
     A prefetch limits the count alone and is fixed, and RabbitMQ drops a client that stops reading.
     """
 
     def __init__(self, wake: Callable[[], None], memory: int = 8 * 2**20) -> None:
         self._loop = asyncio.get_running_loop()
-        self.wake = wake
+        self._wake = wake
         self._memory = memory
         self._lock = threading.Lock()
         # Each with the bytes that it holds in memory.
@@ -55,7 +55,7 @@ class Inbox:
         self.count = 0
 
     def put(self, batch: list[Content]) -> None:
-        """Called on the connection's thread."""
+        """Adds deliveries. It is called on the connection's thread."""
         entry = (batch, _size(batch)) if self._in_memory < self._memory else (self._spill(batch), 0)
         with self._lock:
             self._batches.append(entry)
@@ -63,10 +63,10 @@ class Inbox:
             was_empty = not self.count
             self.count += len(batch)
         if was_empty:
-            self._loop.call_soon_threadsafe(self.wake)
+            self._loop.call_soon_threadsafe(self._wake)
 
     async def take(self, count: int, size: int) -> list[Content]:
-        """Those at hand, up to about `count` and `size` bytes. Raises `OSError` if the disk failed us."""
+        """Removes the deliveries at hand, up to about `count` and `size` bytes. A failed disk raises `OSError`."""
         taken: list[Content] = []
         while self.count and len(taken) < count and size > 0:
             batch, held = self._batches[0]

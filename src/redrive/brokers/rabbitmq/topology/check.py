@@ -27,7 +27,7 @@ _UNBOUND = "AMQP cannot show bindings, so those of {} are not verified."
 _Spec = TypeVar("_Spec", QueueSpec, ExchangeSpec)
 
 
-class Survey:
+class TopologyCheck:
     """One pass over a topology. Raises `Closed` if the connection is lost."""
 
     def __init__(self, connection: Connection, *, declare: bool) -> None:
@@ -41,12 +41,13 @@ class Survey:
         self._missing_exchanges: set[str] = set()
 
     async def run(self, exchanges: Sequence[ExchangeSpec], queues: Sequence[QueueSpec]) -> Findings:
-        await asyncio.gather(*(self._in_turn(self._check_exchange, exchange) for exchange in exchanges))
-        await asyncio.gather(*(self._in_turn(self._check_queue, queue) for queue in queues))
+        """Checks the exchanges, and then the queues with their bindings."""
+        await asyncio.gather(*(self._limited(self._check_exchange, exchange) for exchange in exchanges))
+        await asyncio.gather(*(self._limited(self._check_queue, queue) for queue in queues))
         self._notes += [note.format(", ".join(sorted(names))) for note, names in self._unverified.items() if names]
         return Findings(sorted(self._faults), sorted(self._notes))
 
-    async def _in_turn(self, check: Callable[[_Spec], Awaitable[None]], wanted: _Spec) -> None:
+    async def _limited(self, check: Callable[[_Spec], Awaitable[None]], wanted: _Spec) -> None:
         async with self._channels:
             await check(wanted)
 
@@ -109,7 +110,7 @@ class Survey:
         exchanges = [ExchangeSpec(exchange, "error letters", ("fanout", "topic"))] if exchange else []
         arguments = {QUEUE_TYPE: "quorum", **HIGH_DELIVERY_LIMIT}
         queue = QueueSpec(name, "error letters", "quorum", arguments, tuple((it, "#") for it in exchanges))
-        await Survey(self._connection, declare=True).run(exchanges, [queue])
+        await TopologyCheck(self._connection, declare=True).run(exchanges, [queue])
 
     async def _check_whether_stream(self, queue: QueueSpec) -> None:
         refusal = str(await self._connection.probe_queue(queue.name))

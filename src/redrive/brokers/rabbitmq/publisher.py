@@ -3,25 +3,26 @@
 import asyncio
 import itertools
 import secrets
-import time
-from contextlib import suppress
 from functools import lru_cache
 
-from redrive.brokers.rabbitmq.formats.envelope import record_table
-from redrive.brokers.rabbitmq.publishing.exchange import ExchangePublisher, Outgoing
+from redrive.brokers.rabbitmq.confirms import ExchangePublisher, Outgoing
+from redrive.brokers.rabbitmq.envelope import record_table
 from redrive.brokers.rabbitmq.settings import Settings
 from redrive.brokers.rabbitmq.topology.layout import route_to
 from redrive.brokers.rabbitmq.wire import properties
-from redrive.brokers.rabbitmq.wire.link import Link, stop
+from redrive.brokers.rabbitmq.wire.frames import PROPERTIES_AT
 from redrive.brokers.rabbitmq.wire.properties import short, write_table
+from redrive.brokers.rabbitmq.wire.recovery import RecoveringConnection, cancel_and_wait
 from redrive.brokers.records import Record
 from redrive.brokers.subscription import Address
+from redrive.clock import Clock
 from redrive.errors import PublishTimedOut, Unroutable
 from redrive.rabbitmq import Exchange
 from redrive.telemetry.health import Health
 
 _TICK = 0.2
 _CLOSE_TIMEOUT = 10.0
+_CLOSE_POLL_INTERVAL = 0.01
 _BLOCKED = "The broker's alarm"
 _ID_LENGTH = 29
 
@@ -29,47 +30,49 @@ _ID_LENGTH = 29
 class Publisher:
     """Encodes records, hands each to its exchange's publisher, and times out those that get no confirm."""
 
-    def __init__(self, settings: Settings, health: Health) -> None:
-        self._link = Link(settings, health, "publishing")
+    def __init__(self, settings: Settings, health: Health, clock: Clock) -> None:
+        self._connection = RecoveringConnection(settings, health, clock, "publishing")
+        self._wall = clock.wall
         self._options = settings.options
         self._health = health
         self._exchanges: dict[tuple[str, bool], ExchangePublisher] = {}
         # 16 digits for this publisher, a dash and 12 for the message.
         self._ids = map((secrets.token_hex(8).encode() + b"-%012x").__mod__, itertools.count())
         # Counts only the time in which the loop runs, so that a blocked loop times nothing out.
-        self._clock = 0.0
+        self._elapsed = 0.0
         self._ticker: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
-        self._loop = asyncio.get_running_loop()
-        await self._link.open()
+        """Connects. After a failure it may be called again."""
+        await self._connection.open()
         self._ticker = self._ticker or asyncio.create_task(self._tick())
 
     async def close(self) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_CLOSE_TIMEOUT):
-                while self.able and any(publisher.busy for publisher in self._exchanges.values()):
-                    await asyncio.sleep(0.01)
+        """Waits a bounded time for outstanding confirms, and disconnects."""
+        for _ in range(round(_CLOSE_TIMEOUT / _CLOSE_POLL_INTERVAL)):
+            if not (self.can_publish() and any(publisher.busy for publisher in self._exchanges.values())):
+                break
+            await asyncio.sleep(_CLOSE_POLL_INTERVAL)
         ticker, self._ticker = self._ticker, None
-        await stop(ticker)
+        await cancel_and_wait(ticker)
         while self._exchanges:
             await self._exchanges.popitem()[1].close()
         self._health.clear(_BLOCKED)
-        await self._link.close()
+        await self._connection.close()
 
-    @property
-    def able(self) -> bool:
-        connection = self._link.current
+    def can_publish(self) -> bool:
+        """Whether it is connected, and not blocked by an alarm."""
+        connection = self._connection.current
         return connection is not None and not connection.blocked_by
 
     @property
-    def room(self) -> int:
+    def max_properties_size(self) -> int:
         """The most bytes of properties that a message may have."""
-        connection = self._link.current
-        return connection.room if connection else self._options.frame_max
+        connection = self._connection.current
+        return (connection.max_payload if connection else self._options.frame_max) - PROPERTIES_AT
 
     def publish(self, destination: Address, record: Record, *, safely: bool = False) -> asyncio.Future[None]:
-        """`safely` overrides the options that trade safety for speed."""
+        """As `Transport.send`. `safely` overrides the options that trade safety for speed."""
         content_type = None
         for name, value in record.headers:
             if name == "content-type" and value is not None and len(value) < 256:
@@ -77,15 +80,24 @@ class Publisher:
         persistent = safely or self._options.persistent
         exchange, routing_key, before, after = _template(destination, content_type, persistent)  # type: ignore[arg-type]
         message_id = next(self._ids)
-        encoded = b"".join((before, write_table(record_table(record)), after, message_id, int(time.time()).to_bytes(8)))
+        encoded = b"".join(
+            (before, write_table(record_table(record)), after, message_id, int(self._wall()).to_bytes(8))
+        )
         return self.send(
             exchange, routing_key, encoded, record.body or b"", message_id, safely or self._options.confirm
         )
 
     def send(
-        self, exchange: str, routing_key: str | bytes, encoded: bytes, body: bytes, token: bytes, confirm: bool = True
+        self,
+        exchange: str,
+        routing_key: str | bytes,
+        encoded: bytes,
+        body: bytes,
+        token: bytes = b"",
+        confirm: bool = True,
     ) -> asyncio.Future[None]:
-        future: asyncio.Future[None] = self._loop.create_future()
+        """Publishes encoded properties and a body. `token` is a part of them that no other message has."""
+        future: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         if (publisher := self._exchanges.get((exchange, confirm))) is None:
             if self._ticker is None:
                 future.set_exception(PublishTimedOut("The message was not sent, since the app has stopped."))
@@ -93,17 +105,19 @@ class Publisher:
             if len(exchange.encode()) > 255:
                 future.set_exception(Unroutable("A name on RabbitMQ has at most 255 bytes. Choose a shorter one."))
                 return future
-            publisher = self._exchanges[exchange, confirm] = ExchangePublisher(self._link, exchange, confirm=confirm)
-        deadline = self._clock + self._options.publish_timeout + _TICK
-        publisher.add(Outgoing(routing_key, encoded, body, token, future, deadline))
+            publisher = self._exchanges[exchange, confirm] = ExchangePublisher(
+                self._connection, exchange, confirm=confirm
+            )
+        deadline = self._elapsed + self._options.publish_timeout + _TICK
+        publisher.add(Outgoing(routing_key, encoded, body, token or encoded, future, deadline))
         return future
 
     async def _tick(self) -> None:
         while True:
             await asyncio.sleep(_TICK)
-            self._clock += _TICK
-            connection = self._link.current
-            why = "" if connection else self._link.trouble
+            self._elapsed += _TICK
+            connection = self._connection.current
+            why = "" if connection else self._connection.outage_text
             if connection and connection.blocked_by:
                 why = f"RabbitMQ has blocked publishing: {connection.blocked_by}."
                 # Consuming is what clears an alarm, so the app stays ready.
@@ -111,7 +125,7 @@ class Publisher:
             else:
                 self._health.clear(_BLOCKED)
             for publisher in self._exchanges.values():
-                publisher.expire(self._clock, why)
+                publisher.expire(self._elapsed, why)
             if connection and len(self._exchanges) > connection.channel_max // 2:
                 for place in [place for place, publisher in self._exchanges.items() if not publisher.busy]:
                     self._exchanges.pop(place).retire()

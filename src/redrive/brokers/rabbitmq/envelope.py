@@ -1,14 +1,12 @@
 """A record's key, headers and body, to and from AMQP."""
 
 import hashlib
-import math
-import time
 from itertools import pairwise
 
 import msgspec
 from msgspec import Struct
 
-from redrive.brokers.rabbitmq.wire.frames import PROPERTIES_AT, Content
+from redrive.brokers.rabbitmq.wire.frames import Content
 from redrive.brokers.rabbitmq.wire.properties import (
     MESSAGE_ID,
     Table,
@@ -16,13 +14,12 @@ from redrive.brokers.rabbitmq.wire.properties import (
     read_properties,
     read_table,
     to_field,
-    write_properties,
 )
 from redrive.brokers.records import Record
 from redrive.message import HeaderPairs
 from redrive.values import refuse_newer
 
-OURS = b"redrive-"
+_OUR_PREFIX = b"redrive-"
 KEY = b"redrive-key"
 EXACT = b"redrive-exact"
 FAILURE = b"redrive-failure"
@@ -31,7 +28,7 @@ REPLAYED = b"redrive-replayed"
 # On a retry: the epoch time, in milliseconds, before which it must not run.
 DUE = b"redrive-due"
 # Before the name of a field that would act again on a copy, or that failure metadata would overwrite.
-ASIDE = b"redrive-original-"
+ORIGINAL_PREFIX = b"redrive-original-"
 
 STREAM_OFFSET = b"x-stream-offset"
 PER_DELIVERY = frozenset({b"x-delivery-count", b"x-acquired-count", STREAM_OFFSET, DUE})
@@ -42,7 +39,6 @@ FAILURE_METADATA = frozenset(
 )
 _RESERVED = PER_DELIVERY | ROUTING | FAILURE_METADATA
 _VERSION = 1
-_LONGEST_HOLD = 86_400.0
 
 
 class _Exact(Struct, array_like=True):
@@ -55,6 +51,7 @@ class _Exact(Struct, array_like=True):
 
 
 def record_table(record: Record) -> Table:
+    """The AMQP headers that carry the record's key and headers."""
     table = {} if record.key is None else {KEY: to_field(record.key)}
     if not record.headers and record.body is not None:
         return table
@@ -62,7 +59,13 @@ def record_table(record: Record) -> Table:
     # Backwards, so that other clients see the last value of a repeated name.
     for text, value in reversed(record.headers):
         name = text.encode(errors="surrogateescape")
-        if value is None or name in table or name in _RESERVED or name.startswith(OURS) or not 0 < len(name) < 256:
+        if (
+            value is None
+            or name in table
+            or name in _RESERVED
+            or name.startswith(_OUR_PREFIX)
+            or not 0 < len(name) < 256
+        ):
             listed.append((name, value))
         else:
             table[name] = to_field(value)
@@ -82,8 +85,8 @@ def unwrap(
     for name, field in table.items():
         if name == KEY:
             key = field_bytes(field)
-        elif name.startswith(OURS):
-            if name.startswith(ASIDE) and (original := name.removeprefix(ASIDE)) in _RESERVED:
+        elif name.startswith(_OUR_PREFIX):
+            if name.startswith(ORIGINAL_PREFIX) and (original := name.removeprefix(ORIGINAL_PREFIX)) in _RESERVED:
                 values[original] = field_bytes(field)
         elif name not in PER_DELIVERY and not (failed and name in FAILURE_METADATA):
             values[name] = field_bytes(field)
@@ -106,21 +109,13 @@ def _read_exact(field: bytes) -> _Exact:
     return exact
 
 
-def with_due_time(properties: bytes, due: float) -> bytes:
-    """The encoded properties, with the epoch time at which the retry is due."""
-    header = bytes(PROPERTIES_AT) + properties
-    field = to_field(b"%d" % math.ceil(due * 1000))
-    return write_properties(read_properties(header), read_table(header)[0] | {DUE: field})
-
-
-def due_time(table: Table) -> float:
-    """The epoch time at which a retry is due, or 0. The cap keeps a writer's wrong clock from holding it for ever."""
-    digits = table.get(DUE, b"")[5:20]
-    return min(int(digits) / 1000, time.time() + _LONGEST_HOLD) if digits.isdigit() else 0.0
+def stream_offset(table: Table) -> int:
+    """The offset of a message that was read from a stream."""
+    return int.from_bytes(table[STREAM_OFFSET][1:])
 
 
 def fingerprint(content: Content) -> bytes:
-    """The same on every delivery of a message. AMQP has nothing better: a message id is optional."""
+    """A digest that is the same on every delivery from one queue. Journals and the ids of letters depend on it."""
     _, header, body = content
     digest = hashlib.blake2b(body, digest_size=8)
     digest.update(read_properties(header).get(MESSAGE_ID, b""))

@@ -6,43 +6,45 @@ from typing import Any
 
 from pika import spec
 
+from redrive.brokers.rabbitmq.wire.buffer import DeliveryBuffer
 from redrive.brokers.rabbitmq.wire.channel import Channel
 from redrive.brokers.rabbitmq.wire.frames import Content, ack, decode_method
-from redrive.brokers.rabbitmq.wire.inbox import Inbox
 from redrive.brokers.rabbitmq.wire.properties import read_table
 
 _PAGE = 1000
 _BATCH_SIZE = 4 * 2**20
-_POLL = 0.02
-_QUIET = 2.0
+_POLL_INTERVAL = 0.02
+_QUIET_TIMEOUT = 2.0
 
 # Puts copies at the back of the queue, and says whether it could.
 Renew = Callable[[Sequence[Content]], Awaitable[bool]]
 
 
-class Look:
-    """Each page has a consumer of its own, cancelled once it is full, so the broker sends no more than we ask for.
+class QueueScan:
+    """One pass over the first `total` messages of a queue.
+
+    Each page has a consumer of its own, cancelled once it is full, so the broker sends no more than we ask for.
     It arrives while the page before it is being worked on.
 
     A quorum queue counts each return, and deletes a message at its delivery limit. So where that limit may be low, a
-    look that finds the first message counted does not return them: it calls `renew` for them all, in order.
+    scan that finds the first message counted does not return them: it calls `renew` for them all, in order.
     """
 
     def __init__(self, channel: Channel, queue: str, total: int, renew: Renew | None) -> None:
         self._channel = channel
-        self._queue = queue
+        self.queue = queue
         self._renew = renew
-        self._inbox = Inbox(lambda: None)
+        self._inbox = DeliveryBuffer(lambda: None)
         self._total = total
         self._fetching: asyncio.Task[None] | None = None
         self._taken = 0
         # Unacknowledged: the latest batch by tag, the last tag of each earlier one, and how many those hold.
         self._batch: dict[int, Content] = {}
-        self._marks: list[int] = []
+        self._last_tags: list[int] = []
         self._kept = 0
 
     async def next_batch(self) -> dict[int, Content]:
-        """By delivery tag."""
+        """The next messages by delivery tag, or none at the end."""
         await self._leave_batch()
         self._fetch_ahead()
         await self._fetched()
@@ -55,6 +57,7 @@ class Look:
         return dict(self._batch)
 
     async def remove(self, tags: Collection[int]) -> None:
+        """Deletes these messages of the latest batch."""
         for tag in tags:
             del self._batch[tag]
         number, last = self._channel.number, max(tags)
@@ -64,20 +67,21 @@ class Look:
             self._channel.send(b"".join([ack(number, tag) for tag in tags]))
         await self._fetched()
         # Acknowledgements have no reply, but this call goes to the queue behind them.
-        await self._channel.count(self._queue)
+        await self._channel.count(self.queue)
 
-    async def put_back(self) -> None:
-        """Reads to the end first: after an earlier look, a quorum queue would put a part behind the rest."""
+    async def requeue(self) -> None:
+        """Returns the messages that were not removed to the queue, in order."""
+        # After an earlier scan, a quorum queue would put a part behind the rest. So this reads to the end first.
         while await self.next_batch():
             pass
-        for last in self._marks:
+        for last in self._last_tags:
             self._channel.tell(spec.Basic.Nack(last, multiple=True, requeue=True))
-            await self._channel.count(self._queue)
-        # The next look must find them there. Someone else's consumer may have taken some.
-        for _ in range(round(_QUIET / _POLL)):
-            if not self._kept or await self._channel.count(self._queue) >= self._kept:
+            await self._channel.count(self.queue)
+        # The next scan must find them there. Someone else's consumer may have taken some.
+        for _ in range(round(_QUIET_TIMEOUT / _POLL_INTERVAL)):
+            if not self._kept or await self._channel.count(self.queue) >= self._kept:
                 break
-            await asyncio.sleep(_POLL)
+            await asyncio.sleep(_POLL_INTERVAL)
 
     async def _leave_batch(self) -> None:
         if self._batch and self._renew:
@@ -86,7 +90,7 @@ class Look:
             else:
                 self._renew = None
         if self._batch:
-            self._marks.append(max(self._batch))
+            self._last_tags.append(max(self._batch))
             self._kept += len(self._batch)
             self._batch = {}
 
@@ -103,17 +107,17 @@ class Look:
             self._fetching = None
 
     async def _fetch_page(self, count: int) -> None:
-        channel, tag = self._channel, f"page-{self._taken}"
-        await channel.consume(self._queue, self._inbox, count, tag)
+        channel = self._channel
+        tag = await channel.consume(self.queue, self._buffer, count)
         had, quiet = 0, 0.0
         try:
             while self._inbox.count < count:
-                await asyncio.sleep(_POLL / 10)
-                had, quiet = self._inbox.count, quiet + _POLL / 10 if self._inbox.count == had else 0
+                await asyncio.sleep(_POLL_INTERVAL / 10)
+                had, quiet = self._inbox.count, quiet + _POLL_INTERVAL / 10 if self._inbox.count == had else 0
                 if channel.error:
                     raise channel.error
                 # Some have expired, or gone to another consumer, since we counted.
-                if quiet > _QUIET and not await channel.count(self._queue):
+                if quiet > _QUIET_TIMEOUT and not await channel.count(self.queue):
                     self._total = self._taken + self._inbox.count
                     break
         finally:

@@ -12,8 +12,8 @@ from pika import spec
 from pika.amqp_object import Method
 
 from redrive.brokers.rabbitmq.wire import frames
+from redrive.brokers.rabbitmq.wire.buffer import DeliveryBuffer
 from redrive.brokers.rabbitmq.wire.errors import ConnectionClosed, FrameError, LoginNotOffered
-from redrive.brokers.rabbitmq.wire.inbox import Inbox
 from redrive.brokers.rabbitmq.wire.parameters import Parameters
 
 # Each read waits its turn for the interpreter lock, so reads are large.
@@ -25,8 +25,8 @@ _NEXT_ADDRESS_DELAY = 0.25
 _MOST_CHANNELS = 65_535
 
 
-class Events(Protocol):
-    """What a transport reports, on the event loop that made it."""
+class SocketEvents(Protocol):
+    """What a socket thread reports, on the event loop that made it."""
 
     def opened(self, frame_max: int, channel_max: int, version: tuple[int, ...]) -> None: ...
     def received(self, commands: list[frames.Command]) -> None: ...
@@ -34,18 +34,18 @@ class Events(Protocol):
     def ended(self, error: BaseException) -> None: ...
 
 
-class Transport(asyncio.BufferedProtocol):
+class SocketThread(asyncio.BufferedProtocol):
     """The socket, and the conversation on channel 0: the handshake, heartbeats, alarms and closing."""
 
     _socket: asyncio.Transport | None = None
 
-    def __init__(self, parameters: Parameters, events: Events) -> None:
-        # Deliveries go straight to their channel's inbox. They are dropped if it has none.
-        self.inboxes: dict[int, Inbox] = {}
+    def __init__(self, parameters: Parameters, events: SocketEvents) -> None:
+        # Deliveries go straight to their channel's buffer. They are dropped if it has none.
+        self.buffers: dict[int, DeliveryBuffer] = {}
         self._parameters = parameters
         self._events = events
         self._parser = frames.FrameParser()
-        self._buffer = memoryview(bytearray(_READ_SIZE))
+        self._received = memoryview(bytearray(_READ_SIZE))
         # The methods of channel 0, and at last the error that ends the connection.
         self._control: asyncio.Queue[Method | Exception] = asyncio.Queue()
         self._silent_for = 0.0
@@ -55,6 +55,7 @@ class Transport(asyncio.BufferedProtocol):
         threading.Thread(target=self._run, name="redrive-amqp", daemon=True).start()
 
     def send(self, data: bytes) -> None:
+        """Sends encoded frames. Any thread may call this."""
         _post(self._loop, self._write, data)
 
     def close(self) -> None:
@@ -65,7 +66,7 @@ class Transport(asyncio.BufferedProtocol):
         """Cuts the connection."""
         _post(self._loop, self._task.cancel)
 
-    # All that follows runs on the transport's thread.
+    # All that follows runs on the socket's thread.
 
     def connection_made(self, transport: Any) -> None:
         self._socket = transport
@@ -74,19 +75,19 @@ class Transport(asyncio.BufferedProtocol):
         self._control.put_nowait(error or EOFError())
 
     def get_buffer(self, sizehint: int) -> memoryview:
-        return self._buffer
+        return self._received
 
     def buffer_updated(self, nbytes: int) -> None:
         self._silent_for = 0.0
         try:
-            deliveries, commands = self._parser.parse(self._buffer[:nbytes])
+            deliveries, commands = self._parser.parse(self._received[:nbytes])
         except FrameError as error:
             self._control.put_nowait(error)
             self._disconnect()
             return
         for channel, batch in deliveries.items():
-            if inbox := self.inboxes.get(channel):
-                inbox.put(batch)
+            if buffer := self.buffers.get(channel):
+                buffer.put(batch)
         for channel, method, _ in commands:
             if channel == 0:
                 self._control.put_nowait(method)

@@ -14,7 +14,7 @@ from redrive.brokers.rabbitmq.wire import frames
 from redrive.brokers.rabbitmq.wire.channel import Channel
 from redrive.brokers.rabbitmq.wire.connection import Connection
 from redrive.brokers.rabbitmq.wire.errors import ACCESS_REFUSED, NOT_FOUND, PRECONDITION_FAILED, Closed
-from redrive.brokers.rabbitmq.wire.link import Link, stop
+from redrive.brokers.rabbitmq.wire.recovery import RecoveringConnection, cancel_and_wait
 from redrive.errors import PublishError, PublishRefused, PublishTimedOut, TooLarge, Unroutable
 
 _SIZE_LIMIT = re.compile(r"larger than (?:configured )?max size (\d+)")
@@ -42,27 +42,32 @@ class Outgoing(Struct, gc=False):
 class ExchangePublisher:
     """Sends messages in order, matches confirms to them, and sends the unconfirmed again on a new channel."""
 
-    def __init__(self, link: Link, exchange: str, *, confirm: bool) -> None:
-        self._link = link
+    def __init__(self, connection: RecoveringConnection, exchange: str, *, confirm: bool) -> None:
+        self._connection = connection
         self._exchange = exchange
         self._confirm = confirm
         self._waiting: deque[Outgoing] = deque()
         self._unconfirmed: dict[int, Outgoing] = {}
         self._size_limit = math.inf
+        # The numbers of the last message sent, confirmed along with all before it, and returned, on this channel.
+        self._sent = self._confirmed = self._returned = 0
+        self._sent_size = 0
         self._work = asyncio.Event()
         self._task = asyncio.create_task(self._run())
 
     @property
     def busy(self) -> bool:
+        """Whether any message waits to be sent or confirmed."""
         return bool(self._waiting or self._unconfirmed)
 
     def add(self, outgoing: Outgoing) -> None:
+        """Queues the message behind those added before it."""
         if not self._waiting:
             self._work.set()
         self._waiting.append(outgoing)
 
     def expire(self, now: float, why: str) -> None:
-        """Also sends what was held back while the connection was blocked."""
+        """Fails the messages whose deadline has passed, and sends what an alarm held back."""
         late = list(takewhile(lambda number: self._unconfirmed[number].deadline <= now, self._unconfirmed))
         expired = [self._unconfirmed.pop(number) for number in late]
         while self._waiting and self._waiting[0].deadline <= now:
@@ -76,7 +81,8 @@ class ExchangePublisher:
         self._task.cancel()
 
     async def close(self) -> None:
-        await stop(self._task)
+        """Fails every message that is not yet confirmed."""
+        await cancel_and_wait(self._task)
         self.expire(math.inf, "The app has stopped.")
 
     async def _run(self) -> None:
@@ -85,7 +91,7 @@ class ExchangePublisher:
                 self._work.clear()
                 await self._work.wait()
             try:
-                connection = await self._link.connected()
+                connection = await self._connection.connected()
                 channel = await connection.channel()
                 try:
                     await self._serve(connection, channel)
@@ -97,16 +103,15 @@ class ExchangePublisher:
                     await asyncio.sleep(0.1)
 
     async def _serve(self, connection: Connection, channel: Channel) -> None:
-        channel.on_end, channel.on_confirm = self._work.set, self._on_confirm
-        # The numbers of the last message sent, confirmed along with all before it, and returned.
-        self._sent = self._confirmed = self._returned = 0
-        self._sent_size = 0
+        channel.when_ended(self._work.set)
+        channel.on_confirm = self._on_confirm
+        self._sent = self._confirmed = self._returned = self._sent_size = 0
         if self._confirm:
             await channel.call(spec.Confirm.Select())
         while not channel.error:
             self._work.clear()
             if not connection.blocked_by:
-                self._send(channel, connection.room)
+                self._send(channel, connection.max_payload)
             if not self._confirm and (self._sent >= _WINDOW or self._sent_size >= _WINDOW_SIZE):
                 # With no confirms, only a call's reply shows that RabbitMQ keeps up.
                 await channel.call(spec.Basic.Qos())
@@ -115,7 +120,7 @@ class ExchangePublisher:
             await self._work.wait()
         raise channel.error
 
-    def _send(self, channel: Channel, room: int) -> None:
+    def _send(self, channel: Channel, max_payload: int) -> None:
         pieces: list[bytes] = []
         routing_key, opening = None, b""
         waiting, unconfirmed = self._waiting, self._unconfirmed
@@ -123,8 +128,8 @@ class ExchangePublisher:
         full_at = (oldest.offset if oldest else self._sent_size) + _WINDOW_SIZE
         while waiting and len(unconfirmed) < _WINDOW and self._sent_size < full_at:
             outgoing = waiting.popleft()
-            if len(outgoing.properties) + frames.PROPERTIES_AT > room:
-                self._fail(outgoing, TooLarge, f"has more than the {room} bytes of headers that RabbitMQ takes.")
+            if len(outgoing.properties) + frames.PROPERTIES_AT > max_payload:
+                self._fail(outgoing, TooLarge, f"has more than the {max_payload} bytes of headers that RabbitMQ takes.")
                 continue
             if outgoing.routing_key != routing_key:
                 routing_key = outgoing.routing_key
@@ -132,7 +137,7 @@ class ExchangePublisher:
             if len(outgoing.body) > self._size_limit:
                 self._fail_as_too_large(outgoing)
                 continue
-            frames.add_message(pieces, channel.number, opening, outgoing.properties, outgoing.body, room)
+            frames.add_message(pieces, channel.number, opening, outgoing.properties, outgoing.body, max_payload)
             self._sent += 1
             outgoing.offset = self._sent_size
             self._sent_size += len(outgoing.body)

@@ -1,1 +1,0 @@
-"""From a queue to the engine, and what becomes of each delivery afterwards."""

@@ -1,0 +1,276 @@
+"""The failure record as AMQP headers: Spring AMQP's four, and one of ours for what they lack.
+
+It also reads what RabbitMQ writes when it dead-letters a message itself.
+"""
+
+import hashlib
+import math
+import secrets
+from datetime import datetime
+from typing import Any, cast, get_args
+
+import msgspec
+from msgspec import Struct
+
+from redrive.brokers.rabbitmq.envelope import (
+    DUE,
+    FAILURE,
+    FAILURE_METADATA,
+    ORIGINAL_PREFIX,
+    PER_DELIVERY,
+    REPLAYED,
+    ROUTING,
+    fingerprint,
+    unwrap,
+)
+from redrive.brokers.rabbitmq.wire.frames import Content, decode_method
+from redrive.brokers.rabbitmq.wire.properties import (
+    DELIVERY_MODE,
+    EXPIRATION,
+    HEADERS,
+    PERSISTENT,
+    TIMESTAMP,
+    USER_ID,
+    Table,
+    field_bytes,
+    field_value,
+    read_properties,
+    read_table,
+    to_field,
+    write_properties,
+)
+from redrive.brokers.records import (
+    UNTRIED,
+    Delivery,
+    Failure,
+    FailureRecord,
+    LetterContent,
+    Origin,
+    Record,
+    Route,
+    Tries,
+)
+from redrive.brokers.subscription import Subscription
+from redrive.errors import ConfigError
+from redrive.values import refuse_newer
+
+_VERSION = 1
+_ERROR_MESSAGE = b"x-exception-message"
+_TRACEBACK = b"x-exception-stacktrace"
+_EXCHANGE = b"x-original-exchange"
+_ROUTING_KEY = b"x-original-routingKey"
+_MAX_TYPE_LENGTH = 200
+# This keeps a writer's wrong clock from holding a retry for ever.
+_MAX_WAIT = 86_400.0
+# Headers that a failure, a shovel or a federation link may add to a message on its way.
+_ADDED_ON_THE_WAY = FAILURE_METADATA | {b"x-shovelled", b"x-shovelled-timestamp", b"x-received-from"}
+
+
+class FailureHeader(Struct, omit_defaults=True):
+    """The `redrive-failure` header, which is stored as JSON."""
+
+    version: int
+    # Different for each copy. It is a dead letter's id.
+    id: str = ""
+    route: str = ""
+    tries: Tries = UNTRIED
+    error_type: str = ""
+    cause_type: str = ""
+    failed_at: float | None = None
+    source: str = ""
+    # The message's offset, if its source is a stream.
+    position: int | None = None
+    group: str = ""
+
+
+def copy_properties(
+    content: Content, record: FailureRecord, subscription: Subscription, *, retried: bool, offset: int | None
+) -> tuple[bytes, bytes, bytes]:
+    """A failed message's properties with `record` in place of any earlier one, its first routing key, and a token.
+
+    The token occurs in these properties alone. `retried` says that the message came from the retry queue.
+    """
+    fields, failure = read_table(content[1])[0], record.failure
+    table = _without_record(fields, keep_originals=not retried and FAILURE not in fields)
+    address = _first_address(content, fields if retried else {})
+    routing_key = (field_bytes(address[_ROUTING_KEY]) or b"")[:255]
+    if record.detail == "none":
+        return _publishable(content, table), routing_key, b""
+    header = FailureHeader(
+        _VERSION,
+        secrets.token_hex(8),
+        record.route or "",
+        failure.tries,
+        failure.error_type[:_MAX_TYPE_LENGTH],
+        failure.cause_type[:_MAX_TYPE_LENGTH],
+        failure.failed_at,
+        subscription.name,
+        offset,
+        subscription.group,
+    )
+    table |= address
+    table[FAILURE] = to_field(msgspec.json.encode(header))
+    if record.detail == "all":
+        table[_ERROR_MESSAGE] = to_field(failure.error_message.encode())
+        table[_TRACEBACK] = to_field(failure.traceback.encode())
+    if record.route == "retry":
+        # A delay queue has one fixed delay. The consumer waits out what Retry-After or jitter adds to it.
+        table[DUE] = to_field(b"%d" % math.ceil(failure.due * 1000))
+    return _publishable(content, table), routing_key, header.id.encode()
+
+
+def replay_properties(content: Content, record: FailureRecord) -> bytes:
+    """A dead letter's properties without its failure, but with its origin."""
+    fields = read_table(content[1])[0]
+    earlier = _read_header(fields)
+    header = FailureHeader(
+        _VERSION, route="retry", tries=record.failure.tries, position=earlier.position if earlier else None
+    )
+    table = _without_record(fields, keep_originals=False) | _recorded_address(fields)
+    table[FAILURE], table[REPLAYED] = to_field(msgspec.json.encode(header)), to_field(b"1")
+    return _publishable(content, table)
+
+
+def renewed_properties(content: Content) -> bytes:
+    """The properties for the same dead letter, with its deliveries uncounted."""
+    fields = read_table(content[1])[0].items()
+    kept = {name: field for name, field in fields if name not in PER_DELIVERY}
+    return _publishable(content, {ORIGINAL_PREFIX + name if name in ROUTING else name: kept[name] for name in kept})
+
+
+def retry_record(table: Table, source: str, now: float) -> FailureRecord | None:
+    """The record on a message from the retry queue, without the error's text. `now` is the epoch time."""
+    if (header := _read_header(table)) is None:
+        return None
+    digits = table.get(DUE, b"")[5:20]
+    due = min(int(digits) / 1000, now + _MAX_WAIT) if digits.isdigit() else 0.0
+    failure = Failure(header.error_type, "", header.cause_type, "", header.tries, header.failed_at, due=due)
+    route = cast(Route, header.route) if header.route in get_args(Route) else None
+    return FailureRecord(route, failure, Origin(source, None, header.position), REPLAYED in table)
+
+
+def letter_id(content: Content) -> str:
+    """The id that we gave a dead letter, or else its fingerprint."""
+    try:
+        header = _read_header(read_table(content[1])[0])
+    except ConfigError:
+        header = None
+    return header.id if header and header.id and _is_letter(header) else fingerprint(content).hex()
+
+
+def read_letter(content: Content, subscription: Subscription, source_queue: str, retry_queue: str) -> LetterContent:
+    """Reads a dead letter of ours, of Spring AMQP's or of RabbitMQ's own. The queues are the subscription's."""
+    table, content_type = read_table(content[1])
+    try:
+        header = _read_header(table)
+        key, body, headers = unwrap(table, content_type, content[2], failed=True)
+    except ConfigError as newer:
+        failure = Failure("NewerFormat", str(newer), "", "", UNTRIED, None)
+        return LetterContent(Record(content[2]), FailureRecord(None, failure))
+    timestamp = read_properties(content[1]).get(TIMESTAMP)
+    published_at = float(int.from_bytes(timestamp)) if timestamp else None
+    if header and _is_letter(header):
+        message, traceback = _text(table, _ERROR_MESSAGE), _text(table, _TRACEBACK)
+        failure = Failure(header.error_type, message, header.cause_type, traceback, header.tries, header.failed_at)
+        origin = Origin(header.source or subscription.name, None, header.position, published_at)
+        consumer = f"{header.source}.{header.group}" if header.group else ""
+        record = FailureRecord(cast(Route, header.route), failure, origin, REPLAYED in table, consumer)
+    else:
+        died_in = [str(death.get("queue")) for death in _deaths(table)]
+        is_ours = not died_in or source_queue in died_in or retry_queue in died_in
+        failure = _foreign_failure(table, header.tries if header else UNTRIED)
+        origin = Origin(subscription.name, None, None, published_at)
+        record = FailureRecord(None, failure, origin, REPLAYED in table, "" if is_ours else died_in[0])
+    return LetterContent(Record(body, key, headers), record)
+
+
+def content_digest(delivery: Delivery) -> str:
+    """A digest of a message as it was first published, which leaves out all that a retry or a replay changes."""
+    content: Content = delivery.raw
+    address = _first_address(content, read_table(content[1])[0] if delivery.shard.retry else {})
+    properties = read_properties(content[1])
+    for flag in (HEADERS, DELIVERY_MODE, USER_ID, EXPIRATION):
+        properties.pop(flag, None)
+    headers = [(name.encode(errors="surrogateescape"), value) for name, value in delivery.headers]
+    lasting = sorted((header for header in headers if header[0] not in _ADDED_ON_THE_WAY), key=lambda it: it[0])
+    parts = delivery.key, delivery.body, lasting, properties, field_bytes(address[_ROUTING_KEY])
+    return hashlib.blake2b(msgspec.msgpack.encode(parts), digest_size=16).hexdigest()
+
+
+def _read_header(table: Table) -> FailureHeader | None:
+    try:
+        header = msgspec.json.decode(table[FAILURE][5:], type=FailureHeader)
+    except (KeyError, msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None
+    refuse_newer(header.version, _VERSION, "A message's redrive-failure header")
+    return header
+
+
+def _is_letter(header: FailureHeader) -> bool:
+    """A retry that RabbitMQ itself dead-lettered still has the header of a retry."""
+    return header.route in ("invalid", "error")
+
+
+def _foreign_failure(table: Table, tries: Tries) -> Failure:
+    message, traceback = _text(table, _ERROR_MESSAGE), _text(table, _TRACEBACK)
+    if death := next(iter(_deaths(table)), None):
+        reason = f"rabbitmq.{death.get('reason')}"
+        message = message or f"RabbitMQ dead-lettered it from {death.get('queue')}: {death.get('reason')}."
+        failed_at = death["time"].timestamp() if isinstance(death.get("time"), datetime) else None
+        return Failure(reason, message, reason, traceback, tries, failed_at)
+    # A Java stack trace begins with the exception's class.
+    error_type, cause_type = (
+        text.partition("\n")[0].partition(":")[0].strip()[:_MAX_TYPE_LENGTH]
+        for text in (traceback, traceback.rpartition("\nCaused by: ")[2])
+    )
+    return Failure(error_type, message, cause_type, traceback, tries, None)
+
+
+def _first_address(content: Content, record_fields: Table) -> Table:
+    """Spring's two headers for where a message was first published: as its record says, or else as it came now."""
+    deliver: Any = decode_method(content[0])
+    return _address(deliver.exchange, deliver.routing_key) | _recorded_address(record_fields)
+
+
+def _recorded_address(fields: Table) -> Table:
+    if _ROUTING_KEY not in fields:
+        match _deaths(fields):
+            case [{"exchange": str(exchange), "routing-keys": [str(routing_key), *_]}, *_]:
+                return _address(exchange, routing_key)
+    return {name: fields[name] for name in (_EXCHANGE, _ROUTING_KEY) if name in fields}
+
+
+def _address(exchange: str | bytes, routing_key: str | bytes) -> Table:
+    names = {_EXCHANGE: exchange, _ROUTING_KEY: routing_key}
+    return {header: to_field(name if isinstance(name, bytes) else name.encode()) for header, name in names.items()}
+
+
+def _without_record(fields: Table, *, keep_originals: bool) -> Table:
+    """With `keep_originals`, failure headers are the publisher's own, and are kept under other names."""
+    kept = {}
+    for name, field in fields.items():
+        if name in ROUTING or (keep_originals and name in FAILURE_METADATA):
+            kept[ORIGINAL_PREFIX + name] = field
+        elif name not in PER_DELIVERY and name not in FAILURE_METADATA and name != FAILURE:
+            kept[name] = field
+    return kept
+
+
+def _publishable(content: Content, table: Table) -> bytes:
+    """The message's properties with these headers. Those that would act again on a copy become headers too."""
+    properties = read_properties(content[1])
+    for flag, name in ((USER_ID, b"user-id"), (EXPIRATION, b"expiration")):
+        if flag in properties:
+            table[ORIGINAL_PREFIX + name] = to_field(properties.pop(flag)[1:])
+    properties[DELIVERY_MODE] = PERSISTENT
+    return write_properties(properties, table)
+
+
+def _deaths(table: Table) -> list[dict[str, Any]]:
+    """The entries of `x-death`, with the latest first."""
+    deaths = field_value(table[b"x-death"]) if b"x-death" in table else None
+    return [death for death in deaths if isinstance(death, dict)] if isinstance(deaths, list) else []
+
+
+def _text(table: Table, name: bytes) -> str:
+    return (field_bytes(table[name]) or b"").decode(errors="replace") if name in table else ""

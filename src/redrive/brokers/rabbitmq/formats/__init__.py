@@ -1,1 +1,0 @@
-"""What redrive keeps in a message's headers. No I/O."""

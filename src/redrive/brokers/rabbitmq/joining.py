@@ -1,0 +1,118 @@
+"""Starts the receiver of a source or a retry queue, for the first time or after the last one ended."""
+
+import asyncio
+
+from pika import spec
+
+from redrive.brokers.port import Listener, Log, Receiver, Store, TransportSettings
+from redrive.brokers.rabbitmq.envelope import fingerprint
+from redrive.brokers.rabbitmq.receiver import MAX_PREFETCH, QueueReceiver, QueueShard, ReceiverContext, StandbyReceiver
+from redrive.brokers.rabbitmq.settings import Options
+from redrive.brokers.rabbitmq.stream import start_stream
+from redrive.brokers.rabbitmq.topology.check import TopologyCheck
+from redrive.brokers.rabbitmq.topology.comparison import is_priority_queue
+from redrive.brokers.rabbitmq.topology.layout import Layout
+from redrive.brokers.rabbitmq.wire.buffer import DeliveryBuffer
+from redrive.brokers.rabbitmq.wire.connection import Connection
+from redrive.brokers.rabbitmq.wire.errors import Closed
+from redrive.brokers.shared.crash_journal import CrashCounter, Journal
+from redrive.errors import ConfigError, PublishError
+
+_ORDERED_PREFETCH = 10_000
+_MIN_PRIORITY_PREFETCH = 16
+_JOIN_TIMEOUT = 60.0
+# Whoever deleted a queue gets this long to make it again in their own way.
+_WAIT_BEFORE_DECLARING = 1.0
+
+
+class Joiner:
+    """Starts one queue's receivers, one after another, and keeps their journal from each to the next.
+
+    `earlier_store` is where the group kept its position in a stream before it moved to `--state`.
+    """
+
+    def __init__(
+        self,
+        layout: Layout,
+        settings: TransportSettings,
+        options: Options,
+        journal: Journal,
+        earlier_store: Store | None,
+        *,
+        retries: bool,
+    ) -> None:
+        self._layout = layout
+        self._settings = settings
+        self._options = options
+        self._journal = journal
+        self._earlier_store = earlier_store
+        self._retries = retries
+        self._queue = layout.retry if retries else layout.source
+        self._log = Log.of(layout.subscription, "journal")
+        self._crashes = CrashCounter(journal, lambda delivery: fingerprint(delivery.raw), settings)
+        self._may_declare = settings.declare and options.declare
+        if self._queue.exclusive and not (self._may_declare and self._queue.declare):
+            raise ConfigError(
+                f"{self._queue.name} is exclusive, so this app must declare it. Let it, or drop exclusive=."
+            )
+
+    async def join(self, connection: Connection, listener: Listener, *, again: bool) -> Receiver:
+        """Raises `Closed` if RabbitMQ refuses, or does not answer."""
+        queue, subscription = self._queue, self._layout.subscription
+        is_stream = queue.type == "stream"
+        # RabbitMQ would give every process the whole stream. This lock ends together with the consumer's connection.
+        if is_stream and not await connection.lock(self._log.name):
+            return StandbyReceiver(listener)
+        if again and self._may_declare:
+            await self._declare_again(connection)
+        prefetch = self._options.prefetch or min(await self._default_prefetch(connection), MAX_PREFETCH)
+        shard = QueueShard(queue.name, retry=self._retries, is_stream=is_stream)
+        buffer = DeliveryBuffer(listener.arrived, subscription.max_bytes // 8)
+        channel = await connection.channel()
+        context = ReceiverContext(
+            subscription, self._settings, listener, shard, channel, buffer, prefetch, self._journal, self._crashes
+        )
+        try:
+            async with asyncio.timeout(_JOIN_TIMEOUT):
+                return await (self._start_stream if is_stream else self._start_queue)(context, connection)
+        except BaseException as error:
+            await self._journal.stop_writing()
+            await channel.close()
+            if isinstance(error, TimeoutError):
+                raise Closed("the queue does not answer; it may have no leader") from None
+            if isinstance(error, PublishError):
+                raise Closed(f"its journal cannot be read: {str(error).rstrip('.')}") from None
+            raise
+
+    async def _start_queue(self, context: ReceiverContext, connection: Connection) -> Receiver:
+        name, auto_ack = self._queue.name, self._layout.requested.auto_ack and not self._retries
+        may_count = not await connection.refusal(spec.Queue.Declare(queue=name, passive=True))
+        await context.channel.consume(name, context.buffer, context.prefetch, no_ack=auto_ack)
+        return QueueReceiver(context, auto_ack=auto_ack, may_count=may_count)
+
+    async def _start_stream(self, context: ReceiverContext, connection: Connection) -> Receiver:
+        journal = self._journal
+        journal.apply(await journal.read_new_entries())
+        if journal.position is None and self._earlier_store and await connection.queue_exists(self._log.name):
+            journal.apply(await Journal(self._earlier_store, self._log, self._settings).read_new_entries())
+        return await start_stream(context, connection, self._layout.requested)
+
+    async def _declare_again(self, connection: Connection) -> None:
+        queue = self._queue
+        if queue.durable and not queue.exclusive:
+            if await connection.queue_exists(queue.name) is not False:
+                return
+            await asyncio.sleep(_WAIT_BEFORE_DECLARING)
+        exchanges = [exchange for exchange, _ in queue.bindings]
+        if faults := (await TopologyCheck(connection, declare=True).run(exchanges, [queue])).faults:
+            raise Closed(faults[0].rstrip("."))
+
+    async def _default_prefetch(self, connection: Connection) -> int:
+        subscription = self._layout.subscription
+        if not self._retries and await is_priority_queue(connection, self._queue):
+            # RabbitMQ sorts only the messages that it has not yet delivered.
+            return max(_MIN_PRIORITY_PREFETCH, 2 * subscription.concurrency)
+        if not self._retries and subscription.order != "none":
+            # This does not shrink with the concurrency, since that can reorder a quorum queue's returned messages.
+            return max(_ORDERED_PREFETCH, 2 * subscription.concurrency)
+        return max(16 * subscription.concurrency, 128)

@@ -1,1 +1,0 @@
-"""Looking at dead letters, and moving them."""

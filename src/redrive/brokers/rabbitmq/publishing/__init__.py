@@ -1,1 +1,0 @@
-"""Pipelined, confirmed publishing."""

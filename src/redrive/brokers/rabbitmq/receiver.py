@@ -1,0 +1,291 @@
+"""A consumer on one queue, for the life of one channel: its deliveries and their acknowledgements."""
+
+import asyncio
+from abc import abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from pika import spec
+
+from redrive.brokers.port import Listener, Receiver, TransportSettings
+from redrive.brokers.rabbitmq.acks import Acks
+from redrive.brokers.rabbitmq.envelope import fingerprint, unwrap
+from redrive.brokers.rabbitmq.failures import content_digest, retry_record
+from redrive.brokers.rabbitmq.wire.buffer import DeliveryBuffer
+from redrive.brokers.rabbitmq.wire.channel import Channel
+from redrive.brokers.rabbitmq.wire.errors import Closed
+from redrive.brokers.rabbitmq.wire.frames import Content, tag_and_flag
+from redrive.brokers.rabbitmq.wire.properties import MESSAGE_ID, read_properties, read_table
+from redrive.brokers.rabbitmq.wire.recovery import cancel_and_wait
+from redrive.brokers.records import Batch, Delivery, History, Shard
+from redrive.brokers.shared.crash_journal import CrashCounter, Journal
+from redrive.brokers.subscription import Subscription
+from redrive.errors import BrokerUnreachable
+
+MAX_PREFETCH = 65_535
+# Settlements within this time go in one batch.
+_ACK_DELAY = 0.005
+_CLOSE_TIMEOUT = 5.0
+_WATCH_INTERVAL = 1.0
+_STALLED_AFTER_CHECKS = 3
+# The most bytes of unfetched messages that a clean stop reads, to clear them of blame.
+_MAX_UNFETCHED_SIZE = 2**25
+
+Histories = list[tuple[Delivery, History]]
+
+
+class QueueShard(Shard):
+    """A queue or a stream, for the life of one channel."""
+
+    def __init__(self, queue: str, *, retry: bool, is_stream: bool) -> None:
+        super().__init__(queue, retry=retry)
+        self.is_stream = is_stream
+        # The delivery tags that are to be rejected, rather than acknowledged, when they are settled.
+        self.to_reject: set[int] = set()
+
+    def message_id(self, delivery: Delivery) -> str:
+        """The AMQP message id. A message without one is known by its offset in a stream, or else by its content."""
+        if given := read_properties(delivery.raw[1]).get(MESSAGE_ID, b"")[1:]:
+            return given.decode(errors="backslashreplace")
+        if self.is_stream or (delivery.origin and delivery.origin.position is not None):
+            return super().message_id(delivery)
+        return content_digest(delivery)
+
+
+@dataclass(frozen=True, slots=True)
+class ReceiverContext:
+    """What a receiver works with. Its channel is already consuming into its buffer."""
+
+    subscription: Subscription
+    settings: TransportSettings
+    listener: Listener
+    shard: QueueShard
+    channel: Channel
+    buffer: DeliveryBuffer
+    prefetch: int
+    journal: Journal
+    crashes: CrashCounter
+
+
+class ChannelReceiver(Receiver):
+    """What the receivers of queues and of streams have in common."""
+
+    def __init__(self, context: ReceiverContext) -> None:
+        self._listener = context.listener
+        self._health = context.settings.health
+        self._clock = context.settings.clock
+        self._shard = context.shard
+        self._channel = context.channel
+        self._buffer = context.buffer
+        self._prefetch = context.prefetch
+        self._journal = context.journal
+        self._crashes = context.crashes
+        self._paused = False
+        self._received = 0
+        # By position, in order.
+        self._unsettled: dict[int, Delivery] = {}
+        self._watcher = asyncio.create_task(self._watch())
+        self._listener.assigned([self._shard])
+        self._channel.when_ended(self._report_end)
+
+    async def fetch(self, count: int, size: int) -> Batch:
+        if self._paused or self._channel.error or not self._buffer.count:
+            return Batch()
+        try:
+            contents = await self._buffer.take(count, size)
+        except OSError as error:
+            text = f"its look-ahead could not be put in a temporary file ({error.strerror}); check TMPDIR"
+            self._channel.fail(Closed(text))
+            return Batch()
+        batch, redelivered = self._admit(contents)
+        if redelivered:
+            await self._crashes.examine(redelivered)
+        if not batch.deliveries:
+            self._listener.arrived()  # All of these were finished earlier, but more may be at hand.
+        return Batch() if self._channel.error else batch
+
+    def settle(self, deliveries: Sequence[Delivery]) -> None:
+        finished = []
+        for delivery in deliveries:
+            if self._unsettled.pop(delivery.position, None) is not None:
+                finished.append(delivery.position)
+            if delivery.suspect and not self._channel.error:
+                self._crashes.forget(delivery)
+        self._acknowledge_soon(finished)
+
+    def annotate(self, delivery: Delivery) -> None:
+        self._crashes.annotate(delivery)
+
+    async def flush(self) -> None:
+        await self._flush_settled(stopping_cleanly=False)
+        await self._journal.flush()
+
+    def pause(self, shard: Shard, paused: bool) -> None:
+        # The prefetch then fills. Cancelling instead would start the next consumer while we hold earlier messages.
+        self._paused = paused
+
+    async def close(self, *, clean: bool) -> None:
+        await cancel_and_wait(self._watcher)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_CLOSE_TIMEOUT):
+                await self._flush_settled(stopping_cleanly=clean)
+                if clean:
+                    # After a lost channel, another process may have marked these messages already.
+                    durably = not self._channel.error
+                    self._crashes.release(self._unsettled.values(), await self._unfetched(), durably=durably)
+                await self._journal.flush(while_writable=True)
+        await self._journal.stop_writing()
+        self._unsettled.clear()
+        await self._channel.close()
+
+    @abstractmethod
+    def _admit(self, contents: list[Content]) -> tuple[Batch, Histories]:
+        """Makes deliveries of them. The second result has those that some process has had before."""
+
+    @abstractmethod
+    def _acknowledge_soon(self, finished: list[int]) -> None:
+        """Arranges for these positions to be recorded as settled."""
+
+    @abstractmethod
+    async def _flush_settled(self, *, stopping_cleanly: bool) -> None:
+        """Gives every settlement to RabbitMQ or to the journal."""
+
+    async def _adjust_prefetch(self) -> None:
+        """Runs once a second."""
+
+    async def _unfetched(self) -> list[bytes]:
+        """The fingerprints of the first deliveries in the buffer. A redelivered message keeps the mark that it has."""
+        try:
+            contents = await self._buffer.take(self._prefetch, _MAX_UNFETCHED_SIZE)
+        except OSError:
+            return []
+        return [fingerprint(content) for content in contents if not tag_and_flag(content[0])[1]]
+
+    def _report_end(self) -> None:
+        self._listener.ended(BrokerUnreachable(f"Not consuming {self._shard}: {self._channel.error}."))
+
+    async def _watch(self) -> None:
+        """Reports a prefetch that stays full of failing messages."""
+        subject, checks = f"The full prefetch of {self._shard}", 0
+        try:
+            while True:
+                received = self._received
+                await asyncio.sleep(_WATCH_INTERVAL)
+                await self._adjust_prefetch()
+                stalled = len(self._unsettled) >= self._prefetch and self._received == received
+                checks = checks + 1 if stalled else 0
+                if not stalled:
+                    self._health.clear(subject)
+                elif checks >= _STALLED_AFTER_CHECKS and any(held.tries.failed for held in self._unsettled.values()):
+                    text = (
+                        f"{self._shard} is held up: its look-ahead is full, with {self._prefetch} messages that are "
+                        "failing or queued behind one that is. Raise the option prefetch to let other keys pass."
+                    )
+                    self._health.report(subject, text, "notice")
+        finally:
+            self._health.clear(subject)
+
+
+class QueueReceiver(ChannelReceiver):
+    """The receiver of a quorum or classic queue. `may_count` says whether this user may count its messages."""
+
+    def __init__(self, context: ReceiverContext, *, auto_ack: bool, may_count: bool) -> None:
+        super().__init__(context)
+        self._source = context.subscription.name
+        self._auto_ack = auto_ack
+        self._may_count = may_count
+        self._first_prefetch = context.prefetch
+        self._max_held = context.subscription.max_messages
+        self._acks = Acks(self._channel.number, context.prefetch, self._shard.to_reject)
+        self._timer: asyncio.TimerHandle | None = None
+        self._unflushed = False
+        # A channel may answer two calls in either order.
+        self._calling = asyncio.Lock()
+
+    def _admit(self, contents: list[Content]) -> tuple[Batch, Histories]:
+        shard, unsettled, retry = self._shard, self._unsettled, self._shard.retry
+        deliveries: list[Delivery] = []
+        histories: Histories = []
+        redelivered: Histories = []
+        for content in contents:
+            method, header, raw_body = content
+            tag, again = tag_and_flag(method)
+            table, content_type = read_table(header)
+            key, body, headers = unwrap(table, content_type, raw_body, failed=retry)
+            delivery = unsettled[tag] = Delivery(shard, tag, key, body, headers, len(header) + len(raw_body), content)
+            deliveries.append(delivery)
+            if retry or again:
+                record = retry_record(table, self._source, self._clock.wall()) if retry else None
+                histories.append((delivery, History(record)))
+                if again:
+                    redelivered.append(histories[-1])
+        self._received += len(contents)
+        return Batch(deliveries, histories), redelivered
+
+    def _acknowledge_soon(self, finished: list[int]) -> None:
+        if self._auto_ack:
+            return
+        self._acks.finished += finished
+        if len(self._acks.finished) * 4 >= self._first_prefetch:
+            self._acknowledge()
+        elif self._acks.finished and self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_ACK_DELAY, self._acknowledge)
+
+    def _acknowledge(self, *, everything: bool = False) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if data := self._acks.due(self._unsettled, self._clock.now(), everything=everything):
+            self._channel.send(data)
+            self._unflushed = True
+        waits = self._acks.waiting and not self._channel.error
+        self._timer = asyncio.get_running_loop().call_later(_ACK_DELAY, self._acknowledge) if waits else None
+
+    async def _flush_settled(self, *, stopping_cleanly: bool) -> None:
+        self._acknowledge(everything=True)
+        async with self._calling:
+            unflushed, self._unflushed = self._unflushed, False
+            # Acknowledgements have no reply, but a count goes to the queue behind them. A refused count would close
+            # the channel, so a user who may not count settles for a call that the channel answers behind them.
+            with suppress(Closed):
+                if unflushed and self._may_count:
+                    await self._channel.count(self._shard.source)
+                elif unflushed:
+                    await self._channel.call(spec.Basic.Qos())
+
+    async def _adjust_prefetch(self) -> None:
+        """Makes room for other retries when those that are not yet due, as after a long Retry-After, fill the prefetch.
+
+        A consumer's prefetch is fixed, so this adds another consumer to the channel.
+        """
+        extra = min(self._prefetch, MAX_PREFETCH, self._max_held - self._prefetch)
+        if not self._shard.retry or extra <= 0:
+            return
+        soon = self._clock.wall() + _WATCH_INTERVAL
+        if sum(held.due > soon for held in self._unsettled.values()) > self._prefetch - self._first_prefetch / 2:
+            async with self._calling:
+                with suppress(Closed):
+                    await self._channel.consume(self._shard.source, self._buffer, extra)
+            self._prefetch += extra
+            self._acks.prefetch = self._prefetch
+
+
+class StandbyReceiver(Receiver):
+    """The receiver of a process that waits while another reads the stream. It ends soon, so as to ask again."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._timer = asyncio.get_running_loop().call_later(_WATCH_INTERVAL, listener.ended)
+
+    async def fetch(self, count: int, size: int) -> Batch:
+        return Batch()
+
+    def settle(self, deliveries: Sequence[Delivery]) -> None: ...
+
+    def annotate(self, delivery: Delivery) -> None: ...
+
+    async def flush(self) -> None: ...
+
+    def pause(self, shard: Shard, paused: bool) -> None: ...
+
+    async def close(self, *, clean: bool) -> None:
+        self._timer.cancel()

@@ -1,0 +1,96 @@
+"""redrive's own records in streams, which any number of processes can read without taking from one another."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import AsyncExitStack
+
+from redrive.brokers.port import Entry, Lease, Log, Store
+from redrive.brokers.rabbitmq.envelope import stream_offset
+from redrive.brokers.rabbitmq.publisher import Publisher
+from redrive.brokers.rabbitmq.topology.layout import stream_for
+from redrive.brokers.rabbitmq.wire.connection import Connection
+from redrive.brokers.rabbitmq.wire.errors import port_errors
+from redrive.brokers.rabbitmq.wire.properties import read_table
+from redrive.brokers.rabbitmq.wire.recovery import RecoveringConnection
+from redrive.brokers.records import Record
+from redrive.brokers.shared.leases import POLL_INTERVAL
+from redrive.errors import ConfigError
+from redrive.rabbitmq import Queue
+
+_END_MARKER = b"read:"
+_LEASE_ATTEMPTS = 5
+
+
+class _QueueLease:
+    """An exclusive queue on a connection of its own. RabbitMQ deletes the queue when that connection ends."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._released = False
+
+    @property
+    def held(self) -> bool:
+        return not (self._released or self._connection.error)
+
+    async def release(self) -> None:
+        self._released = True
+        await self._connection.close()
+
+
+class StreamStore(Store):
+    """A store in which each log is a stream. An entry's position is its offset plus one."""
+
+    def __init__(self, connection: RecoveringConnection, publisher: Publisher) -> None:
+        self._connection = connection
+        self._publisher = publisher
+
+    def append(self, log: Log, data: bytes) -> asyncio.Future[None]:
+        return self._publisher.publish(Queue(log.name), Record(data), safely=True)
+
+    async def read(self, log: Log, *, after: int = 0, follow: bool = False) -> AsyncGenerator[Sequence[Entry]]:
+        with port_errors(f"read the stream {log.name}"):
+            # A stream that this user may not ask about is tried anyway, so that the refusal is reported.
+            while await self._connection.require().queue_exists(log.name) is False:
+                if not follow:
+                    return
+                await asyncio.sleep(POLL_INTERVAL)
+            # AMQP does not say where a stream ends, so a reader writes a marker and reads up to it.
+            marker = _END_MARKER + secrets.token_hex(8).encode()
+            if not follow:
+                await asyncio.shield(self.append(log, marker))
+            async with self._connection.require().stream_reader(log.name, after) as next_batch:
+                bodies: list[bytes] = []
+                while marker not in bodies:
+                    batch = await next_batch()
+                    bodies = [body for _, _, body in batch]
+                    if entries := [
+                        Entry(stream_offset(read_table(header)[0]) + 1, body)
+                        for _, header, body in batch
+                        if not body.startswith(_END_MARKER)
+                    ]:
+                        yield entries
+
+    async def lease(self, log: Log) -> Lease | None:
+        async with AsyncExitStack() as stack:
+            connection = await self._connection.open_another(f"the lease of {log.name}")
+            stack.push_async_callback(connection.close)
+            with port_errors(f"take the lease of {log.name}"):
+                await _create(connection, log)
+                # Waiting a little here spares RabbitMQ a new connection for each of the caller's attempts.
+                for _ in range(_LEASE_ATTEMPTS):
+                    if await connection.lock(log.name):
+                        stack.pop_all()
+                        return _QueueLease(connection)
+                    await asyncio.sleep(POLL_INTERVAL)
+        return None
+
+
+async def _create(connection: Connection, log: Log) -> None:
+    if await connection.queue_exists(log.name) is False and (
+        refusal := await connection.refusal(stream_for(log).declaration(connection.server_version))
+    ):
+        raise ConfigError(
+            f"redrive keeps its own records in the stream {log.name}, which RabbitMQ would not create: {refusal}. "
+            "Create it, or let this user do so."
+        )

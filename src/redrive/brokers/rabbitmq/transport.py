@@ -1,0 +1,181 @@
+"""The broker port, on RabbitMQ."""
+
+from asyncio import Future
+from collections.abc import AsyncGenerator, Collection, Sequence
+from typing import Any
+
+from pika import spec
+
+from redrive.brokers.port import (
+    Capabilities,
+    Findings,
+    Lag,
+    Listener,
+    Log,
+    Receiver,
+    Resource,
+    Transport,
+    TransportSettings,
+)
+from redrive.brokers.rabbitmq.failures import read_letter, replay_properties
+from redrive.brokers.rabbitmq.forwarder import Forwarder
+from redrive.brokers.rabbitmq.joining import Joiner
+from redrive.brokers.rabbitmq.letters import LetterQueues
+from redrive.brokers.rabbitmq.publisher import Publisher
+from redrive.brokers.rabbitmq.settings import Settings
+from redrive.brokers.rabbitmq.store import StreamStore
+from redrive.brokers.rabbitmq.topology.caveats import option_caveats, source_caveats
+from redrive.brokers.rabbitmq.topology.check import TopologyCheck
+from redrive.brokers.rabbitmq.topology.layout import Layout, stream_for
+from redrive.brokers.rabbitmq.topology.plan import Topology
+from redrive.brokers.rabbitmq.topology.specs import QueueSpec
+from redrive.brokers.rabbitmq.wire.errors import Closed, port_errors
+from redrive.brokers.rabbitmq.wire.recovery import RecoveringConnection
+from redrive.brokers.records import Delivery, FailureRecord, LetterContent, RawLetter, Record
+from redrive.brokers.shared.crash_journal import Journal
+from redrive.brokers.subscription import Address, Subscription
+from redrive.errors import BrokerUnreachable, ConfigError
+
+_NO_STREAMS = "it would keep them in streams, and Amazon MQ warns that creating a stream loses data"
+
+
+class RabbitTransport(Transport):
+    """One process's two connections to RabbitMQ: one for consuming and asking, and one for publishing."""
+
+    name = "rabbitmq"
+
+    def __init__(self, settings: TransportSettings) -> None:
+        self._settings = settings
+        self._server = server = Settings(settings.url, settings.options)
+        self._connection = RecoveringConnection(server, settings.health, settings.clock, "consuming")
+        self._publisher = Publisher(server, settings.health, settings.clock)
+        self._forwarder = Forwarder(self._connection, self._publisher, settings.health)
+        self._streams = StreamStore(self._connection, self._publisher)
+        self._layouts: dict[Subscription, Layout] = {}
+        self._letter_queues: dict[Subscription, LetterQueues] = {}
+        self._joiners: dict[tuple[Subscription, bool], Joiner] = {}
+        self.store = None if settings.state or server.is_amazon_mq else self._streams
+        self.capabilities = Capabilities(
+            shares_keys=False,
+            keeps_tries=False,
+            typed_addresses=True,
+            no_store_because=_NO_STREAMS if server.is_amazon_mq else None,
+        )
+
+    async def open(self) -> None:
+        await self._connection.open()
+        await self._publisher.open()
+
+    async def close(self) -> None:
+        await self._publisher.close()
+        await self._connection.close()
+
+    def plan(self, subscriptions: Sequence[Subscription]) -> list[Resource]:
+        return self._topology(subscriptions).resources()
+
+    def definitions(self, subscriptions: Sequence[Subscription]) -> dict[str, Any]:
+        """The plan as RabbitMQ's definitions JSON, for an operator to import. Does no I/O."""
+        return self._topology(subscriptions).definitions(self._server.virtual_host)
+
+    async def ensure(self, subscriptions: Sequence[Subscription], *, create: bool) -> Findings:
+        topology, options = self._topology(subscriptions), self._server.options
+        check = TopologyCheck(self._connection.require(), declare=create and options.declare)
+        try:
+            found = await check.run(topology.exchanges, topology.queues)
+        except Closed as error:
+            # RabbitMQ refuses these by closing the connection: from 4.3 by default, and before that if told to.
+            if "transient_nonexcl_queues" in str(error):
+                names = ", ".join(queue.name for queue in topology.queues if not (queue.durable or queue.exclusive))
+                raise ConfigError(
+                    f"{names}: this RabbitMQ allows durable=False only with exclusive=True. Leave durable=False out, "
+                    "and give ttl= if old messages should not be handled."
+                ) from None
+            raise BrokerUnreachable(f"RabbitMQ could not check the topology: {error}.") from None
+        caveats = [caveat for each in subscriptions for caveat in source_caveats(self._layout(each))]
+        return Findings(found.faults, [*option_caveats(options), *caveats, *found.notes])
+
+    async def lag(self, subscription: Subscription, *, ages: bool) -> Lag:
+        # AMQP tells neither a message's age nor what consumers hold. A stream counts what it retains, read or not.
+        layout, count = self._layout(subscription), 0
+        with port_errors("count the waiting messages"):
+            async with self._connection.require().spare_channel() as channel:
+                for queue in (layout.source, *layout.delays.values(), layout.retry):
+                    if queue.type != "stream" and await self._is_usable(queue):
+                        count += await channel.count(queue.name)
+        return Lag(count, waiting_only=True)
+
+    async def has_consumer(self, subscription: Subscription) -> bool:
+        queue = self._layout(subscription).retry.name
+        with port_errors(f"ask about {queue}"):
+            found = await self._connection.require().call(spec.Queue.Declare(queue=queue, passive=True))
+        return bool(found.consumer_count)
+
+    def send(self, destination: Address, record: Record) -> Future[None]:
+        return self._publisher.publish(destination, record)
+
+    def forward(
+        self,
+        subscription: Subscription,
+        message: Delivery | RawLetter,
+        record: FailureRecord,
+        body: bytes | None = None,
+    ) -> Future[None]:
+        layout = self._layout(subscription)
+        if isinstance(message, Delivery):
+            return self._forwarder.forward(layout, message, record)
+        content = message.raw.content
+        properties = replay_properties(content, record)
+        return self._publisher.send("", layout.retry.name, properties, content[2] if body is None else body)
+
+    async def receive(
+        self, subscription: Subscription, listener: Listener, *, retries: bool, previous: Receiver | None
+    ) -> Receiver | None:
+        layout = self._layout(subscription)
+        queue = layout.retry if retries else layout.source
+        with port_errors(f"consume {queue.name}"):
+            if previous is None:
+                if not await self._is_usable(queue):
+                    return None
+                self._joiners[subscription, retries] = await self._new_joiner(layout, retries=retries)
+            joiner = self._joiners[subscription, retries]
+            return await joiner.join(self._connection.require(), listener, again=previous is not None)
+
+    def scan(self, subscription: Subscription, ids: Collection[str] | None) -> AsyncGenerator[Sequence[RawLetter]]:
+        queues = LetterQueues(self._layout(subscription), self._connection, self._publisher, self._settings.health)
+        return self._letter_queues.setdefault(subscription, queues).scan()
+
+    def read(self, subscription: Subscription, letter: RawLetter) -> LetterContent:
+        layout = self._layout(subscription)
+        return read_letter(letter.raw.content, subscription, layout.source.name, layout.retry.name)
+
+    async def delete(self, subscription: Subscription, letters: Sequence[RawLetter]) -> None:
+        await self._letter_queues[subscription].delete(letters)
+
+    def _layout(self, subscription: Subscription) -> Layout:
+        if (layout := self._layouts.get(subscription)) is None:
+            layout = self._layouts[subscription] = Layout(subscription, with_logs=self.store is not None)
+        return layout
+
+    def _topology(self, subscriptions: Sequence[Subscription]) -> Topology:
+        version = tuple(map(int, self._server.options.server_version.split(".")))
+        topology = Topology([self._layout(subscription) for subscription in subscriptions], version)
+        for queue in topology.queues:
+            if self._server.is_amazon_mq and queue.type == "stream" and queue.declare:
+                raise ConfigError(
+                    f"{queue.name} is a stream, and Amazon MQ warns that creating one loses data. Use a quorum queue."
+                )
+        return topology
+
+    async def _new_joiner(self, layout: Layout, *, retries: bool) -> Joiner:
+        settings, log = self._settings, Log.of(layout.subscription, "journal")
+        if settings.state:
+            journal = Journal(settings.state, log, settings)
+        else:
+            is_usable = await self._is_usable(stream_for(log, required=layout.source.type == "stream"))
+            journal = Journal(self.store if is_usable else None, log, settings, self._publisher.can_publish)
+        earlier_store = self._streams if settings.state else None
+        return Joiner(layout, settings, self._server.options, journal, earlier_store, retries=retries)
+
+    async def _is_usable(self, queue: QueueSpec) -> bool:
+        """False for a queue that the app can do without, and that is missing or hidden from this user."""
+        return queue.if_missing is None or bool(await self._connection.require().queue_exists(queue.name))

@@ -56,6 +56,11 @@ class Other:
         with self.channel() as channel:
             return channel.queue_declare(queue, passive=True).method.message_count
 
+    def exists(self, queue):
+        with self.channel() as channel, suppress(pika.exceptions.ChannelClosedByBroker):
+            return bool(channel.queue_declare(queue, passive=True))
+        return False
+
     def take(self, queue):
         with self.channel() as channel:
             method, properties, body = channel.basic_get(queue, auto_ack=True)
@@ -77,8 +82,8 @@ class Other:
         return app
 
     @asynccontextmanager
-    async def broker(self, **options):
-        broker = build_broker(self.url, options, Health())
+    async def broker(self, state=None, **options):
+        broker = build_broker(self.url, options, Health(), state=state)
         try:
             await broker.open()
             yield broker
@@ -97,6 +102,26 @@ class Other:
                     for resource in broker.plan([app.subscription]):
                         if resource.kind != "binding":
                             getattr(channel, f"{resource.kind}_delete")(resource.name)
+
+
+class Listener:
+    """It stands in for the engine, in tests that use a feed by hand."""
+
+    def assigned(self, shards):
+        pass
+
+    async def revoked(self, shards, *, lost):
+        pass
+
+
+async def hold(other, app, count, *, clean, state=None):
+    """Fetches at least `count` messages, settles none and ends. Returns them."""
+    async with other.broker(state) as broker:
+        feed, held = await broker.subscribe(app.subscription, Listener()), []
+        while len(held) < count:
+            held += await feed.fetch(1000, 2**20)
+        await feed.close(clean=clean)
+    return held
 
 
 def cut_connection(runtime):

@@ -3,6 +3,8 @@
 import asyncio
 import json
 import struct
+import time
+from collections import Counter
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -12,6 +14,7 @@ from redrive import Backoff, BadMessage, DeadLetter, Policy, RetryLater, Rule
 from redrive.brokers.rabbitmq.wire import properties
 from redrive.brokers.rabbitmq.wire.buffer import DeliveryBuffer
 from redrive.brokers.rabbitmq.wire.properties import to_field, write_properties
+from redrive.deadletters import DeadLetters, Filter
 from redrive.errors import ConfigError
 from redrive.rabbitmq import Exchange, Queue
 from tests.rabbitmq.support import NO_RETRY, bodies, fail, fill, until
@@ -154,3 +157,34 @@ async def test_spring_amqps_dead_letters_are_read(other):
     assert (first.failure.error_type, first.failure.cause_type) == ("org.example.Failed", "java.io.IOException")
     assert (first.failure.error_message, first.headers) == ("inner", [("mine", b"v")])
     assert first.id != twin.id
+
+
+@pytest.mark.parametrize("kind", ["quorum", "stream"])
+async def test_a_message_keeps_its_id_through_a_retry_and_a_replay(other, kind):
+    source = Queue(other.name, type=kind, bind=Exchange(other.name, "#"))
+    app = other.app(source, fail, policy=LATER)
+    async with app.running(other.url) as runtime:
+        await asyncio.gather(*(app.publish(source, b"same") for _ in range(2)))
+        other.publish(other.name, "a", b"same", message_id="theirs")
+        other.publish(other.name, "a", b"same", headers={"z": 1, "a": "b"}, expiration="600000")
+        other.publish(other.name, "a", b"same", correlation_id="1")
+        other.publish(other.name, "a", b"same")
+        other.publish(other.name, "b", b"same")
+        await until(lambda: len(app.seen) == 7 * 3)
+        await runtime.until_idle()
+        await DeadLetters(runtime.broker, app.consumers).replay(Filter(), by="operator", trial=0)
+        await until(lambda: len(app.seen) == 7 * 6)
+    counts = Counter(message.id for message in app.seen)
+    assert list(counts.values()) == [6] * 7
+    assert "theirs" in counts
+
+
+async def test_retries_that_wait_out_a_long_retry_after_hold_up_no_others(other):
+    app, due = other.app(concurrency=1), str(int(time.time() + 3600) * 1000)
+    header = {"redrive-failure": '{"version":1,"route":"retry","tries":[1]}'}
+    async with app.running(other.url, options={"prefetch": 4}):
+        for _ in range(10):
+            other.publish("", f"{other.name}.g.retry", b"later", headers=header | {"redrive-due": due})
+        other.publish("", f"{other.name}.g.retry", b"now", headers=header)
+        await until(lambda: app.seen)
+    assert bodies(app) == [b"now"]

@@ -98,7 +98,7 @@ async def test_an_alarm_times_publishes_out_while_acknowledgements_flow(own, own
         finally:
             await asyncio.to_thread(own_server.ctl, "set_vm_memory_high_watermark", "0.6")
         assert sorted(numbers(app)) == list(range(100))
-        await until(lambda: runtime.broker.transport._publisher.able)
+        await until(runtime.broker.transport._publisher.can_publish)
         await app.publish(own.name, b"100")
 
 
@@ -112,7 +112,7 @@ async def test_a_stream_is_read_through_an_alarm_and_its_offset_stored_afterward
             await app.publish(stream, str(number))
         await asyncio.to_thread(own_server.ctl, "set_vm_memory_high_watermark", "0")
         try:
-            while runtime.broker.transport._publisher.able:
+            while runtime.broker.transport._publisher.can_publish():
                 runtime.broker.publish(f"{own.name}.g.error", Record(b"x")).add_done_callback(asyncio.Future.exception)
                 await asyncio.sleep(0.05)
             go.set()

@@ -12,17 +12,9 @@ import pytest
 from redrive import Backoff, DeadLetter, Policy, Retry, Rule
 from redrive.brokers.records import Record
 from redrive.rabbitmq import Queue
-from tests.rabbitmq.support import bodies, cut_connection, fail, fill, hang, numbers, texts, until
+from tests.rabbitmq.support import Listener, bodies, cut_connection, fail, fill, hang, hold, numbers, texts, until
 
 own_server = pytest.mark.xdist_group("own-rabbitmq")
-
-
-class Listener:
-    def assigned(self, shards):
-        pass
-
-    async def revoked(self, shards, *, lost):
-        pass
 
 
 async def prepare(other, app, destination, count):
@@ -31,13 +23,9 @@ async def prepare(other, app, destination, count):
         await asyncio.gather(*(broker.publish(destination, Record(b"%d" % n, b"%d" % (n % 50))) for n in range(count)))
 
 
-async def hold(other, app, count, *, clean):
-    """Fetches `count` messages, settles none and ends. Returns how many were suspect."""
-    async with other.broker() as broker:
-        feed, held = await broker.subscribe(app.subscription, Listener()), []
-        while len(held) < count:
-            held += await feed.fetch(1000, 2**20)
-        await feed.close(clean=clean)
+async def count_suspects(other, app, count, *, clean):
+    """Holds `count` messages, which must come in order, and ends."""
+    held = await hold(other, app, count, clean=clean)
     assert [int(delivery.body) for delivery in held] == list(range(len(held)))
     return sum(delivery.suspect for delivery in held)
 
@@ -48,7 +36,7 @@ async def test_only_unclean_ends_count_and_none_uses_a_message_up(other, kind):
     await prepare(other, app, Queue(other.name), 100)
     # RabbitMQ's default delivery limit is 20.
     ends = [True] * (22 if kind == "quorum" else 2) + [False, True, True, False, True]
-    assert [await hold(other, app, 100, clean=clean) for clean in ends] == [0] * (len(ends) - 1) + [100]
+    assert [await count_suspects(other, app, 100, clean=clean) for clean in ends] == [0] * (len(ends) - 1) + [100]
 
 
 @pytest.mark.parametrize("kind", ["quorum", "stream"])
@@ -94,7 +82,7 @@ async def test_lowering_the_concurrency_reorders_nothing(other):
     wide, narrow = other.app(concurrency=256), other.app(concurrency=1)
     await prepare(other, wide, other.name, 2000)
     for app, count in ((wide, 2000), (narrow, 100), (wide, 2000)):
-        await hold(other, app, count, clean=True)
+        await count_suspects(other, app, count, clean=True)
 
 
 @pytest.mark.parametrize(("concurrency", "prefetch"), [(1, 128), (20, 320)])
@@ -148,8 +136,9 @@ async def test_a_deleted_queue_is_consumed_again_once_it_is_back(other, ours):
         await asyncio.to_thread(other.delete, other.name)
         assert other.name in (await until(runtime.not_ready))[0]
         if not ours:
-            await asyncio.sleep(1.5)
-            assert runtime.not_ready()
+            # By the time that it has tried to consume again, it would have declared the queue.
+            await until(lambda: any("Could not consume" in reason for reason in runtime.not_ready()))
+            assert not other.exists(other.name)
             other.declare(other.name)
         await until(lambda: not runtime.not_ready())
         await app.publish(Queue(other.name), b"x")

@@ -34,7 +34,7 @@ class QueueScan:
         self._channel = channel
         self.queue = queue
         self._renew = renew
-        self._inbox = DeliveryBuffer(lambda: None)
+        self._buffer = DeliveryBuffer(lambda: None)
         self._total = total
         self._fetching: asyncio.Task[None] | None = None
         self._taken = 0
@@ -48,7 +48,7 @@ class QueueScan:
         await self._leave_batch()
         self._fetch_ahead()
         await self._fetched()
-        contents = await self._inbox.take(_PAGE, _BATCH_SIZE)
+        contents = await self._buffer.take(_PAGE, _BATCH_SIZE)
         if contents and not self._taken and not _is_counted(contents[0]):
             self._renew = None
         self._batch = dict(enumerate(contents, self._taken + 1))
@@ -95,7 +95,7 @@ class QueueScan:
             self._batch = {}
 
     def _fetch_ahead(self) -> None:
-        if not self._fetching and not self._inbox.count and self._taken < self._total:
+        if not self._fetching and not self._buffer.count and self._taken < self._total:
             self._fetching = asyncio.create_task(self._fetch_page(min(_PAGE, self._total - self._taken)))
             # If the connection is lost, nobody may be left to wait for it.
             self._fetching.add_done_callback(lambda task: task.cancelled() or task.exception())
@@ -111,14 +111,14 @@ class QueueScan:
         tag = await channel.consume(self.queue, self._buffer, count)
         had, quiet = 0, 0.0
         try:
-            while self._inbox.count < count:
+            while self._buffer.count < count:
                 await asyncio.sleep(_POLL_INTERVAL / 10)
-                had, quiet = self._inbox.count, quiet + _POLL_INTERVAL / 10 if self._inbox.count == had else 0
+                had, quiet = self._buffer.count, quiet + _POLL_INTERVAL / 10 if self._buffer.count == had else 0
                 if channel.error:
                     raise channel.error
                 # Some have expired, or gone to another consumer, since we counted.
                 if quiet > _QUIET_TIMEOUT and not await channel.count(self.queue):
-                    self._total = self._taken + self._inbox.count
+                    self._total = self._taken + self._buffer.count
                     break
         finally:
             await channel.call(spec.Basic.Cancel(tag))

@@ -1,0 +1,37 @@
+"""The crash journal, apart from any broker."""
+
+from contextlib import suppress
+
+import msgspec
+from hypothesis import given
+from hypothesis import strategies as st
+
+from redrive import ConfigError
+from redrive.brokers.port import Entry, Log, TransportSettings
+from redrive.brokers.records import Delivery, History, Shard
+from redrive.brokers.shared.crash_journal import CrashCounter, Journal, Mark
+from redrive.clock import Clock
+from redrive.telemetry.health import Health
+
+SETTINGS, LOG = TransportSettings("", {}, Health(), Clock()), Log("orders.g", "journal", "orders")
+
+leaves = st.none() | st.booleans() | st.integers(-5, 5) | st.binary(max_size=8)
+values = st.recursive(leaves, lambda inner: st.lists(inner, max_size=5) | st.dictionaries(st.binary(max_size=8), inner))
+lookalikes = st.lists(values, max_size=4).map(lambda items: msgspec.msgpack.encode([1, *items]))
+
+
+@given(st.binary() | lookalikes)
+def test_anything_in_the_log_is_read_or_passed_over(data):
+    journal = Journal(None, LOG, SETTINGS)
+    with suppress(ConfigError):  # It claims a newer format.
+        journal.apply([Entry(1, data), Entry(2, msgspec.msgpack.encode([1, -1, 1, {b"id": [1, 2, 3]}]))])
+        assert journal.marks[b"id"] == Mark(1, 2, 3)
+
+
+async def test_messages_far_back_in_a_prefetch_need_more_unclean_ends():
+    journal, shard = Journal(None, LOG, SETTINGS), Shard("orders")
+    redelivered = [(Delivery(shard, number, None, b"%d" % number, (), 0), History()) for number in range(3000)]
+    for delivery, _ in redelivered:
+        journal.mark(delivery.body, Mark(2, 0, holder=-1))
+    await CrashCounter(journal, lambda delivery: delivery.body, SETTINGS).examine(redelivered)
+    assert [history.unclean_ends for _, history in redelivered] == [3] * 256 + [2] * 1792 + [1] * 952

@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from redrive.engine.threads import Threads
+
 HOST = """
 import asyncio, os, signal, sys, time
 from redrive import App, DeadLetter, Message, Policy, Rule
@@ -62,3 +64,28 @@ def test_a_handlers_own_exit_is_a_failed_try(start):
     kit = start(handler=handler, keys="a")
     kit.run_until_idle()
     assert [letter.failure.error_type for letter in kit.dead_letters()] == ["SystemExit"]
+
+
+def test_a_signal_while_a_plain_handler_is_being_given_its_thread_is_the_hosts_exit(start, monkeypatch):
+    monkeypatch.setattr(Threads, "_ring", lambda _: signal.raise_signal(signal.SIGUSR1))
+    previous = signal.signal(signal.SIGUSR1, lambda number, frame: sys.exit(7))
+
+    def handler(number: int): ...
+
+    try:
+        kit = start(handler=handler, keys="a")
+        with pytest.raises(SystemExit):
+            kit.run_until_idle()
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+    assert not kit.dead_letters()
+
+
+@pytest.mark.parametrize("error", [SystemExit, KeyboardInterrupt])
+def test_what_a_plain_handler_raises_is_never_the_hosts_exit(start, error):
+    def handler(number: int):
+        raise error
+
+    kit = start(handler=handler, keys="a")
+    kit.run_until_idle()
+    assert [letter.failure.error_type for letter in kit.dead_letters()] == [error.__name__]

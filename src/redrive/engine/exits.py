@@ -4,7 +4,7 @@ import traceback
 from itertools import pairwise
 from types import FrameType
 
-from redrive.engine import threads
+from redrive.engine.threads import Threads
 
 
 def is_hosts_exit(error: BaseException) -> bool:
@@ -12,7 +12,8 @@ def is_hosts_exit(error: BaseException) -> bool:
     if isinstance(error, Exception):
         return False
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    if any(frame.f_globals.get("__name__") == threads.__name__ for frame in frames):
+    # No signal handler runs on a plain handler's thread.
+    if any(frame.f_code is Threads._run.__code__ for frame in frames):
         return False
     # Python's own handler of SIGINT has no frame.
     if isinstance(error, KeyboardInterrupt):

@@ -1,9 +1,12 @@
 """Gives each rule an identity that stays the same when other rules are added, removed or moved."""
 
+import re
 import zlib
 from collections import Counter
 from collections.abc import Iterable
+from enum import Enum
 from functools import partial
+from types import CodeType
 
 from redrive.policy.matchers import Matcher, Status, When
 from redrive.policy.rule import Rule
@@ -27,14 +30,14 @@ def _spell_matcher(matcher: Matcher) -> str:
 
 
 def _spell_predicate(predicate: object) -> str:
-    """Every lambda has the same name, so a predicate is also known by the names and values that it uses."""
+    """Every lambda has the same name, so a predicate is also known by its code and the values bound to it."""
     if isinstance(predicate, partial):
         return _spell_predicate(predicate.func) + _spell((*predicate.args, *predicate.keywords.values()))
     if (code := getattr(predicate, "__code__", None)) is None:
         return _spell(type(predicate))
     cells = getattr(predicate, "__closure__", None) or ()
     bound = (*(getattr(predicate, "__defaults__", None) or ()), *map(_contents, cells))
-    return _spell((code.co_name, code.co_names, code.co_consts, bound))
+    return _spell((code, bound))
 
 
 def _contents(cell: object) -> object:
@@ -48,7 +51,14 @@ def _spell(value: object) -> str:
     """Leaves out whatever could be spelt differently in another process."""
     if isinstance(value, type):
         return f"{value.__module__}.{value.__qualname__}"
-    if isinstance(value, tuple | frozenset):
+    if isinstance(value, CodeType):
+        # The bytecode tells `<` from `>=`. It changes with Python's version, which only starts the count again.
+        return _spell((value.co_name, value.co_code, value.co_names, value.co_consts))
+    if isinstance(value, Enum):
+        return _spell((type(value), value.name))
+    if isinstance(value, re.Pattern):
+        return _spell(value.pattern)
+    if isinstance(value, tuple | list | set | frozenset):
         parts = [part for part in map(_spell, value) if part]
-        return f"({','.join(parts if isinstance(value, tuple) else sorted(parts))})"
-    return repr(value) if isinstance(value, str | bytes | int | float) else ""
+        return f"({','.join(sorted(parts) if isinstance(value, set | frozenset) else parts)})"
+    return repr(value) if isinstance(value, str | bytes | int | float | range) else ""

@@ -251,3 +251,45 @@ async def test_the_outbox_refuses_the_same_values_before_it_stores_them(tmp_path
                 with pytest.raises(ValueError, match=words):
                     outbox.add_sync(connection, "orders", value)
         assert await outbox.events() == []
+
+
+@pydantic.dataclasses.dataclass
+class Account:
+    user_id: int = Field(alias="userId")
+    note: str = Field("", exclude=True)
+    password: SecretStr | None = None
+
+
+ACCOUNT_FIELDS = [{"name": "userId", "type": "int"}, {"name": "password", "type": ["null", "string"]}]
+ACCOUNTS = {"type": "array", "items": {"type": "record", "name": "Account", "fields": ACCOUNT_FIELDS}}
+
+
+@pytest.mark.parametrize("codec", [Json(), Avro({"type": "map", "values": ACCOUNTS})])
+def test_a_pydantic_dataclass_in_a_plain_container_is_published_as_a_model(codec):
+    accounts = {"new": [Account(userId=1)]}
+    assert codec.decoder(dict[str, list[Account]])(*codec.encode(accounts)) == accounts
+    with pytest.raises(ValueError, match="note"):
+        codec.encode({"new": [Account(userId=1, note="private")]})
+
+
+def test_a_secret_in_a_plain_container_is_refused_in_clear_words():
+    with pytest.raises(ValueError, match="asterisks"):
+        Json().encode([Account(userId=1, password="hunter2")])
+    with pytest.raises(TypeError, match="Cannot publish this SecretStr"):
+        Json().encode({"password": SecretStr("hunter2")})
+
+
+class Awkward(enum.StrEnum):
+    NULL = "null"
+    INCHES = '12"'
+
+
+@pytest.mark.parametrize("choice", Awkward)
+def test_a_choice_that_looks_like_json_reads_back(choice):
+    assert Json().decoder(Awkward)(*Json().encode(choice)) is choice
+
+
+@pytest.mark.parametrize("value", [uuid.uuid4(), datetime.date(2030, 1, 2), pydantic.RootModel[str]("a")])
+def test_an_events_data_that_is_a_json_string_reads_back(value):
+    codec = CloudEvents(structured=True, type="paid", source="/shop")
+    assert codec.decoder(type(value))(*codec.encode(value)) == value

@@ -5,6 +5,7 @@ import os
 import re
 import typing
 from codecs import BOM_UTF8
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Generic, TypeVar
 
@@ -75,11 +76,12 @@ class CloudEvents:
         events = [one for one in alternatives(kind) if (typing.get_origin(one) or one) is CloudEvent]
         data_kind = next(iter(typing.get_args(events[0])), Any) if events else kind
         optional, may_be_empty = allows_none(data_kind), sole_type(data_kind) in (str, *BINARY_TYPES)
-        untyped = sole_type(data_kind) is Any and isinstance(self._data, Json)
+        is_json = isinstance(self._data, Json)
+        untyped = sole_type(data_kind) is Any and is_json
         decode_data = self._data.decoder(data_kind)
 
         def decode(body: bytes, headers: HeaderPairs) -> Any:
-            attributes, data = _read(body, headers)
+            attributes, data, quoted = _read(body, headers)
             event = _checked(attributes)
             value: Any
             if not data and optional:
@@ -89,7 +91,12 @@ class CloudEvents:
             elif untyped and event.datacontenttype and not _JSON_TYPE.match(event.datacontenttype):
                 value = _decode_text(data, headers) if event.datacontenttype.lower().startswith("text/") else data
             else:
-                value = decode_data(data, headers)
+                try:
+                    value = decode_data(data, headers)
+                except BadMessage:
+                    # The string holds no JSON of that type, but may itself be the value, as a UUID or a date is.
+                    if not (quoted and is_json) or (value := _decode_or_none(decode_data, quoted, headers)) is None:
+                        raise
             return msgspec.structs.replace(event, data=value) if events else value
 
         return decode
@@ -116,8 +123,13 @@ class CloudEvents:
         return "text/plain; charset=UTF-8" if isinstance(data, str) else "application/json"
 
 
-def _read(body: bytes, headers: HeaderPairs) -> tuple[dict[str, Any], bytes]:
-    """The attributes, unchecked, and the data's bytes."""
+def _decode_or_none(decode: Decoder, body: bytes, headers: HeaderPairs) -> Any:
+    with suppress(BadMessage):
+        return decode(body, headers)
+
+
+def _read(body: bytes, headers: HeaderPairs) -> tuple[dict[str, Any], bytes, bytes | None]:
+    """The attributes, unchecked; the data's bytes; and, if the data is a string in an envelope, that JSON string."""
     found = {name: value for name, value in headers if value is not None}
     if found.get("content-type", b"").lower().startswith(b"application/cloudevents"):
         return _read_envelope(body.removeprefix(BOM_UTF8))
@@ -136,17 +148,17 @@ def _read(body: bytes, headers: HeaderPairs) -> tuple[dict[str, Any], bytes]:
     if "content-type" in found:
         raw["datacontenttype"] = found["content-type"]
     try:
-        return {name: value.decode() for name, value in raw.items()}, body
+        return {name: value.decode() for name, value in raw.items()}, body, None
     except UnicodeDecodeError:
         raise BadMessage("A header of the CloudEvent is not UTF-8.") from None
 
 
-def _read_envelope(body: bytes) -> tuple[dict[str, Any], bytes]:
+def _read_envelope(body: bytes) -> tuple[dict[str, Any], bytes, bytes | None]:
     try:
         members = {name: raw for name, raw in _members(body).items() if raw != msgspec.Raw(b"null")}
         data = bytes(members.pop("data", b""))
-        if data.startswith(b'"'):
-            data = msgspec.json.decode(data).encode()
+        if quoted := data if data.startswith(b'"') else None:
+            data = msgspec.json.decode(quoted).encode()
         if "data_base64" in members:
             if data:
                 raise BadMessage("The CloudEvent has both `data` and `data_base64`.")
@@ -156,7 +168,7 @@ def _read_envelope(body: bytes) -> tuple[dict[str, Any], bytes]:
         raise BadMessage(f"The CloudEvent's envelope is not valid: {json_complaint(error, body)}") from None
     if missing := [f"`{name}`" for name in _REQUIRED if name not in attributes]:
         raise BadMessage(f"The CloudEvent's envelope has no {', '.join(missing)}.")
-    return attributes, data
+    return attributes, data, quoted
 
 
 def _checked(attributes: dict[str, Any]) -> CloudEvent[Any]:

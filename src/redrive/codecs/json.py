@@ -12,7 +12,7 @@ import msgspec
 
 from redrive.codecs.annotations import resolve, sole_type
 from redrive.codecs.base import Decoder
-from redrive.codecs.models import dump_json, is_model
+from redrive.codecs.models import dump_json, is_model, replace_dataclasses
 from redrive.codecs.validation import check_decodable, complaint, converter, has_pydantic_model, pydantic_validator
 from redrive.errors import BadMessage, ConfigError
 from redrive.message import HeaderPairs
@@ -39,10 +39,8 @@ class Json:
         if has_pydantic_model(kind):
             return _pydantic_decoder(kind)
         decode = _msgspec_decoder(kind)
-        if _is_choice_of_strings(wanted):
-            # We publish such a value as bare text, and other producers as a JSON string.
-            text = _raw_decoder(kind, str)
-            return lambda body, headers: (decode if b'"' in body or body == b"null" else text)(body, headers)
+        if choices := _string_choices(wanted):
+            return _choice_decoder(choices, _raw_decoder(kind, str), decode)
         return decode
 
     def encode(self, value: Any) -> tuple[bytes, HeaderPairs]:
@@ -52,7 +50,7 @@ class Json:
             return value.encode(), ()
         if is_model(value):
             return dump_json(value), ()
-        body = self._encode(value)
+        body = self._encode(replace_dataclasses(value, _embed_model))
         # msgspec writes NaN and the infinities as null.
         if body.find(b"null") >= 0 and _may_hold_non_finite(value):
             _refuse_non_finite(msgspec.to_builtins(value, enc_hook=lambda _: None))
@@ -85,10 +83,22 @@ def _text(body: bytes) -> str:
     return body.removeprefix(BOM_UTF8).decode()
 
 
-def _is_choice_of_strings(kind: Any) -> bool:
-    if typing.get_origin(kind) is typing.Literal:
-        return all(isinstance(choice, str) for choice in kind.__args__)
-    return isinstance(kind, type) and issubclass(kind, Enum) and issubclass(kind, str)
+def _string_choices(kind: Any) -> set[bytes]:
+    """The members of a `Literal` or an enum as we publish them, provided that all of them are strings."""
+    is_enum = isinstance(kind, type) and issubclass(kind, Enum)
+    choices = list(kind) if is_enum else kind.__args__ if typing.get_origin(kind) is typing.Literal else ()
+    return {choice.encode() for choice in choices} if all(isinstance(choice, str) for choice in choices) else set()
+
+
+def _choice_decoder(choices: set[bytes], from_text: Decoder, from_json: Decoder) -> Decoder:
+    """We publish a string as bare text, and other producers publish it as a JSON string."""
+
+    def decode(body: bytes, headers: HeaderPairs) -> Any:
+        body = body.removeprefix(BOM_UTF8)
+        is_json = body not in choices and (b'"' in body or body == b"null")
+        return (from_json if is_json else from_text)(body, headers)
+
+    return decode
 
 
 def _msgspec_decoder(kind: Any) -> Decoder:

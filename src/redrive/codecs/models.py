@@ -24,6 +24,8 @@ _LOSSLESS = {
 }
 _LOSSY_OPTIONS = ("serialization", "serialization_exclude", "serialization_exclude_if", "custom_init", "post_init")
 _NOT_SCHEMAS = ("default", "metadata", "config", "expected")
+_SCALARS = frozenset((str, int, float, bool, type(None)))
+_SEQUENCES = frozenset((list, tuple, set, frozenset))
 
 
 class _Risks(NamedTuple):
@@ -37,7 +39,23 @@ class _Risks(NamedTuple):
 
 
 def is_model(value: Any) -> bool:
-    return hasattr(value, "__pydantic_serializer__")
+    """Whether this is a pydantic model or dataclass. A secret or a URL has a serializer too, but no validator."""
+    return hasattr(value, "__pydantic_validator__")
+
+
+def replace_dataclasses(value: Any, dump: Callable[[Any], Any]) -> Any:
+    """Passes each pydantic dataclass in a plain container through `dump`, since msgspec would ignore its settings."""
+    if "pydantic.dataclasses" not in sys.modules:  # There can be none, so the walk is spared.
+        return value
+    return _replace_models(value, dump)
+
+
+def _replace_models(value: Any, dump: Callable[[Any], Any]) -> Any:
+    if isinstance(value, dict):
+        return {key: it if type(it) in _SCALARS else _replace_models(it, dump) for key, it in value.items()}
+    if type(value) in _SEQUENCES:
+        return [it if type(it) in _SCALARS else _replace_models(it, dump) for it in value]
+    return dump(value) if is_model(value) else value
 
 
 def dump_json(model: Any) -> bytes:

@@ -16,7 +16,7 @@ from redrive.codecs.avro.lookups import NotAnswering
 from redrive.codecs.avro.registry import Reference, SchemaRegistry
 from redrive.codecs.avro.schema import SCHEMA_FAULTS, Schema
 from redrive.codecs.base import Decoder
-from redrive.codecs.models import dump_python, is_model
+from redrive.codecs.models import dump_python, is_model, replace_dataclasses
 from redrive.codecs.validation import converter
 from redrive.errors import BadMessage, ConfigError
 from redrive.message import HeaderPairs
@@ -68,7 +68,7 @@ class Avro:
     def encode(self, value: Any) -> tuple[bytes, HeaderPairs]:
         if (self._registry and not self._subject) or (schema := self._own_schema()) is None:
             raise ConfigError("To publish through a registry, give Avro a schema and subject=, such as 'orders-value'.")
-        plain = dump_python(value) if is_model(value) else value
+        plain = dump_python(value) if is_model(value) else replace_dataclasses(value, dump_python)
         plain = msgspec.to_builtins(plain, builtin_types=_NATIVE, enc_hook=_dump_model)
         if self._registry and self._subject:
             body = schema.write_framed(plain)

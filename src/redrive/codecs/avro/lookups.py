@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 from redrive.errors import BadMessage, ConfigError, Rejected, Unavailable
+from redrive.forks import reset_in_child
 
 T = TypeVar("T")
 logger = logging.getLogger("redrive")
@@ -42,6 +43,12 @@ class Lookups:
     def __init__(self, server: str) -> None:
         self._server = server
         self._known: dict[Hashable, _Lookup] = {}
+        self._start_without_threads()
+        reset_in_child(self, Lookups._start_without_threads)
+
+    def _start_without_threads(self) -> None:
+        """A forked child keeps the answers, but has none of the threads that were asking or held the lock."""
+        self._known = {question: lookup for question, lookup in self._known.items() if lookup.ended.is_set()}
         self._lock = threading.Lock()
         self._slots = threading.Semaphore(_AT_ONCE)
         self._down = False
@@ -50,7 +57,8 @@ class Lookups:
         """`ask` raises `BadMessage` or `ConfigError` for a definite no. Any other error is an outage."""
         lookup = self._lookup(question, ask)
         patience = 0 if lookup is None or self._down else lookup.began + _PATIENCE - time.monotonic()
-        if lookup is None or not lookup.ended.wait(max(patience, 0)):
+        # An ended lookup is not waited for, since a fork may have copied its event's lock held.
+        if lookup is None or not (lookup.ended.is_set() or lookup.ended.wait(max(patience, 0))):
             if patience:
                 self._mark(down=True, why="it is slow")
             raise NotAnswering(f"{self._server} has not answered yet", retry_after=_REST / 4)

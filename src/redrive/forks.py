@@ -19,6 +19,7 @@ depth = 0
 
 _undos: dict[object, Callable[[], object]] = {}
 _resets: WeakKeyDictionary[Any, Callable[[Any], object]] = WeakKeyDictionary()
+_abandoned: list[object] = []
 
 
 class _Socket(Protocol):
@@ -33,6 +34,11 @@ def reset_in_child(owner: _T, reset: Callable[[_T], object]) -> None:
 def unlocked_in_child(owner: object, attribute: str) -> None:
     """Gives every child a new re-entrant lock as `attribute` of `owner`, since the old one's holder may be gone."""
     reset_in_child(owner, lambda copy: setattr(copy, attribute, threading.RLock()))
+
+
+def abandon(connection: object) -> None:
+    """Keeps a child's copy of a connection from being collected, which would close it for the parent too."""
+    _abandoned.append(connection)
 
 
 @contextmanager

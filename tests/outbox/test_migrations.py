@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import partial
 
 import pytest
 import sqlalchemy as sa
@@ -182,3 +183,14 @@ async def test_the_ddl_creates_working_tables_that_match_the_sqlalchemy_tables(e
 async def test_firestore_has_no_ddl(firestore):
     with pytest.raises(ConfigError, match="Firestore needs no migration"):
         Outbox(client_for(firestore.project)).ddl()
+
+
+@pytest.mark.parametrize("box", [Outbox, partial(Inbox, name="shop")])
+async def test_a_table_of_the_teams_own_is_refused_and_left_alone(engine, box):
+    run(engine, "CREATE TABLE events (id INTEGER, payload TEXT)")
+    with pytest.raises(ConfigError, match="events exists, but is not redrive's"):
+        async with box(url_of(engine), table="events"):
+            pass
+    with engine.connect() as connection:
+        assert connection.exec_driver_sql("SELECT * FROM redrive_tables").all() == []
+    run(engine, "DROP TABLE events")

@@ -17,6 +17,8 @@ class Driver(ABC):
     new_events: str
     # Selects a row if the table that the placeholder `name` names exists.
     find_table: str
+    # Selects the `name` of each column of that table.
+    list_columns: str
     queue_settings: str
 
     @abstractmethod

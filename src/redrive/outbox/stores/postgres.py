@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
+from redrive.forks import abandon, reset_in_child
 from redrive.outbox.events import Packed
 from redrive.outbox.stores.driver import Driver, Statement
 from redrive.outbox.stores.transactions import Values, for_asyncpg, with_literals
@@ -28,11 +29,17 @@ class PostgresDriver(Driver):
             unnest(CAST(:lanes AS BIGINT[]), CAST(:payloads AS TEXT[])) WITH ORDINALITY AS new (lane, payload, place)
         ORDER BY place"""
     find_table = where_relation_exists(":name")
+    list_columns = "(SELECT attname AS name FROM pg_attribute WHERE attrelid = to_regclass(quote_ident(:name))) AS it"
     queue_settings = "WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000)"
 
     def __init__(self, url: str) -> None:
         self._database = PostgresDatabase(url)
         self._idle: list[Any] = []
+        reset_in_child(self, PostgresDriver._leave_connections_to_parent)
+
+    def _leave_connections_to_parent(self) -> None:
+        abandon(self._idle)
+        self._idle = []
 
     def values_of(self, events: Sequence[Packed]) -> Values:
         lanes = [lane for lane, _ in events]

@@ -70,8 +70,18 @@ class _Table(Store):
             await driver.create([*self._schema.ddl(driver), *driver.guard(name), self._register])
             return
         if not registered:
+            await self._refuse_foreign_table()
             await driver.write((self._register, {}))
         await driver.guard_old_table(name, COMMENT)
+
+    async def _refuse_foreign_table(self) -> None:
+        """A table of the team's own with the same name must not be registered, guarded or written to."""
+        found = await self._driver.read("name", self._driver.list_columns, {"name": self._name})
+        if missing := {column.name for column in self._schema.columns} - {name for (name,) in found}:
+            raise ConfigError(
+                f"The table {self._name} exists, but is not redrive's: it has no column {min(missing)}. "
+                "Give table= a name that is free, and redrive will create it."
+            )
 
     async def _exists(self, table: str) -> bool:
         return bool(await self._driver.read("1", self._driver.find_table, {"name": table}))

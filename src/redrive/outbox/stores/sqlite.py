@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from redrive.errors import ConfigError
+from redrive.forks import abandon, reset_in_child
 from redrive.outbox.events import Packed
 from redrive.outbox.stores.driver import Driver, Statement
 from redrive.outbox.stores.transactions import Values
@@ -24,11 +25,17 @@ class SqliteDriver(Driver):
         FROM json_each(:events)"""
     queue_settings = ""
     find_table = "sqlite_master WHERE name = :name"
+    list_columns = "pragma_table_info(:name)"
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._thread: ThreadPoolExecutor | None = None
         self._connection: sqlite3.Connection | None = None
+        reset_in_child(self, SqliteDriver._leave_connection_to_parent)
+
+    def _leave_connection_to_parent(self) -> None:
+        abandon((self._thread, self._connection))
+        self._thread = self._connection = None
 
     def values_of(self, events: Sequence[Packed]) -> Values:
         rows = [(lane, len(payload), payload) for lane, payload in events]

@@ -1,8 +1,12 @@
 import asyncio
 import time
+from contextlib import aclosing
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
+
+from redrive import TooLarge
 from redrive.brokers.records import Record, Tries
 from tests.sql.support import ORDERS, failure, letters, numbers, publish, until
 
@@ -146,3 +150,13 @@ async def test_the_documented_way_to_forget_a_group_frees_its_messages(database)
     database.script(page.partition("To forget the group")[2].partition("```sql")[2].partition("```")[0])
     await until(lambda: database.count("redrive_messages") == 0)
     assert await (await database.join()).feed.backlog() == 0
+
+
+async def test_an_edited_letter_over_the_limit_is_refused(database):
+    broker = await database.open(max_message_bytes=10)
+    await broker.apply([ORDERS])
+    await publish(broker, [1], topic="orders.billing.error")
+    box = broker.letter_box(ORDERS)
+    async with aclosing(box.look(changing=True)) as batches:
+        with pytest.raises(TooLarge, match="11 bytes"):
+            await box.resend(await anext(batches), body=b"x" * 11)

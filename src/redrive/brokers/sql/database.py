@@ -97,7 +97,7 @@ class Database(ABC):
 
     @abstractmethod
     async def load(self, holder: Holder, messages: list[int]) -> Loaded:
-        """Reads those of the messages that the member holds, in the order given."""
+        """Reads messages that the member has leased, in the order given. It leaves out any that others have taken."""
 
     @abstractmethod
     async def save(self, holder: Holder, changes: Changes) -> bool:

@@ -106,7 +106,3 @@ class Changes:
     annotated: dict[int, tuple[int, Tries, bool]] = field(default_factory=dict)
     settled: list[int] = field(default_factory=list)
     released: list[int] = field(default_factory=list)
-
-    def as_json(self) -> list[str]:
-        """The five lists, in the order of the fields."""
-        return [*map(as_json, (self.leased, self.deferred, [*self.annotated.values()], self.settled, self.released))]

@@ -75,11 +75,11 @@ class SqlTransport(Transport):
         return await self.database.any_alive([presence for (presence,) in members])
 
     def send(self, destination: Address, record: Record) -> asyncio.Future[None]:
-        size, limit = len(record.body or b"") + len(record.key or b""), self._max_message_bytes
+        size = len(record.body or b"") + len(record.key or b"")
         for name, value in record.headers:
             size += len(name) + len(value or b"")
-        if size > limit:
-            return failed(TooLarge(f"The message has {size:,} bytes; the option max_message_bytes is {limit:,}."))
+        if size > self._max_message_bytes:
+            return self._refuse_size(size)
         stored = StoredMessage(record.key, record.body, tuple(record.headers), self._wall())
         return self._publisher.append(name_of(destination), stored)
 
@@ -90,6 +90,8 @@ class SqlTransport(Transport):
         record: FailureRecord,
         body: bytes | None = None,
     ) -> asyncio.Future[None]:
+        if body and len(body) > self._max_message_bytes:
+            return self._refuse_size(len(body))
         if not (queue := self._queues.get((subscription.name, subscription.group))):
             return failed(Unroutable(f"{subscription.group} has no queue yet. {_HOW_TO_APPLY}"))
         row, stored = message.raw if isinstance(message, Delivery) else (message.raw[0], decode_message(message.raw[2]))
@@ -130,6 +132,10 @@ class SqlTransport(Transport):
 
     async def delete(self, subscription: Subscription, letters: Sequence[RawLetter]) -> None:
         await delete_letters(self.database, letters)
+
+    def _refuse_size(self, size: int) -> asyncio.Future[None]:
+        limit = self._max_message_bytes
+        return failed(TooLarge(f"The message has {size:,} bytes; the option max_message_bytes is {limit:,}."))
 
     async def _find_queue(self, subscription: Subscription) -> topology.Queue | None:
         if queue := await topology.find_queue(self.database, subscription.name, subscription.group):

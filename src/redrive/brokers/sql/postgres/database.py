@@ -10,7 +10,7 @@ from redrive.brokers.sql.database import GROUP_CHANGED, HOW_TO_CREATE, READ_BYTE
 from redrive.brokers.sql.format import check_format
 from redrive.brokers.sql.operations import Append, Changes, Found, Holder, Loaded, Row, Search, as_json
 from redrive.brokers.sql.options import Options
-from redrive.brokers.sql.postgres.functions import NOW, SCHEMA
+from redrive.brokers.sql.postgres.functions import NOW, SCHEMA, as_runs
 from redrive.brokers.sql.postgres.heartbeat import Heartbeat, alive
 from redrive.brokers.sql.postgres.schema import INSTALL, TABLES
 from redrive.brokers.sql.postgres.server import TIMEOUT, Server
@@ -87,10 +87,12 @@ class PostgresDatabase(Database):
         return Found.decode(*found)
 
     async def load(self, holder: Holder, messages: list[int]) -> Loaded:
-        return Loaded.decode(*await self._call("load", holder.member, holder.queue, as_json(messages)))
+        return Loaded.decode(*await self._call("load", holder.member, holder.queue, as_runs(messages)))
 
     async def save(self, holder: Holder, changes: Changes) -> bool:
-        return bool((await self._call("save", holder.member, holder.queue, changes.number, *changes.as_json()))[0])
+        lists = (as_runs(sorted(ids)) for ids in (changes.leased, changes.deferred, changes.settled, changes.released))
+        annotated = as_json(list(changes.annotated.values()))
+        return bool((await self._call("save", holder.member, holder.queue, changes.number, *lists, annotated))[0])
 
     async def backlog(self, queue: int) -> int:
         return int((await self._server.fetch(_BACKLOG, queue))[0][0])

@@ -4,8 +4,11 @@ Each call is one transaction with no round trip inside it, so a client that free
 their query plans behind a pooler.
 """
 
+from itertools import pairwise
+
 from redrive.brokers.shared.history import SUSPECT_AFTER
 from redrive.brokers.sql.format import DEFERRED, SLOT_BY_KEY, SLOT_BY_POSITION, TOPIC_SPAN
+from redrive.brokers.sql.operations import as_json
 
 # It is not "redrive", which would be the default schema of a role with that name.
 SCHEMA = "redrive_broker"
@@ -22,15 +25,31 @@ _COUNT_UNCLEAN = f"unclean = unclean + CAST(coalesce(holder, {DEFERRED}) NOT IN 
 _ADD_TO_BACKLOG = "ON CONFLICT (queue, writer) DO UPDATE SET change = backlog_changes.change + excluded.change"
 
 
-def _each(numbers: str) -> str:
-    """The rows of a JSON list of numbers. Reading it as an array is quicker than reading it as JSON."""
-    return f"unnest(CAST(translate({numbers}, '[]', '{{}}') AS bigint[]))"
+def as_runs(ids: list[int]) -> str:
+    """The ids, in their order, as runs of consecutive numbers. A run costs the server one look-up in an index."""
+    gaps = [pair for pair in pairwise(ids) if pair[0] + 1 != pair[1]]
+    firsts, lasts = ids[:1] + [after for _, after in gaps], [before for before, _ in gaps] + ids[-1:]
+    return f"{as_json(firsts)};{as_json(lasts)}"
 
 
-def _listed(messages: str) -> str:
-    """A condition on pending rows that costs one look-up for each, whatever the statistics say."""
-    row = "SELECT ctid FROM pending WHERE queue = queue_id AND message = id"
-    return f"ctid = ANY (ARRAY(SELECT ({row}) FROM {_each(messages)} id))"
+def _as_array(numbers: str) -> str:
+    """Reading a JSON list of numbers as an array is quicker than reading it as JSON."""
+    return f"CAST(translate({numbers}, '[]', '{{}}') AS bigint[])"
+
+
+def _in_runs(runs: str, rows: str, column: str) -> str:
+    """Those `rows` whose `column` is in the runs, in the runs' order. OFFSET keeps the planner from merging the two."""
+    firsts, lasts = (_as_array(f"split_part({runs}, ';', {part})") for part in (1, 2))
+    return f"""unnest({firsts}, {lasts}) runs (low, high),
+        LATERAL ({rows} {column} BETWEEN low AND high ORDER BY {column} OFFSET 0) listed"""
+
+
+def _pending_in(runs: str, columns: str) -> str:
+    return _in_runs(runs, f"SELECT {columns} FROM pending WHERE queue = queue_id AND", "message")
+
+
+def _listed(runs: str) -> str:
+    return f"ctid = ANY (ARRAY(SELECT place FROM {_pending_in(runs, 'ctid AS place')}))"
 
 
 def _as_pending(lane: str) -> str:
@@ -91,38 +110,36 @@ BEGIN
         ORDER BY message LIMIT new_limit) found;
     SELECT coalesce(json_object_agg(wanted, (SELECT {_as_pending("lane")} FROM (
         SELECT message, lane, size FROM pending
-        WHERE queue = queue_id AND lane BETWEEN wanted AND wanted AND holder = {DEFERRED} AND message + 0 <= after
-        ORDER BY lane, message LIMIT lane_limit) found)), '{{}}') INTO deferred FROM {_each("lanes")} wanted;
+        WHERE queue = queue_id AND lane BETWEEN wanted AND wanted AND is_deferred AND message + 0 <= after
+        ORDER BY lane, message LIMIT lane_limit) found)), '{{}}')
+    INTO deferred FROM unnest({_as_array("lanes")}) wanted;
     SELECT {_as_pending("NULL")} INTO retries FROM (
         SELECT message, lane, size FROM pending WHERE queue = queue_id AND due <= stamp AND {_IS_OURS}
         ORDER BY due, message LIMIT retry_limit) found;
     SELECT due - stamp INTO due_in FROM pending WHERE queue = queue_id AND due > stamp ORDER BY due LIMIT 1;
 END $$;"""
 
-# OFFSET keeps each look-up inside the loop over `wanted`, and so keeps that order.
 _LOAD = f"""CREATE FUNCTION {SCHEMA}.load(
     member bigint, queue_id bigint, wanted text, OUT ids text, OUT records bytea, OUT histories text)
 STABLE {_SETTINGS} AS $$ BEGIN
-    SELECT coalesce(json_agg(row_id), '[]'), string_agg(record, ''),
-        coalesce(json_object_agg(row_id, json_build_array(unclean, tries))
-            FILTER (WHERE unclean >= {SUSPECT_AFTER} OR tries IS NOT NULL), '{{}}')
-    INTO ids, records, histories FROM {_each("wanted")} row_id,
-        LATERAL (SELECT unclean, tries FROM pending
-            WHERE queue = queue_id AND message = row_id AND holder = member OFFSET 0) held,
-        LATERAL (SELECT record FROM messages WHERE id = row_id OFFSET 0) stored;
+    SELECT coalesce(json_agg(id), '[]'), string_agg(record, '') INTO ids, records
+    FROM {_in_runs("wanted", "SELECT id, record FROM messages WHERE", "id")}
+    WHERE EXISTS (SELECT FROM members WHERE members.id = member);
+    SELECT coalesce(json_object_agg(message, json_build_array(unclean, tries)), '{{}}') INTO histories
+    FROM {_pending_in("wanted", "message, unclean, tries")} WHERE unclean >= {SUSPECT_AFTER} OR tries IS NOT NULL;
 END $$;"""
 
 _SAVE = f"""CREATE FUNCTION {SCHEMA}.save(
-    member bigint, queue_id bigint, number bigint, leased text, deferred text, annotated text, settled text,
-    released text)
+    member bigint, queue_id bigint, number bigint, leased text, deferred text, settled text, released text,
+    annotated text)
 RETURNS boolean {_SETTINGS} AS $$
 DECLARE annotation json; removed bigint;
 BEGIN
     -- An eviction waits for this lock. The number tells a write that is repeated, and one that follows a lost one.
     UPDATE members SET last_write = number WHERE id = member AND last_write = number - 1;
     IF NOT FOUND THEN RETURN EXISTS (SELECT FROM members WHERE id = member AND last_write >= number); END IF;
-    UPDATE pending SET {_COUNT_UNCLEAN}, holder = {DEFERRED} WHERE {_listed("deferred")};
-    UPDATE pending SET {_COUNT_UNCLEAN}, holder = member WHERE {_listed("leased")};
+    UPDATE pending SET {_COUNT_UNCLEAN}, holder = {DEFERRED}, is_deferred = true WHERE {_listed("deferred")};
+    UPDATE pending SET {_COUNT_UNCLEAN}, holder = member, is_deferred = false WHERE {_listed("leased")};
     FOR annotation IN SELECT json_array_elements(annotated::json) LOOP
         UPDATE pending SET tries = annotation -> 1, unclean = CASE
             WHEN (annotation ->> 2)::boolean THEN {SUSPECT_AFTER} WHEN unclean < {SUSPECT_AFTER} THEN unclean ELSE 0 END

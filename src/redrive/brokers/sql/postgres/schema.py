@@ -1,40 +1,43 @@
 """The broker's tables, in a schema of their own. They match SQLite's, and docs/postgres.md describes the extra ones."""
 
-from redrive.brokers.sql.format import DEFAULT_RETENTION, DEFERRED, VERSION
+from redrive.brokers.sql.format import DEFAULT_RETENTION, VERSION
 from redrive.brokers.sql.postgres.functions import FUNCTIONS, SCHEMA
 
 # Every message leaves two dead rows in the pending table, so it is vacuumed whatever its size, and at full speed.
-_VACUUM_EAGERLY = """WITH (autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 10000,
-    autovacuum_vacuum_cost_delay = 0)"""
+_VACUUM_EAGERLY = """autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 10000,
+    autovacuum_vacuum_cost_delay = 0"""
 # Free space lets a row that is updated often stay in its page, where old versions are removed without a vacuum.
-_UPDATED_OFTEN = "WITH (fillfactor = 50)"
+_UPDATED_OFTEN = "fillfactor = 45"
 
 TABLES = {
     "broker": "(version integer NOT NULL, retention float8 NOT NULL, probes bigint NOT NULL DEFAULT 0)",
     "topics": f"""(
         id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, name text NOT NULL UNIQUE,
-        published bigint NOT NULL DEFAULT 0) {_UPDATED_OFTEN}""",
+        published bigint NOT NULL DEFAULT 0) WITH ({_UPDATED_OFTEN})""",
     "messages": f"""(
         id bigint PRIMARY KEY, lane bigint, published_at float8 NOT NULL,
-        sender bigint, route text, due float8, record bytea NOT NULL) {_VACUUM_EAGERLY}""",
+        sender bigint, route text, due float8, record bytea NOT NULL) WITH ({_VACUUM_EAGERLY})""",
     "queues": """(
         id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, topic bigint NOT NULL, group_name text NOT NULL,
         backlog bigint NOT NULL DEFAULT 0, UNIQUE (topic, group_name))""",
     "routes": "(topic bigint, queue bigint, retry integer NOT NULL, PRIMARY KEY (topic, queue))",
+    # The index of deferred rows goes by `is_deferred` and not by `holder`, so that a lease changes no index.
     "pending": f"""(
         queue bigint, message bigint, lane bigint, due float8, holder bigint, size integer NOT NULL,
-        unclean integer NOT NULL DEFAULT 0, tries json, PRIMARY KEY (queue, message)) {_VACUUM_EAGERLY}""",
+        unclean integer NOT NULL DEFAULT 0, is_deferred boolean NOT NULL DEFAULT false, tries json,
+        PRIMARY KEY (queue, message)) WITH ({_VACUUM_EAGERLY}, {_UPDATED_OFTEN})""",
     "members": f"""(
         id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, queue bigint NOT NULL, presence text NOT NULL,
         ordering text NOT NULL, lease float8 NOT NULL, slots bigint NOT NULL DEFAULT 0,
-        last_write bigint NOT NULL DEFAULT 0) {_UPDATED_OFTEN}""",
+        last_write bigint NOT NULL DEFAULT 0) WITH ({_UPDATED_OFTEN})""",
     # Publishers and consumers count in separate rows, so that they do not wait for one another's commits.
     "backlog_changes": f"""(
-        queue bigint, writer bigint, change bigint NOT NULL, PRIMARY KEY (queue, writer)) {_UPDATED_OFTEN}""",
-    "publishers": f"(name text PRIMARY KEY, last_batch bigint NOT NULL, seen_at float8 NOT NULL) {_UPDATED_OFTEN}",
+        queue bigint, writer bigint, change bigint NOT NULL, PRIMARY KEY (queue, writer)) WITH ({_UPDATED_OFTEN})""",
+    "publishers": f"""(
+        name text PRIMARY KEY, last_batch bigint NOT NULL, seen_at float8 NOT NULL) WITH ({_UPDATED_OFTEN})""",
     "presences": f"""(
         name text PRIMARY KEY, leased_log text UNIQUE, backend integer,
-        expires_at timestamptz NOT NULL) {_UPDATED_OFTEN}""",
+        expires_at timestamptz NOT NULL) WITH ({_UPDATED_OFTEN})""",
 }
 
 _CREATE_TABLES = "".join(f"CREATE TABLE {SCHEMA}.{name} {columns};" for name, columns in TABLES.items())
@@ -51,7 +54,7 @@ DO $install$ BEGIN
     ALTER TABLE {SCHEMA}.presences SET UNLOGGED;
     -- Compression would run while a publisher holds its topic's lock.
     ALTER TABLE {SCHEMA}.messages ALTER record SET STORAGE EXTERNAL;
-    CREATE INDEX pending_deferred ON {SCHEMA}.pending (queue, lane, message) WHERE holder <= {DEFERRED};
+    CREATE INDEX pending_deferred ON {SCHEMA}.pending (queue, lane, message) WHERE is_deferred;
     CREATE INDEX pending_due ON {SCHEMA}.pending (queue, due, message) WHERE due IS NOT NULL;
     INSERT INTO {SCHEMA}.broker (version, retention) VALUES ({VERSION}, {DEFAULT_RETENTION});
     {FUNCTIONS}

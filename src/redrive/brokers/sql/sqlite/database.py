@@ -83,9 +83,10 @@ class SqliteDatabase(Database):
         return await self.run(lambda: Loaded.decode(*self.connection.execute(LOAD, names).fetchone()))
 
     async def save(self, holder: Holder, changes: Changes) -> bool:
+        lists = (changes.leased, changes.deferred, [*changes.annotated.values()], changes.settled, changes.released)
         try:
             values = "VALUES ($1, $2, $3, $4, $5, $6, $7)"
-            await self.query(f"INSERT INTO redrive_save {values}", holder.queue, holder.member, *changes.as_json())
+            await self.query(f"INSERT INTO redrive_save {values}", holder.queue, holder.member, *map(as_json, lists))
         except ConfigError as error:
             if str(error.__cause__) == EVICTED_ERROR:
                 return False

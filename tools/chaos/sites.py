@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tools.chaos.proxy import Proxy
-from tools.servers import Kafka, KafkaCluster, RabbitMQ, Server
+from tools.servers import Kafka, KafkaCluster, Postgres, RabbitMQ, Server
 from tools.servers.server import HOST
 
-BROKERS = ("sqlite", "kafka", "rabbitmq")
+BROKERS = ("sqlite", "postgres", "kafka", "rabbitmq")
 # It runs only when named, since each of its failovers takes a quarter of a minute.
 KAFKA_CLUSTER = "kafka-cluster"
 
@@ -37,14 +37,19 @@ async def open_site(broker: str, folder: Path) -> AsyncIterator[Site]:
     proxy = Proxy()
     async with proxy.listening():
         address = f"{HOST}:{proxy.port}"
-        server = Kafka({"advertised.listeners": f"PLAINTEXT://{address}"}) if broker == "kafka" else RabbitMQ()
+        server, options, silence = _behind_proxy(broker, address)
         async with _started(server):
             proxy.target = server.port
-            url = server.url.replace(f"{HOST}:{server.port}", address)
-            if broker == "kafka":
-                yield Site(url, {"session.timeout.ms": 3000}, 5, server, proxy)
-            else:
-                yield Site(url, {"heartbeat": 2}, 7, server, proxy)
+            yield Site(server.url.replace(f"{HOST}:{server.port}", address), options, silence, server, proxy)
+
+
+def _behind_proxy(broker: str, address: str) -> tuple[Kafka | Postgres | RabbitMQ, dict[str, object], float]:
+    """The broker's server, with the options and the silence of its site."""
+    if broker == "kafka":
+        return Kafka({"advertised.listeners": f"PLAINTEXT://{address}"}), {"session.timeout.ms": 3000}, 5
+    if broker == "postgres":
+        return Postgres(), {"lease": 2}, 3.5
+    return RabbitMQ(), {"heartbeat": 2}, 7
 
 
 @asynccontextmanager

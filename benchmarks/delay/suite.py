@@ -24,7 +24,7 @@ def _unprepared(quick: bool) -> AbstractContextManager[Job]:
     return nullcontext({"quick": quick})
 
 
-def _kept_pace(job: Job, measurement: Measurement) -> None:
+def kept_pace(job: Job, measurement: Measurement) -> None:
     """A publisher that fell behind would lighten the load, and so shorten the delays."""
     if abs(measurement.figures["rate"] / job["rate"] - 1) > 0.05:
         raise RuntimeError(f"{measurement.figures['rate']:,.0f} messages arrived a second, and not {job['rate']:,.0f}.")
@@ -53,7 +53,7 @@ def _rows(broker: str) -> Iterator[Row]:
         contenders += [Contender("bare", f"{_RECEIVERS}:bare_{broker}", job) for _ in servers]
         targets = [Target("redrive", "bare", at_most=2 if name == "half" else None, figure="p99_ms", allowance=2)]
         title = f"From publishing to the handler, at {job['rate']:,.0f} messages a second"
-        yield Row(f"{broker}-{name}", title, _unprepared, contenders, targets, stage_empty, _kept_pace, servers)
+        yield Row(f"{broker}-{name}", title, _unprepared, contenders, targets, stage_empty, kept_pace, servers)
 
     rest: Job = {"work": "nothing", "rest": 4}
     contenders = [Contender("redrive", f"{_WAITING}:idle", rest)]

@@ -29,7 +29,7 @@ def backlog(*sizes: int, **shape: int) -> Callable[[bool], AbstractContextManage
         with tempfile.TemporaryDirectory() as folder:
             files = [(f"{folder}/{size}.db", size) for size in scaled(quick, sizes)]
             for path, size in files:
-                uvloop.run(_fill(f"sqlite:///{path}", orders(size, **shape)))
+                uvloop.run(fill(f"sqlite:///{path}", orders(size, **shape)))
             yield {"source": _SOURCE, "sink": "receipts", "group": _GROUP, "files": files, "quick": quick}
 
     return prepare
@@ -68,7 +68,7 @@ def verify(job: Job, measurement: Measurement) -> None:
         )
 
 
-async def _fill(url: str, records: Iterable[tuple[bytes | None, bytes]]) -> None:
+async def fill(url: str, records: Iterable[tuple[bytes | None, bytes]]) -> None:
     subscriber = App(_GROUP)
 
     @subscriber.consumer(_SOURCE)

@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, closing, suppress
 from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
-from redrive.brokers.kafka.broker import KafkaBroker
+from redrive.brokers.choose import build_broker
 from redrive.brokers.records import Failure, Record, Tries
 from redrive.brokers.subscription import Subscription
 from redrive.errors import BrokerUnreachable
@@ -115,7 +115,7 @@ class Rig(AsyncExitStack):
         return f"{self.topic}.{self.group}.{suffix}"
 
     async def broker(self, options=None, *, declare=True):
-        broker = KafkaBroker(self.url, {"redrive.partitions": 1} | (options or {}), self.health, declare=declare)
+        broker = build_broker(self.url, {"redrive.partitions": 1} | (options or {}), self.health, declare=declare)
         self.push_async_callback(broker.close)
         await broker.open()
         return broker

@@ -138,7 +138,7 @@ async def test_letters_like_those_removed_from_a_deleted_topic_are_not_hidden(ri
 async def mirror(source, target, topic):
     """Copies a topic as MirrorMaker does, with its timestamps."""
     await target.create(topic)
-    end = (await (await source.broker())._cluster.ends([(topic, 0)]))[topic, 0]
+    end = (await (await source.broker()).transport._cluster.ends([(topic, 0)]))[topic, 0]
     for record in await source.read(topic, end):
         fields = {"key": record.key(), "headers": record.headers() or [], "timestamp": record.timestamp()[1]}
         await target.produce(topic, record.value(), **fields)

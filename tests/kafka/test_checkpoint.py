@@ -86,7 +86,7 @@ def test_restarts_at_any_point_skip_nothing_and_repeat_only_what_did_not_fit(see
     for _ in range(8):
         ledger, position = Ledger(point), chance.randint(point.offset, 400)
         fetched = [offset for offset in log if point.offset <= offset < position]
-        delivered = ledger.admit([Delivery(shard, offset, None, None, (), 0) for offset in fetched], 0)
+        delivered = ledger.admit([Delivery(shard, offset, None, None, (), 0) for offset in fetched], {}, 0).deliveries
         if budget == BUDGET:
             assert not settled & {delivery.position for delivery in delivered}
         for delivery in chance.sample(delivered, len(delivered) // 2):
@@ -94,3 +94,21 @@ def test_restarts_at_any_point_skip_nothing_and_repeat_only_what_did_not_fit(see
         state = ledger.checkpoint(position)
         point = read(state.offset, write(state, budget)[0])
         assert {offset for offset in log if offset < point.offset or offset in finished(point)} <= settled
+
+
+def test_the_rules_identities_take_little_room_from_the_tries():
+    rules = tuple(random.Random(1).sample(range(2**32), 12))
+    offsets = list(range(300))
+    histories = {offset: (Tries(offset % 7, (0,) * 11 + (offset % 7,), rules=rules), False) for offset in offsets}
+    text, complete = write(Checkpoint(0, 1000, offsets, histories))
+    assert complete and len(text) <= BUDGET and read(0, text).histories == histories
+
+
+RULES = st.lists(st.integers(0, 2**64 - 1), max_size=196).map(tuple)
+
+
+@given(st.lists(RULES, max_size=5), st.sampled_from([BUDGET, 300]))
+def test_tries_with_any_rules_fit_the_budget_or_are_left_out_whole(all_rules, budget):
+    histories = {n: (Tries(1, (1,) * len(rules), rules=rules), False) for n, rules in enumerate(all_rules)}
+    text, _ = write(Checkpoint(0, 9, [0, 1, 2, 3, 4], histories), budget)
+    assert len(text) <= budget and read(0, text).histories.items() <= histories.items()

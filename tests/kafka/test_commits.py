@@ -79,7 +79,7 @@ async def test_messages_lost_to_retention_while_paused_are_reported(rig):
     [shard] = [shard for shard in tap.shards if not shard.retry]
     tap.feed.pause(shard)
     await rig.fill(broker, 10)
-    await until(lambda: shard.flow is None)
+    await until(lambda: shard.cursor is None)
     await delete_before(rig, 7)
     tap.feed.resume(shard)
     assert positions(await tap.drain()) == [7, 8, 9]

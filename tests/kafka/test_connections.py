@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from redrive.brokers.kafka.broker import KafkaBroker
+from redrive.brokers.choose import build_broker
 from redrive.brokers.records import Record
 from redrive.errors import BrokerUnreachable, ConfigError, PublishTimedOut
 from redrive.telemetry.health import Health
@@ -49,7 +49,7 @@ def secure(server):
 )
 def test_a_bad_url_or_option_is_refused_with_its_cause(address, options, cause, capfd):
     with pytest.raises(ConfigError, match=cause) as refusal:
-        KafkaBroker(f"kafka://{address}", options, Health())
+        build_broker(f"kafka://{address}", options, Health())
     assert "hunter2" not in str(refusal.value)
     assert capfd.readouterr().err == ""
 
@@ -58,7 +58,7 @@ async def test_an_unreachable_broker_is_named(capfd):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{unused.getsockname()[1]}"
-        broker = KafkaBroker(f"kafka://{address}", {}, Health())
+        broker = build_broker(f"kafka://{address}", {}, Health())
         with pytest.raises(BrokerUnreachable, match=f"{address}.*refused"):
             await broker.open()
         await broker.close()
@@ -82,7 +82,7 @@ async def test_sasl_over_tls(server):
     ],
 )
 async def test_a_wrong_credential_is_one_clear_error(server, change, cause, capfd):
-    broker = KafkaBroker(server.sasl_ssl_url, secure(server) | change, Health())
+    broker = build_broker(server.sasl_ssl_url, secure(server) | change, Health())
     with pytest.raises(ConfigError, match=cause) as refusal:
         await broker.open()
     await broker.close()

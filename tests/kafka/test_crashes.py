@@ -4,11 +4,12 @@ import pytest
 
 from redrive.brokers.kafka.cluster import Topic
 from redrive.brokers.kafka.commits import checkpoint
-from redrive.brokers.kafka.commits.adoption import Log, starting_points
 from redrive.brokers.kafka.commits.ledger import Ledger
+from redrive.brokers.kafka.commits.starting import PartitionState, starting_points
 from redrive.brokers.records import Delivery, Shard, Tries
+from redrive.brokers.shared.history import restore
 
-PLACE = ("log", 0)
+PARTITION = ("log", 0)
 
 
 def hunt(length, killer, commit_every):
@@ -20,10 +21,13 @@ def hunt(length, killer, commit_every):
         return point.offset, checkpoint.write(point)[0]
 
     for deaths in range(20):
-        log = Log(Topic("log", "id", 12), "cluster", 0, length, commit, 0, 12)
-        point = starting_points({PLACE: log}, 64, pytest.fail)[PLACE]
+        state = PartitionState(Topic("log", "id", 12), "cluster", 0, length, commit, 0, 12)
+        point = starting_points({PARTITION: state}, 64, pytest.fail)[PARTITION]
         ledger, shard = Ledger(point), Shard("log")
-        deliveries = ledger.admit([Delivery(shard, n, None, None, (), 0) for n in range(point.offset, length)], 0)
+        fetched = [Delivery(shard, n, None, None, (), 0) for n in range(point.offset, length)]
+        deliveries, histories = ledger.admit(fetched, {}, 0)
+        for delivery, history in histories:
+            restore(delivery, history)
         commit = store(ledger)
         for done, delivery in enumerate(deliveries, 1):
             if delivery.position == killer:
@@ -31,7 +35,7 @@ def hunt(length, killer, commit_every):
                     return deaths, alone
                 if delivery.suspect:
                     delivery.tries = Tries(crashes=delivery.tries.crashes + 1)
-                    ledger.remember(delivery)
+                    ledger.annotate(delivery)
                     commit = store(ledger)
                 break
             del ledger.unfinished[delivery.position]

@@ -8,7 +8,7 @@ import pytest
 from confluent_kafka import cimpl
 from confluent_kafka.admin import ConfigResource
 
-from redrive.brokers.kafka.broker import KafkaBroker
+from redrive.brokers.choose import build_broker
 from redrive.brokers.records import UNTRIED, Origin, Record, Tries
 from redrive.brokers.subscription import Subscription
 from redrive.errors import ConfigError, PublishError, TooLarge, Unroutable
@@ -174,7 +174,7 @@ async def test_check_names_topics_that_would_lose_failures(rig):
 @pytest.mark.parametrize("fields", [[{"source": "a b"}], [{"group": "é"}], [{"source": "a", "error": "a"}], [{}, {}]])
 async def test_a_plan_that_cannot_work_is_refused(rig, fields):
     with pytest.raises(ConfigError):
-        KafkaBroker(rig.url, {}, rig.health).plan([rig.subscription(**each) for each in fields])
+        build_broker(rig.url, {}, rig.health).plan([rig.subscription(**each) for each in fields])
 
 
 async def test_publishing_places_keys_as_java_does(rig):
@@ -205,4 +205,4 @@ async def test_a_publish_that_cannot_succeed_has_a_typed_error(rig):
 def test_a_destination_that_is_the_source_by_name_is_refused():
     subscription = Subscription("orders", "billing", error=Queue("orders"))
     with pytest.raises(ConfigError, match="would loop"):
-        KafkaBroker("kafka://127.0.0.1:1", {}, Health()).plan([subscription])
+        build_broker("kafka://127.0.0.1:1", {}, Health()).plan([subscription])

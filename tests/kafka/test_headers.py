@@ -3,18 +3,24 @@
 import time
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
-from redrive.brokers.kafka.headers import Birth, Trail, failure_headers
-from redrive.brokers.records import Failure, Origin, Tries
+from redrive.brokers.kafka.commits import checkpoint
+from redrive.brokers.kafka.headers import FailureHeaders, OriginalRecord, failure_headers
+from redrive.brokers.records import Failure, FailureRecord, Origin, Tries
 
-BIRTH = Birth("orders", 3, 258, 1_700_000_000_000, "CreateTime", "billing")
+ORIGINAL = OriginalRecord("orders", 3, 258, 1_700_000_000_000, "CreateTime", "billing")
 FAILURE = Failure("a.Error", "no", "b.Cause", "Traceback", Tries(4, (1, 1), 1), 1_700_000_001.0, 10, 1_700_000_011.0)
 
 
-def written(own=(), failure=FAILURE, birth=BIRTH, route="retry"):
-    return list(next(failure_headers(own, birth, route, failure, replayed=False)))
+def written(own=(), failure=FAILURE, original=ORIGINAL, route="retry"):
+    return list(failure_headers(own, original, FailureRecord(route, failure)))
+
+
+def failure_in(headers):
+    return FailureHeaders(headers).record(time.time()).failure
 
 
 def hours_ahead(hours):
@@ -42,19 +48,19 @@ def test_the_bytes_are_springs():
 
 def test_what_is_written_is_read_back():
     own = [("a", None), ("a", b"\xff"), ("retry_topic-attempts", b"mine"), ("redrive-kept-x", b"")]
-    trail = Trail(written(own))
-    assert (trail.headers, trail.tries, trail.due, trail.birth) == (own, FAILURE.tries, FAILURE.due, BIRTH)
-    assert not trail.replayed
+    failure = replace(FAILURE, tries=Tries(4, (1, 1), 1, 2, 2**62, (7, 2**32 - 1)), delay=0)
+    headers = FailureHeaders(written(own, failure))
+    assert (headers.own, headers.original) == (own, ORIGINAL)
+    assert headers.record(time.time()) == FailureRecord("retry", failure, Origin("orders", 3, 258, 1_700_000_000))
 
 
-def test_the_size_is_bounded_and_does_not_grow():
-    huge = Failure("é" * 999, "é" * 9999, "é" * 999, "é" * 50_000, Tries(1, (1,)), 1e9, 1, 1e9)
-    headers = first = written(failure=huge, birth=Birth("t" * 999, 0, 0, 1, "x" * 99, "g" * 999))
+def test_another_clients_origin_is_bounded_and_the_headers_do_not_grow():
+    headers = first = written(original=OriginalRecord("t" * 9999, 0, 0, 1, "x" * 9999, "g" * 9999))
     for _ in range(5):
-        trail = Trail(headers)
-        headers = written(trail.headers, huge, trail.birth)
+        read = FailureHeaders(headers)
+        headers = written(read.own, FAILURE, read.original)
     assert headers == first
-    assert sum(len(name) + len(value) for name, value in headers) < 7000
+    assert sum(len(name) + len(value) for name, value in headers) < 1200
 
 
 @pytest.mark.parametrize(
@@ -62,25 +68,25 @@ def test_the_size_is_bounded_and_does_not_grow():
     [(b"\0\0\0\3", 2), (b"\xc8", 199), (b"\0\3", 0), (b"\0\0\0\0", 0), (b"\xff\xff\xff\xff", 0), (b"\0\0\x80\0", 0)],
 )
 def test_springs_last_count_is_inherited(value, inherited):
-    trail = Trail([("retry_topic-attempts", b"\0\0\0\2"), ("retry_topic-attempts", value)])
-    assert trail.tries == Tries(inherited, (), inherited)
+    failure = failure_in([("retry_topic-attempts", b"\0\0\0\2"), ("retry_topic-attempts", value)])
+    assert failure.tries == Tries(inherited, (), inherited)
 
 
 def test_tries_that_spring_made_after_ours_are_added():
     due = hours_ahead(1)
     appended = [("retry_topic-attempts", b"\0\0\0\6"), ("retry_topic-backoff-timestamp", due.to_bytes(6))]
-    trail = Trail(written() + appended)
-    assert (trail.tries, trail.due) == (Tries(6, (1, 1), 3), due / 1000)
+    failure = failure_in(written() + appended)
+    assert (failure.tries, failure.due) == (Tries(6, (1, 1), 3), due / 1000)
 
 
 def test_only_our_own_due_time_may_be_over_a_day_ahead():
     ours = written(failure=Failure("", "", "", "", Tries(), 0.0, 0, hours_ahead(48) // 1000))
-    assert Trail(ours).due > time.time() + 47 * 3600
-    assert Trail([*ours, ("retry_topic-backoff-timestamp", hours_ahead(25).to_bytes(6))]).due == 0
+    assert failure_in(ours).due > time.time() + 47 * 3600
+    assert failure_in([*ours, ("retry_topic-backoff-timestamp", hours_ahead(25).to_bytes(6))]).due == 0
 
 
 def test_the_plain_dead_letter_family_is_read():
-    trail = Trail(
+    headers = FailureHeaders(
         [
             ("kafka_dlt-original-topic", b"first"),
             ("kafka_dlt-original-offset", (9).to_bytes(8)),
@@ -88,22 +94,29 @@ def test_the_plain_dead_letter_family_is_read():
             ("kafka_dlt-key-exception-fqcn", b"java.Bad"),
         ]
     )
-    assert (trail.headers, trail.failure.error_type, trail.origin("")) == ([], "java.Bad", Origin("first", None, 9))
+    record = headers.record(time.time())
+    assert (headers.own, record.failure.error_type, record.origin) == ([], "java.Bad", Origin("first", None, 9))
 
 
 def test_a_newer_header_falls_back_on_springs():
-    trail = Trail([*written()[:-1], ("redrive-failure", b'{"v":2,"tries":"changed"}')])
-    assert trail.newer and trail.tries == Tries(3, (), 3)
+    headers = [*written()[:-1], ("redrive-failure", b'{"v":2,"tries":"changed"}')]
+    assert FailureHeaders(headers).newer and failure_in(headers).tries == Tries(3, (), 3)
 
 
-NUMBERS = st.integers(-(2**65), 2**65)
-NOTES = st.builds(b'{"v":1,"tries":[%d,[%d]],"at":%d,"due":%d}'.__mod__, st.tuples(*[NUMBERS] * 4))
+NUMBERS = st.integers(0, 9) | st.integers(-(2**65), 2**65) | st.sampled_from([2**31, 2**64])
+OURS = st.builds(b'{"v":1,"tries":[%d,[%d],0,0,%d,[%d]],"at":%d,"due":%d}'.__mod__, st.tuples(*[NUMBERS] * 6))
+VALUES = st.none() | st.binary(max_size=9) | OURS
 
 
-@given(st.lists(st.tuples(st.sampled_from([name for name, _ in written()]), st.none() | st.binary(max_size=9) | NOTES)))
-def test_garbage_never_crashes_or_holds_a_message_for_ever(headers):
-    trail = Trail(headers)
-    assert 0 <= trail.tries.climbed(0) < 2**32
-    assert trail.due < 2**38
-    again = Trail(written(trail.headers, trail.failure, trail.birth or BIRTH, "error"))
-    assert (again.tries, again.headers) == (trail.tries, [])
+@given(st.lists(st.tuples(st.sampled_from([name for name, _ in written()]), VALUES)), OURS)
+@example([], b'{"v":1,"tries":[1,[1],0,0,18446744073709551616]}')
+@example([], b'{"v":1,"tries":[1,[1],0,0,0,[18446744073709551616]]}')
+def test_garbage_never_crashes_or_holds_a_message_for_ever(garbage, ours):
+    headers = FailureHeaders([("redrive-failure", ours), *garbage])
+    failure = headers.record(time.time()).failure
+    assert 0 <= failure.tries.climbed(0) < 2**32
+    assert failure.due < 2**38
+    again = written(headers.own, failure, headers.original or ORIGINAL, "error")
+    assert (failure_in(again).tries, FailureHeaders(again).own) == (failure.tries, [])
+    histories = {0: (failure.tries, False)}
+    assert checkpoint.read(0, checkpoint.write(checkpoint.Checkpoint(0, 1, [0], histories))[0]).histories == histories

@@ -4,19 +4,19 @@ import asyncio
 import uuid
 
 from redrive import App
-from redrive.brokers.kafka.consuming.member import Member
+from redrive.brokers.kafka.consuming.group import ConsumerGroup
 from tests.kafka.rig import until
 
 
 async def test_it_gets_all_that_was_published_after_it_started_however_late_it_joins(kafka_url, monkeypatch):
     topic, seen, may_join = f"t{uuid.uuid4().hex}", [], asyncio.Event()
-    look_up = Member._look_up
+    look_up = ConsumerGroup.look_up
 
-    async def late(self, places):
+    async def late(self, *arguments):
         await may_join.wait()
-        return await look_up(self, places)
+        return await look_up(self, *arguments)
 
-    monkeypatch.setattr(Member, "_look_up", late)
+    monkeypatch.setattr(ConsumerGroup, "look_up", late)
     earlier, app = App("earlier"), App(topic, kafka={"auto.offset.reset": "latest", "redrive.partitions": 1})
 
     @app.consumer(topic)

@@ -15,10 +15,10 @@ async def test_a_client_that_times_out_every_message_is_replaced(rig):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         servers = f"127.0.0.1:{closed.getsockname()[1]}"
-        wedged = broker._publisher._producer = Producer(
+        wedged = broker.transport._publisher._producer = Producer(
             {"bootstrap.servers": servers, "delivery.timeout.ms": 200, "log_level": 0}
         )
         with pytest.raises(PublishTimedOut):
             await broker.publish(rig.topic, Record(b"never"))
-        await until(lambda: broker._publisher._producer is not wedged)
+        await until(lambda: broker.transport._publisher._producer is not wedged)
     await broker.publish(rig.topic, Record(b"again"))

@@ -17,7 +17,7 @@ from redrive.telemetry.health import Health
 
 _KINDS = {"sqlite": "sqlite", "postgresql": "postgres", "kafka": "kafka", "amqp": "rabbitmq", "amqps": "rabbitmq"}
 _ADAPTERS = {
-    "kafka": "redrive.brokers.kafka.broker:KafkaBroker",
+    "kafka": "redrive.brokers.kafka.transport:KafkaTransport",
     # RabbitMQ.
     "rabbitmq": "redrive.brokers.rabbitmq.transport:RabbitTransport",
     # SQL.

@@ -3,7 +3,6 @@
 import asyncio
 import math
 import re
-import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
@@ -14,22 +13,26 @@ from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType  # t
 
 from redrive.brokers.kafka.failover import TIMEOUT, Failover
 from redrive.brokers.kafka.options import Options
+from redrive.clock import Clock
 from redrive.errors import BrokerUnreachable, ConfigError
 from redrive.telemetry.health import Health
 
 _K = TypeVar("_K")
+_Question = Callable[[AdminClient], Mapping[_K, Future[Any]]]
 
 CREATE_TIMEOUT = 15.0
 _PROBE_INTERVAL = 2.0
-_SPARE_SERVERS = 3
 _SUBJECT = "The connection to Kafka"
 
 
 class Admin:
-    def __init__(self, options: Options, health: Health) -> None:
-        # As of the latest probe.
+    """The connection over which redrive asks about topics, offsets and groups."""
+
+    def __init__(self, options: Options, health: Health, clock: Clock) -> None:
+        # This is as of the latest probe.
         self.cluster_id = ""
-        self.failover = Failover(self.renew)
+        self._now = clock.now
+        self._failover = Failover(self.renew, clock)
         self._options = options
         self._health = health
         self._client: AdminClient | None = None
@@ -39,64 +42,77 @@ class Admin:
         self._last_error: KafkaError | None = None
 
     async def open(self) -> None:
+        """Connects, and raises `ConfigError` if TLS or the login fails."""
         if self._client is None:
-            self._client = await self._options.connect(AdminClient, self._options.admin(self._heard))
+            self._client = await self._options.connect(AdminClient, self._options.admin(self._on_error))
         probe = asyncio.ensure_future(self._probe())
         try:
             while not probe.done():
                 await asyncio.wait([probe], timeout=0.02)
-                self.client.poll(0)
+                self.require_open().poll(0)
                 self._raise_if_refused()
             probe.result()
         finally:
             probe.cancel()
         self._watcher = self._watcher or asyncio.create_task(self._watch())
 
-    def retire(self) -> None:
+    async def close(self) -> None:
+        """Ends the client, and those that it replaced."""
         if self._watcher:
             self._watcher.cancel()
         if self._client is not None:
             self._retired.append((0, self._client))
         self._client = self._watcher = None
+        await self._release(math.inf)
 
     def unreachable(self, error: KafkaError) -> BrokerUnreachable:
-        """A time-out says little, so the connection's own last error is given where there is one."""
-        self.client.poll(0)
+        """The error to raise. A time-out says little, so it gives the connection's last error if there is one."""
+        self.require_open().poll(0)
         cause = self._last_error if self._last_error and error.code() < 0 else error
         return BrokerUnreachable(
             f"Kafka at {self._options.servers} does not answer: {self._options.token_failure or self._plain(cause)}"
         )
 
-    @property
-    def client(self) -> AdminClient:
-        return self.require_open()
-
     def require_open(self) -> AdminClient:
+        """The current client. It raises `BrokerUnreachable` if there is none."""
         if self._client is None:
             raise BrokerUnreachable(f"The connection to Kafka at {self._options.servers} is not open")
         return self._client
 
-    async def ask(self, question: Callable[[AdminClient], Mapping[_K, Future[Any]]]) -> dict[_K, Any]:
-        """Each result, or the broker's `KafkaError`. It raises `BrokerUnreachable` if no broker answers."""
+    async def ask_once(self, question: _Question[_K]) -> dict[_K, Any]:
+        """Each result, or its `KafkaError`."""
+        answers = {}
+        for key, future in question(self.require_open()).items():
+            try:
+                answers[key] = future.result() if future.done() else await asyncio.wrap_future(future)
+            except KafkaException as raised:
+                answers[key] = raised.args[0]
+        return answers
+
+    async def insist(self, question: _Question[_K], error_in: Callable[[Any], KafkaError | None]) -> dict[_K, Any]:
+        """Repeats the question until `error_in` finds no error in any answer. It raises `KafkaException`."""
 
         async def attempt() -> dict[_K, Any]:
-            found = await answers(question(self.client))
-            for answer in found.values():
-                if isinstance(answer, KafkaError) and answer.code() < 0:
-                    raise KafkaException(answer)
-            return found
+            answers = await self.ask_once(question)
+            for answer in answers.values():
+                if (error := error_in(answer)) is not None:
+                    raise KafkaException(error)
+            return answers
 
+        return await self._failover.ask(attempt)
+
+    async def ask(self, question: _Question[_K]) -> dict[_K, Any]:
+        """Each result, or the broker's `KafkaError`. It raises `BrokerUnreachable` if no broker answers."""
         try:
-            return await self.failover.ask(attempt)
+            return await self.insist(question, client_error)
         except KafkaException as raised:
             raise self.unreachable(raised.args[0]) from None
 
     async def identify(self) -> str:
         """Asks for the cluster's id. It also notes some nodes, so that new clients outlive those in the URL."""
         cluster = await self._describe_cluster()
-        nodes = sorted(f"[{n.host}]:{n.port}" if ":" in n.host else f"{n.host}:{n.port}" for n in cluster.nodes)
-        given = self._options.servers.split(",")
-        self._options.spare_servers = [address for address in nodes if address not in given][:_SPARE_SERVERS]
+        addresses = (f"[{n.host}]:{n.port}" if ":" in n.host else f"{n.host}:{n.port}" for n in cluster.nodes)
+        self._options.add_spare_servers(sorted(addresses))
         self.cluster_id = cluster.cluster_id or ""
         return self.cluster_id
 
@@ -105,7 +121,9 @@ class Admin:
         if not (nodes := (await self._describe_cluster()).nodes):
             return 0
         broker = ConfigResource(ResourceType.BROKER, str(nodes[0].id))
-        settings = (await answers(self.client.describe_configs([broker], request_timeout=TIMEOUT)))[broker]
+        settings = (await self.ask_once(lambda client: client.describe_configs([broker], request_timeout=TIMEOUT)))[
+            broker
+        ]
         entry = None if isinstance(settings, KafkaError) else settings.get("default.replication.factor")
         return int(entry.value or 0) if entry else 0
 
@@ -113,12 +131,12 @@ class Admin:
         """Replaces the client. If no new one can be made, the old one stays, and its questions fail in their turn."""
         old = self._client
         with suppress(BrokerUnreachable, ConfigError):
-            new = await self._options.connect(AdminClient, self._options.admin(self._heard))
+            new = await self._options.connect(AdminClient, self._options.admin(self._on_error))
             if old is not None and self._client is old:
-                self._retired.append((time.monotonic() + CREATE_TIMEOUT + TIMEOUT, old))
+                self._retired.append((self._now() + CREATE_TIMEOUT + TIMEOUT, old))
                 self._client = new
 
-    async def release(self, now: float = math.inf) -> None:
+    async def _release(self, now: float) -> None:
         """A client has no close(): it ends, which can block, when its last reference goes."""
         ended = [entry for entry in self._retired if entry[0] <= now]
         self._retired = [entry for entry in self._retired if entry[0] > now]
@@ -133,13 +151,13 @@ class Admin:
 
     async def _probe(self) -> None:
         await self.identify()
-        self.client.poll(0)
+        self.require_open().poll(0)
         self._last_error = None
 
     async def _watch(self) -> None:
         while True:
             await asyncio.sleep(_PROBE_INTERVAL)
-            await self.release(time.monotonic())
+            await self._release(self._now())
             try:
                 await self._probe()
             except BrokerUnreachable as error:
@@ -147,7 +165,7 @@ class Admin:
             else:
                 self._health.clear(_SUBJECT)
 
-    def _heard(self, error: KafkaError) -> None:
+    def _on_error(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
             self._last_error = error
 
@@ -170,12 +188,6 @@ class Admin:
         return self._options.without_secrets(text).rstrip(".")
 
 
-async def answers(asked: Mapping[_K, Future[Any]]) -> dict[_K, Any]:
-    """Each result, or its `KafkaError`."""
-    answers = {}
-    for key, future in asked.items():
-        try:
-            answers[key] = future.result() if future.done() else await asyncio.wrap_future(future)
-        except KafkaException as raised:
-            answers[key] = raised.args[0]
-    return answers
+def client_error(answer: object) -> KafkaError | None:
+    """The answer, if it is one of the client's own errors. Those mean that no broker answered."""
+    return answer if isinstance(answer, KafkaError) and answer.code() < 0 else None

@@ -1,11 +1,10 @@
 """Questions and orders to the cluster: about topics, offsets and groups."""
 
 import asyncio
-import time
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from confluent_kafka import (
     OFFSET_INVALID,
@@ -17,30 +16,23 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import ConfigResource, OffsetSpec, ResourceType  # type: ignore[attr-defined]
+from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
-from redrive.brokers.kafka.admin import CREATE_TIMEOUT, Admin, answers
-from redrive.brokers.kafka.failover import TIMEOUT, Failover
-from redrive.brokers.kafka.onlooker import Onlooker
+from redrive.brokers.kafka.admin import CREATE_TIMEOUT, Admin, client_error
+from redrive.brokers.kafka.failover import DENIED, TIMEOUT
+from redrive.brokers.kafka.fetched import Commit, PartitionId
+from redrive.brokers.kafka.offset_reader import OffsetReader
 from redrive.brokers.kafka.options import Options
+from redrive.clock import Clock
 from redrive.errors import BrokerUnreachable, ConfigError
 from redrive.telemetry.health import Health
-
-_K = TypeVar("_K")
-# A topic and a partition number.
-Place = tuple[str, int]
 
 # A stock cluster takes 9 s to replace a dead leader, and longer if that node was also its controller.
 _ELECTION_TIMEOUT = 20.0
 _ABSENT = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.TOPIC_EXCEPTION)
-_DENIED = (
-    KafkaError.TOPIC_AUTHORIZATION_FAILED,
-    KafkaError.GROUP_AUTHORIZATION_FAILED,
-    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
-)
 # Besides the client's own codes, which are negative.
-_PASSING = (
+_TRANSIENT = (
     KafkaError.UNKNOWN_TOPIC_OR_PART,
     KafkaError.LEADER_NOT_AVAILABLE,
     KafkaError.NOT_LEADER_FOR_PARTITION,
@@ -55,27 +47,30 @@ _PASSING = (
 
 @dataclass(frozen=True, slots=True)
 class Topic:
+    """A topic as the cluster describes it now."""
+
     name: str
     # It changes when a topic is deleted and made again.
     id: str
-    partitions: int
+    partition_count: int
     # The partitions that have no leader now.
-    offline: frozenset[Place] = field(default=frozenset(), compare=False)
+    offline: frozenset[PartitionId] = field(default=frozenset(), compare=False)
 
     @property
-    def places(self) -> list[Place]:
-        return [(self.name, number) for number in range(self.partitions)]
+    def partitions(self) -> list[PartitionId]:
+        """All of its partitions."""
+        return [(self.name, number) for number in range(self.partition_count)]
 
 
 class Cluster:
-    """Every question is answered within seconds, or raises `BrokerUnreachable`."""
+    """The cluster's topics, offsets and groups. Each method answers within seconds, or raises `BrokerUnreachable`."""
 
-    def __init__(self, options: Options, health: Health) -> None:
+    def __init__(self, options: Options, health: Health, clock: Clock) -> None:
         self._options = options
-        self._admin = Admin(options, health)
-        # The topics that this process has created.
-        self.created: set[str] = set()
-        self._onlookers: dict[str, Onlooker] = {}
+        self._clock = clock
+        self._admin = Admin(options, health, clock)
+        self._created: set[str] = set()
+        self._offset_readers: dict[str, OffsetReader] = {}
         self.unreachable = self._admin.unreachable
         self.default_replication = self._admin.default_replication
         self.identify = self._admin.identify
@@ -86,12 +81,18 @@ class Cluster:
         return self._admin.cluster_id
 
     async def open(self) -> None:
+        """Connects."""
         await self._admin.open()
 
     async def close(self) -> None:
-        self._admin.retire()
-        onlookers, self._onlookers = self._onlookers.values(), {}
-        await asyncio.gather(self._admin.release(), *(each.close() for each in onlookers))
+        """Ends every client."""
+        await self._admin.close()
+        readers, self._offset_readers = self._offset_readers.values(), {}
+        await asyncio.gather(*(reader.close() for reader in readers))
+
+    def has_created(self, name: str) -> bool:
+        """Whether this process created the topic."""
+        return name in self._created
 
     async def topics(self, names: Collection[str], *, must_see: bool = False) -> dict[str, Topic]:
         """Those that exist, and that we may see. With `must_see`, one that we may not see is an error."""
@@ -112,7 +113,7 @@ class Cluster:
         for name, answer in described.items():
             if not isinstance(answer, KafkaError):
                 found[name] = answer
-            elif must_see and answer.code() in _DENIED:
+            elif must_see and answer.code() in DENIED:
                 raise ConfigError(f"Kafka does not allow this user to see {name!r}. Grant it Read on that topic.")
             elif answer.code() not in _ABSENT:
                 raise self.unreachable(answer)
@@ -132,53 +133,57 @@ class Cluster:
 
     async def create(self, topics: list[NewTopic]) -> dict[str, KafkaError]:
         """Returns once they can be used, with the broker's reason for each that it would not create."""
-        asked = self._admin.client.create_topics(
-            topics, request_timeout=CREATE_TIMEOUT, operation_timeout=CREATE_TIMEOUT
+        answers = await self._admin.ask_once(
+            lambda client: client.create_topics(
+                topics, request_timeout=CREATE_TIMEOUT, operation_timeout=CREATE_TIMEOUT
+            )
         )
         refused = {}
-        for name, answer in (await answers(asked)).items():
+        for name, answer in answers.items():
             if isinstance(answer, KafkaError) and answer.code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                if _is_passing(answer):
+                if _is_transient(answer):
                     raise self.unreachable(answer)
                 refused[name] = answer
-        made, deadline = asked.keys() - refused.keys(), time.monotonic() + CREATE_TIMEOUT
-        self.created |= made
+        made, deadline = answers.keys() - refused.keys(), self._clock.now() + CREATE_TIMEOUT
+        self._created |= made
         while made and len(await self.topics(made)) < len(made):
-            if time.monotonic() > deadline:
+            if self._clock.now() > deadline:
                 raise BrokerUnreachable(f"Kafka at {self._options.servers} has yet to show the topics that it created")
             await asyncio.sleep(0.02)
         return refused
 
-    async def starts(self, places: Iterable[Place]) -> dict[Place, int]:
-        return await self._offsets(dict.fromkeys(places, OffsetSpec.earliest()))  # type: ignore[no-untyped-call]
+    async def starts(self, partitions: Iterable[PartitionId]) -> dict[PartitionId, int]:
+        """The first offset of each partition."""
+        return await self._offsets(dict.fromkeys(partitions, OffsetSpec.earliest()))  # type: ignore[no-untyped-call]
 
-    async def ends(self, places: Iterable[Place], *, stable: bool = False) -> dict[Place, int]:
-        """With `stable`, each ends before its first open transaction."""
-        return await self._offsets(dict.fromkeys(places, OffsetSpec.latest()), stable=stable)  # type: ignore[no-untyped-call]
+    async def ends(self, partitions: Iterable[PartitionId], *, stable: bool = False) -> dict[PartitionId, int]:
+        """The offset after each partition's last. With `stable`, each ends before its first open transaction."""
+        return await self._offsets(dict.fromkeys(partitions, OffsetSpec.latest()), stable=stable)  # type: ignore[no-untyped-call]
 
-    async def first_since(self, times: Mapping[Place, float]) -> dict[Place, int]:
+    async def first_since(self, times: Mapping[PartitionId, float]) -> dict[PartitionId, int]:
         """The first offset of each that is stamped with its epoch time or later; -1 where there is none."""
         since = OffsetSpec.for_timestamp
-        return await self._offsets({place: since(int(at * 1000)) for place, at in times.items()})
+        return await self._offsets({partition: since(int(at * 1000)) for partition, at in times.items()})
 
-    async def assigned(self, group: str, topic: str) -> set[Place] | None:
+    async def assigned(self, group: str, topic: str) -> set[PartitionId] | None:
         """The partitions that have an owner, or `None` during a rebalance or if the cluster cannot say."""
         found = await self._describe(group, topic)
         if isinstance(found, KafkaError) or found.state != ConsumerGroupState.STABLE:
             return None
         return {(each.topic, each.partition) for member in found.members for each in member.assignment.topic_partitions}
 
-    async def commits(self, group: str, places: Iterable[Place]) -> dict[Place, tuple[int, str]]:
+    async def commits(self, group: str, partitions: Iterable[PartitionId]) -> dict[PartitionId, Commit]:
         """The offset and metadata of those that have a commit."""
         self._admin.require_open()
-        if group not in self._onlookers:
-            self._onlookers[group] = Onlooker(lambda: self._options.build(Consumer, self._options.reader(group)))
-        onlooker = self._onlookers[group]
-        ask = partial(onlooker.commits, list(places))
-        return await self._insist(onlooker.failover, ask, f"read the offsets of the group {group!r}")
+        if group not in self._offset_readers:
+            self._offset_readers[group] = OffsetReader(
+                lambda: self._options.build(Consumer, self._options.reader(group)), self._clock
+            )
+        with self._explaining(f"read the offsets of the group {group!r}"):
+            return await self._offset_readers[group].commits(list(partitions))
 
     async def has_members(self, group: str, topic: str) -> bool:
-        """True also if Kafka will not say."""
+        """Whether the group has members. It is true also if Kafka will not say."""
         answer = await self._describe(group, topic)
         if isinstance(answer, KafkaError):
             return answer.code() != KafkaError.GROUP_ID_NOT_FOUND
@@ -193,69 +198,68 @@ class Cluster:
             await self.commits(group, [(topic, 0)])
         except (BrokerUnreachable, ConfigError):
             return KafkaError(KafkaError.COORDINATOR_NOT_AVAILABLE)
-        answer = (await answers(self._admin.client.describe_consumer_groups([group], request_timeout=TIMEOUT)))[group]
-        if isinstance(answer, KafkaError) and answer.code() < 0:
+        answers = await self._admin.ask_once(
+            lambda client: client.describe_consumer_groups([group], request_timeout=TIMEOUT)
+        )
+        if client_error(answer := answers[group]) is not None:
             await self._admin.renew()
         return answer
 
-    async def _offsets(self, wanted: Mapping[Place, Any], *, stable: bool = False) -> dict[Place, int]:
-        request = {TopicPartition(*place): which for place, which in wanted.items()}
+    async def _offsets(self, wanted: Mapping[PartitionId, Any], *, stable: bool = False) -> dict[PartitionId, int]:
+        request = {TopicPartition(*partition): which for partition, which in wanted.items()}
         level = IsolationLevel.READ_COMMITTED if stable else IsolationLevel.READ_UNCOMMITTED
 
-        async def ask() -> dict[Place, int]:
-            asked = self._admin.client.list_offsets(request, isolation_level=level, request_timeout=TIMEOUT)
-            found = {}
-            for place, answer in (await answers(asked)).items():
-                if isinstance(answer, KafkaError):
-                    raise KafkaException(answer)
-                if answer.offset == OFFSET_INVALID:  # This is how the client says that the leader did not answer.
-                    raise KafkaException(KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
-                found[place.topic, place.partition] = answer.offset
-            return found
+        def ask(client: AdminClient) -> Any:
+            return client.list_offsets(request, isolation_level=level, request_timeout=TIMEOUT)
 
-        deadline = time.monotonic() + _ELECTION_TIMEOUT
+        deadline = self._clock.now() + _ELECTION_TIMEOUT
         while request:
             try:
-                return await self._insist(self._admin.failover, ask, "read a topic's offsets")
+                with self._explaining("read a topic's offsets"):
+                    answers = await self._admin.insist(ask, _offset_error)
+                return {(asked.topic, asked.partition): answer.offset for asked, answer in answers.items()}
             except BrokerUnreachable:
                 # While the cluster answers and still names a leader, it is about to elect another.
                 topics = await self.topics({name for name, _ in wanted})
-                if offline := [place for topic in topics.values() for place in topic.offline if place in wanted]:
+                if offline := [
+                    partition for topic in topics.values() for partition in topic.offline if partition in wanted
+                ]:
                     raise BrokerUnreachable(no_leader(offline)) from None
-                if time.monotonic() > deadline or any(name not in topics for name, _ in wanted):
+                if self._clock.now() > deadline or any(name not in topics for name, _ in wanted):
                     raise
         return {}
 
-    async def _insist(self, failover: Failover, ask: Callable[[], Awaitable[_K]], purpose: str) -> _K:
-        """Every error but a refusal is tried again, since a topic or group can be without a leader for a moment."""
-
-        async def attempt() -> _K:
-            try:
-                return await ask()
-            except KafkaException as raised:
-                if raised.args[0].code() in _DENIED:
-                    raise ConfigError(
-                        f"Kafka does not allow this user to {purpose}. Grant it Describe and Read."
-                    ) from None
-                raise
-
+    @contextmanager
+    def _explaining(self, purpose: str) -> Iterator[None]:
+        """Turns the client's errors into ours."""
         try:
-            return await failover.ask(attempt)
+            yield
         except KafkaException as raised:
+            if raised.args[0].code() in DENIED:
+                raise ConfigError(f"Kafka does not allow this user to {purpose}. Grant it Describe and Read.") from None
             raise self.unreachable(raised.args[0]) from None
 
 
-def spell(places: Iterable[Place]) -> str:
-    return ", ".join(f"{topic}[{number}]" for topic, number in sorted(places))
+def spell(partitions: Iterable[PartitionId]) -> str:
+    """The partitions' names, for a message."""
+    return ", ".join(f"{topic}[{number}]" for topic, number in sorted(partitions))
 
 
-def no_leader(places: Iterable[Place]) -> str:
-    return f"Kafka has no leader for {spell(places)}, since no broker with an up-to-date replica is running"
+def no_leader(partitions: Iterable[PartitionId]) -> str:
+    """The sentence which says that the partitions have no leader."""
+    return f"Kafka has no leader for {spell(partitions)}, since no broker with an up-to-date replica is running"
 
 
-def _offline(topic: Any) -> frozenset[Place]:
+def _offset_error(answer: Any) -> KafkaError | None:
+    if isinstance(answer, KafkaError):
+        return answer
+    # This is how the client says that the leader did not answer.
+    return KafkaError(KafkaError.LEADER_NOT_AVAILABLE) if answer.offset == OFFSET_INVALID else None
+
+
+def _offline(topic: Any) -> frozenset[PartitionId]:
     return frozenset((topic.name, each.id) for each in topic.partitions if not each.leader or each.leader.id < 0)
 
 
-def _is_passing(error: KafkaError) -> bool:
-    return error.code() < 0 or error.code() in _PASSING
+def _is_transient(error: KafkaError) -> bool:
+    return error.code() < 0 or error.code() in _TRANSIENT

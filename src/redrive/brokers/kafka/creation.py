@@ -66,7 +66,7 @@ async def describe(cluster: Cluster, names: Collection[str]) -> dict[str, TopicS
 async def create_topics(
     cluster: Cluster, options: Options, specs: Collection[TopicSpec], last_seen: Mapping[str, TopicState] | None = None
 ) -> dict[str, str]:
-    """Returns the reason for each topic that Kafka would not create. `last_seen` stands in for deleted sources."""
+    """Creates the topics, and returns the reason for each refusal. `last_seen` stands in for deleted sources."""
     states = {**(last_seen or {}), **await describe(cluster, {name for spec in specs for name in spec.sources})}
     replicas = options.replication or max(_REPLICAS, await cluster.default_replication())
     requests = [_Request(spec, states, replicas, exact=bool(options.replication)) for spec in specs]

@@ -7,18 +7,24 @@ from confluent_kafka import Message
 
 from redrive.message import HeaderPairs
 
+# A topic's name and a partition's number.
+PartitionId = tuple[str, int]
+# A committed offset and its metadata.
+Commit = tuple[int, str]
+
 # About what a record costs in memory besides its body.
 OVERHEAD = 250
 offset_of: Callable[[Message], int] = Message.offset  # type: ignore[assignment]
 _headers_of: Callable[[Message], Any] = Message.headers
 
 
-def weight(records: list[Message]) -> int:
+def memory_of(records: list[Message]) -> int:
+    """About how many bytes the records take."""
     return sum(map(len, records)) + OVERHEAD * len(records)
 
 
 def headers_of(records: list[Message], on_unreadable: Callable[[Message], None] = lambda _: None) -> list[HeaderPairs]:
-    """Call it once for a record: after a failure the client keeps a half-built list."""
+    """Each record's headers. Call it only once for a record: after a failure the client keeps a half-built list."""
     found: list[HeaderPairs | None] = []
     unread = map(_headers_of, records)
     while len(found) < len(records):

@@ -1,15 +1,13 @@
 """Failure metadata, under the header names and encodings of Spring Kafka's retry topics."""
 
 import re
-import time
-from collections.abc import Iterator
+from functools import lru_cache
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from redrive.brokers.records import UNTRIED, Failure, Origin, Route, Tries
-from redrive.brokers.subscription import Subscription, name_of
+from redrive.brokers.records import UNTRIED, Failure, FailureRecord, Origin, Route, Tries
 from redrive.message import HeaderPairs
 
 ATTEMPTS = "retry_topic-attempts"
@@ -17,7 +15,7 @@ BACKOFF = "retry_topic-backoff-timestamp"
 FIRST_TIMESTAMP = "retry_topic-original-timestamp"
 GROUP = "kafka_dlt-original-consumer-group"
 OURS = "redrive-failure"
-# Put before the name of a message's own header that would be taken for ours.
+# This is put before the name of a message's own header that would be taken for ours.
 KEPT = "redrive-kept-"
 VERSION = 1
 
@@ -28,19 +26,19 @@ _METADATA = (
     FIRST_TIMESTAMP,
     OURS,
 )
-# What a replay leaves behind. It keeps its origin.
-_SPENT = tuple(name for name in _METADATA if "original" not in name)
+# A replay keeps only its origin.
+_DROPPED_ON_REPLAY = tuple(name for name in _METADATA if "original" not in name)
 _VERSION_FIELD = re.compile(rb'\{"v":([0-9]{1,6})')
 _TIMESTAMP_TYPES = {1: "CreateTime", 2: "LogAppendTime"}
+# An origin may come from another client's headers, which can be of any length.
 _NAME_BYTES = 255
-# The bytes allowed to the error's message and to its traceback: in full, and where that does not fit.
-_TEXT_BYTES = ((1024, 4096), (128, 0))
+_MOST_RULES = 196
 _DAY_MS = 86_400_000
 _LAST_MS = 253_402_214_400_000  # Dates end with the year 9999.
 
 
-class _Note(Struct, omit_defaults=True):
-    """What Spring's headers lack."""
+class _OwnHeader(Struct, omit_defaults=True):
+    """The header `redrive-failure`, which holds what Spring's headers lack."""
 
     v: int
     tries: Tries = UNTRIED
@@ -49,14 +47,14 @@ class _Note(Struct, omit_defaults=True):
     at: int | None = None
     due: int = 0
     replayed: bool = False
-    # The consumer that gave up on it, where others may share the topic.
+    # The consumer that gave up on it, since others may share the topic.
     by: str = ""
 
 
-_decode_note = msgspec.json.Decoder(_Note).decode
+_decode_own_header = msgspec.json.Decoder(_OwnHeader).decode
 
 
-class Birth(Struct, frozen=True):
+class OriginalRecord(Struct, frozen=True):
     """The record that first failed."""
 
     topic: str
@@ -67,155 +65,151 @@ class Birth(Struct, frozen=True):
     group: str
 
     @classmethod
-    def of(cls, topic: str, partition: int, offset: int, stamp: tuple[int, int], group: str) -> "Birth":
-        kind = _TIMESTAMP_TYPES.get(stamp[0])
-        return cls(topic, partition, offset, stamp[1] if kind else None, kind or "NoTimestampType", group)
+    def of(cls, topic: str, partition: int, offset: int, timestamp: tuple[int, int], group: str) -> "OriginalRecord":
+        """Describes a fetched record. `timestamp` is the client's pair of a type and epoch milliseconds."""
+        kind = _TIMESTAMP_TYPES.get(timestamp[0])
+        return cls(topic, partition, offset, timestamp[1] if kind else None, kind or "NoTimestampType", group)
+
+    def origin(self) -> Origin:
+        """The part of it that every broker has."""
+        return Origin(self.topic, self.partition, self.offset, self.timestamp and self.timestamp / 1000)
 
 
-class Trail:
+class FailureHeaders:
     """The headers of a record on a retry or dead-letter topic. Whatever is malformed counts as absent."""
 
     def __init__(self, headers: HeaderPairs) -> None:
-        # The message's own.
-        self.headers: list[tuple[str, bytes | None]] = []
+        # The headers with which the message was published.
+        self.own: list[tuple[str, bytes | None]] = []
         # Spring appends at each hop: the first value tells the origin, and the last the latest failure.
         self._first: dict[str, bytes] = {}
         self._last: dict[str, bytes] = {}
         for name, value in headers:
             if not name.startswith(_METADATA):
-                self.headers.append((name.removeprefix(KEPT), value))
+                self.own.append((name.removeprefix(KEPT), value))
             elif value is not None:
                 name = name.replace("kafka_dlt-", "kafka_", 1).replace("kafka_key-", "kafka_", 1)
                 self._first.setdefault(name, value)
                 self._last[name] = value
         version = _VERSION_FIELD.match(self._last.get(OURS, b""))
-        # True if a later version of redrive wrote it, so that only Spring's headers were understood.
+        # Whether a later version of redrive wrote it, so that only Spring's headers were understood.
         self.newer = version is not None and int(version[1]) > VERSION
-        self._note = self._read_note()
+        self._ours = self._read_own_header()
+        self.original = self._read_original()
 
-    @property
-    def replayed(self) -> bool:
-        """On a retry topic: it was put there bare, or as a dead letter, or has been retried since."""
-        return self._note.replayed or self._note.route != "retry" or not self._last
+    def record(self, now: float) -> FailureRecord | None:
+        """The failure record, or `None` if there are no failure headers. `now` is the epoch time."""
+        if not self._last:
+            return None
+        ours, last = self._ours, self._last.get
+        failure = Failure(
+            _text(last("kafka_exception-fqcn")),
+            _text(last("kafka_exception-message")),
+            _text(last("kafka_exception-cause-fqcn")),
+            _text(last("kafka_exception-stacktrace")),
+            self._tries(),
+            None if ours.at is None else ours.at / 1000,
+            due=self._due(now) if ours.route == "retry" else 0.0,
+        )
+        origin = self.original.origin() if self.original else None
+        return FailureRecord(ours.route if ours.v else None, failure, origin, ours.replayed, ours.by)
 
-    @property
-    def tries(self) -> Tries:
+    def _tries(self) -> Tries:
         """Ours, and any that Spring has made since."""
-        value, tries = self._last.get(ATTEMPTS, b""), self._note.tries
+        value, tries = self._last.get(ATTEMPTS, b""), self._ours.tries
         attempts = int.from_bytes(value) if len(value) in (1, 4) else 1
         theirs = attempts - _next_attempt(tries) if attempts <= 32767 else 0
         return replace(tries, failed=tries.failed + theirs, inherited=tries.inherited + theirs) if theirs > 0 else tries
 
-    @property
-    def due(self) -> float:
+    def _due(self, now: float) -> float:
+        """Another client's due time is not believed if it is more than a day ahead."""
         due = _milliseconds(self._last.get(BACKOFF)) or 0
-        return due / 1000 if due == self._note.due or due <= time.time() * 1000 + _DAY_MS else 0.0
+        return due / 1000 if due == self._ours.due or due <= now * 1000 + _DAY_MS else 0.0
 
-    @property
-    def route(self) -> Route | None:
-        return self._note.route if self._note.v else None
-
-    @property
-    def failure(self) -> Failure:
-        error_type, message, cause_type, traceback = (
-            _text(self._last.get(f"kafka_exception-{part}")) for part in ("fqcn", "message", "cause-fqcn", "stacktrace")
-        )
-        failed_at = None if self._note.at is None else self._note.at / 1000
-        return Failure(error_type, message, cause_type, traceback, self.tries, failed_at)
-
-    @property
-    def birth(self) -> Birth | None:
-        def first(part: str) -> bytes | None:
-            return self._first.get(f"kafka_original-{part}")
-
-        if not first("topic"):
+    def _read_original(self) -> OriginalRecord | None:
+        first = self._first.get
+        if not first("kafka_original-topic"):
             return None
-        return Birth(
-            _text(first("topic")),
-            _fixed(first("partition"), 4),
-            _fixed(first("offset"), 8),
-            _milliseconds(first("timestamp")) or _milliseconds(self._first.get(FIRST_TIMESTAMP)),
-            _text(first("timestamp-type")),
-            _text(first("consumer-group")),
+        return OriginalRecord(
+            _text(first("kafka_original-topic")),
+            _fixed(first("kafka_original-partition"), 4),
+            _fixed(first("kafka_original-offset"), 8),
+            _milliseconds(first("kafka_original-timestamp")) or _milliseconds(first(FIRST_TIMESTAMP)),
+            _text(first("kafka_original-timestamp-type")),
+            _text(first("kafka_original-consumer-group")),
         )
 
-    def origin(self, source: str) -> Origin:
-        if (birth := self.birth) is None:
-            return Origin(source)
-        return Origin(birth.topic, birth.partition, birth.offset, birth.timestamp and birth.timestamp / 1000)
-
-    def concerns(self, subscription: Subscription) -> bool:
-        """Whether a letter on a shared topic is this consumer's. One that does not say is everyone's."""
-        if self._note.by:
-            return self._note.by == subscription.consumer
-        topic = self.origin(subscription.name).source
-        return topic == subscription.name or (subscription.retry is not None and topic == name_of(subscription.retry))
-
-    def _read_note(self) -> _Note:
+    def _read_own_header(self) -> _OwnHeader:
         try:
-            note = _decode_note(self._last[OURS])
+            ours = _decode_own_header(self._last[OURS])
         except (KeyError, ValueError, RecursionError):
-            return _Note(0)
-        tries = note.tries
-        counts = (tries.failed, tries.inherited, tries.crashes, *tries.charged)
-        times = (note.at or 0, note.due)
-        sane = len(counts) < 200 and all(0 <= n < 2**31 for n in counts) and all(0 <= n <= _LAST_MS for n in times)
-        return note if sane and note.v == VERSION else _Note(0)
+            return _OwnHeader(0)
+        return ours if ours.v == VERSION and _is_plausible(ours) else _OwnHeader(0)
 
 
-def failure_headers(
-    own: HeaderPairs, birth: Birth, route: Route, failure: Failure, *, replayed: bool, by: str = ""
-) -> Iterator[HeaderPairs]:
-    """The headers for a forwarded record, and then ever smaller ones for a record that does not fit with those."""
+def failure_headers(own: HeaderPairs, original: OriginalRecord, record: FailureRecord) -> HeaderPairs:
+    """The headers of a failed message's copy: its `own`, and as much of the record as its `detail` asks for."""
     kept = [(KEPT + name if name.startswith((*_METADATA, KEPT)) else name, value) for name, value in own]
+    if record.detail == "none":
+        return kept
+    failure, route = record.failure, record.route or "retry"
     at = None if failure.failed_at is None else round(failure.failed_at * 1000)
-    # Rounded up, since a retry must never be early.
+    # It is rounded up, since a retry must never be early.
     due = min(-int(-failure.due * 1000 // 1), _LAST_MS) if route == "retry" else at or 0
-    note = msgspec.json.encode(_Note(VERSION, failure.tries, route, at, due, replayed, by))
+    by = "" if route == "retry" else record.consumer
     counts = [
         (ATTEMPTS, min(_next_attempt(failure.tries), 2**31 - 1).to_bytes(4)),
         (BACKOFF, _shortest(due)),
-        (OURS, note),
+        (OURS, msgspec.json.encode(_OwnHeader(VERSION, failure.tries, route, at, due, record.replayed, by))),
     ]
-    for message_bytes, traceback_bytes in _TEXT_BYTES:
-        yield [*kept, *_exception(failure, message_bytes, traceback_bytes), *_origin(birth), *counts]
-    yield [*kept, *counts]
-    # A retry without its count would go round for ever.
-    if route != "retry":
-        yield kept
+    if record.detail == "counts":
+        return [*kept, *counts]
+    return [*kept, *_exception(failure), *_origin(original), *counts]
 
 
-def replay_mark(ticket: int) -> tuple[str, bytes]:
-    return OURS, msgspec.json.encode(_Note(VERSION, Tries(ticket=ticket), replayed=True))
+def replay_headers(headers: HeaderPairs, ticket: int) -> HeaderPairs:
+    """The headers of a replayed copy of the dead letter that has `headers`."""
+    return [*[header for header in headers if not header[0].startswith(_DROPPED_ON_REPLAY)], _replay_header(ticket)]
 
 
-def replay_headers(headers: HeaderPairs, mark: tuple[str, bytes]) -> HeaderPairs:
-    return [*[header for header in headers if not header[0].startswith(_SPENT)], mark]
+@lru_cache(maxsize=1)
+def _replay_header(ticket: int) -> tuple[str, bytes]:
+    return OURS, msgspec.json.encode(_OwnHeader(VERSION, Tries(ticket=ticket), replayed=True))
 
 
-def _exception(failure: Failure, message_bytes: int, traceback_bytes: int) -> HeaderPairs:
-    # A traceback's end says the most.
-    traceback = failure.traceback.encode()[-traceback_bytes:].decode(errors="ignore") if traceback_bytes else ""
+def _is_plausible(header: _OwnHeader) -> bool:
+    """JSON's numbers have no bounds, but these go on into fixed-width headers and into commit metadata."""
+    tries = header.tries
+    counts = (tries.failed, tries.inherited, tries.crashes, *tries.charged)
+    return (
+        len(tries.rules) <= len(tries.charged) <= _MOST_RULES
+        and all(0 <= count < 2**31 for count in counts)
+        and all(0 <= number < 2**64 for number in (tries.ticket, *tries.rules))
+        and all(0 <= time <= _LAST_MS for time in (header.at or 0, header.due))
+    )
+
+
+def _exception(failure: Failure) -> HeaderPairs:
     return [
-        ("kafka_exception-fqcn", _cut(failure.error_type, _NAME_BYTES)),
-        ("kafka_exception-cause-fqcn", _cut(failure.cause_type, _NAME_BYTES)),
-        ("kafka_exception-message", _cut(failure.error_message, message_bytes)),
-        ("kafka_exception-stacktrace", traceback.encode()),
+        ("kafka_exception-fqcn", failure.error_type.encode()),
+        ("kafka_exception-cause-fqcn", failure.cause_type.encode()),
+        ("kafka_exception-message", failure.error_message.encode()),
+        ("kafka_exception-stacktrace", failure.traceback.encode()),
     ]
 
 
-def _origin(birth: Birth) -> HeaderPairs:
+def _origin(original: OriginalRecord) -> HeaderPairs:
     def fixed(number: int | None, width: int) -> bytes | None:
         return None if number is None else number.to_bytes(width, signed=True)
 
     headers = [
-        ("kafka_original-topic", _cut(birth.topic, _NAME_BYTES)),
-        ("kafka_original-partition", fixed(birth.partition, 4)),
-        ("kafka_original-offset", fixed(birth.offset, 8)),
-        ("kafka_original-timestamp", fixed(birth.timestamp, 8)),
-        ("kafka_original-timestamp-type", _cut(birth.timestamp_type, 16)),
-        (GROUP, _cut(birth.group, _NAME_BYTES)),
-        (FIRST_TIMESTAMP, None if birth.timestamp is None else _shortest(birth.timestamp)),
+        ("kafka_original-topic", _cut(original.topic, _NAME_BYTES)),
+        ("kafka_original-partition", fixed(original.partition, 4)),
+        ("kafka_original-offset", fixed(original.offset, 8)),
+        ("kafka_original-timestamp", fixed(original.timestamp, 8)),
+        ("kafka_original-timestamp-type", _cut(original.timestamp_type, 16)),
+        (GROUP, _cut(original.group, _NAME_BYTES)),
+        (FIRST_TIMESTAMP, None if original.timestamp is None else _shortest(original.timestamp)),
     ]
     return [(name, value) for name, value in headers if value]
 

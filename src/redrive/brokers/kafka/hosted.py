@@ -38,7 +38,7 @@ EVENT_HUBS = Service(
 
 
 def service_at(servers: str, options: Mapping[str, Any]) -> Service:
-    """Event Hubs is known by its host name or, behind another name, by the user name that it prescribes."""
+    """The service at an address. Event Hubs is known by its host name, or by the user name that it prescribes."""
     if _EVENT_HUBS_ADDRESS.search(servers) or options.get("sasl.username") == "$ConnectionString":
         return EVENT_HUBS
     return Service()

@@ -1,57 +1,63 @@
 """How far behind a group is, and how near its oldest messages are to being deleted."""
 
 import math
-import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from redrive.brokers.kafka.cluster import Cluster, Place
+from redrive.brokers.kafka.cluster import Cluster
 from redrive.brokers.kafka.commits import checkpoint
-from redrive.brokers.kafka.commits.adoption import applied_to
-from redrive.brokers.kafka.topology import former_retry_topics, retry_topics
+from redrive.brokers.kafka.commits.starting import applied_to
+from redrive.brokers.kafka.fetched import PartitionId
+from redrive.brokers.kafka.topology import former_retry_topics, group_for, retry_topics
 from redrive.brokers.port import Lag
 from redrive.brokers.subscription import Subscription
+from redrive.clock import Clock
 
 # An age is found between these, in seconds, to within 1%.
 _YOUNGEST, _OLDEST, _HALVINGS = 0.5, 3e8, 11
 
 
-class Behind(NamedTuple):
+class _Backlog(NamedTuple):
     messages: int
-    first: int
+    first_offset: int
 
 
-async def unfinished(cluster: Cluster, group: str, names: Collection[str]) -> dict[Place, Behind]:
+async def _backlogs(cluster: Cluster, group: str, names: Collection[str]) -> dict[PartitionId, _Backlog]:
     topics = await cluster.topics(names)
-    places = [place for topic in topics.values() for place in topic.places]
-    commits = await cluster.commits(group, places) if places else {}
-    starts, ends = await cluster.starts(places), await cluster.ends(places)
+    partitions = [partition for topic in topics.values() for partition in topic.partitions]
+    commits = await cluster.commits(group, partitions) if partitions else {}
+    starts, ends = await cluster.starts(partitions), await cluster.ends(partitions)
     found = {}
-    for place in places:
-        start, end = starts[place], ends[place]
-        offset, metadata = commits.get(place, (start, ""))
+    for partition in partitions:
+        start, end = starts[partition], ends[partition]
+        offset, metadata = commits.get(partition, (start, ""))
         stored = checkpoint.Checkpoint(offset, offset)
         with suppress(checkpoint.NewerFormat):
             stored = checkpoint.read(offset, metadata)
-        point = applied_to(stored, topics[place[0]], cluster.id)
+        point = applied_to(stored, topics[partition[0]], cluster.id)
         if point is None or point.end > end:
-            found[place] = Behind(end - start, start)
+            found[partition] = _Backlog(end - start, start)
         else:
-            found[place] = Behind(len(point.unfinished) + end - max(point.end, start), max(point.offset, start))
-    return {place: behind for place, behind in found.items() if behind.messages}
+            found[partition] = _Backlog(len(point.unfinished) + end - max(point.end, start), max(point.offset, start))
+    return {partition: behind for partition, behind in found.items() if behind.messages}
 
 
-async def measure_lag(cluster: Cluster, subscription: Subscription) -> Lag:
+async def measure_lag(cluster: Cluster, subscription: Subscription, clock: Clock, *, ages: bool) -> Lag:
+    """As `Transport.lag`."""
     retries = [*retry_topics(subscription), *former_retry_topics(subscription)]
-    behind = await unfinished(cluster, subscription.group, [subscription.name])
-    behind |= await unfinished(cluster, subscription.retry_group or subscription.group, retries)
+    # Commits are read before the ends, and the source before the retries, so a message on the move is seen.
+    behind = await _backlogs(cluster, subscription.group, [subscription.name])
+    behind |= await _backlogs(cluster, group_for(subscription, retries=True), retries)
     if not behind:
         return Lag(0, 0.0, 0.0)
-    ages = await _ages(cluster, {place: found.first for place, found in behind.items()})
+    count = sum(found.messages for found in behind.values())
+    if not ages:
+        return Lag(count)
+    oldest = await _ages(cluster, {partition: found.first_offset for partition, found in behind.items()}, clock.wall())
     settings = await cluster.settings({topic for topic, _ in behind})
-    used = [age / _retention(settings[topic]) for (topic, _), age in ages.items() if topic in settings]
-    return Lag(sum(found.messages for found in behind.values()), max(ages.values()), max(used, default=None))
+    used = [age / _retention(settings[topic]) for (topic, _), age in oldest.items() if topic in settings]
+    return Lag(count, max(oldest.values()), max(used, default=None))
 
 
 def _retention(settings: Mapping[str, str]) -> float:
@@ -59,13 +65,13 @@ def _retention(settings: Mapping[str, str]) -> float:
     return math.inf if kept < 0 or "delete" not in settings.get("cleanup.policy", "delete") else max(kept, 1) / 1000
 
 
-async def _ages(cluster: Cluster, offsets: Mapping[Place, int]) -> dict[Place, float]:
+async def _ages(cluster: Cluster, offsets: Mapping[PartitionId, int], now: float) -> dict[PartitionId, float]:
     """Kafka maps a time to an offset but not back, so this bisects. It fetches no message, however large."""
-    now, bounds = time.time(), dict.fromkeys(offsets, (_YOUNGEST, _OLDEST))
+    bounds = dict.fromkeys(offsets, (_YOUNGEST, _OLDEST))
     for _ in range(_HALVINGS):
-        guesses = {place: math.sqrt(low * high) for place, (low, high) in bounds.items()}
-        found = await cluster.first_since({place: now - age for place, age in guesses.items()})
-        for place, (low, high) in bounds.items():
-            younger = 0 <= found[place] <= offsets[place]
-            bounds[place] = (low, guesses[place]) if younger else (guesses[place], high)
-    return {place: high for place, (_, high) in bounds.items()}
+        guesses = {partition: math.sqrt(low * high) for partition, (low, high) in bounds.items()}
+        found = await cluster.first_since({partition: now - age for partition, age in guesses.items()})
+        for partition, (low, high) in bounds.items():
+            younger = 0 <= found[partition] <= offsets[partition]
+            bounds[partition] = (low, guesses[partition]) if younger else (guesses[partition], high)
+    return {partition: high for partition, (_, high) in bounds.items()}

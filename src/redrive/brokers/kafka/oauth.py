@@ -5,7 +5,7 @@ from typing import Any
 
 
 class TokenCallback:
-    """Each client calls it on a thread of its own: for a first token, and again before that one expires."""
+    """The user's `oauth_cb`. Each client calls it on a thread of its own, before its last token expires."""
 
     def __init__(self, fetch: Callable[[str], Any]) -> None:
         self._fetch = fetch

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import re
+import secrets
 import zlib
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
@@ -68,6 +69,9 @@ _READER = {
     "metadata.max.age.ms": 180_000,
 }
 _FETCH_BYTES = 8 * 2**20
+# A session this long outlasts the election of a new coordinator.
+_LONG_SESSION_MS = 20_000
+_SPARE_SERVERS = 3
 
 
 class _ClientLog:
@@ -78,18 +82,21 @@ class _ClientLog:
 
 
 class Options:
+    """The checked options of one transport, and the clients that are built from them."""
+
     def __init__(self, url: str, given: Mapping[str, Any]) -> None:
         self.servers = _servers(url)
         # Other nodes of the cluster, which a new client can start from if those in the URL are down.
-        self.spare_servers: list[str] = []
+        self._spare_servers: list[str] = []
         self._given = {key: value.strip() if _is_padded(key, value) else value for key, value in given.items()}
         self.partitions = self._number("redrive.partitions", 12)
-        self.service = service_at(self.servers, self._given)
+        self._service = service_at(self.servers, self._given)
+        self.commit_gap = self._service.commit_gap
         # It is 0 unless the user has chosen.
         self.replication = self._number("redrive.replication", 0)
         self._given.pop("redrive.partitions", None)
         self._given.pop("redrive.replication", None)
-        # From a supervisor, as RUN.INDEX: no other live process has the same.
+        # A supervisor sets it to RUN.INDEX, which no other live process has.
         self._worker = str(self._given.pop("redrive.worker", ""))
         self._check_guarded()
         self._check_names()
@@ -104,21 +111,23 @@ class Options:
         self.cooperative = not self._classic or "cooperative" in strategy
         static = bool(self._worker or self._given.get("group.instance.id"))
         # Whether a member that dies in a hand-over can leave partitions with no owner.
-        self.may_strand = static and self._classic and self.cooperative
+        self.may_leave_unowned = static and self._classic and self.cooperative
         poll_limit = self._number("max.poll.interval.ms", 300_000)
-        self._session_ms = self._number("session.timeout.ms", min(self.service.session_ms, poll_limit))
+        self._session_ms = self._number("session.timeout.ms", min(self._service.session_ms, poll_limit))
         self._fetch_bytes = max(_FETCH_BYTES, self._number("message.max.bytes", _FETCH_BYTES))
 
     def admin(self, on_error: Callable[[KafkaError], None]) -> dict[str, Any]:
+        """The settings of an admin client."""
         # An admin client is a producer underneath. An idempotent one would stop for good if it may not write.
         return self._settings({}) | {"error_cb": on_error, "enable.idempotence": False}
 
     def producer(self) -> dict[str, Any]:
+        """The settings of a producer."""
         # The client raises a fatal error only if there is a callback. The admin client reports the other errors.
-        return self._settings({**_PRODUCER, **self.service.producer}) | {"error_cb": lambda _: None}
+        return self._settings({**_PRODUCER, **self._service.producer}) | {"error_cb": lambda _: None}
 
     def reader(self, group: str) -> dict[str, Any]:
-        """For a consumer that chooses its own offsets: one out of range must be noticed, and not passed over."""
+        """The settings of a consumer that chooses its own offsets, and must notice one that is out of range."""
         defaults = _READER | {"fetch.max.bytes": self._fetch_bytes}
         if self._classic:  # The client holds it against `max.poll.interval.ms` even if it never joins.
             defaults["session.timeout.ms"] = self._session_ms
@@ -126,38 +135,49 @@ class Options:
         settings.pop("group.instance.id", None)
         return settings
 
-    def seat(self, topics: Collection[str]) -> str | None:
-        """A static id, under which a restarted worker gets its partitions back without waiting out its old session.
+    def static_id(self, topics: Collection[str], *, first: bool) -> str | None:
+        """The static id that redrive gives a member, if any. The `consumer` protocol would refuse one that is reused.
 
-        The `consumer` protocol refuses an id until its session is over. The topics are part of it, since the broker
-        does not rebalance for a static member that comes back wanting others.
+        Under its own id, a restarted worker gets its partitions back without waiting out its old session. Only a
+        process's `first` member has that id, since a later one and its predecessor would fence each other.
         """
-        if not self._worker or not self._classic or self._given.get("group.instance.id"):
+        if not self._classic or self._given.get("group.instance.id"):
             return None
-        return f"redrive.{self._worker}.{zlib.crc32(' '.join(sorted(topics)).encode()):08x}"
+        if self._worker and first:
+            # The broker does not rebalance for a static member that comes back wanting other topics.
+            return f"redrive.{self._worker}.{zlib.crc32(' '.join(sorted(topics)).encode()):08x}"
+        # A short session ends while a dead coordinator is being replaced. Without an id the client then joins as a
+        # stranger, and the new coordinator waits a whole session for the member that it knew.
+        return f"redrive.{secrets.token_hex(8)}" if self._session_ms < _LONG_SESSION_MS else None
 
-    def member(self, group: str, topic: str, seat: str | None = None) -> dict[str, Any]:
+    def member(self, group: str, topic: str, static_id: str | None = None) -> dict[str, Any]:
+        """The settings of a consumer that joins the group. `topic` is the first that it reads."""
         defaults: dict[str, Any] = {"group.protocol": "consumer"}
         if self._classic:
             defaults = {
                 "group.protocol": "classic",
                 "partition.assignment.strategy": "cooperative-sticky",
-                "heartbeat.interval.ms": max(1, min(self.service.heartbeat_ms, self._session_ms // 4)),
+                "heartbeat.interval.ms": max(1, min(self._service.heartbeat_ms, self._session_ms // 4)),
             }
         if instance := self._given.get("group.instance.id"):
             # An app's members share a group, and would fence each other under one id.
             index = self._worker.partition(".")[2]
             defaults["group.instance.id"] = ".".join(filter(None, (str(instance), index, topic)))
-        elif seat:
-            defaults["group.instance.id"] = seat
+        elif static_id:
+            defaults["group.instance.id"] = static_id
         return defaults | self.reader(group)
+
+    def add_spare_servers(self, addresses: Collection[str]) -> None:
+        """Lets new clients start from a few of these nodes too, in place of any that were added before."""
+        given = self.servers.split(",")
+        self._spare_servers = [address for address in addresses if address not in given][:_SPARE_SERVERS]
 
     async def connect(self, client: Callable[[dict[str, Any]], _Client], settings: dict[str, Any]) -> _Client:
         """Builds a client without holding up the event loop."""
         return await asyncio.to_thread(self.build, client, settings)
 
     def build(self, client: Callable[[dict[str, Any]], _Client], settings: dict[str, Any]) -> _Client:
-        """With `oauth_cb` this blocks for 1 to 10 s, until the client has its first token."""
+        """Builds a client. With `oauth_cb` this blocks for 1 to 10 s, until the client has its first token."""
         try:
             return client(settings)
         except (KafkaException, SystemError, TypeError, ValueError, AttributeError) as error:
@@ -174,14 +194,15 @@ class Options:
         return self.without_secrets(self._tokens.failure) if self._tokens else ""
 
     def without_secrets(self, text: str) -> str:
+        """The text, with every password and key among the options masked."""
         for key, value in self._given.items():
             if _SECRET.search(key) and str(value):
                 text = text.replace(str(value), "***")
         return text
 
     def _settings(self, defaults: Mapping[str, Any]) -> dict[str, Any]:
-        servers = ",".join([self.servers, *self.spare_servers])
-        common = {"bootstrap.servers": servers, "logger": _ClientLog(), **_COMMON, **self.service.common}
+        servers = ",".join([self.servers, *self._spare_servers])
+        common = {"bootstrap.servers": servers, "logger": _ClientLog(), **_COMMON, **self._service.common}
         return {**common, **defaults, **self._given}
 
     def _word(self, key: str, default: str) -> str:

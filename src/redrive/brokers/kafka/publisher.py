@@ -1,8 +1,8 @@
 """Confirmed publishing. The producer is polled on the event loop: a thread would fight for the GIL at each report."""
 
 import asyncio
-import time
 from collections import deque
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ from redrive.brokers.kafka.cluster import Cluster
 from redrive.brokers.kafka.options import Options
 from redrive.brokers.kafka.topology import NAME_RULE, Topology, is_topic_name
 from redrive.brokers.records import Record
+from redrive.clock import Clock
 from redrive.errors import BrokerUnreachable, PublishError, PublishRefused, PublishTimedOut, TooLarge, Unroutable
 
 ANY_PARTITION = -1
@@ -43,14 +44,18 @@ _Waiting = tuple[Record, int, asyncio.Future[None], float]
 
 
 class Publisher:
-    def __init__(self, cluster: Cluster, topology: Topology, options: Options, *, declare: bool) -> None:
+    """Sends records in order through one producer, which it replaces whenever that is of no more use."""
+
+    def __init__(
+        self, producer: Producer, cluster: Cluster, topology: Topology, options: Options, clock: Clock
+    ) -> None:
         self._cluster = cluster
         self._topology = topology
         self._options = options
-        self._declare = declare
-        self._is_open = False
+        self._now = clock.now
+        self._loop = asyncio.get_running_loop()
         # It is None from a client's failure until the next publish, so a user who may not write causes no churn.
-        self._producer: Producer | None = None
+        self._producer: Producer | None = producer
         self._connecting = asyncio.Lock()
         # The topics that the present client has found, and how many partitions each has.
         self._partitions: dict[str, int] = {}
@@ -64,32 +69,32 @@ class Publisher:
         self._fatal: KafkaError | None = None
         self._first_time_out: float | None = None
         self._settings = options.producer()
+        self._polled = asyncio.Event()
+        self._timer = self._loop.call_later(_IDLE_POLL, self._poll)
 
-    async def open(self) -> None:
-        if not self._is_open:
-            await self._connected()
-            self._is_open = True
-            self._loop = asyncio.get_running_loop()
-            self._timer = self._loop.call_later(_IDLE_POLL, self._poll)
+    @classmethod
+    async def connect(cls, cluster: Cluster, topology: Topology, options: Options, clock: Clock) -> "Publisher":
+        """Builds a publisher, without holding up the event loop while its client gets a token."""
+        return cls(await options.connect(Producer, options.producer()), cluster, topology, options, clock)
 
     async def close(self) -> None:
-        if not self._is_open:
-            return
-        deadline = time.monotonic() + _CLOSE_TIMEOUT
-        while (self._in_flight or self._waiting) and time.monotonic() < deadline:
-            await asyncio.sleep(0.005)
+        """Waits a bounded time for outstanding records, and fails the rest. Nothing may be published after this."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_CLOSE_TIMEOUT):
+                if self._senders:
+                    await asyncio.wait(self._senders)
+                while self._in_flight:
+                    self._polled.clear()
+                    await self._polled.wait()
         for sender in self._senders:
             sender.cancel()
         for topic in list(self._waiting):
             self._fail_waiting(topic, PublishTimedOut(f"The app stopped before a message for {topic!r} was sent"))
         self._timer.cancel()
-        self._is_open = False
         await self._discard_producer()
 
-    def publish(self, topic: str, record: Record, partition: int = ANY_PARTITION) -> asyncio.Future[None]:
-        """`partition` is used if the topic has it."""
-        if not self._is_open:
-            raise PublishError(f"Cannot publish to {topic!r}: the connection to Kafka is not open")
+    def publish(self, topic: str, record: Record, partition: int) -> asyncio.Future[None]:
+        """As `Transport.send`. The record goes to `partition` if the topic has it, or else where its key belongs."""
         future = self._loop.create_future()
         if topic in self._waiting or topic not in self._partitions or not self._send(topic, record, partition, future):
             if topic not in self._waiting:
@@ -97,7 +102,7 @@ class Publisher:
                 sender = self._loop.create_task(self._send_waiting(topic))
                 self._senders.add(sender)
                 sender.add_done_callback(self._senders.discard)
-            self._waiting[topic].append((record, partition, future, time.monotonic() + self._options.publish_timeout))
+            self._waiting[topic].append((record, partition, future, self._now() + self._options.publish_timeout))
         return future
 
     def _send(self, topic: str, record: Record, partition: int, future: asyncio.Future[None]) -> bool:
@@ -140,7 +145,7 @@ class Publisher:
                 cause = str(error)
             while waiting and topic in self._partitions and self._send(topic, *waiting[0][:3]):
                 waiting.popleft()
-            while waiting and waiting[0][3] < time.monotonic():
+            while waiting and waiting[0][3] < self._now():
                 waiting.popleft()[2].set_exception(PublishTimedOut(f"A message for {topic!r} was not sent: {cause}"))
             if waiting:
                 await asyncio.sleep(0.005)
@@ -150,7 +155,7 @@ class Publisher:
     async def _find(self, topic: str) -> None:
         if not is_topic_name(topic):
             raise PublishError(f"Cannot publish to {topic!r}: {NAME_RULE}")
-        found = await self._topology.find(topic, declare=self._declare)
+        found = await self._topology.find(topic)
         limit = found.number("max.message.bytes")
         if limit:
             await self._keep_batches_under(limit)
@@ -198,6 +203,7 @@ class Publisher:
             served = self._serve()
         finally:  # A callback among the user's options may raise.
             interval = _SHORTEST_POLL if served else min(self._interval * 1.1, _LONGEST_POLL)
+            self._polled.set()
             self._poll_in(interval if self._in_flight else _IDLE_POLL)
 
     def _serve(self) -> int:
@@ -219,8 +225,8 @@ class Publisher:
         """Fails whatever is in flight. The result is done once the client's threads have ended."""
         if self._producer is not None and self._in_flight:
             self._producer.purge()
-            deadline = time.monotonic() + _PURGE_TIMEOUT
-            while self._in_flight and time.monotonic() < deadline:
+            deadline = self._now() + _PURGE_TIMEOUT
+            while self._in_flight and self._now() < deadline:
                 try:
                     self._producer.poll(_SHORTEST_POLL)
                 except KafkaException as raised:
@@ -245,8 +251,8 @@ class Publisher:
 
         So it is replaced once nothing is in flight, or regardless if its time-outs go on.
         """
-        self._first_time_out = self._first_time_out or time.monotonic()
-        self._broken |= time.monotonic() - self._first_time_out > 2 * self._options.publish_timeout
+        self._first_time_out = self._first_time_out or self._now()
+        self._broken |= self._now() - self._first_time_out > 2 * self._options.publish_timeout
 
     def _failure(self, topic: str, error: KafkaError) -> PublishError:
         # A client that stops fails each message with a code that says no more than that it has stopped.

@@ -7,7 +7,7 @@ from redrive.brokers.kafka.cluster import Cluster
 from redrive.brokers.kafka.creation import TopicSpec, TopicState, create_topics, describe
 from redrive.brokers.kafka.durability import weaknesses
 from redrive.brokers.kafka.options import Options
-from redrive.brokers.port import Findings, Resource
+from redrive.brokers.port import Findings, Log, Resource
 from redrive.brokers.records import Route
 from redrive.brokers.subscription import Subscription, name_of
 from redrive.errors import ConfigError, Unroutable
@@ -32,10 +32,12 @@ _OPERATIONS = {"source": ["Read"], "retry": ["Read", "Write"], "invalid": ["Writ
 
 
 def is_topic_name(name: str) -> bool:
+    """Whether Kafka accepts the name."""
     return _TOPIC_NAME.fullmatch(name) is not None
 
 
 def topic_for(subscription: Subscription, route: Route, delay: float = 0.0) -> str:
+    """The topic that takes the consumer's messages on that route, with that delay."""
     name = name_of(subscription.destination(route))
     if route != "retry" or subscription.retry or delay <= 0:
         return name
@@ -43,6 +45,7 @@ def topic_for(subscription: Subscription, route: Route, delay: float = 0.0) -> s
 
 
 def retry_topics(subscription: Subscription) -> list[str]:
+    """The retry topics that the consumer's policy uses. The first is the one for replays."""
     return list(dict.fromkeys(topic_for(subscription, "retry", delay) for delay in sorted((0, *subscription.delays))))
 
 
@@ -53,14 +56,22 @@ def former_retry_topics(subscription: Subscription) -> list[str]:
     return [name for name in names if name not in current and is_topic_name(name)]
 
 
-def audit_topic(subscription: Subscription) -> TopicSpec:
-    """The topic that records replays and discards. An entry may hold the body of an edited dead letter."""
-    sources = [subscription.name, topic_for(subscription, "error")]
-    return TopicSpec(subscription.audit, 1, {"cleanup.policy": "compact"}, sources)
+def group_for(subscription: Subscription, *, retries: bool) -> str:
+    """The group that reads the consumer's retry topics, or else its source."""
+    return (retries and subscription.retry_group) or subscription.group
+
+
+def _log_topic(log: Log, error_topic: str) -> TopicSpec:
+    """An entry may hold the body of an edited dead letter, so the error topic counts as a source."""
+    policy = "compact" if log.kind == "audit" else "delete"
+    return TopicSpec(log.name, 1, {"cleanup.policy": policy}, [log.source, error_topic])
 
 
 class Topology:
-    def __init__(self, cluster: Cluster, options: Options) -> None:
+    """Plans, checks and creates topics. With `declare` false, only `create_log` creates one."""
+
+    def __init__(self, cluster: Cluster, options: Options, *, declare: bool) -> None:
+        self._declare = declare
         self._cluster = cluster
         self._options = options
         # The retry, dead-letter and audit topics. Their settings are ours, so they are made again if they are deleted.
@@ -69,20 +80,23 @@ class Topology:
         self._seen: dict[str, TopicState] = {}
 
     def plan(self, subscriptions: Sequence[Subscription]) -> list[Resource]:
+        """As `Transport.plan`."""
         _refuse_shared_readers(subscriptions)
         resources: dict[str, Resource] = {}
         for subscription in subscriptions:
-            subscription.refuse_loops(name_of)
             source, *destinations = self._needs(subscription)
             # A topic that is one consumer's source and another's destination keeps the destination's settings.
             resources.setdefault(source.name, source)
             for resource in destinations:
                 resources[resource.name] = resource
                 self._own(resource, source.name)
-            self._owned[subscription.audit] = audit_topic(subscription)
+            self._owned[subscription.audit] = _log_topic(
+                Log.of(subscription, "audit"), topic_for(subscription, "error")
+            )
         return list(resources.values())
 
     async def check(self, subscriptions: Sequence[Subscription]) -> Findings:
+        """Compares the plan with the cluster."""
         plan = self.plan(subscriptions)
         # These are checked only if they exist.
         others = {each.audit: ("audit", each.name) for each in subscriptions if is_topic_name(each.audit)}
@@ -109,6 +123,7 @@ class Topology:
         return Findings(faults, notes)
 
     async def apply(self, subscriptions: Sequence[Subscription]) -> Findings:
+        """Creates what is missing, and then checks."""
         names = [resource.name for resource in self.plan(subscriptions)]
         existing = await self._describe(names)
         missing = {name: self._spec(name) for name in names if name not in existing and self._may_create(name)}
@@ -129,15 +144,38 @@ class Topology:
         findings = await self.check(subscriptions)
         return Findings(findings.faults, [*map(_made_again, deleted), *findings.notes])
 
-    async def find(self, name: str, *, declare: bool) -> TopicState:
-        """The state of a topic that is about to be published to. With `declare`, a missing one may be created."""
+    async def repair(self, subscription: Subscription) -> bool:
+        """Makes the consumer's deleted failure topics again. It returns False if this process may not declare."""
+        if self._declare:
+            await self.apply([subscription])
+        return self._declare
+
+    def plan_log(self, log: Log) -> None:
+        """Notes the settings with which the log's topic is to be created, if it turns out to be missing."""
+        self._owned.setdefault(log.name, _log_topic(log, f"{log.owner}.error"))
+
+    async def create_log(self, log: Log) -> None:
+        """Creates the log's topic, unless it exists."""
+        self.plan_log(log)
+        if await self._cluster.topics([log.name]):
+            return
+        spec = self._spec(log.name)
+        if refused := await create_topics(self._cluster, self._options, [spec], self._seen):
+            raise ConfigError(
+                f"redrive keeps its {log.kind} log in the topic {log.name!r}, which Kafka would not create: "
+                f"{refused[log.name]}. Create it with one partition, cleanup.policy={spec.settings['cleanup.policy']} "
+                "and its source's replication."
+            )
+
+    async def find(self, name: str) -> TopicState:
+        """The state of a topic that is about to be published to. A missing one is created if that is allowed."""
         while not (found := (await self._describe([name])).get(name)):
             if not self._may_create(name):
                 raise Unroutable(
                     f"The topic {name!r} was deleted, or this user may no longer see it. redrive does not make it "
                     "again, since its settings could differ. Create it, or grant this user Describe on it"
                 )
-            if not declare:
+            if not self._declare:
                 raise Unroutable(
                     f"The topic {name!r} does not exist, or this user may not see it. "
                     "Create it first, or grant this user Write on it"
@@ -237,7 +275,7 @@ def _longest_delay(topic: str, subscriptions: Sequence[Subscription]) -> float:
 def _refuse_shared_readers(subscriptions: Sequence[Subscription]) -> None:
     seen = set()
     for each in subscriptions:
-        retries = [(topic, each.retry_group or each.group) for topic in retry_topics(each)]
+        retries = [(topic, group_for(each, retries=True)) for topic in retry_topics(each)]
         for topic, group in {(each.name, each.group), *retries}:
             if (topic, group) in seen:
                 raise ConfigError(

@@ -26,12 +26,12 @@ _Step = Annotated[int, Meta(ge=1)]
 
 
 class Checkpoint(Struct):
-    """Everything before `end` is finished, except for `unfinished`. Nothing from `end` on is."""
+    """What is finished in a partition: everything before `end` except for `unfinished`, and nothing after."""
 
     # The committed offset: the lowest that is unfinished.
     offset: int
     end: int
-    # In rising order.
+    # These are in rising order.
     unfinished: list[int] = []
     # Unfinished messages with a history: their tries, and whether they must run alone.
     histories: dict[int, tuple[Tries, bool]] = {}
@@ -81,7 +81,7 @@ def write(checkpoint: Checkpoint, budget: int = BUDGET) -> tuple[str, bool]:
 
 
 def read(offset: int, metadata: str) -> Checkpoint:
-    """Metadata that is foreign, damaged or written for another offset says only that the rest is unfinished."""
+    """The checkpoint in a commit. Metadata that is foreign, damaged or for another offset says nothing more."""
     nothing = Checkpoint(offset, offset)
     if not (frame := _FRAME.fullmatch(metadata.rstrip("\0"))):
         return nothing

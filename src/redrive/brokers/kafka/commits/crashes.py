@@ -1,4 +1,4 @@
-"""Decides which of a partition's messages may be killing the process.
+"""Works out which of a partition's messages were unfinished at more than one crash.
 
 A dead process records nothing, and commits lag behind work, so all we know is that a partition was left open and
 whether anything was finished first. A run that finished something accuses only the few oldest messages. A run that
@@ -21,7 +21,7 @@ _MOST_STALLS = 4
 
 
 class Evidence(Struct, frozen=True, array_like=True):
-    """Each offset is a bound: it speaks of the unfinished messages before it."""
+    """What past crashes say about a partition. Each offset applies to the unfinished messages below it."""
 
     state: State = "closed"
     # They were in the log at an unclean end.
@@ -42,7 +42,7 @@ def reach(concurrency: int, partitions: int) -> int:
 def after_unclean_end(
     evidence: Evidence, bound_of_first: Callable[[int], int], log_end: int, reach: int, *, explained: bool
 ) -> Evidence:
-    """`bound_of_first(n)` is the offset after the first n unfinished messages.
+    """The evidence after one more crash. `bound_of_first(n)` is the offset after the first n unfinished messages.
 
     An end is `explained` if a message was running alone. That accuses nobody else, and calls off a widened search.
     """

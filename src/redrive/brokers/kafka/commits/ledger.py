@@ -1,42 +1,52 @@
 """Which of a partition's messages are finished, from one checkpoint to the next. No I/O."""
 
 from bisect import bisect_left
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
 from redrive.brokers.kafka.commits.checkpoint import Checkpoint
 from redrive.brokers.kafka.commits.crashes import State
-from redrive.brokers.records import UNTRIED, Delivery
+from redrive.brokers.records import UNTRIED, Batch, Delivery, FailureRecord, History
+
+_NO_HISTORY = History()
 
 
 class Ledger:
-    """Offsets may have gaps, so only those that were seen are ever waited for."""
+    """One partition's unfinished messages. Offsets may have gaps, so only those that were seen are waited for."""
 
     def __init__(self, restored: Checkpoint) -> None:
-        # Delivered and not settled, in order. Settling is a plain `pop`.
+        # The deliveries that are not settled, in order. To settle one is to remove it.
         self.unfinished: dict[int, Delivery] = {}
         self._restored = restored
         self._unfinished_before = frozenset(restored.unfinished)
         # From here on, the restored checkpoint says nothing about a message.
-        self._news_from = max(restored.end, restored.evidence.suspected, max(restored.histories, default=-1) + 1)
+        self._restored_until = max(restored.end, restored.evidence.suspected, max(restored.histories, default=-1) + 1)
         self._histories = dict(restored.histories)
         self._delivered = 0
+        # Finishing one of these does not show that the process can get through ordinary work.
         self._suspects: set[int] = set()
         self._working = False
         self._alone: int | None = None
         self._edits = 0
 
-    def admit(self, deliveries: list[Delivery], now: float) -> list[Delivery]:
-        """Records those that are still to do, with their history, and returns them."""
-        if deliveries and deliveries[0].position < self._news_from:
-            deliveries = [delivery for delivery in deliveries if self._restore(delivery, now)]
+    def admit(self, deliveries: list[Delivery], failures: Mapping[int, FailureRecord | None], now: float) -> Batch:
+        """Records and returns those that are still to do. `failures` has an entry for each retry, by offset."""
+        histories = []
+        if failures or (deliveries and deliveries[0].position < self._restored_until):
+            deliveries = [delivery for delivery in deliveries if not self._was_finished(delivery.position)]
+            for delivery in deliveries:
+                history = self._history(delivery.position, failures.get(delivery.position), now)
+                if failures or history != _NO_HISTORY:
+                    histories.append((delivery, history))
         unfinished = self.unfinished
         for delivery in deliveries:
             unfinished[delivery.position] = delivery
         self._delivered += len(deliveries)
-        return deliveries
+        return Batch(deliveries, histories)
 
-    def remember(self, delivery: Delivery) -> None:
+    def annotate(self, delivery: Delivery) -> None:
+        """Keeps the delivery's tries, and whether it is a suspect, for the next checkpoint."""
         position = delivery.position
         if position not in self.unfinished:
             return
@@ -49,11 +59,11 @@ class Ledger:
         self._edits += 1
 
     def version(self) -> tuple[int, int, int]:
-        """It changes whenever a message is delivered, settled or remembered."""
+        """A value that changes whenever a message is delivered, settled or annotated."""
         return self._delivered, len(self.unfinished), self._edits
 
     def checkpoint(self, position: int, *, closed: bool = False) -> Checkpoint:
-        """`position` is the offset before which everything has been passed to `admit`."""
+        """What a commit would say now. Everything before `position` has been passed to `admit`."""
         restored = self._restored
         unfinished = list(self.unfinished)
         if position < restored.end:
@@ -74,18 +84,18 @@ class Ledger:
         histories = {found: history for found, history in self._histories.items() if found >= offset}
         return replace(restored, offset=offset, end=end, unfinished=unfinished, histories=histories, evidence=evidence)
 
-    def _restore(self, delivery: Delivery, now: float) -> bool:
-        """False if it was finished before this assignment."""
-        position = delivery.position
-        if position < self._restored.end and position not in self._unfinished_before:
-            return False
-        delivery.tries, marked = self._histories.get(position, (delivery.tries, False))
+    def _was_finished(self, position: int) -> bool:
+        return position < self._restored.end and position not in self._unfinished_before
+
+    def _history(self, position: int, record: FailureRecord | None, now: float) -> History:
+        tries, suspect = self._histories.get(position, (None, False))
         # A retry that is not yet due has never run.
-        accused = position < self._restored.evidence.suspected and delivery.due <= now
-        delivery.suspect = marked or accused or delivery.tries.crashes > 0
-        if delivery.suspect:
+        is_waiting = record is not None and record.route in ("retry", None) and record.failure.due > now
+        # The evidence counts no further than two.
+        unclean_ends = 2 if position < self._restored.evidence.suspected and not is_waiting else 0
+        if suspect or unclean_ends or (tries and tries.crashes):
             self._suspects.add(position)
-        return True
+        return History(record, tries, suspect, unclean_ends)
 
     def _state(self) -> State:
         if not self._working:

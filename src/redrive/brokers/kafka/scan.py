@@ -1,27 +1,29 @@
 """Reads partitions as they stand, without joining a group or committing."""
 
 import asyncio
-import time
 from collections.abc import AsyncGenerator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
-from redrive.brokers.kafka.cluster import Place
+from redrive.brokers.kafka.fetched import PartitionId
 from redrive.brokers.kafka.options import Options
 from redrive.errors import BrokerUnreachable, ConfigError
 
 _BATCH = 1000
-_POLL = 0.1
+_POLL_TIMEOUT = 0.1
 # It outlasts the election of a new leader.
-_PATIENCE = 25.0
+_SILENCE_TIMEOUT = 25.0
+
+# A record, after its partition and its offset.
+Scanned = tuple[PartitionId, int, Message]
 
 
 async def scan(
-    options: Options, group: str, spans: Mapping[Place, tuple[int, float]]
-) -> AsyncGenerator[list[tuple[Place, int, Message]]]:
-    """Each record in the spans of offsets, with its place. An endless span yields empty batches while it waits."""
-    ends = {place: end for place, (start, end) in spans.items() if start < end}
+    options: Options, group: str, spans: Mapping[PartitionId, tuple[int, float]]
+) -> AsyncGenerator[list[Scanned]]:
+    """The records in the spans of offsets. An endless span yields empty batches while it waits."""
+    ends = {partition: end for partition, (start, end) in spans.items() if start < end}
     if not ends:
         return
     endless = float("inf") in ends.values()
@@ -30,9 +32,11 @@ async def scan(
     consumer = await options.connect(Consumer, settings)
     loop, thread = asyncio.get_running_loop(), ThreadPoolExecutor(1, "redrive-kafka-scan")
     try:
-        consumer.assign([TopicPartition(*place, spans[place][0]) for place in ends])
+        consumer.assign([TopicPartition(*partition, spans[partition][0]) for partition in ends])
         while ends:
-            records = await loop.run_in_executor(thread, _next_batch, consumer, 0 if endless else _PATIENCE)
+            records = await loop.run_in_executor(
+                thread, _next_batch, consumer, _POLL_TIMEOUT if endless else _SILENCE_TIMEOUT
+            )
             if not records and not endless:
                 raise BrokerUnreachable(f"Kafka at {options.servers} stopped answering while dead letters were read")
             yield _within(records, ends, endless=endless)
@@ -42,28 +46,25 @@ async def scan(
         await closed
 
 
-def _next_batch(consumer: Consumer, patience: float) -> list[Message]:
-    deadline = time.monotonic() + patience
-    while (first := consumer.poll(_POLL)) is None:
-        if time.monotonic() > deadline:
-            return []
-    return [first, *consumer.consume(_BATCH - 1, 0)]
+def _next_batch(consumer: Consumer, timeout: float) -> list[Message]:
+    first = consumer.poll(timeout)
+    return [] if first is None else [first, *consumer.consume(_BATCH - 1, 0)]
 
 
-def _within(records: list[Message], ends: dict[Place, float], *, endless: bool) -> list[tuple[Place, int, Message]]:
+def _within(records: list[Message], ends: dict[PartitionId, float], *, endless: bool) -> list[Scanned]:
     """Also strikes off each partition that has been read to its end."""
     found = []
     for record in records:
-        place, offset = (record.topic() or "", record.partition() or 0), record.offset() or 0
+        partition, offset = (record.topic() or "", record.partition() or 0), record.offset() or 0
         if (error := record.error()) is not None:
-            _raise_unless_end(error, place[0])
+            _raise_unless_end(error, partition[0])
             if not endless:
-                ends.pop(place, None)
-        elif (end := ends.get(place)) is not None:
+                ends.pop(partition, None)
+        elif (end := ends.get(partition)) is not None:
             if offset < end:
-                found.append((place, offset, record))
+                found.append((partition, offset, record))
             if offset + 1 >= end:
-                del ends[place]
+                del ends[partition]
     return found
 
 

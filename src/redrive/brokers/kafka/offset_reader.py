@@ -10,30 +10,37 @@ from concurrent.futures import ThreadPoolExecutor
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from redrive.brokers.kafka.failover import TIMEOUT, Failover
+from redrive.brokers.kafka.fetched import Commit, PartitionId
+from redrive.clock import Clock
 
 # It is shorter than the wait for an answer, since a refusal is only seen once the call has ended.
 _READ_TIMEOUT = TIMEOUT / 2
 _DENIED = KafkaError.GROUP_AUTHORIZATION_FAILED
 
-# The offset and metadata, by topic and partition number.
-Commits = dict[tuple[str, int], tuple[int, str]]
+_Commits = dict[PartitionId, Commit]
 
 
-class Onlooker:
+class OffsetReader:
     """Reads one group's commits, through a consumer that is replaced when the coordinator gives no answer."""
 
-    def __init__(self, connect: Callable[[], Consumer]) -> None:
-        self.failover = Failover(self._renew)
+    def __init__(self, connect: Callable[[], Consumer], clock: Clock) -> None:
+        self._failover = Failover(self._renew, clock)
         self._connect = connect
         self._closing: set[asyncio.Future[None]] = set()
         self._current: _Connection | None = _Connection(connect)
 
-    async def commits(self, places: list[tuple[str, int]]) -> Commits:
-        if self._current is None:
-            raise KafkaException(KafkaError(KafkaError._DESTROY))
-        return await self._current.commits(places)
+    async def commits(self, partitions: list[PartitionId]) -> _Commits:
+        """The commits of those that have one. It raises `KafkaException`."""
+
+        async def attempt() -> _Commits:
+            if self._current is None:
+                raise KafkaException(KafkaError(KafkaError._DESTROY))
+            return await self._current.commits(partitions)
+
+        return await self._failover.ask(attempt)
 
     async def close(self) -> None:
+        """Closes its consumers."""
         self._replace(None)
         await asyncio.gather(*self._closing)
 
@@ -57,19 +64,19 @@ class _Connection:
         self._connect = connect
         self._thread = ThreadPoolExecutor(1, "redrive-kafka-commits")
 
-    def commits(self, places: list[tuple[str, int]]) -> asyncio.Future[Commits]:
-        return asyncio.wrap_future(self._thread.submit(self._read, places))
+    def commits(self, partitions: list[PartitionId]) -> asyncio.Future[_Commits]:
+        return asyncio.wrap_future(self._thread.submit(self._read, partitions))
 
     def close(self) -> asyncio.Future[None]:
         closed = self._thread.submit(lambda: None if self.consumer is None else self.consumer.close())
         self._thread.shutdown(wait=False)
         return asyncio.wrap_future(closed)
 
-    def _read(self, places: list[tuple[str, int]]) -> Commits:
+    def _read(self, partitions: list[PartitionId]) -> _Commits:
         if self.consumer is None:
             self.consumer = self._connect()
         try:
-            commits = self.consumer.committed([TopicPartition(*place) for place in places], _READ_TIMEOUT)
+            commits = self.consumer.committed([TopicPartition(*partition) for partition in partitions], _READ_TIMEOUT)
         finally:
             # A refusal to name the coordinator comes as an event, while the call itself only times out.
             errors = [event.error() for event in self.consumer.consume(100, 0)]

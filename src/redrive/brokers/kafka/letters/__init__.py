@@ -1,1 +1,0 @@
-"""Reading, replaying and discarding dead letters."""

@@ -5,7 +5,7 @@ import json
 import threading
 import time
 from collections import Counter
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 
 import pytest
 from confluent_kafka import Consumer, Producer
@@ -13,6 +13,8 @@ from confluent_kafka.admin import AdminClient, NewTopic
 
 from redrive import App
 from redrive.brokers.records import Record
+from redrive.deadletters import DeadLetters, Filter
+from redrive.errors import BrokerUnreachable
 from tests.kafka.rig import DEADLINE, Rig, answer, until
 from tools.servers import KafkaCluster
 
@@ -237,3 +239,45 @@ async def test_a_process_that_starts_as_a_node_dies_keeps_the_commits(cluster, f
                 print("start-up", fault, f"{await time_of(lambda: texts <= seen.keys()) - began:.1f} s")
                 await running.until_idle()
         assert seen == Counter(texts)
+
+
+@pytest.mark.soak
+async def test_a_replay_and_a_publisher_lose_nothing_while_a_leader_dies(cluster):
+    async with Rig(cluster.url) as rig:
+        await create(rig)
+        await rig.commits()
+        victim = leader(cluster)
+        # The victim leads the audit topic, and a third of every other.
+        others = [node.node_id for node in cluster.nodes if node is not victim]
+        audit = NewTopic(rig.name("audit"), 1, replica_assignment=[[victim.node_id, *others]])
+        await answer(rig.admin.create_topics([audit]))
+        dead, published = {f"dead {number}" for number in range(600)}, []
+        async with running_app(cluster.url, rig) as (running, seen):
+            broker = running.broker
+            await asyncio.gather(*(broker.publish(rig.name("error"), Record(*[text.encode()] * 2)) for text in dead))
+            letters = DeadLetters(broker, [engine.consumer for engine in running.engines])
+
+            async def replay():
+                """A replay that loses its lease stops, and tells the operator to run it again."""
+                while True:
+                    with suppress(BrokerUnreachable):
+                        return await letters.replay(Filter(), by="operator", trial=0, rate=100)
+
+            async def publish():
+                while not replaying.done():
+                    text = f"new {len(published)}"
+                    await broker.publish(rig.topic, Record(text.encode(), text.encode()))
+                    published.append(text)
+
+            replaying = asyncio.create_task(replay())
+            publishing = asyncio.create_task(publish())
+            await until(lambda: dead & seen.keys())
+            assert not replaying.done()
+            with down(cluster, victim, "kill"):
+                async with asyncio.timeout(SLOWEST_RECOVERY):
+                    await asyncio.gather(replaying, publishing)
+                await until(lambda: dead | set(published) <= seen.keys())
+                await running.until_idle()
+                assert [letter async for batch in broker.dead_letters(rig.subscription()) for letter in batch] == []
+        print(f"{len(published)} published, {seen.total() - len(seen)} handled twice")
+        assert {seen[text] for text in published} == {1}

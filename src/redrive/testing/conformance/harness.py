@@ -4,7 +4,7 @@ import asyncio
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar, cast
 
@@ -14,8 +14,17 @@ from redrive.app import App
 from redrive.brokers.port import Capabilities
 from redrive.brokers.records import Letter
 from redrive.brokers.shared.broker import Broker
+from redrive.errors import ConfigError
 from redrive.runtime import Runtime
 from redrive.testing.conformance.waiting import PATIENCE, eventually, until
+
+
+class _UnorderedApp(App):
+    """An app for a broker that keeps no order, on which the default of key order would be refused."""
+
+    def consumer(self, *arguments: Any, **settings: Any) -> Any:
+        settings.setdefault("order", None)
+        return super().consumer(*arguments, **settings)
 
 
 class Harness(ABC):
@@ -39,6 +48,7 @@ class Harness(ABC):
         self.topic = f"t{uuid.uuid4().hex[:12]}"
         self.group = f"{self.topic}-billing"
         self.apps: list[App] = []
+        self._app_type = App
 
     # What a subclass supplies.
 
@@ -62,7 +72,8 @@ class Harness(ABC):
         self._tool = self.app("tool")
         try:
             async with self.running(self._tool) as runtime:
-                self._adapter = cast(Broker, runtime.broker)
+                self._adapter = self.client_of(runtime)
+                self._app_type = App if self.capabilities.keeps_order else _UnorderedApp
                 yield
         finally:
             await asyncio.to_thread(self.clean_up)
@@ -72,6 +83,10 @@ class Harness(ABC):
         """An open connection that consumes nothing."""
         return self._adapter
 
+    def client_of(self, runtime: Runtime) -> Broker:
+        """The connection that an app runs on."""
+        return cast(Broker, runtime.broker)
+
     @property
     def capabilities(self) -> Capabilities:
         """What the transport says that this broker can do."""
@@ -79,7 +94,9 @@ class Harness(ABC):
 
     def app(self, name: str = "billing", *, options: Mapping[str, Any] | None = None, **settings: Any) -> App:
         """A new app with no consumer. Apps of one name are members of one group."""
-        app = App(f"{self.topic}-{name}", options={self.kind: {**self.options, **(options or {})}}, **settings)
+        app = self._app_type(
+            f"{self.topic}-{name}", options={self.kind: {**self.options, **(options or {})}}, **settings
+        )
         self.apps.append(app)
         return app
 
@@ -103,8 +120,12 @@ class Harness(ABC):
 
     def planned(self, kind: str) -> set[str]:
         """The names of the topics, queues or exchanges that the test's apps need."""
-        plans = (self.client.plan([consumer.subscription]) for app in self.apps for consumer in app.consumers)
-        return {resource.name for plan in plans for resource in plan if resource.kind == kind}
+        resources = []
+        for app in self.apps:
+            # Nothing was created for an app that was refused.
+            with suppress(ConfigError):
+                resources += self.client.plan([consumer.subscription for consumer in app.consumers])
+        return {resource.name for resource in resources if resource.kind == kind}
 
     async def publish(self, values: Iterable[object], *, key: Any = None, headers: Any = None) -> None:
         """Publishes to the topic. `key` is one key for all, or a function of the value."""

@@ -9,6 +9,7 @@ import pytest
 from redrive import Backoff, BadMessage, ConfigError, DeadLetter, Message, Policy, Retry, RetryLater, Rule
 from redrive.deadletters import Filter
 from redrive.testing.conformance.harness import Harness
+from redrive.testing.conformance.needs import needs_order
 from redrive.testing.conformance.shop import Shop
 from redrive.testing.conformance.waiting import PATIENCE, until
 
@@ -90,6 +91,7 @@ async def test_overlapping_replays_send_each_letter_once(broker: Harness) -> Non
     assert await shop.drain() == list(range(60))
 
 
+@needs_order
 async def test_chosen_letters_leave_the_rest_in_order_and_are_on_record(broker: Harness) -> None:
     shop = Shop(broker)
     began = time.time()

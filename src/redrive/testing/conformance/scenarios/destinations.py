@@ -11,9 +11,11 @@ import pytest
 from redrive import DeadLetter, Invalid, Message, Policy, RetryLater, Rule
 from redrive.runtime import Runtime
 from redrive.testing.conformance.harness import Harness
+from redrive.testing.conformance.needs import needs_order
 from redrive.testing.conformance.waiting import until
 
 
+@needs_order
 async def test_one_apps_failures_are_not_seen_by_another_on_the_same_topic(broker: Harness) -> None:
     billing, shipping, billed, shipped = broker.app(), broker.app("shipping"), [], []
 
@@ -52,6 +54,7 @@ async def test_destinations_can_be_renamed(broker: Harness) -> None:
 @pytest.mark.parametrize(
     ("route", "step"), [("error", DeadLetter()), ("invalid", Invalid()), ("retry", RetryLater(1, 0.05))]
 )
+@needs_order
 async def test_a_refused_copy_holds_the_original_and_readiness_says_why(
     broker: Harness, route: str, step: DeadLetter | Invalid | RetryLater
 ) -> None:

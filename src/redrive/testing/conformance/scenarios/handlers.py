@@ -11,10 +11,12 @@ from redrive import App, DeadLetter, Message, Policy, Retry, Rule, TimedOut, Too
 from redrive.telemetry.events import Noted, ProblemBegan
 from redrive.testing.conformance.harness import Harness
 from redrive.testing.conformance.keys import among, by_key
+from redrive.testing.conformance.needs import needs_order
 from redrive.testing.conformance.waiting import PATIENCE, until
 
 
 @pytest.mark.parametrize("style", ["async", "plain"])
+@needs_order
 async def test_what_a_handler_publishes_arrives_in_key_order(broker: Harness, style: str) -> None:
     app, receipts, key, received = broker.app(), f"{broker.topic}-receipts", among(10), []
 
@@ -71,6 +73,7 @@ async def test_a_message_over_the_brokers_limit_is_refused_to_its_publisher(brok
     await broker.publish([1])
 
 
+@needs_order
 async def test_a_handler_that_never_returns_is_routed_by_its_time_out(broker: Harness) -> None:
     app, handled = broker.app(), []
 
@@ -86,6 +89,7 @@ async def test_a_handler_that_never_returns_is_routed_by_its_time_out(broker: Ha
     assert handled == [1, 2]
 
 
+@needs_order
 async def test_a_stuck_thread_keeps_its_key_and_fails_liveness_with_its_position(broker: Harness) -> None:
     app, began, unstuck = broker.app(), [], threading.Event()
 

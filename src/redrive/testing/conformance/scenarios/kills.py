@@ -6,7 +6,7 @@ import pytest
 
 from redrive.testing.conformance.harness import Harness
 from redrive.testing.conformance.keys import among, by_key, first_times
-from redrive.testing.conformance.needs import needs_processes
+from redrive.testing.conformance.needs import needs_order, needs_processes
 from redrive.testing.conformance.processes import Processes
 from redrive.testing.conformance.waiting import until
 
@@ -30,6 +30,7 @@ async def test_an_unfinished_message_comes_again_though_later_ones_succeeded(
 
 
 @needs_processes
+@needs_order
 async def test_repeated_kills_lose_nothing_and_blame_no_message(
     broker: Harness, processes: Processes, soak: bool
 ) -> None:
@@ -58,6 +59,7 @@ async def test_repeated_kills_lose_nothing_and_blame_no_message(
 
 
 @needs_processes
+@needs_order
 async def test_sigterm_settles_what_finishes_and_returns_the_rest_with_no_try_spent(
     broker: Harness, processes: Processes
 ) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 from redrive import App, Message, Policy, Retry, Rule
 from redrive.testing.conformance.harness import Harness
 from redrive.testing.conformance.keys import among, by_key
+from redrive.testing.conformance.needs import needs_order
 from redrive.testing.conformance.waiting import until
 
 
@@ -19,6 +20,7 @@ def members(broker: Harness, handler: Callable[..., object], **settings: Any) ->
         yield app
 
 
+@needs_order
 async def test_members_come_and_go_while_messages_wait_in_backoff(broker: Harness) -> None:
     failed, handled, mended, key = set(), [], False, among(50)
 
@@ -40,6 +42,7 @@ async def test_members_come_and_go_while_messages_wait_in_backoff(broker: Harnes
     assert await broker.letters(app) == []
 
 
+@needs_order
 async def test_a_paused_partition_resumes_after_it_is_taken_away_and_comes_back(broker: Harness) -> None:
     tries, handled, mended = Counter(), [], False
 
@@ -68,6 +71,7 @@ async def test_a_paused_partition_resumes_after_it_is_taken_away_and_comes_back(
     assert all(found == sorted(found) for found in by_key(handled, lambda pair: pair[0]).values())
 
 
+@needs_order
 async def test_a_rolling_restart_repeats_nothing_and_keeps_each_key_to_one_handler(broker: Harness) -> None:
     running, overlapped, handled, key = set(), [], [], among(40)
 
@@ -99,6 +103,7 @@ async def test_a_rolling_restart_repeats_nothing_and_keeps_each_key_to_one_handl
     assert by_key(handled, key) == by_key(range(2400), key)
 
 
+@needs_order
 async def test_slow_keyed_work_finishes_however_often_the_members_change(broker: Harness, soak: bool) -> None:
     changes = 50 if soak else 4
     handled, published, key = [], 0, among(12)

@@ -10,6 +10,7 @@ import msgspec
 
 from redrive import DeadLetter, Message, Policy, Retry, RetryLater, Rule
 from redrive.testing.conformance.harness import Harness
+from redrive.testing.conformance.needs import needs_order
 from redrive.testing.conformance.waiting import PATIENCE, until
 
 EVERY_HOP = Policy(Rule(ValueError, Retry(1, 0), RetryLater(1, 0.05), DeadLetter()))
@@ -19,6 +20,7 @@ class Order(msgspec.Struct):
     pence: int
 
 
+@needs_order
 async def test_a_body_that_does_not_decode_is_set_aside_byte_for_byte(broker: Harness) -> None:
     app, handled = broker.app(), []
     bad = [b"\xff\xfe\x00{", b'{"pence": "4111-1111"}', b'{"pence": 1']
@@ -95,6 +97,7 @@ async def test_a_failing_body_just_under_the_size_limit_is_kept_or_held_with_an_
         assert [letter.body == body for letter in await broker.letters(app)] == [True]
 
 
+@needs_order
 async def test_large_bodies_behind_a_blocked_key_stay_on_the_broker_and_stay_whole(broker: Harness) -> None:
     app, sums, mended = broker.app(), [], False
     chance = random.Random(1)

@@ -10,6 +10,7 @@ import pytest
 from redrive import Message, Policy, Retry, Rule
 from redrive.testing.conformance.harness import Harness
 from redrive.testing.conformance.keys import among, by_key
+from redrive.testing.conformance.needs import needs_order
 from redrive.testing.conformance.waiting import until
 
 RETRY_AT_ONCE = Policy(Rule(ValueError, Retry(None, 0.002)))
@@ -35,6 +36,7 @@ class Work:
         self.succeeded.append(number)
 
 
+@needs_order
 async def test_each_key_runs_in_order_while_keys_run_side_by_side(broker: Harness) -> None:
     app, work, key = broker.app(), Work(), among(20)
 
@@ -48,6 +50,7 @@ async def test_each_key_runs_in_order_while_keys_run_side_by_side(broker: Harnes
     assert 1 < work.most_at_once <= 8
 
 
+@needs_order
 async def test_a_function_of_the_body_orders_in_place_of_the_key(broker: Harness) -> None:
     app, work, account = broker.app(), Work(), among(10)
 
@@ -61,6 +64,7 @@ async def test_a_function_of_the_body_orders_in_place_of_the_key(broker: Harness
     assert work.most_at_once > 1
 
 
+@needs_order
 async def test_a_partition_runs_one_message_at_a_time_whatever_the_keys(broker: Harness) -> None:
     app, work, partitions = broker.app(), Work(), {}
 
@@ -75,6 +79,7 @@ async def test_a_partition_runs_one_message_at_a_time_whatever_the_keys(broker: 
 
 
 @pytest.mark.parametrize(("order", "key"), [(None, "one key"), ("key", None)])
+@needs_order
 async def test_with_no_order_or_no_key_nothing_waits(
     broker: Harness, order: Literal["key"] | None, key: str | None
 ) -> None:
@@ -90,6 +95,7 @@ async def test_with_no_order_or_no_key_nothing_waits(
     assert sorted(handled) == list(range(10))
 
 
+@needs_order
 async def test_a_failing_key_blocks_only_itself_and_holds_no_worker(broker: Harness) -> None:
     app, handled, mended, key = broker.app(), [], False, among(5)
 

@@ -7,6 +7,7 @@ import time
 from redrive import Backoff, Breaker, Guard, Pause, Policy, Retry, Rule, Unavailable
 from redrive.testing.conformance.harness import Harness
 from redrive.testing.conformance.keys import among, by_key
+from redrive.testing.conformance.needs import needs_order
 from redrive.testing.conformance.waiting import until
 
 
@@ -15,6 +16,7 @@ def most_probes(seconds: float) -> float:
     return 7 + seconds / 4.5
 
 
+@needs_order
 async def test_an_outage_pauses_consumption_and_costs_no_message(broker: Harness, soak: bool) -> None:
     app, handled, calls, key = broker.app(), [], [], among(200)
     mended_at = None
@@ -47,6 +49,7 @@ async def test_an_outage_pauses_consumption_and_costs_no_message(broker: Harness
     assert await broker.letters(app) == []
 
 
+@needs_order
 async def test_calls_that_fail_at_random_cost_no_message(broker: Harness) -> None:
     app, handled, chance, key = broker.app(), [], random.Random(1), among(500)
     failures_left = chance.choices([0, 1, 2, 3], weights=[70, 21, 6, 3], k=1000)
@@ -64,6 +67,7 @@ async def test_calls_that_fail_at_random_cost_no_message(broker: Harness) -> Non
     assert await broker.letters(app) == []
 
 
+@needs_order
 async def test_a_breaker_that_opens_and_closes_ten_times_loses_nothing_that_was_fetched(broker: Harness) -> None:
     app, handled, key = broker.app(), [], among(40)
     payments = Guard(f"{broker.topic}-payments", breaker=Breaker(minimum_calls=3, last_calls=4, open_for=0.1))

@@ -25,13 +25,14 @@ from redrive import (
     Unavailable,
 )
 from redrive.testing.conformance.harness import Harness
-from redrive.testing.conformance.needs import needs_delay
+from redrive.testing.conformance.needs import needs_delay, needs_order
 from redrive.testing.conformance.waiting import PATIENCE, until
 
 # Timers and brokers count in milliseconds.
 ROUNDING = 0.005
 
 
+@needs_order
 async def test_retry_waits_longer_each_time_and_keeps_the_key_blocked(broker: Harness) -> None:
     app, tries = broker.app(), []
 
@@ -86,6 +87,7 @@ async def test_each_ending_takes_its_message_where_it_says(broker: Harness) -> N
     assert {letter.id for letter in await broker.letters(app)} == {letter.id for letter in letters}
 
 
+@needs_order
 async def test_stop_ends_the_app_and_leaves_the_message_for_the_next_run(broker: Harness) -> None:
     app, handled, mended = broker.app(), [], False
 
@@ -106,6 +108,7 @@ async def test_stop_ends_the_app_and_leaves_the_message_for_the_next_run(broker:
     assert (handled, await broker.letters(app)) == ([0, 1, 2], [])
 
 
+@needs_order
 async def test_retry_later_frees_the_key_and_follows_the_tries_in_place(broker: Harness) -> None:
     app, tries = broker.app(), []
 
@@ -153,6 +156,7 @@ async def test_no_retry_is_early_and_short_delays_do_not_wait_behind_long_ones(b
     assert min(tries[number][1] - tries[number][0] for number in range(1, 1000, 2)) >= 1 - ROUNDING
 
 
+@needs_order
 async def test_a_retry_outlives_the_app_and_the_policy_that_sent_it(broker: Harness) -> None:
     old, new, attempts = broker.app(), broker.app(), list[object]()
 

@@ -8,7 +8,7 @@ import pytest
 
 from redrive.testing.conformance.harness import Harness
 from redrive.testing.conformance.keys import among, by_key, first_times
-from redrive.testing.conformance.needs import long_run, needs_processes
+from redrive.testing.conformance.needs import long_run, needs_order, needs_processes
 from redrive.testing.conformance.processes import Processes
 from redrive.testing.conformance.waiting import until
 
@@ -32,6 +32,7 @@ async def hunt(
 
 
 @needs_processes
+@needs_order
 async def test_a_killer_is_found_though_it_kills_in_a_different_way_each_time(
     broker: Harness, processes: Processes
 ) -> None:
@@ -42,12 +43,14 @@ async def test_a_killer_is_found_though_it_kills_in_a_different_way_each_time(
 @long_run
 @pytest.mark.parametrize("way", ["exit", "segfault", "out-of-memory", "blocked-loop", "kept-gil"])
 @needs_processes
+@needs_order
 async def test_each_way_of_killing_is_found(broker: Harness, processes: Processes, way: str) -> None:
     await hunt(broker, processes, [420], ways=[way], timeout=1)
 
 
 @long_run
 @needs_processes
+@needs_order
 async def test_a_message_that_sticks_its_thread_is_found(broker: Harness, processes: Processes) -> None:
     await hunt(broker, processes, [420], stick=[420], timeout=0.7)
 
@@ -59,6 +62,7 @@ async def test_a_message_that_sticks_its_thread_is_found(broker: Harness, proces
     ids=["three killers", "four workers", "both"],
 )
 @needs_processes
+@needs_order
 async def test_with_more_killers_or_workers(
     broker: Harness, processes: Processes, killers: list[int], workers: int
 ) -> None:
@@ -67,6 +71,7 @@ async def test_with_more_killers_or_workers(
 
 @long_run
 @needs_processes
+@needs_order
 async def test_full_speed_returns_with_a_large_backlog(broker: Harness, processes: Processes) -> None:
     await hunt(broker, processes, [420], count=30_000, work=0.002)
     assert processes.lone_runs() < 1500
@@ -74,6 +79,7 @@ async def test_full_speed_returns_with_a_large_backlog(broker: Harness, processe
 
 @long_run
 @needs_processes
+@needs_order
 async def test_kills_and_deploys_during_one_long_message_charge_it_nothing(
     broker: Harness, processes: Processes
 ) -> None:

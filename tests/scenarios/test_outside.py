@@ -42,12 +42,23 @@ def run_suite(tmp_path, postgres_database):
     return run_suite
 
 
-@pytest.mark.timeout(400)
 def test_an_adapter_that_leases_messages_and_holds_no_store_passes(run_suite):
-    done, passed, skipped = run_suite("leasebox://fifo")
+    # The slowest subjects are left to the soak below.
+    slow = "TestOutage or TestRetryAfter or TestMembership or TestPolicySteps or refused_copy"
+    done, passed, skipped = run_suite("leasebox://fifo", "-k", f"not ({slow})")
     assert done.returncode == 0, done.stdout
-    assert len(passed) >= 70
+    assert len(passed) >= 50
     assert skipped == {"It needs a broker that another process can reach."}
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize(("url", "least"), [("leasebox://fifo", 70), ("leasebox://standard", 30)])
+def test_it_passes_every_scenario_that_it_can_run(run_suite, url, least):
+    done, passed, _ = run_suite(url)
+    assert done.returncode == 0, done.stdout
+    assert len(passed) >= least
+    print(done.stdout.splitlines()[-1])
 
 
 def test_one_that_keeps_no_order_is_given_the_scenarios_that_need_none(run_suite):

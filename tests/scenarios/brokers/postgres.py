@@ -3,7 +3,7 @@ from typing import ClassVar
 
 import psycopg
 
-from tests.scenarios.brokers.base import Harness
+from redrive.testing.conformance import Harness
 
 _IN_TOPIC = "id >> 40 = (SELECT id FROM redrive_broker.topics WHERE name = '{}')"
 

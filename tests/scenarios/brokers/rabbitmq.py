@@ -3,15 +3,13 @@ from typing import ClassVar
 
 import pika
 
-from tests.scenarios.brokers.base import Harness
+from redrive.testing.conformance import Harness
 
 
 class RabbitHarness(Harness):
     kind = "rabbitmq"
     impatient: ClassVar = {"heartbeat": 2}
     silence = 4
-    shares_keys = False
-    keeps_tries = False
     largest_body = 16 * 2**20 - 10
 
     def __init__(self, request, folder):

@@ -2,7 +2,7 @@ import sqlite3
 from contextlib import asynccontextmanager, closing
 from typing import ClassVar
 
-from tests.scenarios.brokers.base import Harness
+from redrive.testing.conformance import Harness
 
 _IN_TOPIC = "id >> 40 = (SELECT id FROM redrive_topics WHERE name = '{}')"
 

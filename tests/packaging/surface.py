@@ -8,7 +8,18 @@ import typing
 
 import msgspec
 
-MODULES = ["", ".codecs", ".control", ".deadletters", ".guard", ".outbox", ".postgres", ".rabbitmq", ".testing"]
+MODULES = [
+    "",
+    ".codecs",
+    ".control",
+    ".deadletters",
+    ".guard",
+    ".outbox",
+    ".postgres",
+    ".rabbitmq",
+    ".testing",
+    ".testing.conformance",
+]
 # Left out of `__all__`, so that `import *` needs no extra.
 ON_DEMAND = {"redrive.codecs": ["Avro", "SchemaRegistry"]}
 PROTOCOLS = {"__call__", "__enter__", "__aenter__", "__iter__", "__getitem__", "__contains__", "__len__"}

@@ -6,7 +6,7 @@ from typing import ClassVar
 from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 
-from tests.scenarios.brokers.base import Harness
+from redrive.testing.conformance import Harness
 from tests.scenarios.waiting import PATIENCE
 
 _PARTITIONS = 3

@@ -12,6 +12,7 @@ from redrive import ConfigError
 from redrive.brokers.rabbitmq import envelope, failures
 from redrive.brokers.rabbitmq.settings import Options, Settings
 from redrive.brokers.rabbitmq.wire import properties
+from redrive.brokers.rabbitmq.wire.frames import CONSUMER_TAG
 from redrive.brokers.records import Delivery, Failure, FailureRecord, Origin, Record, Shard, Tries
 from redrive.brokers.subscription import Subscription
 
@@ -19,7 +20,7 @@ SPECIAL = [b"redrive-key", b"redrive-exact", b"redrive-failure", b"redrive-origi
 SPECIAL += [b"x-exception-message", b"x-exception-stacktrace", b"x-original-routingKey", b"x-delivery-count"]
 SPECIAL += [b"redrive-due", b"redrive-replayed", b"x-original-exchange"]
 SUBSCRIPTION = Subscription("s", "g")
-DELIVER = Method(1, pika.spec.Basic.Deliver("redrive", 1, False, "exchange", "key")).marshal()[7:-1]
+DELIVER = Method(1, pika.spec.Basic.Deliver(CONSUMER_TAG.format(0), 1, False, "exchange", "key")).marshal()[7:-1]
 
 names = st.sampled_from(SPECIAL) | st.binary(max_size=5)
 optional_bytes = st.none() | st.binary(max_size=20)
@@ -52,6 +53,10 @@ def test_a_record_reads_back_however_rabbitmq_sorts_its_headers(body, key, heade
     assert (found[0], found[1], list(found[2])) == (key, body, headers)
 
 
+def fields_of(message):
+    return properties.read_table(message[1])[0]
+
+
 def read(message):
     return failures.read_letter(message, SUBSCRIPTION, "s.g", "s.g.retry")
 
@@ -69,7 +74,7 @@ def copy_of(message, record, *, retried):
 def test_any_headers_can_be_listed_and_copied(headers, retried):
     original = content(b"".join(pika.BasicProperties(headers=headers, reply_to="r", timestamp=5).encode()), b"x")
     assert read(original).message.body == b"x"
-    assert failures.letter_id(original)
+    assert failures.letter_id(original, fields_of(original))
     failure = Failure("E", "text", "C", "trace", Tries(2, (2,)), 1.0)
     copy = copy_of(original, FailureRecord("invalid", failure, Origin("s")), retried=retried)
     decoded = pika.BasicProperties().decode(copy[1], 12)
@@ -83,9 +88,9 @@ def test_any_message_keeps_its_digest_and_counts_through_a_retry_and_a_replay(he
     message = content(b"".join(pika.BasicProperties(headers=headers, expiration="5").encode()), b"x")
     failure = Failure("E", "", "C", "", Tries(2, (2,), rules=(7,)), 1.0, due=due)
     with suppress(ConfigError):  # One of the lookalikes claims a newer format.
-        failures.retry_record(properties.read_table(message[1])[0], "s", 0)
+        failures.retry_record(fields_of(message), "s", 0)
         retry = copy_of(message, FailureRecord("retry", failure), retried=False)
-        assert failures.retry_record(properties.read_table(retry[1])[0], "s", due).failure == failure
+        assert failures.retry_record(fields_of(retry), "s", due).failure == failure
         letter = copy_of(retry, FailureRecord("error", failure), retried=True)
-        replay = content(failures.replay_properties(letter, FailureRecord("retry", failure)), b"x")
+        replay = content(failures.replay_properties(letter, fields_of(letter), FailureRecord("retry", failure)), b"x")
         assert digest(message, retry=False) == digest(retry, retry=True) == digest(replay, retry=True)

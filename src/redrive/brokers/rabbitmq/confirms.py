@@ -24,7 +24,7 @@ _WINDOW = 10_000
 _WINDOW_SIZE = 8 * 2**20
 
 
-class Outgoing(Struct, gc=False):
+class _Outgoing(Struct, gc=False):
     """One message, from its publish to its confirm."""
 
     routing_key: str | bytes
@@ -46,13 +46,14 @@ class ExchangePublisher:
         self._connection = connection
         self._exchange = exchange
         self._confirm = confirm
-        self._waiting: deque[Outgoing] = deque()
-        self._unconfirmed: dict[int, Outgoing] = {}
+        self._waiting: deque[_Outgoing] = deque()
+        self._unconfirmed: dict[int, _Outgoing] = {}
         self._size_limit = math.inf
         # The numbers of the last message sent, confirmed along with all before it, and returned, on this channel.
         self._sent = self._confirmed = self._returned = 0
         self._sent_size = 0
         self._work = asyncio.Event()
+        self._loop = asyncio.get_running_loop()
         self._task = asyncio.create_task(self._run())
 
     @property
@@ -60,11 +61,15 @@ class ExchangePublisher:
         """Whether any message waits to be sent or confirmed."""
         return bool(self._waiting or self._unconfirmed)
 
-    def add(self, outgoing: Outgoing) -> None:
-        """Queues the message behind those added before it."""
+    def add(
+        self, routing_key: str | bytes, properties: bytes, body: bytes, token: bytes, deadline: float
+    ) -> asyncio.Future[None]:
+        """Queues a message behind those added before it. The future ends with its confirm."""
         if not self._waiting:
             self._work.set()
-        self._waiting.append(outgoing)
+        future: asyncio.Future[None] = self._loop.create_future()
+        self._waiting.append(_Outgoing(routing_key, properties, body, token, future, deadline))
+        return future
 
     def expire(self, now: float, why: str) -> None:
         """Fails the messages whose deadline has passed, and sends what an alarm held back."""
@@ -192,11 +197,11 @@ class ExchangePublisher:
             # Another node, or a restarted one, may take more.
             self._size_limit = math.inf
 
-    def _fail_as_too_large(self, outgoing: Outgoing) -> None:
+    def _fail_as_too_large(self, outgoing: _Outgoing) -> None:
         size = len(outgoing.body)
         self._fail(outgoing, TooLarge, f"has {size} bytes, and RabbitMQ's max_message_size is {self._size_limit}.")
 
-    def _fail(self, outgoing: Outgoing, kind: type[PublishError], text: str) -> None:
+    def _fail(self, outgoing: _Outgoing, kind: type[PublishError], text: str) -> None:
         key = outgoing.routing_key
         place = f"the queue {key!r}"
         if self._exchange:

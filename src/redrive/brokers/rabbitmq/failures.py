@@ -23,7 +23,7 @@ from redrive.brokers.rabbitmq.envelope import (
     fingerprint,
     unwrap,
 )
-from redrive.brokers.rabbitmq.wire.frames import Content, decode_method
+from redrive.brokers.rabbitmq.wire.frames import Content, exchange_and_key
 from redrive.brokers.rabbitmq.wire.properties import (
     DELIVERY_MODE,
     EXPIRATION,
@@ -59,6 +59,7 @@ _ERROR_MESSAGE = b"x-exception-message"
 _TRACEBACK = b"x-exception-stacktrace"
 _EXCHANGE = b"x-original-exchange"
 _ROUTING_KEY = b"x-original-routingKey"
+_REPLAY_MARK = to_field(b"1")
 _MAX_TYPE_LENGTH = 200
 # This keeps a writer's wrong clock from holding a retry for ever.
 _MAX_WAIT = 86_400.0
@@ -81,6 +82,9 @@ class FailureHeader(Struct, omit_defaults=True):
     # The message's offset, if its source is a stream.
     position: int | None = None
     group: str = ""
+
+
+_decode_header = msgspec.json.Decoder(FailureHeader).decode
 
 
 def copy_properties(
@@ -119,15 +123,14 @@ def copy_properties(
     return _publishable(content, table), routing_key, header.id.encode()
 
 
-def replay_properties(content: Content, record: FailureRecord) -> bytes:
-    """A dead letter's properties without its failure, but with its origin."""
-    fields = read_table(content[1])[0]
+def replay_properties(content: Content, fields: Table, record: FailureRecord) -> bytes:
+    """A dead letter's properties without its failure, but with its origin. `fields` are its headers."""
     earlier = _read_header(fields)
     header = FailureHeader(
         _VERSION, route="retry", tries=record.failure.tries, position=earlier.position if earlier else None
     )
     table = _without_record(fields, keep_originals=False) | _recorded_address(fields)
-    table[FAILURE], table[REPLAYED] = to_field(msgspec.json.encode(header)), to_field(b"1")
+    table[FAILURE], table[REPLAYED] = to_field(msgspec.json.encode(header)), _REPLAY_MARK
     return _publishable(content, table)
 
 
@@ -149,10 +152,10 @@ def retry_record(table: Table, source: str, now: float) -> FailureRecord | None:
     return FailureRecord(route, failure, Origin(source, None, header.position), REPLAYED in table)
 
 
-def letter_id(content: Content) -> str:
-    """The id that we gave a dead letter, or else its fingerprint."""
+def letter_id(content: Content, fields: Table) -> str:
+    """The id that we gave a dead letter, or else its fingerprint. `fields` are its headers."""
     try:
-        header = _read_header(read_table(content[1])[0])
+        header = _read_header(fields)
     except ConfigError:
         header = None
     return header.id if header and header.id and _is_letter(header) else fingerprint(content).hex()
@@ -199,7 +202,7 @@ def content_digest(delivery: Delivery) -> str:
 
 def _read_header(table: Table) -> FailureHeader | None:
     try:
-        header = msgspec.json.decode(table[FAILURE][5:], type=FailureHeader)
+        header = _decode_header(table[FAILURE][5:])
     except (KeyError, msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return None
     refuse_newer(header.version, _VERSION, "A message's redrive-failure header")
@@ -228,21 +231,19 @@ def _foreign_failure(table: Table, tries: Tries) -> Failure:
 
 def _first_address(content: Content, record_fields: Table) -> Table:
     """Spring's two headers for where a message was first published: as its record says, or else as it came now."""
-    deliver: Any = decode_method(content[0])
-    return _address(deliver.exchange, deliver.routing_key) | _recorded_address(record_fields)
+    return _address(*exchange_and_key(content[0])) | _recorded_address(record_fields)
 
 
 def _recorded_address(fields: Table) -> Table:
     if _ROUTING_KEY not in fields:
         match _deaths(fields):
             case [{"exchange": str(exchange), "routing-keys": [str(routing_key), *_]}, *_]:
-                return _address(exchange, routing_key)
+                return _address(exchange.encode(), routing_key.encode())
     return {name: fields[name] for name in (_EXCHANGE, _ROUTING_KEY) if name in fields}
 
 
-def _address(exchange: str | bytes, routing_key: str | bytes) -> Table:
-    names = {_EXCHANGE: exchange, _ROUTING_KEY: routing_key}
-    return {header: to_field(name if isinstance(name, bytes) else name.encode()) for header, name in names.items()}
+def _address(exchange: bytes, routing_key: bytes) -> Table:
+    return {_EXCHANGE: to_field(exchange), _ROUTING_KEY: to_field(routing_key)}
 
 
 def _without_record(fields: Table, *, keep_originals: bool) -> Table:

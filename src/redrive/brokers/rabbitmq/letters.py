@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from redrive.brokers.rabbitmq.failures import letter_id, renewed_properties
 from redrive.brokers.rabbitmq.publisher import Publisher
@@ -14,6 +15,7 @@ from redrive.brokers.rabbitmq.topology.layout import Layout
 from redrive.brokers.rabbitmq.wire.connection import Connection
 from redrive.brokers.rabbitmq.wire.errors import Closed, port_errors
 from redrive.brokers.rabbitmq.wire.frames import Content
+from redrive.brokers.rabbitmq.wire.properties import Table, read_table
 from redrive.brokers.rabbitmq.wire.recovery import RecoveringConnection
 from redrive.brokers.records import RawLetter
 from redrive.brokers.shared.confirmations import all_confirmed
@@ -25,10 +27,11 @@ _REQUEUE_TIMEOUT = 60.0
 _RECOUNT_INTERVAL = 0.3
 
 
-class ScannedLetter(NamedTuple):
-    """A raw letter's `raw`: the message, the scan that holds it unacknowledged, and its delivery tag there."""
+class ScannedLetter(Struct, gc=False):
+    """A raw letter's `raw`: the message and its headers, the scan that holds it, and its delivery tag there."""
 
     content: Content
+    fields: Table
     scan: QueueScan
     tag: int
 
@@ -99,12 +102,13 @@ class LetterQueues:
         shared = scan.queue != self._layout.subscription.default_name(kind)
         letters = []
         for tag, content in batch.items():
-            identity = letter_id(content)
+            fields = read_table(content[1])[0]
+            identity = letter_id(content, fields)
             while True:
                 seen[identity] = number = seen.get(identity, 0) + 1
                 if (name := identity if number == 1 else f"{identity}-{number}") not in self._deleted:
                     break
-            letters.append(RawLetter(name, kind, ScannedLetter(content, scan, tag), shared))
+            letters.append(RawLetter(name, kind, ScannedLetter(content, fields, scan, tag), shared))
         return letters
 
     async def _renew(self, queue: str, contents: Sequence[Content]) -> bool:

@@ -5,7 +5,7 @@ import itertools
 import secrets
 from functools import lru_cache
 
-from redrive.brokers.rabbitmq.confirms import ExchangePublisher, Outgoing
+from redrive.brokers.rabbitmq.confirms import ExchangePublisher
 from redrive.brokers.rabbitmq.envelope import record_table
 from redrive.brokers.rabbitmq.settings import Settings
 from redrive.brokers.rabbitmq.topology.layout import route_to
@@ -14,6 +14,7 @@ from redrive.brokers.rabbitmq.wire.frames import PROPERTIES_AT
 from redrive.brokers.rabbitmq.wire.properties import short, write_table
 from redrive.brokers.rabbitmq.wire.recovery import RecoveringConnection, cancel_and_wait
 from redrive.brokers.records import Record
+from redrive.brokers.shared.confirmations import failed
 from redrive.brokers.subscription import Address
 from redrive.clock import Clock
 from redrive.errors import PublishTimedOut, Unroutable
@@ -97,20 +98,16 @@ class Publisher:
         confirm: bool = True,
     ) -> asyncio.Future[None]:
         """Publishes encoded properties and a body. `token` is a part of them that no other message has."""
-        future: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         if (publisher := self._exchanges.get((exchange, confirm))) is None:
             if self._ticker is None:
-                future.set_exception(PublishTimedOut("The message was not sent, since the app has stopped."))
-                return future
+                return failed(PublishTimedOut("The message was not sent, since the app has stopped."))
             if len(exchange.encode()) > 255:
-                future.set_exception(Unroutable("A name on RabbitMQ has at most 255 bytes. Choose a shorter one."))
-                return future
+                return failed(Unroutable("A name on RabbitMQ has at most 255 bytes. Choose a shorter one."))
             publisher = self._exchanges[exchange, confirm] = ExchangePublisher(
                 self._connection, exchange, confirm=confirm
             )
         deadline = self._elapsed + self._options.publish_timeout + _TICK
-        publisher.add(Outgoing(routing_key, encoded, body, token or encoded, future, deadline))
-        return future
+        return publisher.add(routing_key, encoded, body, token or encoded, deadline)
 
     async def _tick(self) -> None:
         while True:

@@ -2,13 +2,12 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from typing import Any
 
 from pika import spec
 
 from redrive.brokers.rabbitmq.wire.buffer import DeliveryBuffer
 from redrive.brokers.rabbitmq.wire.channel import Channel
-from redrive.brokers.rabbitmq.wire.frames import Content, ack, decode_method
+from redrive.brokers.rabbitmq.wire.frames import Content, ack, tag_and_flag
 from redrive.brokers.rabbitmq.wire.properties import read_table
 
 _PAGE = 1000
@@ -125,5 +124,4 @@ class QueueScan:
 
 
 def _is_counted(content: Content) -> bool:
-    deliver: Any = decode_method(content[0])
-    return bool(deliver.redelivered) and b"x-delivery-count" in read_table(content[1])[0]
+    return tag_and_flag(content[0])[1] and b"x-delivery-count" in read_table(content[1])[0]

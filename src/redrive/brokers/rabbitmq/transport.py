@@ -124,7 +124,7 @@ class RabbitTransport(Transport):
         if isinstance(message, Delivery):
             return self._forwarder.forward(layout, message, record)
         content = message.raw.content
-        properties = replay_properties(content, record)
+        properties = replay_properties(content, message.raw.fields, record)
         return self._publisher.send("", layout.retry.name, properties, content[2] if body is None else body)
 
     async def receive(

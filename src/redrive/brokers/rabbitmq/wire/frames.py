@@ -83,7 +83,7 @@ class FrameParser:
                 if payload[:4] in _WITH_CONTENT:
                     message.method, message.expects = payload, _HEADER
                 else:
-                    commands.append((channel, decode_method(payload), b""))
+                    commands.append((channel, _decode_method(payload), b""))
                 continue
             if kind == message.expects == _HEADER and size >= _SMALLEST_HEADER:
                 message.header, message.expects = payload, _BODY
@@ -100,7 +100,7 @@ class FrameParser:
             if message.method[3] == _DELIVER[3]:
                 deliveries[channel].append((message.method, message.header, b"".join(message.body)))
             else:
-                commands.append((channel, decode_method(message.method), message.header))
+                commands.append((channel, _decode_method(message.method), message.header))
             message.body.clear()
         self._rest = data[start:]
         return deliveries, commands
@@ -111,7 +111,14 @@ def _require_heartbeat(kind: int) -> None:
         raise FrameError("it sent a frame that was out of place")
 
 
-def decode_method(payload: bytes) -> amqp_object.Method:
+def exchange_and_key(method: bytes) -> tuple[bytes, bytes]:
+    """The exchange and the routing key, from a delivery's method payload."""
+    exchange_at = _DELIVERY.size + 1
+    key_at = exchange_at + method[exchange_at - 1] + 1
+    return method[exchange_at : key_at - 1], method[key_at : key_at + method[key_at - 1]]
+
+
+def _decode_method(payload: bytes) -> amqp_object.Method:
     """The method in a method frame's payload."""
     try:
         method = spec.methods[int.from_bytes(payload[:4])]()
@@ -135,9 +142,10 @@ def add_message(pieces: list[bytes], channel: int, opening: bytes, properties: b
     """Adds a publish to `pieces`. `most` is the largest payload of a frame."""
     header = _HEADER_START.pack(_END, _HEADER, channel, PROPERTIES_AT + len(properties), 60, 0, len(body))
     pieces += opening, header, properties, _END
-    for start in range(0, len(body), most):
-        chunk = body[start : start + most]
+    start = 0
+    while chunk := body[start : start + most]:
         pieces += _PREFIX.pack(_BODY, channel, len(chunk)), chunk, _END
+        start += most
 
 
 def ack(channel: int, tag: int, multiple: bool = False) -> bytes:

@@ -2,6 +2,7 @@
 
 import struct
 from datetime import datetime
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -28,7 +29,6 @@ USER_ID = 1 << 4
 PERSISTENT = b"\x02"
 TRANSIENT = b"\x01"
 
-_FLAGS = [1 << bit for bit in range(15, 1, -1)]
 _FIXED_PROPERTIES = {DELIVERY_MODE: 1, PRIORITY: 1, TIMESTAMP: 8}
 # The other types state their own length.
 _FIXED_FIELDS = {
@@ -65,18 +65,24 @@ def read_properties(header: bytes) -> Properties:
     """The properties in a header frame's payload."""
     flags, at = int.from_bytes(header[PROPERTIES_AT : PROPERTIES_AT + 2]), PROPERTIES_AT + 2
     properties = {}
-    for flag in _FLAGS:
-        if flags & flag:
-            size = 4 + _length_at(header, at)[0] if flag == HEADERS else _FIXED_PROPERTIES.get(flag) or 1 + header[at]
-            properties[flag] = header[at : at + size]
-            at += size
+    for flag in _split_flags(flags):
+        size = 4 + _length_at(header, at)[0] if flag == HEADERS else _FIXED_PROPERTIES.get(flag) or 1 + header[at]
+        properties[flag] = header[at : at + size]
+        at += size
     return properties
+
+
+@cache
+def _split_flags(flags: int) -> tuple[int, ...]:
+    """The flags that are set, in the order in which their properties are encoded."""
+    return tuple(1 << bit for bit in range(15, 1, -1) if flags & 1 << bit)
 
 
 def write_properties(properties: Properties, table: Table) -> bytes:
     """Sets the headers in `properties` to `table`, and encodes them all."""
     properties[HEADERS] = write_table(table)
-    return sum(properties).to_bytes(2) + b"".join([properties[flag] for flag in sorted(properties, reverse=True)])
+    flags = sum(properties)
+    return flags.to_bytes(2) + b"".join([properties[flag] for flag in _split_flags(flags)])
 
 
 def write_table(table: Table) -> bytes:

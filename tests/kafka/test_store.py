@@ -68,9 +68,11 @@ async def test_a_holder_that_was_frozen_knows_it_and_loses_the_lease(rig):
 async def test_with_state_the_trail_is_in_postgres_and_the_marks_stay_on_kafka(rig, postgres_database):
     plain = await rig.broker()
     await rig.fill(plain, 3, rig.name("error"))
-    broker = build_broker(rig.url, {}, rig.health, state=postgres_database)
-    rig.push_async_callback(broker.close)
-    await broker.open()
+    # The first creates the database's tables. The second, like an operator's command, may not declare topics.
+    for declare in (True, False):
+        broker = build_broker(rig.url, {}, rig.health, declare=declare, state=postgres_database)
+        rig.push_async_callback(broker.close)
+        await broker.open()
     box, log = broker.letter_box(rig.subscription()), Log.of(rig.subscription(), "audit")
     async for batch in box.look(changing=True):
         await box.remove([letter for letter in batch if box.read(letter).body == b"1"])

@@ -13,6 +13,7 @@ class TokenCallback:
         self.failure = ""
 
     def __call__(self, config: str) -> Any:
+        """Returns the token and its expiry time, and notes any failure."""
         try:
             token = self._fetch(config)
         except Exception as error:

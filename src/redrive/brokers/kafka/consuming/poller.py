@@ -2,12 +2,12 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Any, Protocol
+from typing import Protocol
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, TopicPartition
 
@@ -42,10 +42,17 @@ Cursors = Mapping[PartitionId, Cursor]
 class PollListener(Protocol):
     """What a poller reports to. Each method is run on the event loop."""
 
-    def on_records(self, records: list[Message], cursors: Cursors) -> None: ...
-    def on_assigned(self, ids: list[PartitionId]) -> None: ...
-    def on_revoked(self, ids: list[PartitionId], lost: bool) -> Coroutine[Any, Any, None]: ...
-    def on_failure(self, error: Exception) -> None: ...
+    def on_records(self, records: list[Message], cursors: Cursors) -> None:
+        """These records and events were fetched under these cursors."""
+
+    def on_assigned(self, ids: list[PartitionId]) -> None:
+        """The partitions are ours. Nothing is fetched from one until it is given a cursor."""
+
+    async def on_revoked(self, ids: list[PartitionId], lost: bool) -> None:
+        """The partitions are handed over when this returns. If they are `lost`, they are already someone else's."""
+
+    def on_failure(self, error: Exception) -> None:
+        """The client has raised, and is polled no more."""
 
 
 class Poller:

@@ -102,7 +102,7 @@ class KafkaReceiver(Receiver):
         self._health.clear(self._subject)
         await self._poller.close(leave_group=self._must_leave_group)
 
-    # The poller calls the next four.
+    # The next four methods are those of a `PollListener`.
 
     def on_records(self, records: list[Message], cursors: Cursors) -> None:
         if any(map(Message.error, records)):

@@ -46,7 +46,9 @@ async def opened(job):
 class _Deaf:
     def assigned(self, shards): ...
 
-    async def revoked(self, shards, *, lost): ...
+    async def revoked(self, shards): ...
+
+    async def lost(self, shards, deliveries=()): ...
 
 
 async def fill(job):
@@ -57,7 +59,8 @@ async def fill(job):
         if not job["letters"]:
             return
         await asyncio.gather(*(broker.publish(job["run"], Record(body, key)) for key, body in orders(_BATCH)))
-        feed, deliveries = await broker.subscribe(subscription, _Deaf()), []
+        feed, deliveries = broker.feed(subscription), []
+        await feed.start(_Deaf())
         while len(deliveries) < _BATCH:
             deliveries += await feed.fetch(_BATCH, 2**24)
         for number in range(job["letters"] // _BATCH):

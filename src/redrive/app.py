@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from redrive.binding import bind
 from redrive.brokers.choose import broker_identity, broker_kind, broker_url, build_broker, state_url
+from redrive.brokers.shared.broker import Broker
 from redrive.brokers.subscription import Address, Subscription, checked_address, checked_destination
-from redrive.brokers.wide_port import Broker
 from redrive.clock import Clock
 from redrive.codecs import Codec, Json
 from redrive.consumer import Consumer, Order, order_kind

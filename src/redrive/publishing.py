@@ -6,8 +6,8 @@ from collections.abc import Coroutine
 from typing import Any
 
 from redrive.brokers.records import Record
+from redrive.brokers.shared.broker import Broker
 from redrive.brokers.subscription import Address, name_of
-from redrive.brokers.wide_port import Broker
 from redrive.codecs import Codec
 from redrive.current import PendingPublish, current_try
 from redrive.message import HeadersLike, to_bytes, to_pairs

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from types import TracebackType
 from typing import Literal, Self, TypeVar
 
-from redrive.brokers.wide_port import Broker
+from redrive.brokers.shared.broker import Broker
 from redrive.clock import Clock
 from redrive.consumer import Consumer
 from redrive.engine.context import EngineContext

@@ -93,5 +93,5 @@ async def test_a_discarded_letter_still_reaches_an_app_that_consumes_the_error_t
 async def test_a_look_for_one_id_fetches_no_other_letter(broker, shop):
     await shop.fail(30)
     wanted = (await shop.until_listed(30))[20].id
-    batches = broker._adapter.letter_box(shop.subscription).look(ids=[wanted])
+    batches = broker._adapter.letter_box(shop.subscription).scan(ids=[wanted])
     assert [sealed.id async for batch in batches for sealed in batch] == [wanted]

@@ -69,7 +69,7 @@ async def test_a_letter_whose_copy_is_refused_stays(broker, shop):
 async def test_a_throttled_replay_reaches_letters_that_lie_beyond_one_turns_reading(broker, shop, monkeypatch):
     await shop.fail(2)
     monkeypatch.setattr(moving, "_LONGEST_TURN", 0.2)
-    look = DeadLetterBox.look
+    look = DeadLetterBox.scan
 
     async def slowly(self, **options):
         async for batch in look(self, **options):
@@ -78,7 +78,7 @@ async def test_a_throttled_replay_reaches_letters_that_lie_beyond_one_turns_read
             yield batch[1:]
 
     last = (await shop.listed())[1]
-    monkeypatch.setattr(DeadLetterBox, "look", slowly)
+    monkeypatch.setattr(DeadLetterBox, "scan", slowly)
     async with asyncio.timeout(10):
         assert (await shop.letters.replay(Filter(ids=[last.id]), by="me", trial=0, rate=100)).done == 1
 

@@ -127,7 +127,7 @@ def test_parameters_come_in_any_order_and_defaults_are_left_alone():
 
     message, *rest = call(functools.partial(handler, prefix="p"), b"{}", tries=Tries(2), replayed=True)
     assert rest == ["p", {}, 3, 3]
-    assert message == Message(b"{}", b"k", Headers(), "orders", 3, True, 3, 9, "orders")
+    assert message == Message(b"{}", b"k", Headers(), "orders", 3, True, 3, 9, "orders", "orders:3:9")
 
 
 def test_what_a_partial_has_bound_is_not_taken_for_the_body():

@@ -59,7 +59,10 @@ class Tap:
     def assigned(self, shards):
         self.shards += shards
 
-    async def revoked(self, shards, *, lost):
+    async def lost(self, shards, deliveries=()):
+        await self.revoked(shards, lost=True)
+
+    async def revoked(self, shards, *, lost=False):
         self.losses.append(lost)
         if self.on_revoked:
             await self.on_revoked(shards)
@@ -123,7 +126,8 @@ class Rig(AsyncExitStack):
     async def tap(self, broker, **fields):
         subscription, tap = self.subscription(**fields), Tap()
         assert not (await broker.apply([subscription])).faults
-        tap.feed = await broker.subscribe(subscription, tap)
+        tap.feed = broker.feed(subscription)
+        await tap.feed.start(tap)
         self.push_async_callback(tap.feed.close)
         return tap
 

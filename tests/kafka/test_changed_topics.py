@@ -119,7 +119,7 @@ async def remove_two_of_three_letters(rig, broker):
     for body in (b"a", b"b", b"c"):
         await broker.publish(rig.name("error"), Record(body, b"key", [("trace", b"1"), ("empty", None)]))
     box = broker.letter_box(rig.subscription())
-    async for batch in box.look(changing=True):
+    async for batch in box.scan(changing=True):
         if chosen := [sealed for sealed in batch if box.read(sealed).body != b"b"]:
             await box.remove(chosen)
     assert await letters(rig, broker) == [b"b"]

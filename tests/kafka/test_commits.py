@@ -20,7 +20,7 @@ async def test_a_restart_delivers_only_the_unfinished_with_their_tries(rig, prot
     tap = await rig.tap(broker)
     deliveries = await tap.take(90)
     deliveries[40].tries = Tries(3, (0, 2))
-    tap.feed.remember(deliveries[40])
+    tap.feed.annotate(deliveries[40])
     tap.feed.settle([delivery for delivery in deliveries if delivery.position not in (5, 40)])
     await tap.feed.flush()
     assert (await rig.commits())[rig.topic, 0].offset == 5

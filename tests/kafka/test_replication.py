@@ -52,7 +52,7 @@ async def durability(rig, name):
 
 
 async def open_audit_topic(broker, subscription):
-    async for _ in broker.letter_box(subscription).look(changing=True):
+    async for _ in broker.letter_box(subscription).scan(changing=True):
         pass
 
 

@@ -74,7 +74,7 @@ async def test_with_state_the_trail_is_in_postgres_and_the_marks_stay_on_kafka(r
         rig.push_async_callback(broker.close)
         await broker.open()
     box, log = broker.letter_box(rig.subscription()), Log.of(rig.subscription(), "audit")
-    async for batch in box.look(changing=True):
+    async for batch in box.scan(changing=True):
         await box.remove([letter for letter in batch if box.read(letter).body == b"1"])
     await box.write_log(b"entry")
     assert await bodies(rig, broker) == await bodies(rig, plain) == [b"0", b"2"]

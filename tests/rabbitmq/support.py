@@ -110,14 +110,18 @@ class Listener:
     def assigned(self, shards):
         pass
 
-    async def revoked(self, shards, *, lost):
+    async def revoked(self, shards):
+        pass
+
+    async def lost(self, shards, deliveries=()):
         pass
 
 
 async def hold(other, app, count, *, clean, state=None):
     """Fetches at least `count` messages, settles none and ends. Returns them."""
     async with other.broker(state) as broker:
-        feed, held = await broker.subscribe(app.subscription, Listener()), []
+        feed, held = broker.feed(app.subscription), []
+        await feed.start(Listener())
         while len(held) < count:
             held += await feed.fetch(1000, 2**20)
         await feed.close(clean=clean)

@@ -90,7 +90,8 @@ async def test_without_an_order_the_prefetch_follows_the_concurrency(other, conc
     app = other.app(order=None, concurrency=concurrency)
     await prepare(other, app, other.name, 400)
     async with other.broker() as broker:
-        feed = await broker.subscribe(app.subscription, Listener())
+        feed = broker.feed(app.subscription)
+        await feed.start(Listener())
         assert other.count(f"{other.name}.g") == 400 - prefetch
         await feed.close()
 

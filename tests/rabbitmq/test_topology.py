@@ -171,7 +171,7 @@ async def test_an_operator_imports_the_definitions_and_the_app_needs_no_configur
         with pytest.raises(PublishRefused, match="ACCESS_REFUSED"):
             await app.publish("closed", b"x")
         notes = (await runtime.broker.check([app.subscription])).notes
-        async with aclosing(runtime.broker.letter_box(app.subscription).look(changing=True)) as batches:
+        async with aclosing(runtime.broker.letter_box(app.subscription).scan(changing=True)) as batches:
             assert await anext(batches)
     assert bodies(app) == [b"x", b"x"]
     assert [letter.body for letter in await own.letters(app)] == [b"x"]

@@ -59,14 +59,18 @@ class Member:
 
     async def start(self, broker, subscription):
         self.broker = broker
-        self.feed = await broker.subscribe(subscription, self)
+        self.feed = broker.feed(subscription)
+        await self.feed.start(self)
         self.fetching = asyncio.create_task(self._fetch())
         return self
 
     def assigned(self, shards):
         self.shards.update(shards)
 
-    async def revoked(self, shards, *, lost):
+    async def lost(self, shards, deliveries=()):
+        await self.revoked(shards, lost=True)
+
+    async def revoked(self, shards, *, lost=False):
         self.revoking = True
         await self.may_hand_over.wait()
         self.shards.difference_update(shards)

@@ -64,7 +64,7 @@ async def test_tries_survive_a_restart(database):
     member = await database.join()
     (delivery,) = await member.take(1)
     delivery.tries = Tries(5, (0, 3), 1)
-    member.feed.remember(delivery)
+    member.feed.annotate(delivery)
     await member.close(clean=False)
     (again,) = await (await database.join()).take(1)
     assert (again.tries, again.suspect) == (Tries(5, (0, 3), 1), False)
@@ -79,7 +79,7 @@ async def test_only_two_unclean_ends_make_a_suspect_and_an_acquittal_lasts(datab
         seen.append(delivery.suspect)
         if acquit:
             delivery.suspect = False
-            member.feed.remember(delivery)
+            member.feed.annotate(delivery)
         await member.close(clean)
     assert seen == [False, False, False, False, False, True, True, False]
 
@@ -89,7 +89,7 @@ async def test_a_charged_crash_makes_a_suspect(database):
     member = await database.join()
     (delivery,) = await member.take(1)
     delivery.tries = Tries(crashes=1)
-    member.feed.remember(delivery)
+    member.feed.annotate(delivery)
     await member.close()
     assert (await (await database.join()).take(1))[0].suspect
 

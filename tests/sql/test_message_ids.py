@@ -6,7 +6,7 @@ from tests.sql.support import ORDERS, failure, numbers, publish
 
 async def replay_all(broker):
     box = broker.letter_box(ORDERS)
-    async with aclosing(box.look(changing=True)) as batches:
+    async with aclosing(box.scan(changing=True)) as batches:
         async for batch in batches:
             await box.resend(batch)
             await box.remove(batch)

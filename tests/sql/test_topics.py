@@ -157,6 +157,6 @@ async def test_an_edited_letter_over_the_limit_is_refused(database):
     await broker.apply([ORDERS])
     await publish(broker, [1], topic="orders.billing.error")
     box = broker.letter_box(ORDERS)
-    async with aclosing(box.look(changing=True)) as batches:
+    async with aclosing(box.scan(changing=True)) as batches:
         with pytest.raises(TooLarge, match="11 bytes"):
             await box.resend(await anext(batches), body=b"x" * 11)

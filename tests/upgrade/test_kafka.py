@@ -71,7 +71,7 @@ async def test_waiting_messages_run_with_their_tries_and_the_audit_trail_goes_on
         await runtime.until_idle()
         box = runtime.broker.letter_box(app.consumers[0].subscription)
         entries = [entry async for batch in box.read_log() for entry in audit.decode(batch)]
-        left = [box.read(letter).key async for batch in box.look() for letter in batch]
+        left = [box.read(letter).key async for batch in box.scan() for letter in batch]
 
     attempts = {1: 1, 4: 1, 5: 2, 6: 3, 7: 1}
     expected = [(number, attempt, f"{source}:0:{number}") for number, attempt in attempts.items()]

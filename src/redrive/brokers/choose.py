@@ -1,11 +1,10 @@
 """Picks the adapter for a URL, and imports only that one."""
 
-import importlib
 import os
 from collections.abc import Mapping
-from typing import Any, cast
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
-from redrive.brokers import wide_port
 from redrive.brokers.port import Transport, TransportSettings
 from redrive.brokers.shared.broker import Broker
 from redrive.brokers.sql.sqlite.url import path_in
@@ -15,15 +14,11 @@ from redrive.extras import needs_extra
 from redrive.postgres import is_postgres_url, split_url
 from redrive.telemetry.health import Health
 
-_KINDS = {"sqlite": "sqlite", "postgresql": "postgres", "kafka": "kafka", "amqp": "rabbitmq", "amqps": "rabbitmq"}
-_ADAPTERS = {
-    "kafka": "redrive.brokers.kafka.transport:KafkaTransport",
-    # RabbitMQ.
-    "rabbitmq": "redrive.brokers.rabbitmq.transport:RabbitTransport",
-    # SQL.
-    "sqlite": "redrive.brokers.sql.sqlite.transport:SqliteTransport",
-    "postgres": "redrive.brokers.sql.postgres.transport:PostgresTransport",
-}
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+# For the bundled adapters: the keyword of `App(...)` that takes their options, which is also the name of their extra.
+_KINDS = {"postgresql": "postgres", "amqp": "rabbitmq", "amqps": "rabbitmq"}
 _FORMS = "sqlite:///redrive.db, postgresql://HOST/DATABASE, kafka://HOST:PORT or amqp://HOST:PORT"
 
 
@@ -35,7 +30,7 @@ def broker_url(given: str | None) -> str:
     scheme, separator, rest = url.partition("://")
     if is_postgres_url(url):
         scheme = "postgresql"
-    if not separator or not (scheme.lower() in _KINDS or _entry_points(scheme.lower())):
+    if not separator or scheme.lower() not in _entry_points():
         # The URL may hold a password, and one this malformed cannot be redacted.
         fault = f"has the unknown scheme {scheme!r}" if separator and scheme.isalnum() else "has no scheme"
         raise ConfigError(f"The broker URL {fault}. Use {_FORMS}.")
@@ -43,6 +38,7 @@ def broker_url(given: str | None) -> str:
 
 
 def broker_kind(url: str) -> str:
+    """The name under which an app gives this broker's options. `url` is `broker_url`'s."""
     scheme = url.partition("://")[0]
     return _KINDS.get(scheme, scheme)
 
@@ -50,13 +46,11 @@ def broker_kind(url: str) -> str:
 def state_url(given: str | None) -> str | None:
     """The PostgreSQL database for redrive's own records, or `None` if they are kept on the broker."""
     url = (given or os.environ.get("REDRIVE_STATE", "")).strip()
-    scheme, separator, rest = url.partition("://")
-    # SQLAlchemy's URLs name a driver after a plus sign.
-    if url and not (separator and scheme.lower().partition("+")[0] in ("postgresql", "postgres")):
+    if url and not is_postgres_url(url):
         raise ConfigError(
             "--state (state= in Python, or REDRIVE_STATE) takes a URL such as postgresql://HOST/DATABASE."
         )
-    return f"postgresql://{rest}" if url else None
+    return broker_url(url) if url else None
 
 
 def broker_identity(url: str) -> str:
@@ -71,27 +65,23 @@ def broker_identity(url: str) -> str:
 
 def build_broker(
     url: str, options: Mapping[str, Any], health: Health, *, declare: bool = True, state: str | None = None
-) -> wide_port.Broker:
+) -> Broker:
     """An unopened broker. `url` comes from `broker_url`, and `state` is a PostgreSQL URL for redrive's own records."""
-    adapter = _adapter(url)
-    if not issubclass(adapter, Transport):
-        return cast(wide_port.Broker, adapter(url, options, health, declare=declare))
     clock = Clock()
     keeper = _adapter(state)(TransportSettings(state, {}, health, clock, declare)) if state else None
     settings = TransportSettings(url, options, health, clock, declare, keeper.store if keeper else None)
-    return Broker(adapter(settings), settings, keeper)
+    return Broker(_adapter(url)(settings), settings, keeper)
 
 
-def _entry_points(scheme: str) -> list[Any]:
-    from importlib.metadata import entry_points
+def _adapter(url: str) -> type[Transport]:
+    with needs_extra(broker_kind(url)):
+        adapter: type[Transport] = _entry_points()[url.partition("://")[0]].load()
+    return adapter
 
-    return list(entry_points(group="redrive.brokers", name=scheme))
 
+@cache
+def _entry_points() -> dict[str, "EntryPoint"]:
+    """Each installed adapter, by its URLs' scheme."""
+    from importlib.metadata import entry_points  # It is slow to import, and `import redrive` does not need it.
 
-def _adapter(url: str) -> Any:
-    kind = broker_kind(url)
-    if kind not in _ADAPTERS:
-        return _entry_points(kind)[0].load()
-    module, _, name = _ADAPTERS[kind].partition(":")
-    with needs_extra(kind):
-        return getattr(importlib.import_module(module), name)
+    return {found.name: found for found in entry_points(group="redrive.brokers")}

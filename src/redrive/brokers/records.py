@@ -197,14 +197,6 @@ class Letter(Struct, frozen=True):
     origin: Origin
 
 
-class Sealed(Struct, gc=False):
-    """A dead letter that has been fetched but not read, since reading it costs more than moving it."""
-
-    id: str
-    # The broker's own.
-    raw: Any
-
-
 class RawLetter(Struct, gc=False):
     """A dead letter that has been fetched but not read, since reading it costs more than moving it."""
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from redrive.brokers.wide_port import Broker
+from redrive.brokers.shared.broker import Broker
 from redrive.cli.terminal import remark
 from redrive.errors import BrokerUnreachable
 from redrive.telemetry.events import Event, Noted, ProblemBegan

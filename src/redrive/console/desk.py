@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from redrive.brokers.wide_port import Broker
+from redrive.brokers.shared.broker import Broker
 from redrive.console.jobs import Job
 from redrive.console.surveys import Survey, Surveys
 from redrive.console.watch import Watch

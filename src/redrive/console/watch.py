@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from redrive.brokers.port import Lag
-from redrive.brokers.wide_port import Broker
+from redrive.brokers.shared.broker import Broker
 from redrive.consumer import Consumer
 from redrive.control.fleet import Fleet
 from redrive.control.lags import LagMeter

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
-from redrive.brokers.records import Letter, LetterKind, Sealed
-from redrive.brokers.wide_port import LetterBox
+from redrive.brokers.records import Letter, LetterKind, RawLetter
+from redrive.brokers.shared.dead_letters import DeadLetterBox
 from redrive.deadletters.causes import has_cause
 
 
@@ -43,14 +43,14 @@ class Filter:
         consumer = consumers.pop() if len(consumers) == 1 else None
         return cls(ids=[id for _, id in letters], consumer=consumer, letters=frozenset(letters))
 
-    def choose(self, consumer: str, box: LetterBox, batch: Sequence[Sealed]) -> Sequence[Sealed]:
+    def choose(self, consumer: str, box: DeadLetterBox, batch: Sequence[RawLetter]) -> Sequence[RawLetter]:
         if self.ids is not None:
-            batch = [sealed for sealed in batch if sealed.id in self._ids]
+            batch = [raw for raw in batch if raw.id in self._ids]
         if self.letters is not None:
-            batch = [sealed for sealed in batch if (consumer, sealed.id) in self.letters]
+            batch = [raw for raw in batch if (consumer, raw.id) in self.letters]
         if replace(self, ids=None, consumer=None, letters=None) == Filter():
             return batch
-        return [sealed for sealed in batch if self._admits(consumer, box.read(sealed))]
+        return [raw for raw in batch if self._admits(consumer, box.read(raw))]
 
     @cached_property
     def _ids(self) -> frozenset[str]:

@@ -7,10 +7,10 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 
-from redrive.brokers import turns
-from redrive.brokers.records import Sealed
+from redrive.brokers.records import RawLetter
 from redrive.brokers.shared import audit
-from redrive.brokers.wide_port import LetterBox
+from redrive.brokers.shared.dead_letters import DeadLetterBox
+from redrive.brokers.shared.leases import POLL_INTERVAL
 from redrive.deadletters.filters import Filter
 
 # What a kill can leave both replayed and listed.
@@ -19,7 +19,7 @@ _BATCHES_A_SECOND = 10
 # A throttled replay lets go of the box this often, so that others get their turn.
 _LONGEST_TURN = 20.0
 
-Send = Callable[[Sequence[Sealed]], Awaitable[None]]
+Send = Callable[[Sequence[RawLetter]], Awaitable[None]]
 
 
 class Mover:
@@ -36,19 +36,19 @@ class Mover:
         self._now = asyncio.get_running_loop().time
         self._not_before = 0.0
 
-    async def move_all(self, consumer: str, box: LetterBox, chosen: Filter, send: Send | None) -> None:
+    async def move_all(self, consumer: str, box: DeadLetterBox, chosen: Filter, send: Send | None) -> None:
         while left := await self.move(consumer, box, chosen, send):
             chosen = Filter(ids=left)
-            await asyncio.sleep(3 * turns.POLL)
+            await asyncio.sleep(3 * POLL_INTERVAL)
 
     async def move(
-        self, consumer: str, box: LetterBox, chosen: Filter, send: Send | None, most: float = math.inf
+        self, consumer: str, box: DeadLetterBox, chosen: Filter, send: Send | None, most: float = math.inf
     ) -> list[str]:
         """Takes one turn, and returns the ids still to move. Going on by id leaves out letters that fail again."""
         left: list[str] = []
         deadline = None
         await self._keep_pace(0)
-        async with aclosing(box.look(changing=True, ids=chosen.ids)) as batches:
+        async with aclosing(box.scan(changing=True, ids=chosen.ids)) as batches:
             async for batch in batches:
                 if not (letters := chosen.choose(consumer, box, batch)):
                     continue
@@ -59,7 +59,7 @@ class Mover:
                     await self._keep_pace(len(part))
                     await _despite_cancellation(self._move_batch(box, part, send))
                     start, most = start + len(part), most - len(part)
-                left += [sealed.id for sealed in letters[start:]]
+                left += [raw.id for raw in letters[start:]]
         return left
 
     async def _keep_pace(self, count: int) -> None:
@@ -69,14 +69,14 @@ class Mover:
             await asyncio.sleep(begins - self._now())
             self._not_before = begins + count / self._rate
 
-    async def _move_batch(self, box: LetterBox, letters: Sequence[Sealed], send: Send | None) -> None:
+    async def _move_batch(self, box: DeadLetterBox, letters: Sequence[RawLetter], send: Send | None) -> None:
         if send:
             await send(letters)
         original, error = None, ""
         if self._verb == "edit":
             letter = box.read(letters[0])
             original, error = letter.body, f"{letter.failure.error_type}: {letter.failure.error_message}"[:500]
-        ids = [sealed.id for sealed in letters]
+        ids = [raw.id for raw in letters]
         action = audit.Action(self._verb, self._by, time.time(), self._run, ids, original, error)
         await asyncio.shield(box.write_log(audit.encode(action)))
         await box.remove(letters)

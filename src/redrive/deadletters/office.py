@@ -7,9 +7,10 @@ from contextlib import aclosing
 from functools import partial
 from typing import NamedTuple
 
-from redrive.brokers.records import Sealed
+from redrive.brokers.records import RawLetter
 from redrive.brokers.shared import audit
-from redrive.brokers.wide_port import Broker, LetterBox
+from redrive.brokers.shared.broker import Broker
+from redrive.brokers.shared.dead_letters import DeadLetterBox
 from redrive.consumer import Consumer
 from redrive.deadletters.bodies import decoded_body
 from redrive.deadletters.causes import Cause, Tally
@@ -44,9 +45,9 @@ class DeadLetters:
 
     async def browse(self, chosen: Filter = EVERYTHING) -> AsyncGenerator[list[Found]]:
         """In batches, none of them empty."""
-        async with aclosing(self._look(chosen)) as batches:
+        async with aclosing(self._scan(chosen)) as batches:
             async for consumer, box, letters in batches:
-                yield [Found(consumer, box.read(sealed)) for sealed in letters]
+                yield [Found(consumer, box.read(raw)) for raw in letters]
 
     async def find(self, letter_id: str, consumer: str | None = None) -> Found | None:
         async with aclosing(self.browse(Filter(ids=[letter_id], consumer=consumer))) as batches:
@@ -64,8 +65,8 @@ class DeadLetters:
 
     async def identify(self, chosen: Filter = EVERYTHING) -> list[tuple[str, str]]:
         """Each letter's consumer and id. `Filter.exactly` of these leaves alone what arrives after a confirmation."""
-        async with aclosing(self._look(chosen)) as batches:
-            return [(consumer, sealed.id) async for consumer, _, letters in batches for sealed in letters]
+        async with aclosing(self._scan(chosen)) as batches:
+            return [(consumer, raw.id) async for consumer, _, letters in batches for raw in letters]
 
     async def causes(self, chosen: Filter = EVERYTHING) -> list[Cause]:
         """The commonest first."""
@@ -107,7 +108,7 @@ class DeadLetters:
                 if not (left := await mover.move(consumer, box, chosen, batch.send, most=trial)):
                     continue
                 total, rest = max(total or 0, mover.done + len(left)), Filter(ids=left)
-                if batch.state.size + len(left) > FEW or await box.attended():
+                if batch.state.size + len(left) > FEW or await box.has_consumer():
                     verdict = await batch.watch(patience, lambda state: report(progress("trial", state)))
                     if verdict.handled < verdict.size:
                         return progress("failed" if verdict.failed else "undecided")
@@ -155,16 +156,16 @@ class DeadLetters:
         count = len(await self.ids(chosen))
         return Progress("done", count, count)
 
-    async def _look(self, chosen: Filter) -> AsyncGenerator[tuple[str, LetterBox, Sequence[Sealed]]]:
+    async def _scan(self, chosen: Filter) -> AsyncGenerator[tuple[str, DeadLetterBox, Sequence[RawLetter]]]:
         for consumer, box in self._boxes(chosen):
-            async with aclosing(box.look(ids=chosen.ids)) as batches:
+            async with aclosing(box.scan(ids=chosen.ids)) as batches:
                 async for batch in batches:
                     if letters := chosen.choose(consumer, box, batch):
                         yield consumer, box, letters
                     # The app may share this loop, and a batch that is at hand comes without a wait.
                     await asyncio.sleep(0)
 
-    def _boxes(self, chosen: Filter) -> list[tuple[str, LetterBox]]:
+    def _boxes(self, chosen: Filter) -> list[tuple[str, DeadLetterBox]]:
         boxes = [
             (name, self._broker.letter_box(consumer.subscription))
             for name, consumer in self._consumers.items()

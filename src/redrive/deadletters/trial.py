@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
 
-from redrive.brokers.records import Sealed
+from redrive.brokers.records import RawLetter
 from redrive.brokers.shared import audit
-from redrive.brokers.wide_port import LetterBox
+from redrive.brokers.shared.dead_letters import DeadLetterBox
 from redrive.deadletters.progress import Trial
 
 _LOOK_INTERVAL = 0.5
@@ -17,7 +17,7 @@ _LAST_WORDS = 1.0
 
 
 class TrialBatch:
-    def __init__(self, consumer: str, box: LetterBox) -> None:
+    def __init__(self, consumer: str, box: DeadLetterBox) -> None:
         self._consumer = consumer
         self._box = box
         self._receipts: dict[int, audit.Receipt | None] = {}
@@ -32,10 +32,10 @@ class TrialBatch:
         counts = fates["handled"], fates["retrying"], fates["failed"]
         return Trial(self._consumer, len(self._receipts), *counts, error, self._attended)
 
-    async def send(self, letters: Sequence[Sealed]) -> None:
-        tickets = {secrets.randbits(48) + 1: sealed for sealed in letters}
+    async def send(self, letters: Sequence[RawLetter]) -> None:
+        tickets = {secrets.randbits(48) + 1: raw for raw in letters}
         self._receipts |= dict.fromkeys(tickets)
-        await asyncio.gather(*(self._box.resend([sealed], ticket=ticket) for ticket, sealed in tickets.items()))
+        await asyncio.gather(*(self._box.resend([raw], ticket=ticket) for ticket, raw in tickets.items()))
 
     async def watch(self, wait: float | None, report: Callable[[Trial], None]) -> Trial:
         """Returns once all are handled, one has failed again, or `wait` seconds have passed."""
@@ -43,7 +43,7 @@ class TrialBatch:
         began, listening = now(), asyncio.create_task(self._listen())
         try:
             while not listening.done() and not self.state.failed and (wait is None or now() - began < wait):
-                self._attended = await self._box.attended()
+                self._attended = await self._box.has_consumer()
                 report(self.state)
                 await asyncio.wait([listening], timeout=_LOOK_INTERVAL)
             if self.state.failed:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Collection
 
 from redrive.brokers.records import Delivery, Shard
-from redrive.brokers.wide_port import Broker
+from redrive.brokers.shared.broker import Broker
 from redrive.consumer import Consumer
 from redrive.engine.blockages import Blockages
 from redrive.engine.calling import Caller
@@ -120,7 +120,7 @@ class Engine:
 
     async def backlog(self) -> int:
         """About how many messages the whole group has yet to settle, those fetched by this process included."""
-        return int(await self.feed.backlog()) + self.unsettled
+        return await self.feed.backlog() + self.unsettled
 
     async def is_drained(self) -> bool:
         """Whether the broker has nothing left for this group. It is false while the broker cannot say."""

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from contextlib import nullcontext
 
 from redrive.brokers.records import Delivery, Failure, Route
+from redrive.brokers.shared.feed import Feed
 from redrive.brokers.subscription import name_of
-from redrive.brokers.wide_port import Feed
 from redrive.consumer import Consumer
 from redrive.engine.causes import message_of, type_name
 from redrive.engine.context import EngineContext

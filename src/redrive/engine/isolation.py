@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from redrive.brokers.records import Delivery
-from redrive.brokers.wide_port import Feed
+from redrive.brokers.shared.feed import Feed
 from redrive.engine import states
 from redrive.engine.context import EngineContext
 from redrive.engine.outages import Outages
@@ -123,4 +123,4 @@ class Isolation:
 
     def _add_crashes(self, delivery: Delivery, count: int) -> None:
         delivery.tries = replace(delivery.tries, crashes=delivery.tries.crashes + count)
-        self._feed.remember(delivery)
+        self._feed.annotate(delivery)

@@ -9,7 +9,7 @@ import copy
 from collections.abc import Collection, Sequence
 
 from redrive.brokers.records import Delivery, Shard
-from redrive.brokers.wide_port import Feed
+from redrive.brokers.shared.feed import Feed
 
 _BATCH_COUNT = 2000
 _BATCH_SIZE = 4 * 2**20

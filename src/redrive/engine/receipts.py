@@ -4,8 +4,8 @@ from asyncio import Future
 
 from redrive.brokers.records import Delivery
 from redrive.brokers.shared import audit
+from redrive.brokers.shared.broker import Broker
 from redrive.brokers.subscription import Subscription
-from redrive.brokers.wide_port import Broker
 from redrive.telemetry.health import Health
 
 

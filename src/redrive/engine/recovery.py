@@ -3,7 +3,7 @@
 from typing import Literal
 
 from redrive.brokers.records import Delivery, Failure, Route
-from redrive.brokers.wide_port import Feed
+from redrive.brokers.shared.feed import Feed
 from redrive.consumer import Consumer
 from redrive.engine.causes import message_of, trace_of, type_name
 from redrive.engine.context import EngineContext
@@ -141,7 +141,7 @@ class Recovery:
     def _retry_in_place(
         self, delivery: Delivery, hold: Hold, wait: float, how: Literal["in_place", "free", "refused"]
     ) -> None:
-        self._feed.remember(delivery)
+        self._feed.annotate(delivery)
         self._will_retry(delivery, hold, wait, how)
         hold.next_try_at = self._clock.now() + wait
         self._scheduler.back_off(delivery, wait)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Literal
 
 from redrive.brokers.records import Delivery, Shard
-from redrive.brokers.wide_port import Feed
+from redrive.brokers.shared.feed import Feed
 from redrive.consumer import Consumer
 from redrive.engine import states
 from redrive.engine.context import EngineContext

@@ -1,31 +1,18 @@
 """A broker as the rest of redrive uses it: a transport, with the shared logic on top."""
 
 import asyncio
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
 
-from redrive.brokers import wide_port
 from redrive.brokers.port import Findings, Lag, Resource, Store, Transport, TransportSettings
-from redrive.brokers.records import Delivery, Record, Shard
+from redrive.brokers.records import Letter, Record
 from redrive.brokers.shared.dead_letters import DeadLetterBox
 from redrive.brokers.shared.feed import Feed
 from redrive.brokers.shared.refusals import refuse_unsupported
 from redrive.brokers.subscription import Address, Subscription
 
 
-class _Owner:
-    def __init__(self, listener: Any) -> None:
-        self.assigned = listener.assigned
-        self._listener = listener
-
-    async def revoked(self, shards: Collection[Shard]) -> None:
-        await self._listener.revoked(shards, lost=False)
-
-    async def lost(self, shards: Collection[Shard], deliveries: Collection[Delivery] = ()) -> None:
-        await self._listener.revoked(shards, lost=True)
-
-
-class Broker(wide_port.Broker):
+class Broker:
     """Building one does no I/O. `state` is the transport behind `settings.state`, which it opens and closes too."""
 
     def __init__(self, transport: Transport, settings: TransportSettings, state: Transport | None = None) -> None:
@@ -75,12 +62,6 @@ class Broker(wide_port.Broker):
         """What the group has yet to settle. Needs no running consumer."""
         return await self.transport.lag(subscription, ages=True)
 
-    async def subscribe(self, subscription: Subscription, listener: wide_port.Listener) -> Feed:
-        """Joins the consumer's group."""
-        feed = self.feed(subscription)
-        await feed.start(_Owner(listener))
-        return feed
-
     def feed(self, subscription: Subscription) -> Feed:
         """The consumer's stream of messages, not yet started."""
         self._feeds.append(feed := Feed(self.transport, self._settings, subscription))
@@ -90,6 +71,13 @@ class Broker(wide_port.Broker):
         """The consumer's dead letters."""
         refuse_unsupported(subscription, self.transport.capabilities, has_state=self._state is not None)
         return DeadLetterBox(self.transport, self.store, subscription)
+
+    async def dead_letters(self, subscription: Subscription) -> AsyncGenerator[Sequence[Letter]]:
+        """The consumer's dead letters, read, in batches."""
+        box = self.letter_box(subscription)
+        async with aclosing(box.scan()) as batches:
+            async for batch in batches:
+                yield [box.read(letter) for letter in batch]
 
     @property
     def store(self) -> Store:

@@ -4,21 +4,17 @@ from asyncio import Future
 from collections.abc import AsyncGenerator, Collection, Sequence
 from contextlib import AsyncExitStack, aclosing
 from functools import partial
-from typing import Any
 
-from redrive.brokers import wide_port
 from redrive.brokers.port import Lease, Log, Store, Transport
-from redrive.brokers.records import Letter
+from redrive.brokers.records import Letter, RawLetter
 from redrive.brokers.shared.confirmations import all_confirmed
 from redrive.brokers.shared.failures import belongs_to, letter_from, replay_record
 from redrive.brokers.shared.leases import wait_to_acquire
 from redrive.brokers.subscription import Subscription
 from redrive.errors import BrokerUnreachable
 
-RawLetter = Any
 
-
-class DeadLetterBox(wide_port.LetterBox):
+class DeadLetterBox:
     """Building one does no I/O. Close a generator that is left unfinished.
 
     Its methods raise `BrokerUnreachable`, `PublishError` or `ConfigError`.
@@ -31,7 +27,7 @@ class DeadLetterBox(wide_port.LetterBox):
         self._audit = Log.of(subscription, "audit")
         self._lease: Lease | None = None
 
-    async def look(
+    async def scan(
         self, *, changing: bool = False, ids: Collection[str] | None = None
     ) -> AsyncGenerator[Sequence[RawLetter]]:
         """The letters as they stand, in batches. With `ids`, it may pass over letters that have none of them.
@@ -77,7 +73,7 @@ class DeadLetterBox(wide_port.LetterBox):
             async for batch in batches:
                 yield [entry.data for entry in batch]
 
-    async def attended(self) -> bool:
+    async def has_consumer(self) -> bool:
         """Whether a consumer seems to be running that would receive a replay."""
         return await self._transport.has_consumer(self._subscription)
 

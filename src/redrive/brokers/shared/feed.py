@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import partial
 from operator import attrgetter
 
-from redrive.brokers import wide_port
 from redrive.brokers.port import Receiver, Transport, TransportSettings
 from redrive.brokers.records import Delivery, Failure, Route, Shard
 from redrive.brokers.shared.failures import records_for
@@ -22,7 +21,7 @@ _RETRY_GRACE = 3.0
 _shard_of = attrgetter("shard")
 
 
-class Feed(wide_port.Feed):
+class Feed:
     """What the engine fetches from and settles to. It ignores deliveries of shards that have been given up."""
 
     def __init__(self, transport: Transport, settings: TransportSettings, subscription: Subscription) -> None:
@@ -82,7 +81,7 @@ class Feed(wide_port.Feed):
                 whole = len(own) == len(shards)
                 membership.receiver.settle(deliveries if whole else [each for each in deliveries if each.shard in own])
 
-    def remember(self, delivery: Delivery) -> None:
+    def annotate(self, delivery: Delivery) -> None:
         """Stores its `tries` and `suspect` with the next batch, where the broker can."""
         if receiver := self._receiver_of(delivery.shard):
             receiver.annotate(delivery)

@@ -10,8 +10,8 @@ from cyclopts import Parameter
 from rich.table import Column
 
 from redrive.brokers.port import Resource
+from redrive.brokers.shared.broker import Broker
 from redrive.brokers.subscription import Subscription
-from redrive.brokers.wide_port import Broker
 from redrive.cli.connection import connected, terminal_health
 from redrive.cli.exits import Failed
 from redrive.cli.loop import run_cancellable

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from pathlib import Path
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 import pytest
 
@@ -85,7 +85,7 @@ class Harness(ABC):
 
     def client_of(self, runtime: Runtime) -> Broker:
         """The connection that an app runs on."""
-        return cast(Broker, runtime.broker)
+        return runtime.broker
 
     @property
     def capabilities(self) -> Capabilities:
@@ -155,7 +155,7 @@ class Harness(ABC):
     async def letters(self, app: App) -> list[Letter]:
         """The dead letters of the app's consumers."""
         boxes = [self.client.letter_box(consumer.subscription) for consumer in app.consumers]
-        return [box.read(letter) for box in boxes async for batch in box.look() for letter in batch]
+        return [box.read(letter) for box in boxes async for batch in box.scan() for letter in batch]
 
     async def until_shared(self, *runtimes: Runtime) -> None:
         """Returns once each member has its part of the source, where members get parts."""
@@ -170,6 +170,6 @@ class Harness(ABC):
 
         async def all_gone() -> bool:
             boxes = [self.client.letter_box(consumer.subscription) for consumer in app.consumers]
-            return not any([await box.attended() for box in boxes])
+            return not any([await box.has_consumer() for box in boxes])
 
         await eventually(all_gone)

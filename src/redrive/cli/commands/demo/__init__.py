@@ -9,8 +9,8 @@ from typing import Any
 from urllib.parse import quote
 
 from redrive.brokers.records import Record
+from redrive.brokers.shared.broker import Broker
 from redrive.brokers.subscription import Subscription
-from redrive.brokers.wide_port import Broker
 from redrive.cli.commands.demo.ledger import draw_up
 from redrive.cli.commands.demo.payments import Payments
 from redrive.cli.commands.demo.screen import Screen, print_ledger

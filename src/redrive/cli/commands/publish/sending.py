@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from redrive.brokers.wide_port import Broker
+from redrive.brokers.shared.broker import Broker
 from redrive.cli.commands.publish.jsonlines import BadLine, Lines, record_of
 from redrive.cli.commands.publish.receipts import Receipts
 from redrive.cli.exits import Exit, Failed

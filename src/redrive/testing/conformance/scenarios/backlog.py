@@ -43,9 +43,9 @@ async def test_a_waiting_retry_counts_as_lag(broker: Harness) -> None:
 async def test_the_broker_knows_whether_a_consumer_is_running(broker: Harness) -> None:
     await broker.declare(app := broker.idle_app())
     letters = broker.client.letter_box(app.consumers[0].subscription)
-    assert not await letters.attended()
+    assert not await letters.has_consumer()
     async with broker.running(app):
-        await eventually(letters.attended)
+        await eventually(letters.has_consumer)
     await broker.until_no_consumer(app)
 
 

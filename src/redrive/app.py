@@ -92,11 +92,15 @@ class App:
         redact: Redact | None = None,
         max_messages: int = 100_000,
         max_bytes: int = 64 * 2**20,
+        park_for: Duration | None = None,
     ) -> Callable[[_Handler], _Handler]:
         """Registers the decorated function as the handler of `source`, and returns it unchanged.
 
         `retry`, `invalid` and `error` rename the failure destinations. `max_messages` and `max_bytes` bound what is
         held in memory. `redact` replaces the app's.
+
+        A dead letter keeps its place: later messages of its key are parked until it is replayed or discarded.
+        `park_for` limits that wait. With 0 they go on at once, and a replay runs out of order.
         """
         if callable(source):
             raise ConfigError('The decorator needs its source, as in @app.consumer("orders").')
@@ -118,6 +122,7 @@ class App:
             invalid=None if invalid is None else checked_address(invalid, "invalid"),
             error=None if error is None else checked_address(error, "error"),
             retry_group=None if retry_group is None else checked_name(retry_group, "retry_group"),
+            park_for=optional_seconds(park_for, "park_for"),
         )
         if subscription.timeout == 0:
             raise ConfigError("timeout=0 would fail every message. Use None for no limit.")

@@ -56,7 +56,7 @@ class Tap:
         self.losses = []
         self.on_revoked = None
 
-    def assigned(self, shards):
+    def assigned(self, shards, lots):
         self.shards += shards
 
     async def lost(self, shards, deliveries=()):

@@ -107,7 +107,7 @@ class Other:
 class Listener:
     """It stands in for the engine, in tests that use a feed by hand."""
 
-    def assigned(self, shards):
+    def assigned(self, shards, lots):
         pass
 
     async def revoked(self, shards):

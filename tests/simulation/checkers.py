@@ -14,8 +14,10 @@ _OUTAGE_ERRORS = ("ConnectionError", "TimedOut", "PublishRefused", "PublishTimed
 def nothing_is_lost(world):
     finished = world.finished_at()
     for number, at in world.commits:
-        if finished.get(number, math.inf) > at:
-            yield f"#{number} was committed at {at}, before it was finished"
+        if min(finished.get(number, math.inf), world.parked_at.get(number, math.inf)) > at:
+            yield f"#{number} was committed at {at}, before it was finished or parked"
+    if world.still_parked and not world.stall:
+        yield f"#{id_of(world.still_parked[0])} is parked, though no dead letter is left"
     ended = {id_of(found) for found in (*world.outputs, *world.letters)}
     ended |= {id_of(found) for found in world.tries if found.outcome == "skipped"}
     for planned in () if world.stall else world.messages:
@@ -26,7 +28,8 @@ def nothing_is_lost(world):
 def keys_keep_their_order(world):
     """Tries from a retry destination are left out, since RetryLater gives order up."""
     lanes, tries, finished = defaultdict(list), defaultdict(list), world.finished_at()
-    by_partition = world.schedule.order == "partition"
+    # A dead letter parks its key, and the rest of its partition goes on.
+    by_partition = world.schedule.order == "partition" and world.schedule.park_for == 0
     lane_of = {}
     for partition, log in enumerate(world.kit.server.topics["in"].partitions):
         for message in log:
@@ -36,6 +39,8 @@ def keys_keep_their_order(world):
         if found.message.startswith("in[") and lane_of[id_of(found)] is not None:
             tries[lane_of[id_of(found)]].append(found)
     can_rewind_in_place = any(f.kind in ("disconnect", "broker down", "fail commits") for f in world.schedule.faults)
+    # A crash may leave a run of messages both parked and unsettled, and a later member then runs it twice.
+    can_rewind_in_place |= bool(world.parked_at) and world.schedule.mode != "clean"
 
     for lane, history in tries.items():
         order = lanes[lane]
@@ -53,6 +58,22 @@ def keys_keep_their_order(world):
                 yield f"#{other} followed #{one} at {after.at}, passing over #{passed_over[0]}"
             elif other < one and before.member == after.member and not can_rewind_in_place:
                 yield f"#{other} followed #{one} at {after.at}, with no crash between"
+
+
+def a_key_keeps_its_order_through_replay(world):
+    """Once every letter has been replayed, each key's first successes are in the order of publishing."""
+    if world.schedule.park_for is not None:
+        return
+    # RetryLater and a release give a message's order up, and so does a discard for a repeat of its letter.
+    exempt = world.overtaken | world.discarded
+    exempt |= {id_of(copy) for copy in world.kit.published("in.app.retry") if not copy.replayed}
+    latest = {}
+    for number in dict.fromkeys(map(id_of, world.outputs)):
+        key = world.messages[number].key
+        if key is not None and number not in exempt:
+            if number < latest.get(key, -1):
+                yield f"#{number} first succeeded after #{latest[key]}"
+            latest[key] = number
 
 
 def a_failing_key_blocks_only_itself(world):
@@ -90,10 +111,12 @@ def every_other_failure_ends(world):
             yield f"#{id_of(letter)} had {letter.failure.tries.failed} tries, not {POISON_TRIES}"
     for letter in world.kit.server.topics["in.audit.error"].messages:
         yield f"#{id_of(letter)} was dead-lettered by the consumer beside it: {letter.failure.error_type}"
+    unmended = [found for found in world.tries if found.message.startswith("in[") and found.outcome != "succeeded"]
     for planned in world.messages:
         # Two unclean ends make a suspect, and three more convict it. A fault may make the broker forget the first two.
-        deaths = sum(id_of(found) == planned.id for found in world.tries) if planned.kind == "killer" else 0
-        if deaths > 5 + 2 * len(world.schedule.faults):
+        deaths = sum(id_of(found) == planned.id for found in unmended) if planned.kind == "killer" else 0
+        # Each copy of it that a crash left parked is found out by itself.
+        if deaths > 5 * max(world.times_parked[planned.id], 1) + 2 * len(world.schedule.faults):
             yield f"#{planned.id} ran {deaths} times before it was quarantined"
 
 
@@ -113,12 +136,11 @@ def a_dead_letter_can_be_understood_and_sent_again(world):
             yield f"#{planned.id}'s dead letter does not say what went wrong"
     if world.stall:
         return
-    if any(found.group != "app" for found in world.tries_after_replay):
+    if any(found.group != "app" and not found.message.startswith("in[") for found in world.kit.tries):
         yield "A replay reached another consumer"
-    handled = {id_of(found) for found in world.tries_after_replay if found.outcome == "succeeded"}
-    for letter in world.letters:
-        if letter.kind == "error" and id_of(letter) not in handled:
-            yield f"#{id_of(letter)} was replayed but not handled"
+    handled = {id_of(found) for found in world.tries if found.outcome == "succeeded"}
+    for number in sorted(world.mended - handled):
+        yield f"#{number} was replayed but not handled"
 
 
 def nothing_leaks(world):
@@ -129,13 +151,16 @@ def nothing_leaks(world):
 
 
 def a_clean_stop_repeats_nothing(world):
-    if world.schedule.mode == "clean" and world.duplicates():
+    # A parking lot that refuses to store a lane's progress is as bad as a failing commit.
+    lot_failed = any("could not be stored" in line for line in world.log)
+    if world.schedule.mode == "clean" and not lot_failed and world.duplicates():
         yield f"{world.duplicates()} duplicates, with no unclean end"
 
 
 CHECKERS = [
     nothing_is_lost,
     keys_keep_their_order,
+    a_key_keeps_its_order_through_replay,
     a_failing_key_blocks_only_itself,
     an_outage_is_not_the_messages_fault,
     every_other_failure_ends,

@@ -11,17 +11,20 @@ BUSY_PERIOD = 40.0
 # How each bad message must end.
 ENDINGS = {
     "poison": ("error", "ValueError"),
+    "buggy": ("error", "ZeroDivisionError"),
     "garbled": ("invalid", "BadMessage"),
     "sick": ("error", "ConnectionError"),
     "hang": ("error", "TimedOut"),
     "killer": ("error", "Crashed"),
 }
 _KINDS = {"healthy": 70, "flaky": 8, "deferred": 5, "skipped": 3, "poison": 4, "garbled": 2, "sick": 1, "hang": 1}
-_CLEAN_FAULTS = ["deploy", "join", "leave", "outage", "refuse"]
+# A buggy message is dead-lettered in place, and so holds its key. A slow one backs off for long enough to overflow.
+_KINDS |= {"buggy": 5, "slow": 4}
+_CLEAN_FAULTS = ["deploy", "join", "leave", "outage", "refuse", "replay", "replay too soon", "discard", "release"]
 FAULTS = {
     "clean": _CLEAN_FAULTS,
-    "kills": [*_CLEAN_FAULTS, "kill", "kill", "kill"],
-    "everything": [*_CLEAN_FAULTS, "kill", "kill", "disconnect", "broker down", "lose confirms", "fail commits"],
+    "kills": [*_CLEAN_FAULTS, *["kill"] * 5],
+    "everything": [*_CLEAN_FAULTS, *["kill"] * 3, *["disconnect", "broker down", "lose confirms", "fail commits"] * 2],
 }
 # The most tries that each can cost a healthy message: its first failure and, where failing takes time, a try that
 # begins in the fault and fails after another message has succeeded beyond its end.
@@ -73,6 +76,8 @@ class Schedule:
         # A handler that is cancelled after publishing repeats that, so only the full mix has too short a grace.
         self.grace = draw.choice([0.1, 5]) if self.mode == "everything" else 5
 
+        self.park_for = draw.choice([None, None, None, 0, 10])
+
         kinds = _KINDS if self.mode == "clean" else {**_KINDS, "killer": 1}
         keys = [None, *(f"{SECRET}-{number}".encode() for number in range(draw.randint(1, 8)))]
         bursts = [round(draw.uniform(0, BUSY_PERIOD), 2) for _ in range(draw.randint(1, 12))]
@@ -96,7 +101,7 @@ class Schedule:
                 draw.choice([0.3, 3, 20, 60]),
                 draw.randrange(60),
             )
-            for _ in range(draw.randint(1, 8))
+            for _ in range(draw.randint(1, 10))
         ]
 
     @property

@@ -10,6 +10,7 @@ from redrive.engine import engine, isolation, recovery
 from redrive.engine.handoffs import HandOffs
 from redrive.engine.lanes import Lanes
 from redrive.engine.outages import Outages
+from redrive.engine.parking.parked import ParkedLanes
 from redrive.engine.quarantine import Quarantine
 from redrive.engine.recovery import Recovery
 from redrive.engine.scheduler import Scheduler
@@ -37,7 +38,7 @@ def commit_too_early(patch):
 
     def take_and_settle(self):
         if delivery := take(self):
-            self._feed.settle([delivery])
+            self._parked._feed.settle([delivery])
         return delivery
 
     patch(Scheduler, "take", take_and_settle)
@@ -117,6 +118,27 @@ def blame_the_neighbours(patch):
     patch(Quarantine, "add", lambda *_: None)
 
 
+def let_a_letter_be_overtaken(patch):
+    patch(ParkedLanes, "would_block", lambda *_: False)
+
+
+def let_new_messages_pass_the_parked(patch):
+    divert = ParkedLanes.divert
+
+    def only_while_blocked(self, delivery):
+        return any(lane.blocker and lane.id == delivery.key for lane in self.lanes()) and divert(self, delivery)
+
+    patch(ParkedLanes, "divert", only_while_blocked)
+
+
+def forget_blocks_in_a_restart(patch):
+    before(patch, ParkedLanes, "_watch", lambda _, lot, lane: lane.stored and setattr(lane, "blocker", None))
+
+
+def never_free_a_key(patch):
+    patch(ParkedLanes, "letter_finished", lambda *_: None)
+
+
 def drop_a_header(patch):
     before(patch, HandOffs, "start", lambda _, delivery, *__: setattr(delivery, "headers", delivery.headers[:2]))
 
@@ -143,6 +165,10 @@ def leave_without_committing(patch):
         (free_the_key_during_a_backoff, "keys_keep_their_order"),
         (hand_over_while_running, "keys_keep_their_order"),
         (take_a_keys_latest_first, "keys_keep_their_order"),
+        (let_a_letter_be_overtaken, "a_key_keeps_its_order_through_replay"),
+        (let_new_messages_pass_the_parked, "a_key_keeps_its_order_through_replay"),
+        (forget_blocks_in_a_restart, "a_key_keeps_its_order_through_replay"),
+        (never_free_a_key, "nothing_is_lost"),
         (block_the_whole_partition, "a_failing_key_blocks_only_itself"),
         (keep_the_worker_during_a_backoff, "a_failing_key_blocks_only_itself"),
         (stop_fetching_during_a_backoff, "a_failing_key_blocks_only_itself"),

@@ -19,13 +19,16 @@ def idle_waits(world):
     busy = {member: list(_all_workers_busy(world, member)) for member in {found.member for found in world.tries}}
     key_was_busy = defaultdict(list)
     for name, topic in world.kit.server.topics.items():
-        for message in topic.messages if name != "in" else ():
+        for message in topic.messages if name != "in" and not name.endswith(".audit") else ():
             key_was_busy[message.key].append(message.at)
     for found in world.tries:
         key_was_busy[found.key].append(_end_of(found))
     key_was_busy[None].clear()
+    held_keys = set() if schedule.park_for == 0 else {letter.key for letter in world.letters} - {None}
 
     for number, first in {id_of(found): found for found in reversed(world.tries)}.items():
+        if number in world.parked_at or first.key in held_keys:
+            continue
         free_at = max([world.messages[number].at, *(at for at in key_was_busy[first.key] if at <= first.at)])
         # Before the latest upheaval, it may have been waiting in some other member.
         calm_at = max(until for since, until in upheavals if since <= first.at)

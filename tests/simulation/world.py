@@ -4,13 +4,14 @@ import asyncio
 import json
 import logging
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import contextmanager
 from functools import partial
 
 import msgspec
 
 from redrive import App, Backoff, Message, Pause, Policy, Retry, RetryLater, Rule, Skip, Unavailable
+from redrive.brokers.shared.parking.formats import decode_chunk
 from redrive.clock import Clock
 from redrive.guard import Breaker, Guard
 from redrive.testing import Kit, NeverIdle, kill_process
@@ -31,6 +32,16 @@ def id_of(message):
     return json.loads(message.body)["id"]
 
 
+class _Lot(dict):
+    def __init__(self, on_chunk):
+        self._on_chunk = on_chunk
+
+    def __setitem__(self, key, value):
+        super().__setitem__(key, value)
+        if value:
+            self._on_chunk(decode_chunk(value, None))
+
+
 class World:
     def __init__(self, schedule):
         self.schedule = schedule
@@ -40,8 +51,13 @@ class World:
         self.commits = []
         self.failed_calls = []
         self.stall = None
-        self._mended = False
+        # The messages that an operator has mended, discarded, and let their keys overtake.
+        self.mended, self.discarded, self.overtaken = set(), set(), set()
+        self._letters = {}
         self._down_until = 0
+        # When each message was first stored in a parking lot.
+        self.parked_at = {}
+        self.times_parked = Counter()
         with (
             _capturing(self.log),
             Kit(
@@ -52,11 +68,13 @@ class World:
 
     def _build_app(self):
         schedule = self.schedule
-        app = App("app", grace=schedule.grace)
+        app = self._app = App("app", grace=schedule.grace)
         # The ladder has no rung to spare, so any wrong charge makes a healthy message a dead letter.
         rungs = max(sum(COSTS.get(fault.kind, 0) for fault in schedule.faults), 1)
         policy = Policy(
             Rule(Unavailable, Pause(limit=_PAUSE_LIMIT if schedule.can_be_blocked else None), Retry(rungs, 0.2)),
+            Rule(ZeroDivisionError, Retry(1, 0.1)),
+            Rule(EOFError, Retry(None, 3)),
             Rule(KeyError, RetryLater(2, Backoff(1, factor=5))),
             Rule(ValueError, Retry(POISON_TRIES - 2, Backoff(0.3)), RetryLater(1, 2)),
         )
@@ -67,10 +85,10 @@ class World:
             call = Guard("db", timeout=None, breaker=breaker, clock=clock)(call)
         limits = {"concurrency": schedule.concurrency, "max_messages": schedule.max_messages, "timeout": 3}
 
-        @app.consumer("in", policy=policy, order=schedule.order, **limits)
+        @app.consumer("in", policy=policy, order=schedule.order, park_for=schedule.park_for, **limits)
         async def handle(body: Body, message: Message):
             planned = self.messages[body.id]
-            kind = "healthy" if self._mended else planned.kind
+            kind = "healthy" if body.id in self.mended else planned.kind
             if planned.takes:
                 await asyncio.sleep(planned.takes)
             await _misbehave(kind, message.attempt)
@@ -99,24 +117,48 @@ class World:
         kit.server.confirm_timeout = 1
         for progress in kit.server.groups["in", "app"].progress[: schedule.partitions]:
             progress.finish = partial(self._committed, progress, progress.finish)
+            progress.lot = _Lot(self._parked)
         for at in sorted({planned.at for planned in schedule.messages}):
             kit.after(at, partial(self._publish, *(found for found in schedule.messages if found.at == at)))
         for fault in schedule.faults:
             kit.after(fault.at, partial(self._strike, fault))
         kit.run_for(max(BUSY_PERIOD, *(fault.at + fault.duration for fault in schedule.faults)) + 1)
-        if not schedule.can_be_blocked:
-            self._trickle()
-        self._settle()
-        self.letters = kit.dead_letters()
+        # Each replay frees a key, whose parked messages may then fail too.
+        while True:
+            if not schedule.can_be_blocked:
+                self._trickle()
+            self._settle()
+            if self.stall or not (letters := self._new_letters()):
+                break
+            self._mend(letters)
+        self.still_parked = kit.parked()
+        self.letters = list(self._letters.values())
         self.ended = list(kit.ended)
         self.tries = [found for found in kit.tries if found.group == "app"]
         self.outputs = kit.published("out")
 
-        self._mended, before = True, len(kit.tries)
-        if not self.stall:
-            kit.replay()
-            self._settle()
-        self.tries_after_replay = kit.tries[before:]
+    def _new_letters(self):
+        letters = self.kit.dead_letters()
+        self._letters |= {letter.id: letter for letter in letters}
+        return letters
+
+    def _mend(self, letters):
+        """Replays those that can be mended, and discards the rest."""
+        for letter in letters:
+            garbled = self._kind_of(letter) == "garbled"
+            (self.discarded if garbled else self.mended).add(id_of(letter))
+            (self.kit.discard if garbled else self.kit.replay)(letter)
+
+    def _kind_of(self, letter):
+        return self.messages[id_of(letter)].kind
+
+    def _parking(self):
+        return self.kit.server.parking(self._app.consumers[0].subscription)
+
+    def _parked(self, deliveries):
+        for delivery in deliveries:
+            self.parked_at.setdefault(id_of(delivery), self.kit.now)
+            self.times_parked[id_of(delivery)] += 1
 
     def _settle(self):
         try:
@@ -132,7 +174,7 @@ class World:
     def _trickle(self):
         """A message that fails as an outage does uses up its tries only as others succeed."""
         for _ in range(300):
-            if not self.kit.server.groups["in", "app"].backlog:
+            if not (self.kit.server.groups["in", "app"].backlog or self._parking().returning):
                 return
             for _ in range(self.schedule.partitions):
                 self._publish(Planned(len(self.messages), self.kit.now, None, "healthy", 0))
@@ -146,13 +188,24 @@ class World:
         kit = self.kit
         running = [member for member in kit.members if member.runtime.state == "running"]
         member = running[fault.choice % len(running)] if running else None
-        destination = [None, "out", "in.app.error", "in.app.retry"][fault.choice % 4]
+        destination = [None, "out", "in.app.error", "in.app.retry", "in.app.parked"][fault.choice % 5]
+        letters = self._new_letters()[fault.choice % 2 :: 2]
         match fault.kind:
             case "kill" if member:
                 member.kill()
             case "deploy" | "leave" if member:
                 member.stop()
                 kit.after(0 if fault.kind == "deploy" else fault.duration, kit.start_member)
+            case "replay":
+                self._mend(letters)
+            case "replay too soon" if buggy := [each for each in letters if self._kind_of(each) == "buggy"]:
+                kit.replay(*buggy)
+            case "discard" if letters:
+                self.discarded.update(map(id_of, letters))
+                kit.discard(*letters)
+            case "release" if letters:
+                self.overtaken.update(map(id_of, letters))
+                kit.release(*letters)
             case "join":
                 kit.start_member()
             case "disconnect" if member:
@@ -172,7 +225,7 @@ class World:
         """When each message first had its lasting effect: an output, a skip, or a copy at another destination."""
         times = defaultdict(list)
         for name, topic in self.kit.server.topics.items():
-            for message in topic.messages if name != "in" else ():
+            for message in topic.messages if name != "in" and not name.endswith(".audit") else ():
                 times[id_of(message)].append(message.at)
         for found in self.tries:
             if found.outcome == "skipped":
@@ -180,8 +233,13 @@ class World:
         return {number: min(found) for number, found in times.items()}
 
     def duplicates(self):
-        ids = [id_of(found) for found in (*self.outputs, *self.letters)]
-        return len(ids) - len(set(ids))
+        """Outputs that were repeated, and dead letters that were."""
+        first_letters = [letter for letter in self.letters if not self._is_replayed(letter)]
+        return sum(len(found) - len(set(map(id_of, found))) for found in (self.outputs, first_letters))
+
+    def _is_replayed(self, letter):
+        name, _, number = letter.id.rpartition("@")
+        return self.kit.server.topics[name].messages[int(number)].replayed
 
     def trace(self):
         """All that happened, in order of time."""
@@ -193,7 +251,10 @@ class World:
         lines += [(at, repr(event)) for at, event in self.kit.events]
         lines += [(at, f"#{number} committed") for number, at in self.commits]
         for name, topic in self.kit.server.topics.items():
-            lines += [(message.at, f"#{id_of(message)} stored in {name}") for message in topic.messages]
+            for message in topic.messages:
+                what = "An entry" if name.endswith(".audit") else f"#{id_of(message)}"
+                lines.append((message.at, f"{what} stored in {name}"))
+        lines += [(at, f"#{number} parked") for number, at in self.parked_at.items()]
         return "\n".join(f"{at:9.3f} {text}" for at, text in sorted(lines, key=lambda line: line[0]))
 
 
@@ -202,6 +263,10 @@ async def _misbehave(kind, attempt):
         raise ValueError(_LEAK)
     if kind == "deferred" and attempt <= 2:
         raise KeyError(_LEAK)
+    if kind == "buggy":
+        raise ZeroDivisionError(_LEAK)
+    if kind == "slow" and attempt <= 3:
+        raise EOFError(_LEAK)
     if kind == "skipped":
         raise Skip
     if kind == "hang":

@@ -64,7 +64,7 @@ class Member:
         self.fetching = asyncio.create_task(self._fetch())
         return self
 
-    def assigned(self, shards):
+    def assigned(self, shards, lots):
         self.shards.update(shards)
 
     async def lost(self, shards, deliveries=()):

@@ -29,6 +29,8 @@ class Capabilities:
     spans_processes: bool = True
     # Whether a topic and a queue of one name are different places. Elsewhere an address is only its name.
     typed_addresses: bool = False
+    # Whether it gives each shard of an ordered source a `ParkingLot`. If not, consumers need `park_for=0`.
+    parks: bool = True
     # The longest delay of a retry, in seconds.
     max_delay: float | None = None
     # If it cannot hold redrive's own records, the reason as a clause. The app then needs `--state`.
@@ -122,11 +124,50 @@ class Store(ABC):
         """Creates the log if need be and takes its lease, or returns `None` within seconds if someone else holds it."""
 
 
+class ParkingLot(ABC):
+    """A table of records for one shard of a source, at least as durable as that source, with no retention.
+
+    It goes with the shard from owner to owner. A key is up to about 1 KB. It is only ever given one value, though it
+    may be put twice. Methods raise `BrokerUnreachable`, `PublishError` or `ConfigError`, and are then called again.
+    """
+
+    @abstractmethod
+    def keys(self) -> Collection[bytes]:
+        """The keys that it held when the shard was assigned, in any order. It is called once."""
+
+    @abstractmethod
+    def put(self, key: bytes, value: bytes) -> Future[None]:
+        """As `Transport.send`. A value may be empty, and it must take a chunk of the source's largest message."""
+
+    @abstractmethod
+    async def get(self, keys: Sequence[bytes]) -> Sequence[bytes | None]:
+        """The value of each key, or `None` where an earlier owner has deleted it since."""
+
+    @abstractmethod
+    async def delete(self, keys: Sequence[bytes]) -> None:
+        """Returns once no later owner can find them. It passes over keys that it does not hold."""
+
+    @abstractmethod
+    def pack(self, delivery: Delivery) -> bytes:
+        """What it takes to make the delivery's `raw` again, besides its position, key, body and headers."""
+
+    @abstractmethod
+    def unpack(self, packed: bytes, delivery: Delivery) -> Any:
+        """The `raw` of a message that has come back, for `Transport.forward` and `Shard.message_id`.
+
+        Such a delivery has `parked_in` set. Its original is long settled, so it is never given to the receiver.
+        """
+
+
 class Listener(Protocol):
     """What a receiver reports to. Once its receiver is closed, it ignores every call."""
 
-    def assigned(self, shards: Collection[Shard]) -> None:
-        """Call before their first delivery. Each assignment needs new `Shard` objects, which start unpaused."""
+    def assigned(self, shards: Collection[Shard], lots: Mapping[Shard, ParkingLot] | None = None) -> None:
+        """Call before their first delivery. Each assignment needs new `Shard` objects, which start unpaused.
+
+        Unless the order is "none", each shard of the source comes with its lot, which nobody else may now use. It must
+        work until `revoked` or `lost` has returned. Without `Subscription.parks`, a lot that is missing is left out.
+        """
 
     async def revoked(self, shards: Collection[Shard]) -> None:
         """Returns once their work is finished or cancelled, and passed to `settle` or `annotate`. Then hand them over.
@@ -288,6 +329,15 @@ class Transport(ABC):
 
         With `ids`, it may pass over letters that have none of them.
         """
+
+    async def read_lots(
+        self, subscription: Subscription, wanted: Collection[bytes] = ()
+    ) -> Sequence[Mapping[bytes, bytes]]:
+        """The records of each of the consumer's parking lots, whether or not it has an owner, changing nothing.
+
+        Values may be left empty, except those of the `wanted` keys.
+        """
+        return []
 
     @abstractmethod
     def read(self, subscription: Subscription, letter: RawLetter) -> LetterContent:

@@ -1,5 +1,6 @@
 """The values that pass between the engine and a broker."""
 
+import sys
 from collections.abc import Hashable, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -69,6 +70,11 @@ class Origin(Struct, frozen=True):
     position: int | None = None
     published_at: float | None = None
 
+    @property
+    def id(self) -> str:
+        """The place as a message's id, or "" if its position is not known."""
+        return "" if self.position is None else f"{self.source}:{self.partition or 0}:{self.position}"
+
 
 class Shard:
     """A partition or queue, for the length of one assignment. Adapters subclass it to add their own state."""
@@ -77,6 +83,8 @@ class Shard:
         self.source = source
         self.partition = partition
         self.retry = retry
+        # The most deliveries that the broker lets be unsettled at once.
+        self.max_unsettled = sys.maxsize
         # The engine's: whether work may still start, and how much it holds.
         self.owned = True
         self.held_count = 0
@@ -90,9 +98,7 @@ class Shard:
 
         An adapter whose positions change from one delivery to the next overrides this.
         """
-        if (origin := delivery.origin) and origin.position is not None:
-            return f"{origin.source}:{origin.partition or 0}:{origin.position}"
-        return f"{self.source}:{self.partition or 0}:{delivery.position}"
+        return (delivery.origin and delivery.origin.id) or f"{self.source}:{self.partition or 0}:{delivery.position}"
 
 
 class Delivery(Struct, gc=False, eq=False):
@@ -122,6 +128,8 @@ class Delivery(Struct, gc=False, eq=False):
     # The engine sets these.
     lane: Hashable = None
     state: Any = None
+    # The parked lane that it was read back from, if it did not come from the feed.
+    parked_in: Any = None
 
     def __repr__(self) -> str:
         return f"{self.shard}@{self.position}"
@@ -174,6 +182,8 @@ class History(Struct):
     suspect: bool = False
     # How many times a process has died, or been put out of its group, with this message unfinished.
     unclean_ends: int = 0
+    # It is a dead letter that another tool has sent back to the source.
+    returned: bool = False
 
 
 class Batch(NamedTuple):
@@ -195,6 +205,8 @@ class Letter(Struct, frozen=True):
     headers: HeaderPairs
     failure: Failure
     origin: Origin
+    # What `Message.id` was when it failed, or "" if that is not known.
+    message_id: str = ""
 
 
 class RawLetter(Struct, gc=False):
@@ -218,3 +230,5 @@ class LetterContent(NamedTuple):
     record: FailureRecord | None
     # The epoch time at which the broker stored the letter, if it says.
     stored_at: float | None = None
+    # For an adapter that overrides `Shard.message_id`: what that gave for the message.
+    message_id: str | None = None

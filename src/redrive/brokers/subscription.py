@@ -61,6 +61,13 @@ class Subscription:
     error: Address | None = None
     # The group that reads the retry destinations, where it is not `group`.
     retry_group: str | None = None
+    # How long a key waits behind its dead letter. `None` is no limit.
+    park_for: float | None = None
+
+    @property
+    def parks(self) -> bool:
+        """Whether a dead letter holds its key, so that the consumer cannot do without its parking lots."""
+        return self.order != "none" and self.park_for != 0
 
     @property
     def name(self) -> str:

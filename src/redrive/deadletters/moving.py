@@ -72,6 +72,8 @@ class Mover:
     async def _move_batch(self, box: DeadLetterBox, letters: Sequence[RawLetter], send: Send | None) -> None:
         if send:
             await send(letters)
+        elif box.parks:
+            await box.free_keys([box.read(letter) for letter in letters])
         original, error = None, ""
         if self._verb == "edit":
             letter = box.read(letters[0])
@@ -79,7 +81,8 @@ class Mover:
         ids = [raw.id for raw in letters]
         action = audit.Action(self._verb, self._by, time.time(), self._run, ids, original, error)
         await asyncio.shield(box.write_log(audit.encode(action)))
-        await box.remove(letters)
+        if self._verb != "release":
+            await box.remove(letters)
         self.done += len(letters)
         self._moved()
 

@@ -126,13 +126,23 @@ class DeadLetters:
     async def discard(
         self, chosen: Filter, *, by: str, dry_run: bool = False, report: Report = lambda _: None
     ) -> Progress:
+        """Deletes the chosen letters, which frees their keys."""
+        return await self._act("discard", chosen, by, dry_run, report)
+
+    async def _act(self, verb: audit.Verb, chosen: Filter, by: str, dry_run: bool, report: Report) -> Progress:
         if dry_run:
             return await self._count(chosen)
         total = None if chosen.ids is None else len(chosen.ids)
-        mover: Mover = Mover("discard", by, None, lambda: report(Progress("moving", mover.done, total)))
+        mover: Mover = Mover(verb, by, None, lambda: report(Progress("moving", mover.done, total)))
         for consumer, box in self._boxes(chosen):
             await mover.move_all(consumer, box, chosen, None)
         return Progress("done", mover.done, mover.done)
+
+    async def release(
+        self, chosen: Filter, *, by: str, dry_run: bool = False, report: Report = lambda _: None
+    ) -> Progress:
+        """Frees the keys of the chosen letters. The letters stay, and a later replay runs out of order."""
+        return await self._act("release", chosen, by, dry_run, report)
 
     async def audit(self, consumer: str | None = None) -> AsyncGenerator[Deed]:
         """Each consumer's replays and discards, oldest first, a batch to an entry."""

@@ -88,7 +88,7 @@ class Caller:
                 else:
                     attempt.running = False
                     counts.succeeded += 1
-                    if delivery.tries is not UNTRIED or outages.watching:
+                    if delivery.tries is not UNTRIED or outages.watching or delivery.replayed:
                         self._succeeded_after_trouble(attempt)
                     settle(delivery)
             if isolated:

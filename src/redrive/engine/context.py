@@ -1,7 +1,10 @@
 """What the engines of one running app share."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import asyncio
+from collections.abc import Callable, Coroutine
+from contextvars import Context, copy_context
+from dataclasses import dataclass, field
+from typing import Any
 
 from redrive.clock import Clock
 from redrive.engine.quarantine import Quarantine
@@ -25,3 +28,16 @@ class EngineContext:
     on_stuck: Callable[[str], None]
     # Stops every engine from starting messages, because the program that hosts the app is exiting.
     on_exit: Callable[[], None]
+    # The context variables as the app began. A task must not inherit those of the handler that caused it.
+    variables: Context = field(default_factory=copy_context)
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Starts a task of the engine's own. An error that escapes from it stops the app."""
+
+        def ended(task: asyncio.Task[None]) -> None:
+            if not task.cancelled() and isinstance(error := task.exception(), Exception):
+                self.fail(error)
+
+        task = asyncio.create_task(work, context=self.variables.copy())
+        task.add_done_callback(ended)
+        return task

@@ -1,11 +1,14 @@
 """What an operator may do to a running consumer. It lasts as long as the process, and is always logged."""
 
 from collections.abc import Collection
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 from redrive.brokers.records import Delivery
+from redrive.brokers.shared.parking.lane import ParkedLane
 from redrive.engine.context import EngineContext
+from redrive.engine.holds import Hold, HoldInLot
+from redrive.engine.parking.parked import ParkedLanes
 from redrive.engine.recovery import Recovery
 from redrive.engine.scheduler import Scheduler
 from redrive.telemetry.tally import Stopwatch
@@ -24,7 +27,9 @@ class Report(NamedTuple):
 class Controls:
     """The operator's orders for one consumer. `run` tells this process's ids of held messages from another's."""
 
-    def __init__(self, name: str, context: EngineContext, scheduler: Scheduler, recovery: Recovery) -> None:
+    def __init__(
+        self, name: str, context: EngineContext, scheduler: Scheduler, parked: ParkedLanes, recovery: Recovery
+    ) -> None:
         # Who paused the consumer, and why.
         self.paused: str | None = None
         self.time_paused = Stopwatch(context.clock.now)
@@ -32,6 +37,7 @@ class Controls:
         self._subject = f"The operator's pause of {name}"
         self._health = context.health
         self._scheduler = scheduler
+        self._parked = parked
         self._recovery = recovery
 
     def pause(self, by: str, reason: str = "") -> bool:
@@ -57,38 +63,58 @@ class Controls:
 
     def retry_now(self, ids: Collection[str] | None, run: str, by: str) -> Report:
         """Brings the next try of those held messages forward, or of all, past their backoff and past an outage."""
-        held = self._find(ids, run)
-        if held and self.paused:
-            return Report([], [f"{self.name} is paused by an operator. Resume it first"], list(held.values()))
+        held, in_lots, recognised = self._find(ids, run)
+        if recognised and self.paused:
+            return Report([], [f"{self.name} is paused by an operator. Resume it first"], recognised)
         waiting = self._scheduler.take_waiting(held)
         self._scheduler.retry_now(waiting)
-        return self._report(held, waiting, "tried now", by)
+        return self._report(held, [*waiting, *self._bring_back(in_lots)], recognised, "tried now", by)
 
     def dead_letter_now(self, ids: Collection[str], run: str, by: str) -> Report:
-        """Dead-letters those held messages, with tries still to come."""
-        held = self._find(ids, run)
+        """Dead-letters those held messages, with tries still to come. Their keys go on without them."""
+        held, in_lots, recognised = self._find(ids, run)
         waiting = self._scheduler.take_waiting(held)
         for delivery in waiting:
             self._recovery.dead_letter_now(delivery, by)
-        return self._report(held, waiting, "being dead-lettered", by)
+        for each in in_lots.values():
+            each.hold.dead_letter_for = by
+        return self._report(held, [*waiting, *self._bring_back(in_lots)], recognised, "being dead-lettered", by)
 
-    def _find(self, ids: Collection[str] | None, run: str) -> dict[Delivery, str]:
-        named = ((delivery, hold.id(run)) for delivery, hold in self._scheduler.holds.items())
-        if ids is None:
-            return dict(named)
-        # The ids that `status` shows are the oldest, so the search for them ends early.
-        wanted = set(ids)
-        return dict(islice((pair for pair in named if pair[1] in wanted), len(wanted)))
+    def hold_returned(self, delivery: Delivery, hold: Hold) -> None:
+        """A held message is back from its parking lot, so an order that waited for it can be carried out."""
+        if hold.dead_letter_for is not None and self._scheduler.take_waiting([delivery]):
+            self._recovery.dead_letter_now(delivery, hold.dead_letter_for)
 
-    def _report(self, held: dict[Delivery, str], moved: list[Delivery], fate: str, by: str) -> Report:
-        report = Report([], [], list(held.values()))
+    def _find(
+        self, ids: Collection[str] | None, run: str
+    ) -> tuple[list[Delivery], dict[ParkedLane, HoldInLot], list[str]]:
+        holds, in_lots = self._scheduler.holds, self._scheduler.holds_in_lots
+        named = chain(holds.items(), ((lane, held.hold) for lane, held in in_lots.items()))
+        found = ((owner, hold.id(run)) for owner, hold in named)
+        if ids is not None:
+            # The ids that `status` shows are the oldest, so the search for them ends early.
+            wanted = set(ids)
+            found = (pair for pair in found if pair[1] in wanted)
+        chosen = dict(islice(found, None if ids is None else len(ids)))
+        held = [owner for owner in chosen if isinstance(owner, Delivery)]
+        return held, {owner: in_lots[owner] for owner in chosen if isinstance(owner, ParkedLane)}, list(chosen.values())
+
+    def _bring_back(self, in_lots: dict[ParkedLane, HoldInLot]) -> list[str]:
+        for lane, held in in_lots.items():
+            self._parked.wake(lane, held.shard)
+        return [held.message for held in in_lots.values()]
+
+    def _report(
+        self, held: list[Delivery], moved: list[Delivery | str], recognised: list[str], fate: str, by: str
+    ) -> Report:
+        report = Report([], [], recognised)
         if moved:
             report.done.append(f"{_these(moved)} {fate}")
             self._health.note(f"{report.done[0]}, as {by} asked", warning=True)
-        if busy := held.keys() - moved:
+        if busy := set(held).difference(moved):
             report.refused.append(f"{_these(busy)} running or on the way to another destination. Look again")
         return report
 
 
-def _these(deliveries: Collection[Delivery]) -> str:
-    return f"{next(iter(deliveries))} is" if len(deliveries) == 1 else f"{len(deliveries):,} messages are"
+def _these(messages: Collection[object]) -> str:
+    return f"{next(iter(messages))} is" if len(messages) == 1 else f"{len(messages):,} messages are"

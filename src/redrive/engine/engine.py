@@ -2,10 +2,12 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 
+from redrive.brokers.port import ParkingLot
 from redrive.brokers.records import Delivery, Shard
 from redrive.brokers.shared.broker import Broker
+from redrive.brokers.shared.parking.summary import ParkingSummary
 from redrive.consumer import Consumer
 from redrive.engine.blockages import Blockages
 from redrive.engine.calling import Caller
@@ -16,9 +18,12 @@ from redrive.engine.deadlines import Deadlines
 from redrive.engine.draining import TIME_TO_UNWIND, drain
 from redrive.engine.handler import handler_call
 from redrive.engine.handoffs import HandOffs
+from redrive.engine.holds import Hold
 from redrive.engine.isolation import Isolation
 from redrive.engine.lookahead import LookAhead
 from redrive.engine.outages import Outages
+from redrive.engine.parking.overflow import Overflow
+from redrive.engine.parking.parked import ParkedLanes
 from redrive.engine.receipts import Receipts
 from redrive.engine.recovery import Recovery
 from redrive.engine.scheduler import Scheduler, is_disowned
@@ -27,10 +32,11 @@ from redrive.engine.threads import Threads
 from redrive.engine.tracing import Tracing
 from redrive.engine.tries import Try
 from redrive.engine.workers import Workers
-from redrive.errors import BrokerUnreachable
+from redrive.errors import BrokerUnreachable, PublishError
 from redrive.telemetry.tracing import spans_if_wanted
 
 _TIME_FOR_TASKS_TO_END = 0.005
+_LOOK_AT_LOTS_AFTER = 0.5
 
 
 class Engine:
@@ -43,18 +49,26 @@ class Engine:
         self._grace = math.inf if context.grace is None else context.grace
         self._fetching: asyncio.Task[None] | None = None
         self._counts = counts = Counts()
+        # What the whole group had parked when `is_drained` last looked.
+        self.parking = ParkingSummary()
 
         self.feed = feed = broker.feed(subscription)
         self.look_ahead = look_ahead = LookAhead(subscription.max_messages, subscription.max_bytes, feed)
         self._outages = outages = Outages(consumer, context, self._outage_changed)
-        self._scheduler = scheduler = Scheduler(consumer, context, feed, look_ahead, outages, self._wake)
+        self._letters = broker.letter_box(subscription)
+        self._parked = parked = ParkedLanes(consumer, context, feed, broker.store, self._queues)
+        scheduler = Scheduler(consumer, context, parked, look_ahead, outages, self._wake, self._hold_returned)
+        self._scheduler = scheduler
+        self._overflow = overflow = Overflow(consumer, context, scheduler, parked, outages)
         self._blockages = Blockages(consumer.name, context.health, look_ahead, scheduler, outages)
 
         tracing = Tracing(spans, consumer) if (spans := spans_if_wanted()) else None
         self._handoffs = HandOffs(consumer, context, feed, tracing)
         receipts = Receipts(broker, subscription, context.health)
-        recovery = Recovery(consumer, context, feed, counts, scheduler, outages, self._handoffs, receipts)
-        self._isolation = isolation = Isolation(context, feed, scheduler, outages, recovery)
+        recovery = Recovery(
+            consumer, context, parked, counts, scheduler, outages, self._handoffs, receipts, overflow.watch
+        )
+        self._isolation = isolation = Isolation(context, parked, scheduler, outages, recovery)
 
         self._threads = Threads(consumer.binding.call, consumer.name)
         call = handler_call(consumer, self._threads, [tracing.middleware] if tracing else [])
@@ -62,8 +76,10 @@ class Engine:
         self._workers = Workers(caller.work, self._startable, subscription.concurrency, context.fail)
         self._deadlines = Deadlines(self._workers, subscription.timeout, context.clock.now, isolation.stuck)
 
-        self.controls = Controls(consumer.name, context, scheduler, recovery)
-        self.status = Status(consumer.name, context.clock, counts, look_ahead, scheduler, outages, self.controls)
+        self.controls = Controls(consumer.name, context, scheduler, parked, recovery)
+        self.status = Status(
+            consumer.name, context.clock, counts, look_ahead, scheduler, parked, outages, self.controls
+        )
         context.quarantine.add(self)
 
     async def start(self) -> None:
@@ -81,9 +97,9 @@ class Engine:
         fetching = [self._fetching] if self._fetching else []
         for task in fetching:
             task.cancel()
-        for part in (self._deadlines, self._blockages, self._outages, self._threads):
+        for part in (self._deadlines, self._blockages, self._overflow, self._outages, self._threads):
             part.close()
-        return [*fetching, *self._workers.close()]
+        return [*fetching, *self._workers.close(), *self._parked.close()]
 
     async def close(self) -> None:
         """Drains. A handler that outlasts the grace period and its cancellation is left behind, unsettled."""
@@ -93,6 +109,7 @@ class Engine:
         try:
             self._scheduler.disown(list(self.look_ahead.shards))
             await self._end_work(is_disowned, self._grace, self._grace + TIME_TO_UNWIND)
+            await self._close_lots(self._parked.shards, clean=True)
         finally:
             await asyncio.wait(self.abort(), timeout=_TIME_FOR_TASKS_TO_END)
             await self.feed.close()
@@ -125,21 +142,29 @@ class Engine:
     async def is_drained(self) -> bool:
         """Whether the broker has nothing left for this group. It is false while the broker cannot say."""
         try:
-            await self.feed.flush()
-            return not await self.feed.backlog()
-        except BrokerUnreachable:
+            await self._parked.flush()
+            if any(not lane.blocker for lane in self._parked.lanes()) or await self.feed.backlog():
+                return False
+            # Other processes have lots too, and a key may have been freed without its owner having heard yet.
+            self.parking = await self._letters.parking()
+            if self.parking.returning:
+                await asyncio.sleep(_LOOK_AT_LOTS_AFTER)
+            return not self.parking.returning
+        except (BrokerUnreachable, PublishError):
             return False
 
     # What the feed and the quarantine call.
 
-    def assigned(self, shards: Collection[Shard]) -> None:
+    def assigned(self, shards: Collection[Shard], lots: Mapping[Shard, ParkingLot]) -> None:
         """These shards are now this process's."""
         self.look_ahead.add(shards)
+        self._parked.assigned(lots)
 
     async def revoked(self, shards: Collection[Shard]) -> None:
         """Finishes or cancels their work. A thread cannot be cancelled, and is waited for."""
         self._scheduler.disown(shards)
         await self._end_work(is_disowned, self._grace, math.inf)
+        await self._close_lots(shards, clean=True)
 
     async def lost(self, shards: Collection[Shard], deliveries: Collection[Delivery] = ()) -> None:
         """Cancels their work. They are already someone else's, so waiting for a thread would protect nothing."""
@@ -147,6 +172,7 @@ class Engine:
         # Other work may be draining at the same time, in a shutdown or a rebalance, and keeps its grace period.
         gone = {*shards, *deliveries}
         await self._end_work(lambda delivery: delivery in gone or delivery.shard in gone, 0.0, TIME_TO_UNWIND)
+        await self._close_lots(shards, clean=False)
 
     def halt_for_isolation(self, halted: bool) -> None:
         """Starts no message while a suspect runs alone."""
@@ -157,12 +183,17 @@ class Engine:
         self._isolation.withdraw_unstarted()
         self._scheduler.flush_settled()
 
+    async def _close_lots(self, shards: Collection[Shard], *, clean: bool) -> None:
+        self._scheduler.give_back_unparked(await self._parked.give_up(shards, clean=clean))
+        self._scheduler.flush_settled()
+
     async def _fetch_forever(self) -> None:
         try:
             while True:
                 await self._scheduler.wait_for_room()
                 self._scheduler.admit(await self.feed.fetch(*self.look_ahead.next_batch()))
                 self._blockages.watch()
+                self._overflow.watch()
                 await asyncio.sleep(0)
         except Exception as error:
             self._context.fail(error)
@@ -172,11 +203,18 @@ class Engine:
             self._deadlines.watch()
         return count
 
+    def _queues(self) -> Scheduler:
+        return self._scheduler
+
+    def _hold_returned(self, delivery: Delivery, hold: Hold) -> None:
+        self.controls.hold_returned(delivery, hold)
+
     def _wake(self) -> None:
         self._workers.wake()
 
     def _outage_changed(self) -> None:
         self._scheduler.outage_changed()
+        self._overflow.watch()
 
     def _is_torn_down(self) -> bool:
         """A closing event loop cancels every task at once. In a drain, only the fetching is cancelled at first."""

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 
 from redrive.brokers.records import Delivery, Failure, Route
@@ -34,8 +34,15 @@ class HandOffs:
         self._slots: defaultdict[Route, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_IN_FLIGHT))
         self._refused: defaultdict[Route, set[Delivery]] = defaultdict(set)
 
-    def start(self, delivery: Delivery, route: Route, failure: Failure, on_end: Callable[[bool], None]) -> None:
-        """`on_end` learns whether the copy was confirmed, which it is unless the shard was taken away."""
+    def start(
+        self,
+        delivery: Delivery,
+        route: Route,
+        failure: Failure,
+        then: Callable[[], Awaitable[None]] | None,
+        on_end: Callable[[bool], None],
+    ) -> None:
+        """Sends the copy and then awaits `then`. `on_end` learns whether both were done before the shard went."""
 
         def ended(task: asyncio.Task[None]) -> None:
             del self._tasks[delivery]
@@ -45,11 +52,13 @@ class HandOffs:
                 self._context.health.clear(self._subject(route))
             confirmed = not task.cancelled() and task.exception() is None
             if not confirmed and delivery.shard.owned:
-                # Only a closing event loop cancels a copy like this. The key's next message must not start.
+                if not task.cancelled() and isinstance(bug := task.exception(), Exception):
+                    self._context.fail(bug)
+                # Otherwise a closing event loop cancelled it. The key's next message must not start.
                 self._context.on_exit()
             on_end(confirmed)
 
-        self._tasks[delivery] = asyncio.create_task(self._forward(delivery, route, failure))
+        self._tasks[delivery] = asyncio.create_task(self._forward_then(delivery, route, failure, then))
         self._tasks[delivery].add_done_callback(ended)
 
     def cancel(self, is_chosen: Callable[[Delivery], bool], *, in_flight_too: bool) -> bool:
@@ -59,6 +68,13 @@ class HandOffs:
             if in_flight_too or delivery in self._backing_off:
                 self._tasks[delivery].cancel()
         return bool(chosen)
+
+    async def _forward_then(
+        self, delivery: Delivery, route: Route, failure: Failure, then: Callable[[], Awaitable[None]] | None
+    ) -> None:
+        await self._forward(delivery, route, failure)
+        if then:
+            await then()
 
     async def _forward(self, delivery: Delivery, route: Route, failure: Failure) -> None:
         with self._tracing.forwarding(delivery, route, failure) if self._tracing else nullcontext():

@@ -2,6 +2,9 @@
 
 import itertools
 from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from redrive.brokers.records import Shard
 
 _numbers = itertools.count(1)
 
@@ -19,6 +22,8 @@ class Hold:
     error_message: str = ""
     # `None` while its copy is on the way to another destination.
     next_try_at: float | None = None
+    # Who asked for it to be dead-lettered while it was out of memory.
+    dead_letter_for: str | None = None
     number: int = field(default_factory=_numbers.__next__)
 
     def id(self, run: str) -> str:
@@ -29,3 +34,13 @@ class Hold:
     def cause(self) -> str:
         """The last error, in one line."""
         return f"{self.error_type}: {self.error_message}".removesuffix(": ")
+
+
+class HoldInLot(NamedTuple):
+    """What stays in memory of a held message that has overflowed into its shard's parking lot."""
+
+    hold: Hold
+    shard: Shard
+    # Its shard and position, as in "orders[3]@120".
+    message: str
+    tries: int

@@ -3,10 +3,10 @@
 from msgspec.structs import replace
 
 from redrive.brokers.records import Delivery
-from redrive.brokers.shared.feed import Feed
 from redrive.engine import states
 from redrive.engine.context import EngineContext
 from redrive.engine.outages import Outages
+from redrive.engine.parking.parked import ParkedLanes
 from redrive.engine.recovery import Recovery
 from redrive.engine.scheduler import Scheduler
 from redrive.engine.timers import wait_while
@@ -23,11 +23,11 @@ class Isolation:
     """Charges a crash before a suspect runs and takes it back after, since a dead process can record nothing."""
 
     def __init__(
-        self, context: EngineContext, feed: Feed, scheduler: Scheduler, outages: Outages, recovery: Recovery
+        self, context: EngineContext, parked: ParkedLanes, scheduler: Scheduler, outages: Outages, recovery: Recovery
     ) -> None:
         self._context = context
         self._quarantine = context.quarantine
-        self._feed = feed
+        self._parked = parked
         self._scheduler = scheduler
         self._outages = outages
         self._recovery = recovery
@@ -60,7 +60,7 @@ class Isolation:
             try:
                 self._scheduler.flush_settled()
                 self._withdraw(suspect)
-                await self._feed.flush()
+                await self._parked.flush()
             finally:
                 self._alone = None
                 self._quarantine.halt_all(False)
@@ -93,8 +93,9 @@ class Isolation:
         self._quarantine.halt_all(True)
         await wait_while(lambda: suspect.shard.owned and self._quarantine.any_running())
         if suspect.shard.owned:
+            self._scheduler.flush_settled()
             self._charge(suspect)
-            await self._feed.flush()
+            await self._parked.flush()
 
     async def _set_aside(self, killer: Delivery) -> None:
         """Waits until the killer is durably gone, since a second killer would otherwise have it dead-lettered twice."""
@@ -104,7 +105,7 @@ class Isolation:
         try:
             await wait_while(lambda: killer in self._scheduler.holds, _TIME_TO_SET_ASIDE)
             if killer not in self._scheduler.holds:
-                await self._feed.flush()
+                await self._parked.flush()
                 if killer.shard.owned:
                     self._quarantine.killer_found()
         finally:
@@ -123,4 +124,4 @@ class Isolation:
 
     def _add_crashes(self, delivery: Delivery, count: int) -> None:
         delivery.tries = replace(delivery.tries, crashes=delivery.tries.crashes + count)
-        self._feed.annotate(delivery)
+        self._parked.annotate(delivery)

@@ -4,22 +4,26 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 
 from redrive.brokers.records import Delivery
+from redrive.engine.parking.parked import ParkedLanes
 
 
 class Lanes:
     """A lane holds the messages that must run one at a time. Its first is its head, and the rest queue behind it."""
 
-    def __init__(self, lane_of: Callable[[Delivery], Hashable], ready: deque[Delivery]) -> None:
-        self._lane_of = lane_of
+    def __init__(self, ready: deque[Delivery], parked: ParkedLanes) -> None:
+        self._parked = parked
         self._ready = ready
         # Most lanes only ever have a head, so their queue is made when it is first needed.
         self._behind: dict[Hashable, deque[Delivery] | None] = {}
 
-    def admit(self, deliveries: Iterable[Delivery]) -> None:
-        """Puts each behind the earlier messages of its lane. One that has none before it is ready."""
-        lane_of, behind, make_ready = self._lane_of, self._behind, self._ready.append
+    def admit(self, deliveries: Iterable[Delivery], lane_of: Callable[[Delivery], Hashable]) -> None:
+        """Puts each behind the earlier messages of its lane, in memory or parked. One with none before it is ready."""
+        behind, make_ready = self._behind, self._ready.append
+        divert = self._parked.divert if self._parked.lane_count else None
         for delivery in deliveries:
             lane = delivery.lane = lane_of(delivery)
+            if divert and divert(delivery):
+                continue
             if lane not in behind:
                 if lane is not None:
                     behind[lane] = None
@@ -47,6 +51,14 @@ class Lanes:
     def queued_behind(self, head: Delivery) -> int:
         """How many messages wait for this one."""
         return len(self._behind.get(head.lane) or ())
+
+    def lane_size(self, head: Delivery) -> int:
+        """The bytes of this message and of those that wait for it."""
+        return head.size + sum(delivery.size for delivery in self._behind.get(head.lane) or ())
+
+    def remove_behind(self, head: Delivery, unwanted: Callable[[Delivery], bool]) -> list[Delivery]:
+        """Takes those messages out of one lane."""
+        return remove_from(queue, unwanted) if (queue := self._behind.get(head.lane)) else []
 
     def remove_queued(self, unwanted: Callable[[Delivery], bool]) -> list[Delivery]:
         """Takes those messages out from behind their heads, which stay."""

@@ -1,9 +1,9 @@
 """Carries out the policy's verdict on a failed try."""
 
+from collections.abc import Callable
 from typing import Literal
 
 from redrive.brokers.records import Delivery, Failure, Route
-from redrive.brokers.shared.feed import Feed
 from redrive.consumer import Consumer
 from redrive.engine.causes import message_of, trace_of, type_name
 from redrive.engine.context import EngineContext
@@ -11,6 +11,7 @@ from redrive.engine.counts import Counts
 from redrive.engine.handoffs import HandOffs
 from redrive.engine.holds import Hold
 from redrive.engine.outages import Outages
+from redrive.engine.parking.parked import ParkedLanes
 from redrive.engine.receipts import Receipts
 from redrive.engine.scheduler import Scheduler
 from redrive.errors import CircuitOpen, Stopped
@@ -27,12 +28,13 @@ class Recovery:
         self,
         consumer: Consumer,
         context: EngineContext,
-        feed: Feed,
+        parked: ParkedLanes,
         counts: Counts,
         scheduler: Scheduler,
         outages: Outages,
         handoffs: HandOffs,
         receipts: Receipts,
+        on_backoff: Callable[[], None],
     ) -> None:
         self._name = consumer.name
         self._policy = consumer.policy
@@ -40,22 +42,23 @@ class Recovery:
         self._clock = context.clock
         self._emit = context.emit
         self._fail = context.fail
-        self._feed = feed
+        self._parked = parked
         self._counts = counts
         self._scheduler = scheduler
         self._outages = outages
         self._handoffs = handoffs
         self._receipts = receipts
+        self._on_backoff = on_backoff
 
     def recovered(self, delivery: Delivery) -> None:
         """Reports the success of a message that had failed or been replayed."""
-        self._receipts.tell(delivery, "handled")
+        self._handled(delivery)
         if delivery.tries.failed:
             self._emit(Recovered(self._name, repr(delivery), delivery.tries.failed + 1))
 
     def skipped(self, delivery: Delivery) -> None:
         """Settles a message whose handler raised `Skip`."""
-        self._receipts.tell(delivery, "handled")
+        self._handled(delivery)
         self._scheduler.settle(delivery)
 
     def failed(self, delivery: Delivery, error: BaseException) -> None:
@@ -105,7 +108,12 @@ class Recovery:
         note = f"Dead-lettered by {by}, with tries still to come."
         now = self._clock.wall()
         failure = Failure(hold.error_type, hold.error_message, hold.error_type, note, delivery.tries, now)
-        self._forward(delivery, hold, "error", failure)
+        self._forward(delivery, hold, "error", failure, frees_key=True)
+
+    def _handled(self, delivery: Delivery) -> None:
+        self._receipts.tell(delivery, "handled")
+        if delivery.replayed:
+            self._parked.letter_finished(delivery)
 
     def _climb(self, delivery: Delivery, hold: Hold, verdict: Verdict) -> None:
         match verdict.step:
@@ -115,7 +123,7 @@ class Recovery:
                 self._will_retry(delivery, hold, verdict.wait, "later")
                 self._forward(delivery, hold, "retry", self._failure(delivery, hold, verdict.chain, later=verdict))
             case Ignore():
-                self._receipts.tell(delivery, "handled")
+                self._handled(delivery)
                 self._gave_up(delivery, hold, "ignored", delivery.tries.failed)
                 self._scheduler.settle(delivery)
             case step:
@@ -141,7 +149,11 @@ class Recovery:
     def _retry_in_place(
         self, delivery: Delivery, hold: Hold, wait: float, how: Literal["in_place", "free", "refused"]
     ) -> None:
-        self._feed.annotate(delivery)
+        if delivery.parked_in:
+            # The lot stores these tries for the lane's first message, so it must know which that is.
+            self._scheduler.flush_settled()
+        self._parked.annotate(delivery)
+        self._on_backoff()
         self._will_retry(delivery, hold, wait, how)
         hold.next_try_at = self._clock.now() + wait
         self._scheduler.back_off(delivery, wait)
@@ -153,19 +165,29 @@ class Recovery:
             hold.error_type, hold.error_message, type_name(chain[-1]), trace, delivery.tries, now, delay, due
         )
 
-    def _forward(self, delivery: Delivery, hold: Hold, route: Route, failure: Failure) -> None:
+    def _forward(
+        self, delivery: Delivery, hold: Hold, route: Route, failure: Failure, *, frees_key: bool = False
+    ) -> None:
         """The key stays blocked until the copy is confirmed. Otherwise a crash could run it after later messages."""
+        frees_key |= route == "retry"
+        blocks = not frees_key and self._parked.would_block(delivery)
+
+        async def block() -> None:
+            self._scheduler.flush_settled()
+            await self._parked.block(delivery, self._scheduler.take_behind(delivery))
 
         def ended(confirmed: bool) -> None:
             if not confirmed:
                 return self._scheduler.give_back(delivery)
+            if frees_key and delivery.replayed:
+                self._parked.letter_finished(delivery)
             if route != "retry":
                 self._receipts.tell(delivery, "failed", hold.cause)
-                self._gave_up(delivery, hold, route, delivery.tries.failed + delivery.tries.crashes)
+                self._gave_up(delivery, hold, route, delivery.tries.failed + delivery.tries.crashes, blocks)
             return self._scheduler.settle_forwarded(delivery)
 
         delivery.state = delivery.state.forward
-        self._handoffs.start(delivery, route, failure, ended)
+        self._handoffs.start(delivery, route, failure, block if blocks else None, ended)
 
     def _will_retry(
         self, delivery: Delivery, hold: Hold, wait: float, how: Literal["in_place", "later", "free", "refused"]
@@ -174,9 +196,14 @@ class Recovery:
         self._emit(RetryScheduled(self._name, repr(delivery), delivery.tries.failed, how, wait, hold.error_type))
 
     def _gave_up(
-        self, delivery: Delivery, hold: Hold, outcome: Literal["invalid", "error", "ignored", "stopped"], tries: int
+        self,
+        delivery: Delivery,
+        hold: Hold,
+        outcome: Literal["invalid", "error", "ignored", "stopped"],
+        tries: int,
+        holds_key: bool = False,
     ) -> None:
-        self._emit(GaveUp(self._name, repr(delivery), tries, outcome, hold.error_type, hold.error_message))
+        self._emit(GaveUp(self._name, repr(delivery), tries, outcome, hold.error_type, hold.error_message, holds_key))
 
 
 def _headline(chain: Chain) -> BaseException:

@@ -2,24 +2,28 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from operator import attrgetter
 from typing import Literal
 
 from redrive.brokers.records import Delivery, Shard
-from redrive.brokers.shared.feed import Feed
+from redrive.brokers.shared.parking.lane import ParkedLane
 from redrive.consumer import Consumer
 from redrive.engine import states
 from redrive.engine.context import EngineContext
-from redrive.engine.holds import Hold
+from redrive.engine.holds import Hold, HoldInLot
 from redrive.engine.lanes import Lanes, remove_from
 from redrive.engine.lookahead import LookAhead
 from redrive.engine.outages import Outages
+from redrive.engine.parking.parked import ParkedLanes
 from redrive.engine.sorter import Sorter
 from redrive.engine.timers import Timers
 
 HaltReason = Literal["stopping", "operator", "isolation"]
 # Fetching rests while this many messages could start. A longer queue would only cost memory, and keep keys waiting.
 _ENOUGH_READY = 512
+
+_known_lane = attrgetter("lane")
 
 
 class Scheduler:
@@ -32,17 +36,20 @@ class Scheduler:
         self,
         consumer: Consumer,
         context: EngineContext,
-        feed: Feed,
+        parked: ParkedLanes,
         look_ahead: LookAhead,
         outages: Outages,
         wake: Callable[[], None],
+        on_hold_returned: Callable[[Delivery, Hold], None],
     ) -> None:
         # The messages that have failed here and are not settled, oldest first.
         self.holds: dict[Delivery, Hold] = {}
-        self._feed = feed
+        self.holds_in_lots: dict[ParkedLane, HoldInLot] = {}
+        self._parked = parked
         self._look_ahead = look_ahead
         self._outages = outages
         self._wake = wake
+        self._on_hold_returned = on_hold_returned
         self._wall = context.clock.wall
         self._loop = asyncio.get_running_loop()
         self._halts: set[HaltReason] = set()
@@ -53,7 +60,7 @@ class Scheduler:
         self._failed_before: deque[Delivery] = deque()
         # In an outage, the messages that an operator wants tried, whoever's turn it is to probe.
         self._urgent: deque[Delivery] = deque()
-        self._lanes = Lanes(consumer.lane_finder(), self._ready)
+        self._lanes = Lanes(self._ready, parked)
         self._sorter = Sorter(consumer, context, self._lanes, self._make_ready, self._sorted)
         self._not_due = Timers(context.clock.now, self._sorter.add)
         self._backing_off = Timers(context.clock.now, self._make_ready)
@@ -163,8 +170,68 @@ class Scheduler:
         self._flush_is_due = False
         settled, self._settled = self._settled, []
         if settled:
-            self._feed.settle(settled)
+            self._parked.settle(settled)
         self._release(settled)
+
+    # Parking.
+
+    def take_behind(self, head: Delivery) -> list[Delivery]:
+        """Takes out the messages that are to be parked behind `head`. Those that are parked already are let go."""
+        return self._leave(self._lanes.remove_behind(head, self._parked.same_lane(head)))
+
+    def take_lanes(self, heads: list[Delivery], leaving: set[Delivery]) -> Iterator[tuple[Delivery, list[Delivery]]]:
+        """As `take_behind`, for held messages that are backing off. Those that are `leaving` are taken too."""
+        self._backing_off.remove(leaving.__contains__)
+        for head in heads:
+            behind = self.take_behind(head)
+            if head in leaving:
+                yield head, [head, *behind]
+                self._lanes.advance(head)
+                self._leave([head])
+            elif behind:
+                yield head, behind
+        self._wake()
+
+    def hold_in_lot(self, head: Delivery, lane: ParkedLane) -> None:
+        """Keeps a held message's hold until the message comes back."""
+        self.holds_in_lots[lane] = HoldInLot(self.holds.pop(head), head.shard, repr(head), head.tries.failed)
+
+    def settle_parked(self, deliveries: list[Delivery]) -> None:
+        """Their copies in the parking lot are confirmed."""
+        for delivery in deliveries:
+            delivery.state = delivery.state.settle
+        self._settled += deliveries
+        self.flush_soon()
+
+    def admit_parked(self, deliveries: list[Delivery], lane: ParkedLane) -> None:
+        """Takes in messages that were read back from the parking lot."""
+        for delivery in deliveries:
+            delivery.state = states.FETCHED
+        self._look_ahead.hold(deliveries, ())
+        self.unpark(deliveries, lane)
+
+    def unpark(self, deliveries: list[Delivery], lane: ParkedLane | None) -> None:
+        """Lets the messages into their lanes, which are known."""
+        held = self.holds_in_lots.pop(lane, None) if lane else None
+        self._lanes.admit(deliveries, _known_lane)
+        if held and deliveries and deliveries[0].state is not states.PARKING:
+            self.holds[deliveries[0]] = held.hold
+            self._on_hold_returned(deliveries[0], held.hold)
+        self._wake()
+
+    def give_back_unparked(self, deliveries: list[Delivery]) -> None:
+        """Lets go of messages whose shard went before they could be parked."""
+        for delivery in deliveries:
+            delivery.state = delivery.state.give_back
+        self._release(deliveries)
+        self.holds_in_lots = {lane: held for lane, held in self.holds_in_lots.items() if held.shard.owned}
+
+    def _leave(self, deliveries: list[Delivery]) -> list[Delivery]:
+        for delivery in deliveries:
+            delivery.state = delivery.state.give_back if delivery.parked_in else delivery.state.park
+        if deliveries and deliveries[0].parked_in:
+            self._release(deliveries)
+        return deliveries
 
     # Suspects whose lane depends on their body.
 
@@ -211,6 +278,10 @@ class Scheduler:
     def queued_behind(self, head: Delivery) -> int:
         """How many messages wait for this one."""
         return self._lanes.queued_behind(head)
+
+    def lane_size(self, head: Delivery) -> int:
+        """The bytes of this message and of those that wait for it."""
+        return self._lanes.lane_size(head)
 
     @property
     def has_ready(self) -> bool:

@@ -31,6 +31,7 @@ class Sorter:
         self.undecoded_suspect: Delivery | None = None
         self._unsorted: deque[Delivery] = deque()
         self._timer: asyncio.TimerHandle | None = None
+        self._lane_of = consumer.lane_finder()
         self._decodes = callable(consumer.order)
         self._subject = f"The wait for the codec of {consumer.name}"
         self._redact = consumer.redact
@@ -61,7 +62,7 @@ class Sorter:
     def sort_first(self, deliveries: list[Delivery]) -> None:
         """Lets them into their lanes, ahead of all that is unsorted."""
         try:
-            self._lanes.admit(deliveries)
+            self._lanes.admit(deliveries, self._lane_of)
         except NoLaneYet as held:
             self._unsorted.extendleft(_held(reversed(deliveries[deliveries.index(held.delivery) :])))
             self._sort_later()

@@ -16,6 +16,7 @@ class State:
     start: "State"
     back_off: "State"
     forward: "State"
+    park: "State"
     stop: "State"
     settle: "State"
     give_back: "State"
@@ -28,7 +29,7 @@ class State:
         return self.name
 
 
-FETCHED = State("fetched", "The feed has just returned it.")
+FETCHED = State("fetched", "The feed has just returned it, or it has come back from parking.")
 NOT_DUE = State("not due", "It came from a retry destination before its time.")
 UNSORTED = State("unsorted", "Its lane is unknown, because it or an earlier message cannot be decoded yet.")
 QUEUED = State("queued", "It waits behind an earlier message of its lane.")
@@ -37,17 +38,18 @@ ISOLATED = State("isolated", "It may be killing the process, so it waits until n
 RUNNING = State("running", "Its handler is running, or what the handler published is not yet confirmed.")
 BACKING_OFF = State("backing off", "It failed, and waits for its next try. Its lane stays blocked.")
 FORWARDING = State("forwarding", "Its copy is on the way to a failure destination. Its lane stays blocked.")
+PARKING = State("parking", "Its key is parked, and it waits for its own copy there to be confirmed.")
 STOPPED = State("stopped", "It stopped the app, and stays unsettled on the broker.")
 SETTLED = State("settled", "It is finished, and the broker need never deliver it again.")
-GIVEN_BACK = State("given back", "Its shard has gone. The broker delivers it again, with no try spent.")
+GIVEN_BACK = State("given back", "It has left memory unfinished, and will be delivered again with no try spent.")
 
-_INTO_A_LANE = {"hold_unsorted": UNSORTED, "queue": QUEUED, "make_ready": READY}
+_INTO_A_LANE = {"hold_unsorted": UNSORTED, "queue": QUEUED, "make_ready": READY, "park": PARKING}
 
 TRANSITIONS: dict[State, dict[str, State]] = {
     FETCHED: {"defer": NOT_DUE, **_INTO_A_LANE},
     NOT_DUE: {**_INTO_A_LANE, "give_back": GIVEN_BACK},
     UNSORTED: {**_INTO_A_LANE, "give_back": GIVEN_BACK},
-    QUEUED: {"make_ready": READY, "give_back": GIVEN_BACK},
+    QUEUED: {"make_ready": READY, "park": PARKING, "give_back": GIVEN_BACK},
     # An operator may bring a held message's next try forward, or dead-letter it, while it waits.
     READY: {"start": RUNNING, "isolate": ISOLATED, "make_ready": READY, "forward": FORWARDING, "give_back": GIVEN_BACK},
     # Decoding may be what kills, so a suspect whose lane depends on its body is first decoded alone.
@@ -59,8 +61,10 @@ TRANSITIONS: dict[State, dict[str, State]] = {
         "stop": STOPPED,
         "give_back": GIVEN_BACK,
     },
-    BACKING_OFF: {"make_ready": READY, "forward": FORWARDING, "give_back": GIVEN_BACK},
+    BACKING_OFF: {"make_ready": READY, "forward": FORWARDING, "park": PARKING, "give_back": GIVEN_BACK},
     FORWARDING: {"settle": SETTLED, "give_back": GIVEN_BACK},
+    # If the key is freed before the copy is sent, the message goes on as if it had just been fetched.
+    PARKING: {"settle": SETTLED, **_INTO_A_LANE, "give_back": GIVEN_BACK},
     STOPPED: {},
     SETTLED: {},
     GIVEN_BACK: {},

@@ -1,14 +1,16 @@
 """What an engine is doing and holding, for people and metrics to read. Nothing here is on a message's path."""
 
-from itertools import islice
+from itertools import chain, islice
 
 from msgspec import Struct
 
+from redrive.brokers.records import Delivery
 from redrive.clock import Clock
 from redrive.engine.controls import Controls
 from redrive.engine.counts import Counts
 from redrive.engine.lookahead import LookAhead
 from redrive.engine.outages import Outages
+from redrive.engine.parking.parked import ParkedLanes
 from redrive.engine.scheduler import Scheduler
 from redrive.telemetry.tally import Tally
 
@@ -40,6 +42,17 @@ class Paused(Struct, frozen=True):
     next_probe_in: float | None = None
 
 
+class Parked(Struct, frozen=True):
+    """What one process has in its parking lots."""
+
+    # The keys that wait behind a dead letter, their messages, and the seconds for which the oldest has waited.
+    keys: int = 0
+    messages: int = 0
+    oldest_age: float = 0.0
+    # Messages that will come back by themselves: the overflow from memory, and those of keys that have been freed.
+    returning: int = 0
+
+
 class ConsumerState(Struct, frozen=True):
     """One consumer in one process. Totals are since the process began."""
 
@@ -58,6 +71,7 @@ class ConsumerState(Struct, frozen=True):
     blocked_keys: int
     # The oldest few.
     held: list[HeldMessage]
+    parked: Parked = Parked()
 
 
 class Status:
@@ -70,6 +84,7 @@ class Status:
         counts: Counts,
         look_ahead: LookAhead,
         scheduler: Scheduler,
+        parked: ParkedLanes,
         outages: Outages,
         controls: Controls,
     ) -> None:
@@ -78,6 +93,8 @@ class Status:
         self._counts = counts
         self._look_ahead = look_ahead
         self._scheduler = scheduler
+        self._parked = parked
+        self._wall = clock.wall
         self._outages = outages
         self._controls = controls
 
@@ -88,21 +105,40 @@ class Status:
 
     def held(self, run: str = "", limit: int | None = None) -> list[HeldMessage]:
         """The held messages, oldest first."""
-        now = self._now()
+        now, scheduler = self._now(), self._scheduler
+        in_memory = (
+            (hold, repr(delivery), delivery.tries.failed, self._behind(delivery))
+            for delivery, hold in scheduler.holds.items()
+        )
+        in_lots = (
+            (held.hold, held.message, held.tries, lane.count + len(lane.arriving) - 1)
+            for lane, held in scheduler.holds_in_lots.items()
+        )
         return [
             HeldMessage(
                 self._name,
-                repr(delivery),
-                delivery.tries.failed,
+                message,
+                tries,
                 now - hold.since,
                 None if hold.next_try_at is None else max(hold.next_try_at - now, 0.0),
-                self._scheduler.queued_behind(delivery),
+                behind,
                 hold.error_type,
                 hold.error_message,
                 hold.id(run),
             )
-            for delivery, hold in islice(self._scheduler.holds.items(), limit)
+            for hold, message, tries, behind in islice(chain(in_lots, in_memory), limit)
         ]
+
+    def parked(self) -> Parked:
+        """Counts what is in this process's parking lots."""
+        keys = messages = returning = 0
+        oldest = now = self._wall()
+        for lane in self._parked.lanes():
+            if lane.blocker:
+                keys, messages, oldest = keys + 1, messages + lane.count, min(oldest, lane.blocker.since)
+            else:
+                returning += lane.count
+        return Parked(keys, messages, now - oldest, returning)
 
     def snapshot(self, tally: Tally, run: str) -> ConsumerState:
         """Everything that `status`, the console and the metrics show."""
@@ -126,7 +162,12 @@ class Status:
             counts.in_flight,
             self._look_ahead.count,
             self._look_ahead.size,
-            len(holds),
-            sum(delivery.lane is not None for delivery in holds),
+            len(holds) + len(self._scheduler.holds_in_lots),
+            sum(delivery.lane is not None for delivery in holds) + len(self._scheduler.holds_in_lots),
             self.held(run, HELD_SHOWN),
+            self.parked(),
         )
+
+    def _behind(self, head: Delivery) -> int:
+        lane = head.parked_in
+        return lane.count + len(lane.arriving) - 1 if lane else self._scheduler.queued_behind(head)

@@ -37,6 +37,8 @@ class GaveUp(MessageEvent, frozen=True):
     outcome: Literal["invalid", "error", "ignored", "stopped"]
     error_type: str
     error_message: str
+    # Whether later messages of its key are now parked behind its dead letter.
+    holds_key: bool = False
 
 
 class Noted(Event, frozen=True):

@@ -15,6 +15,10 @@ _OUTCOMES = {
     "ignored": (logging.WARNING, "and was ignored"),
     "stopped": (logging.CRITICAL, "and stops the app"),
 }
+_KEY_WAITS = (
+    "Later messages of its key now wait: run `redrive dlq replay` once the cause is mended, or `redrive dlq discard` "
+    "or `release` to go on without it."
+)
 _SEVERITIES = {"notice": logging.WARNING, "unready": logging.WARNING, "dead": logging.CRITICAL}
 # A handler's error text may quote a message, which must not forge a line or drive the terminal.
 _SEPARATING_OR_REVERSING = (*range(0x2028, 0x202F), *range(0x2066, 0x206A))
@@ -43,7 +47,8 @@ def _word(event: events.Event) -> tuple[int, str] | None:
         case events.GaveUp():
             level, outcome = _OUTCOMES[event.outcome]
             cause = f"{event.error_type}: {event.error_message}".removesuffix(": ")
-            return level, f"{event.message} failed after {spell_tries(event.tries)} {outcome}: {cause}"
+            text = f"{event.message} failed after {spell_tries(event.tries)} {outcome}: {cause}"
+            return level, f"{text.rstrip('.')}. {_KEY_WAITS}" if event.holds_key else text
         case events.Noted():
             return logging.WARNING if event.warning else logging.INFO, event.text
         case events.ProblemBegan():

@@ -1,12 +1,14 @@
 """What a test holds: it publishes, injects faults, moves time and looks at what happened."""
 
 import asyncio
+from collections import ChainMap
 from collections.abc import Callable, Coroutine
 from contextvars import Context
 from typing import Any, Self, TypedDict, TypeVar, Unpack
 
 from redrive.app import App
-from redrive.brokers.records import Letter
+from redrive.brokers.records import Letter, Shard
+from redrive.brokers.shared.parking.formats import decode_chunk, encode_key, hold_id
 from redrive.brokers.subscription import Address, Subscription, checked_destination, name_of
 from redrive.codecs import Codec, Json
 from redrive.errors import ConfigError
@@ -102,10 +104,31 @@ class Kit:
 
     def replay(self, *letters: Letter) -> None:
         """Sends these dead letters, or all of them, back to the consumer that failed."""
+        for subscription, letter in self._chosen(letters):
+            self.server.replay(subscription, letter)
+
+    def discard(self, *letters: Letter) -> None:
+        """Deletes these dead letters, or all of them, which frees their keys."""
+        for subscription, letter in self._chosen(letters):
+            self.server.free_key(subscription, letter)
+            self.server.removed_letters.add(letter.id)
+
+    def release(self, *letters: Letter) -> None:
+        """Frees the keys of these dead letters, or of all. The letters stay."""
+        for subscription, letter in self._chosen(letters):
+            self.server.free_key(subscription, letter)
+
+    def parked(self, *letters: Letter) -> list[Published]:
+        """The messages that wait behind these dead letters, or behind any, in order for each key."""
+        holds = {hold_id(letter.message_id, letter.key) for letter in letters}
+        found = []
         for subscription in self._subscriptions():
-            for letter in self.server.letters(subscription):
-                if letter.origin.source == subscription.name and (not letters or letter in letters):
-                    self.server.replay(subscription, letter)
+            values = ChainMap(*(progress.lot for progress in self.server.group(subscription).progress))
+            blocked = self.server.parking(subscription).blocked
+            for lane in (lane for hold, lanes in blocked.items() if hold in holds or not letters for lane in lanes):
+                chunks = (decode_chunk(values[encode_key(chunk)], Shard("")) for chunk in lane.chunks)
+                found += [each for chunk in chunks for each in chunk][lane.done :]
+        return [Published(each.key, each.body, Headers(each.headers)) for each in found]
 
     # Time.
 
@@ -113,7 +136,7 @@ class Kit:
         self._world.run(bool, seconds(duration, "duration"))
 
     def run_until_idle(self, *, limit: Duration = _WEEK, max_tries: int | None = None) -> None:
-        """Until every message is settled and committed, retries included."""
+        """Until every message is settled and committed, retries included. One parked behind a dead letter counts."""
         self._run_or_fail(self._is_idle, "The app is not idle", limit, max_tries)
 
     def run_until(
@@ -221,7 +244,17 @@ class Kit:
         return sum(group.backlog for group in self.server.groups.values())
 
     def _is_idle(self) -> bool:
-        return not (self._backlog() or self.server.unconfirmed)
+        if self._backlog() or self.server.unconfirmed:
+            return False
+        return not any(self.server.parking(subscription).returning for subscription in self._subscriptions())
+
+    def _chosen(self, letters: tuple[Letter, ...]) -> list[tuple[Subscription, Letter]]:
+        return [
+            (subscription, letter)
+            for subscription in self._subscriptions()
+            for letter in self.server.letters(subscription)
+            if letter.origin.source == subscription.name and (not letters or letter in letters)
+        ]
 
     def _inject(self, act: Callable[[], Coroutine[Any, Any, object]], **aim: Unpack[Aimed]) -> Fault:
         if unknown := aim.keys() - Aimed.__optional_keys__:

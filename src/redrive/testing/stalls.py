@@ -17,6 +17,11 @@ def describe_stall(server: MemoryServer, members: Sequence[Member], tries: Seque
         if group.backlog
     ]
     lines += [f"{member.name}: {reason}" for member in members for reason in member.runtime.not_ready()]
+    for member in members:
+        for engine in member.runtime.engines:
+            if (parked := engine.status.parked()).keys or parked.returning:
+                behind = f"{parked.messages} parked behind {parked.keys} dead letters"
+                lines.append(f"{member.name}: {behind}, and {parked.returning} that are to come back by themselves")
     if not members:
         lines.append("No member is running.")
     messages = list(_unfinished(members, tries))

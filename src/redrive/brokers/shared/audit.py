@@ -11,12 +11,12 @@ from redrive.values import refuse_newer
 
 _VERSION = 1
 
-Verb = Literal["replay", "edit", "discard"]
+Verb = Literal["replay", "edit", "discard", "release"]
 Fate = Literal["handled", "retrying", "failed"]
 
 
 class Action(Struct, frozen=True, tag="action"):
-    """One batch of a replay or a discard."""
+    """One batch of a replay, a discard or a release."""
 
     verb: Verb
     by: str
@@ -38,14 +38,27 @@ class Receipt(Struct, frozen=True, tag="receipt"):
     error: str = ""
 
 
-def encode(entry: Action | Receipt) -> bytes:
+class Release(Struct, frozen=True, tag="release"):
+    """Frees the keys that these dead letters hold."""
+
+    hold_ids: list[str]
+    # Epoch time.
+    at: float
+
+
+def encode(entry: Action | Receipt | Release) -> bytes:
     return msgspec.msgpack.encode((_VERSION, entry))
 
 
-def decode(entries: Iterable[bytes]) -> Iterator[Action | Receipt]:
+def decode(entries: Iterable[bytes]) -> Iterator[Action | Receipt | Release]:
     """Passes over whatever another program has published there."""
     for data in entries:
         with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             version, entry = msgspec.msgpack.decode(data, type=tuple[int, msgspec.Raw])
             refuse_newer(version, _VERSION, "The audit trail")
-            yield msgspec.msgpack.decode(entry, type=Action | Receipt)
+            yield msgspec.msgpack.decode(entry, type=Action | Receipt | Release)
+
+
+def releases(entries: Iterable[tuple[int, bytes]]) -> Iterator[tuple[int, Release]]:
+    """The releases among a log's entries, each with its position."""
+    return ((position, entry) for position, data in entries for entry in decode([data]) if isinstance(entry, Release))

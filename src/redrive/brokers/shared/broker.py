@@ -70,7 +70,7 @@ class Broker:
     def letter_box(self, subscription: Subscription) -> DeadLetterBox:
         """The consumer's dead letters."""
         refuse_unsupported(subscription, self.transport.capabilities, has_state=self._state is not None)
-        return DeadLetterBox(self.transport, self.store, subscription)
+        return DeadLetterBox(self.transport, self.store, subscription, self._settings.clock)
 
     async def dead_letters(self, subscription: Subscription) -> AsyncGenerator[Sequence[Letter]]:
         """The consumer's dead letters, read, in batches."""

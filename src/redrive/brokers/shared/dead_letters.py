@@ -1,16 +1,23 @@
 """One consumer's dead letters, and the audit trail of what was done with them."""
 
+import asyncio
 from asyncio import Future
 from collections.abc import AsyncGenerator, Collection, Sequence
 from contextlib import AsyncExitStack, aclosing
 from functools import partial
+from itertools import takewhile
 
 from redrive.brokers.port import Lease, Log, Store, Transport
-from redrive.brokers.records import Letter, RawLetter
+from redrive.brokers.records import Letter, RawLetter, Record, Shard
+from redrive.brokers.shared import audit
 from redrive.brokers.shared.confirmations import all_confirmed
 from redrive.brokers.shared.failures import belongs_to, letter_from, replay_record
 from redrive.brokers.shared.leases import wait_to_acquire
+from redrive.brokers.shared.parking.formats import decode_chunk, encode_key, hold_id
+from redrive.brokers.shared.parking.lane import ParkedLane
+from redrive.brokers.shared.parking.summary import ParkingSummary, summarise
 from redrive.brokers.subscription import Subscription
+from redrive.clock import Clock
 from redrive.errors import BrokerUnreachable
 
 
@@ -20,7 +27,8 @@ class DeadLetterBox:
     Its methods raise `BrokerUnreachable`, `PublishError` or `ConfigError`.
     """
 
-    def __init__(self, transport: Transport, store: Store, subscription: Subscription) -> None:
+    def __init__(self, transport: Transport, store: Store, subscription: Subscription, clock: Clock) -> None:
+        self._wall = clock.wall
         self._transport = transport
         self._store = store
         self._subscription = subscription
@@ -72,6 +80,41 @@ class DeadLetterBox:
         async with aclosing(self._store.read(self._audit, follow=follow)) as batches:
             async for batch in batches:
                 yield [entry.data for entry in batch]
+
+    @property
+    def parks(self) -> bool:
+        """Whether a letter can hold its key."""
+        return self._subscription.order != "none"
+
+    async def free_keys(self, letters: Sequence[Letter]) -> None:
+        """Lets the messages that are parked behind these letters run."""
+        await self.free_holds([hold_id(letter.message_id, letter.key) for letter in letters])
+
+    async def free_holds(self, hold_ids: list[str]) -> None:
+        """As `free_keys`, for holds whose letters need not be there."""
+        await asyncio.shield(self.write_log(audit.encode(audit.Release(hold_ids, self._wall()))))
+
+    async def parking(self) -> ParkingSummary:
+        """What is parked, and behind which letters. It needs no running consumer."""
+        lots = await self._transport.read_lots(self._subscription) if self.parks else []
+        if not any(lots):
+            return ParkingSummary()
+        async with aclosing(self._store.read(self._audit)) as batches:
+            return summarise(lots, [release async for batch in batches for release in audit.releases(batch)])
+
+    async def parked_behind(self, lane: ParkedLane, limit: int) -> list[Record]:
+        """The first messages of a lane from `parking`, as far as they are still parked."""
+        keys, count = [], -lane.done
+        for chunk in lane.chunks:
+            if count >= limit:
+                break
+            keys.append(encode_key(chunk))
+            count += chunk.count
+        lots = await self._transport.read_lots(self._subscription, keys) if keys else []
+        values = {key: lot[key] for lot in lots for key in keys if key in lot}
+        shard = Shard(self._subscription.name)
+        found = [each for key in takewhile(values.get, keys) for each in decode_chunk(values[key], shard)]
+        return [Record(each.body, each.key, each.headers) for each in found[lane.done : lane.done + limit]]
 
     async def has_consumer(self) -> bool:
         """Whether a consumer seems to be running that would receive a replay."""

@@ -62,4 +62,6 @@ def letter_from(subscription: Subscription, raw: RawLetter, content: LetterConte
         # Another client set it aside without counting its tries.
         failure = replace(failure, tries=Tries(1))
     origin = record.origin or Origin(subscription.name)
-    return Letter(raw.id, kind, message.key, message.body, message.headers, failure, origin)
+    return Letter(
+        raw.id, kind, message.key, message.body, message.headers, failure, origin, content.message_id or origin.id
+    )

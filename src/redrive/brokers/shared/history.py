@@ -15,8 +15,8 @@ def restore(delivery: Delivery, history: History) -> None:
         else:
             # Another tool moved a dead letter to the retry destination, so it begins its ladder again.
             delivery.replayed = True
-    elif delivery.shard.retry:
-        # Someone published it straight to the retry destination.
+    elif delivery.shard.retry or history.returned:
+        # Someone published it straight to the retry destination, or sent a dead letter back to the source.
         delivery.replayed = True
     if history.tries is not None:
         delivery.tries = history.tries

@@ -1,11 +1,11 @@
 """Keeps a receiver in a consumer's group, and replaces it whenever it ends."""
 
 import asyncio
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from typing import Protocol
 
-from redrive.brokers.port import Receiver, Transport, TransportSettings
+from redrive.brokers.port import ParkingLot, Receiver, Transport, TransportSettings
 from redrive.brokers.records import Delivery, Shard
 from redrive.brokers.subscription import Subscription, name_of
 from redrive.errors import BrokerUnreachable, ConfigError
@@ -21,7 +21,7 @@ _STABLE_AFTER = 5.0
 class ShardOwner(Protocol):
     """The engine, as a feed sees it. `port.Listener` describes these calls."""
 
-    def assigned(self, shards: Collection[Shard]) -> None: ...
+    def assigned(self, shards: Collection[Shard], lots: Mapping[Shard, ParkingLot]) -> None: ...
 
     async def revoked(self, shards: Collection[Shard]) -> None: ...
 
@@ -37,10 +37,10 @@ class Session:
         self.arrived = on_arrival
         self._owner = owner
 
-    def assigned(self, shards: Collection[Shard]) -> None:
+    def assigned(self, shards: Collection[Shard], lots: Mapping[Shard, ParkingLot] | None = None) -> None:
         if not self.ending.done():
             self.shards.update(shards)
-            self._owner.assigned(shards)
+            self._owner.assigned(shards, lots or {})
 
     async def revoked(self, shards: Collection[Shard]) -> None:
         if held := [shard for shard in shards if shard in self.shards]:

@@ -17,6 +17,11 @@ def refuse_unsupported(subscription: Subscription, capabilities: Capabilities, *
         )
     if subscription.order != "none" and not capabilities.keeps_order:
         raise ConfigError(f"{subscription.name}: this broker does not keep messages in order. Say so with order=None.")
+    if subscription.parks and not capabilities.parks:
+        raise ConfigError(
+            f"{subscription.name}: this broker cannot park messages behind a dead letter, so a replay would run out of "
+            "order. Accept that with park_for=0."
+        )
     longest = capabilities.max_delay
     if longest is not None and max(subscription.delays, default=0) > longest:
         raise ConfigError(

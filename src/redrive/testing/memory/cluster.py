@@ -9,7 +9,10 @@ from typing import Literal
 from msgspec.structs import replace
 
 from redrive.brokers.records import Letter, LetterKind
+from redrive.brokers.shared import audit
 from redrive.brokers.shared.confirmations import failed
+from redrive.brokers.shared.parking.formats import hold_id
+from redrive.brokers.shared.parking.summary import ParkingSummary, summarise
 from redrive.brokers.subscription import Subscription, name_of
 from redrive.clock import Clock
 from redrive.errors import PublishRefused, PublishTimedOut, TooLarge
@@ -81,6 +84,7 @@ class Cluster:
     def store(self, destination: str, message: Published) -> None:
         topic = self.topic(destination)
         topic.append(replace(message, at=round(self.clock.now(), 3)))
+        topic.wake_readers()
         for group in self.groups.values():
             for member in group.members if topic in group.topics else ():
                 member.messages_arrived()
@@ -129,12 +133,23 @@ class Cluster:
         # Both kinds may share one destination.
         topics = {name_of(subscription.destination(kind)): kind for kind in kinds}
         return [
-            Letter(f"{name}@{number}", kind, found.key, found.body, found.headers.items(), found.failure, found.origin)
+            Letter(f"{name}@{n}", kind, each.key, each.body, each.headers.items(), each.failure, origin, origin.id)
             for name, kind in topics.items()
-            for number, found in enumerate(self.topic(name).messages)
-            if found.failure and found.origin and found.sender == subscription.consumer
-            if f"{name}@{number}" not in self.removed_letters
+            for n, each in enumerate(self.topic(name).messages)
+            if each.failure and (origin := each.origin) and each.sender == subscription.consumer
+            if f"{name}@{n}" not in self.removed_letters
         ]
+
+    def parking(self, subscription: Subscription) -> ParkingSummary:
+        """What the consumer has parked."""
+        lots = [progress.lot for progress in self.group(subscription).progress if progress.lot]
+        entries = (entry.body or b"" for entry in self.topic(subscription.audit).messages) if lots else ()
+        return summarise(lots, audit.releases(enumerate(entries, 1)))
+
+    def free_key(self, subscription: Subscription, letter: Letter) -> None:
+        """Lets the messages that are parked behind the letter run."""
+        release = audit.Release([hold_id(letter.message_id, letter.key)], self.clock.wall())
+        self.store(subscription.audit, Published(None, audit.encode(release), Headers(())))
 
     def replay(self, subscription: Subscription, letter: Letter) -> None:
         copy = Published(letter.key, letter.body, Headers(letter.headers), None, letter.origin, replayed=True)

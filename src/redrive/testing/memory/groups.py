@@ -26,6 +26,7 @@ class Progress:
         self.finished_beyond: set[int] = set()
         self.tries: dict[int, Tries] = {}
         self.unclean_ends: Counter[int] = Counter()
+        self.lot: dict[bytes, bytes] = {}
 
     @property
     def backlog(self) -> int:

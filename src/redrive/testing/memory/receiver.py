@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import cast
 
-from redrive.brokers.port import Listener, Receiver
+from redrive.brokers.port import Listener, ParkingLot, Receiver
 from redrive.brokers.records import Batch, Delivery, History, Shard, Tries
 from redrive.brokers.shared.history import SUSPECT_AFTER
 from redrive.brokers.subscription import Subscription
@@ -14,6 +14,7 @@ from redrive.errors import BrokerUnreachable
 from redrive.telemetry.health import Health
 from redrive.testing.memory.cluster import UNREACHABLE, Cluster
 from redrive.testing.memory.groups import Progress
+from redrive.testing.memory.lot import MemoryLot
 
 _RETRY_AFTER = 0.5
 _LAST_COMMIT_TIMEOUT = 30.0
@@ -67,6 +68,7 @@ class MemoryReceiver(Receiver):
         self._listener = listener
         self._health = health
         self._name = subscription.consumer
+        self._ordered = subscription.order != "none"
         self._group = cluster.group(subscription)
         self._shards: list[_Assignment] = []
         self._changed = asyncio.Event()
@@ -139,7 +141,12 @@ class MemoryReceiver(Receiver):
                 for shard in arriving:
                     shard.progress.owner = self
                 self._shards += arriving
-                self._listener.assigned(arriving)
+                lots: dict[Shard, ParkingLot] = {
+                    shard: MemoryLot(self._cluster, self._name, shard.progress.lot)
+                    for shard in arriving
+                    if not shard.retry
+                }
+                self._listener.assigned(arriving, lots if self._ordered else {})
                 self._listener.arrived()
             if leaving := [shard for shard in self._shards if shard.progress not in due]:
                 await self._listener.revoked(leaving)

@@ -8,8 +8,6 @@ from redrive.message import Headers
 from redrive.testing.memory.cluster import Cluster
 from redrive.testing.memory.topics import Published
 
-_POLL_INTERVAL = 0.05
-
 
 class _MemoryLease:
     def __init__(self, leases: set[str], name: str) -> None:
@@ -41,7 +39,7 @@ class MemoryStore(Store):
             if entries:
                 yield entries
             else:
-                await asyncio.sleep(_POLL_INTERVAL)
+                await self._cluster.topic(log.name).wait_for_message()
 
     async def lease(self, log: Log) -> Lease | None:
         return None if log.name in self._cluster.leases else _MemoryLease(self._cluster.leases, log.name)

@@ -1,5 +1,6 @@
 """What the in-memory broker stores."""
 
+import asyncio
 import zlib
 from typing import Any
 
@@ -46,6 +47,18 @@ class Topic:
         self.partitions: list[list[Published]] = [[] for _ in range(partitions)]
         # A retry topic has a partition for each delay, so that short delays do not wait behind long ones.
         self.delays: list[float] = []
+        self._readers: list[asyncio.Future[None]] = []
+
+    async def wait_for_message(self) -> None:
+        """Returns once another message has been stored."""
+        self._readers.append(stored := asyncio.get_running_loop().create_future())
+        await stored
+
+    def wake_readers(self) -> None:
+        """Call after storing a message."""
+        while self._readers:
+            if not (stored := self._readers.pop()).done():
+                stored.set_result(None)
 
     def add_delay(self, delay: float) -> None:
         if delay not in self.delays:

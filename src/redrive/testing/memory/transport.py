@@ -1,7 +1,7 @@
 """One client's connection to the in-memory broker. It is the shortest example of an adapter."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Collection, Sequence
+from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 
 from redrive.brokers.port import Capabilities, Findings, Lag, Listener, Receiver, Resource, Transport, TransportSettings
 from redrive.brokers.records import Delivery, FailureRecord, Letter, LetterContent, RawLetter, Record
@@ -105,6 +105,11 @@ class MemoryTransport(Transport):
         letters = self._cluster.letters(subscription)
         for start in range(0, len(letters), _BATCH):
             yield [RawLetter(letter.id, letter.kind, letter) for letter in letters[start : start + _BATCH]]
+
+    async def read_lots(
+        self, subscription: Subscription, wanted: Collection[bytes] = ()
+    ) -> Sequence[Mapping[bytes, bytes]]:
+        return [dict(progress.lot) for progress in self._cluster.group(subscription).progress]
 
     def read(self, subscription: Subscription, letter: RawLetter) -> LetterContent:
         found: Letter = letter.raw

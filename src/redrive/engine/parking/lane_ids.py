@@ -1,0 +1,66 @@
+"""Names a parked lane in bytes that every process derives alike from its key, or from its order function's value."""
+
+import dataclasses
+import hashlib
+from collections.abc import Hashable
+from datetime import UTC, datetime
+from decimal import Decimal
+from enum import Enum
+from fractions import Fraction
+
+_LONGEST_ID = 64
+
+
+def id_of_key(key: bytes) -> bytes:
+    """A short key stands for itself, so that looking it up costs no hashing of ours."""
+    return key if len(key) <= _LONGEST_ID else hashlib.blake2b(key, digest_size=32).digest()
+
+
+def id_of_value(value: Hashable) -> bytes:
+    """Values that are equal get one id, as `1`, `1.0` and `True` do. Text and bytes get the id of that key."""
+    if isinstance(value, bytes):
+        return id_of_key(value)
+    return id_of_key((str.__str__(value) if isinstance(value, str) else _spell(value)).encode(errors="surrogatepass"))
+
+
+def _spell(value: object) -> str:
+    """Not `repr`, which may hold an address, and lists a set in an order that differs from process to process."""
+    if isinstance(value, str | bytes):
+        return (str if isinstance(value, str) else bytes).__repr__(value)
+    if isinstance(value, int | float | Decimal | Fraction):
+        return _spell_number(value)
+    if isinstance(value, tuple | list):
+        return f"({','.join(map(_spell, value))})"
+    if isinstance(value, frozenset | set):
+        return f"{{{','.join(sorted(map(_spell, value)))}}}"
+    if isinstance(value, dict):
+        return _spell(frozenset(map(_spell, value.items())))
+    if isinstance(value, datetime) and value.utcoffset() is not None:
+        return value.astimezone(UTC).isoformat()
+    return f"{type(value).__name__}:{_spell_object(value)}"
+
+
+def _spell_number(value: float | Decimal | Fraction) -> str:
+    if isinstance(value, Decimal) and value.is_finite() and abs(value.adjusted()) > _LONGEST_ID:
+        return str(value)  # As a fraction, it could take all the memory there is.
+    try:
+        numerator, denominator = value.as_integer_ratio()
+    except (ValueError, OverflowError):
+        return str(float(value))
+    return f"{numerator:x}/{denominator:x}"
+
+
+def _spell_object(value: object) -> str:
+    kind = type(value)
+    if isinstance(value, Enum):
+        return value.name
+    if isinstance(value, type):
+        return value.__qualname__
+    if dataclasses.is_dataclass(value):
+        return _spell([getattr(value, field.name) for field in dataclasses.fields(value) if field.compare])
+    if fields := getattr(kind, "__struct_fields__", None) or getattr(kind, "model_fields", None):
+        return _spell([getattr(value, name) for name in fields])
+    if kind.__repr__ is not object.__repr__:
+        return repr(value)
+    slots = (name for base in kind.__mro__ for name in getattr(base, "__slots__", ()) if not name.startswith("__"))
+    return _spell([getattr(value, "__dict__", {}), *(getattr(value, name, None) for name in slots)])

@@ -1,0 +1,325 @@
+"""A consumer's parked lanes. It stands between the scheduler and the feed, since a parked message is not the feed's."""
+
+import asyncio
+import secrets
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from operator import attrgetter
+from typing import Protocol
+
+from redrive.brokers.port import ParkingLot, Store
+from redrive.brokers.records import Delivery, Shard
+from redrive.brokers.shared import audit
+from redrive.brokers.shared.feed import Feed
+from redrive.brokers.shared.parking.budget import Budget
+from redrive.brokers.shared.parking.formats import Blocker, hold_id
+from redrive.brokers.shared.parking.lane import ParkedLane
+from redrive.brokers.shared.parking.lot import Lot
+from redrive.consumer import Consumer
+from redrive.engine.context import EngineContext
+from redrive.engine.parking.lane_ids import id_of_key, id_of_value
+from redrive.engine.parking.releases import Releases
+
+# In one process, for one consumer. Each takes under a kilobyte of memory.
+MAX_PARKED_KEYS = 200_000
+_TIME_TO_CLOSE = 10.0
+
+_parked_in = attrgetter("parked_in")
+
+
+class Queues(Protocol):
+    """The scheduler, as parking sees it."""
+
+    def settle_parked(self, deliveries: list[Delivery]) -> None: ...
+
+    def admit_parked(self, deliveries: list[Delivery], lane: ParkedLane) -> None: ...
+
+    def unpark(self, deliveries: list[Delivery], lane: ParkedLane | None) -> None: ...
+
+
+class ParkedLanes:
+    """Has a lot for each of the source's shards. `queues` returns the scheduler, which is built after this."""
+
+    def __init__(
+        self, consumer: Consumer, context: EngineContext, feed: Feed, store: Store, queues: Callable[[], Queues]
+    ) -> None:
+        self.lane_count = 0
+        self._name = consumer.name
+        self._park_for = consumer.subscription.park_for
+        self._blocks = consumer.subscription.parks
+        self._order = consumer.subscription.order
+        self._context = context
+        self._feed = feed
+        self._queues = queues
+        self._loop = asyncio.get_running_loop()
+        self._budget = Budget(consumer.subscription, self._room_made)
+        self._releases = Releases(consumer, context, store, self._released, feed.settle)
+        self._lots: dict[Shard, tuple[Lot, asyncio.Task[None]]] = {}
+        self._blocked: dict[str, dict[ParkedLane, Lot]] = {}
+        self._timers: dict[ParkedLane, asyncio.TimerHandle] = {}
+        # An order function's value may have an `__eq__` of its own, which its id cannot know of.
+        self._ids_by_value: dict[Hashable, bytes] = {}
+        self._values_by_id: dict[bytes, Hashable] = {}
+        # Replayed letters that have finished, and are about to be settled.
+        self._finished_letters: set[Delivery] = set()
+        # What the source delivers at the limit waits here, in order.
+        self._over_limit: list[Delivery] = []
+        self._limit_subject = f"The limit on parked keys of {consumer.name}"
+
+    # Shards.
+
+    @property
+    def shards(self) -> list[Shard]:
+        """Those whose lots are open."""
+        return list(self._lots)
+
+    def assigned(self, stores: Mapping[Shard, ParkingLot]) -> None:
+        """Takes on what the shards' earlier owners parked."""
+        any_blocked = False
+        for shard, store in stores.items():
+            lot = Lot(shard, store, self, self._budget, self._context.health, self._context.clock)
+            self._lots[shard] = lot, self._context.spawn(lot.run())
+            self.lane_count += len(lot.lanes)
+            for lane in lot.lanes.values():
+                self._watch(lot, lane)
+                any_blocked |= bool(lane.blocker)
+        if any_blocked:
+            self._releases.follow(from_start=True)
+        self._check_limit()
+
+    async def give_up(self, shards: Collection[Shard], *, clean: bool) -> list[Delivery]:
+        """Closes their lots. Returns the deliveries that were yet to be parked, for the broker to deliver again."""
+        lots = [self._lots[shard][0] for shard in shards if shard in self._lots]
+        try:
+            async with asyncio.timeout(_TIME_TO_CLOSE):
+                if clean:
+                    await asyncio.gather(self._releases.flush(), *(lot.stop_running() for lot in lots))
+        except TimeoutError:
+            text = f"The progress of {self._name}'s parked messages could not be stored, so some may run again."
+            self._context.health.note(text, warning=True)
+        unparked = [delivery for delivery in self._over_limit if not delivery.shard.owned]
+        self._over_limit = [delivery for delivery in self._over_limit if delivery.shard.owned]
+        for lot in lots:
+            if self._lots.get(lot.shard):
+                self._lots.pop(lot.shard)[1].cancel()
+                for lane in lot.close():
+                    unparked += lane.arriving
+                    self._forget(lane)
+        self._check_limit()
+        return unparked
+
+    def close(self) -> list[asyncio.Task[None]]:
+        """Cancels its tasks, and returns them."""
+        tasks = [task for _, task in self._lots.values()]
+        for task in tasks:
+            task.cancel()
+        for timer in self._timers.values():
+            timer.cancel()
+        return [*tasks, *self._releases.close()]
+
+    # Messages from the source.
+
+    def divert(self, delivery: Delivery) -> bool:
+        """Takes the delivery if its key is parked. Call it only while `lane_count` is above zero."""
+        found = self._lots.get(delivery.shard)
+        if found is None or delivery.parked_in:
+            return False
+        if self._over_limit or self.lane_count >= MAX_PARKED_KEYS:
+            delivery.state = delivery.state.park
+            self._over_limit.append(delivery)
+            return True
+        lane = found[0].lanes.get(self._lane_id(delivery))  # type: ignore[arg-type]
+        if lane is None:
+            return False
+        if delivery.replayed and lane.blocker and lane.blocker.hold_id == _hold_id(delivery):
+            return False  # Another tool has sent the letter itself back to the source.
+        delivery.state = delivery.state.park
+        lane.arriving.append(delivery)
+        if len(lane.arriving) == 1 or lane.out:
+            found[0].touch(lane, urgent=not lane.out)
+        return True
+
+    def would_block(self, letter: Delivery) -> bool:
+        """Whether this message holds its key once it is a dead letter. A replayed one keeps the hold that it has."""
+        if not self._blocks or letter.shard not in self._lots:
+            return False
+        if letter.parked_in:
+            return self._order == "custom" or letter.key is not None
+        lane_id = self._lane_id(letter)
+        return lane_id is not None and lane_id not in self._lots[letter.shard][0].lanes
+
+    def same_lane(self, head: Delivery) -> Callable[[Delivery], bool]:
+        """Tells which of the messages queued behind `head` are parked with it."""
+        shard, key, any_key = head.shard, head.key, self._order == "custom"
+        return lambda other: (
+            other.shard is shard and other.parked_in is head.parked_in and (any_key or other.key == key)
+        )
+
+    async def block(self, letter: Delivery, behind: list[Delivery]) -> None:
+        """Parks the key, beginning with `behind`. Returns once that is durable, when the letter may be settled."""
+        lot, lane = self._move(letter, behind)
+        lane.blocker = Blocker(_hold_id(letter), self._context.clock.wall(), self._releases.heard_to)
+        self._watch(lot, lane)
+        self._releases.follow()
+        try:
+            await lot.flush()
+        except asyncio.CancelledError:
+            text = f"{letter} is a dead letter, but its hold on its key could not be stored, so it may run again."
+            self._context.health.note(text, warning=True)
+            raise
+
+    def can_overflow(self, head: Delivery) -> bool:
+        """Whether a held message's lane may move out of memory."""
+        if head.parked_in:
+            return self._order != "partition"
+        if self._order == "partition" or (self._order == "custom" and head.lane is None) or head.replayed:
+            return False
+        return head.shard in self._lots and self.lane_count < MAX_PARKED_KEYS // 4 * 3
+
+    def overflow(self, head: Delivery, deliveries: list[Delivery], wait: float) -> ParkedLane:
+        """Parks the end of a held message's lane. If that includes the message, it comes back after `wait`."""
+        lot, lane = self._move(head, deliveries)
+        if deliveries[0] is head:
+            lane.due = self._context.clock.wall() + wait
+            self._watch(lot, lane)
+        return lane
+
+    def wake(self, lane: ParkedLane, shard: Shard) -> None:
+        """Brings a lane back now."""
+        self._free(self._lots[shard][0], lane)
+
+    # What would otherwise go straight to the feed.
+
+    def letter_finished(self, replayed: Delivery) -> None:
+        """A replayed message is about to be settled, and is not a dead letter again. That frees its key."""
+        if self._blocks and not replayed.parked_in:
+            self._finished_letters.add(replayed)
+
+    def settle(self, deliveries: list[Delivery]) -> None:
+        """As `Feed.settle`."""
+        if letters := self._finished_letters:
+            self._releases.write([delivery for delivery in deliveries if delivery in letters])
+            deliveries, self._finished_letters = [each for each in deliveries if each not in letters], set()
+        if self.lane_count and any(map(_parked_in, deliveries)):
+            for delivery in filter(_parked_in, deliveries):
+                if found := self._lots.get(delivery.shard):
+                    found[0].settle(delivery.parked_in)
+            deliveries = [delivery for delivery in deliveries if not delivery.parked_in]
+        self._feed.settle(deliveries)
+
+    def annotate(self, delivery: Delivery) -> None:
+        """As `Feed.annotate`."""
+        if not (lane := delivery.parked_in):
+            self._feed.annotate(delivery)
+        elif found := self._lots.get(delivery.shard):
+            lane.tries, lane.suspect = delivery.tries, delivery.suspect
+            found[0].touch(lane, urgent=False)
+
+    async def flush(self) -> None:
+        """As `Feed.flush`."""
+        await self._releases.flush()
+        for lot, _ in list(self._lots.values()):
+            await lot.flush()
+        await self._feed.flush()
+
+    def lanes(self) -> Iterator[ParkedLane]:
+        """All of them, for status and metrics."""
+        return (lane for lot, _ in self._lots.values() for lane in lot.lanes.values())
+
+    # What the lots call.
+
+    def stored(self, deliveries: list[Delivery]) -> None:
+        self._queues().settle_parked(deliveries)
+
+    def read_back(self, lane: ParkedLane, deliveries: list[Delivery]) -> None:
+        for delivery in deliveries:
+            # The order function is not asked again, since decoding may fail or kill the process.
+            delivery.lane = (
+                delivery.key if self._order == "key" else lane if self._order == "custom" else delivery.shard
+            )
+        self._queues().admit_parked(deliveries, lane)
+
+    def lane_ended(self, lane: ParkedLane) -> None:
+        self._forget(lane)
+        # These came before any that wait at the limit.
+        later, self._over_limit = self._over_limit, []
+        self._queues().unpark(lane.arriving, lane)
+        self._over_limit += later
+        self._check_limit()
+
+    def _move(self, head: Delivery, deliveries: list[Delivery]) -> tuple[Lot, ParkedLane]:
+        lot = self._lots[head.shard][0]
+        if lane := head.parked_in:
+            lot.put_back(lane, deliveries)
+        else:
+            # A message with no key has no order, so it gets a lane of its own.
+            lane_id = self._lane_id(head)
+            lane = lot.lane(secrets.token_bytes(16) if lane_id is None else lane_id)
+            lane.arriving += deliveries
+            self.lane_count += 1
+            if self._order == "custom":
+                self._ids_by_value[head.lane], self._values_by_id[lane.id] = lane.id, head.lane
+            self._check_limit()
+        lot.touch(lane)
+        return lot, lane
+
+    def _lane_id(self, delivery: Delivery) -> bytes | None:
+        if self._order != "custom":
+            return None if delivery.key is None else id_of_key(delivery.key)
+        return None if delivery.lane is None else self._ids_by_value.get(delivery.lane) or id_of_value(delivery.lane)
+
+    def _watch(self, lot: Lot, lane: ParkedLane) -> None:
+        """Arranges for the lane to be freed: by a release, by `park_for`, or when it is due."""
+        until = lane.due or None
+        if lane.blocker:
+            self._blocked.setdefault(lane.blocker.hold_id, {})[lane] = lot
+            until = None if self._park_for is None else lane.blocker.since + self._park_for
+        if until is not None:
+            wait = max(until - self._context.clock.wall(), 0)
+            self._timers[lane] = self._loop.call_later(wait, self._free, lot, lane)
+
+    def _released(self, position: int, release: audit.Release) -> None:
+        for hold in filter(self._blocked.__contains__, release.hold_ids):
+            for lane, lot in list(self._blocked[hold].items()):
+                if lane.blocker and lane.blocker.is_freed_by(position, release.at):
+                    self._free(lot, lane)
+
+    def _free(self, lot: Lot, lane: ParkedLane) -> None:
+        self._unwatch(lane)
+        lane.blocker, lane.due = None, 0.0
+        lot.touch(lane)
+
+    def _unwatch(self, lane: ParkedLane) -> None:
+        if timer := self._timers.pop(lane, None):
+            timer.cancel()
+        if lane.blocker:
+            del self._blocked[lane.blocker.hold_id][lane]
+            if not self._blocked[lane.blocker.hold_id]:
+                del self._blocked[lane.blocker.hold_id]
+
+    def _forget(self, lane: ParkedLane) -> None:
+        self._unwatch(lane)
+        self._budget.reserve(lane, 0, 0)
+        self.lane_count -= 1
+        if lane.id in self._values_by_id:
+            self._ids_by_value.pop(self._values_by_id.pop(lane.id), None)
+
+    def _check_limit(self) -> None:
+        if self.lane_count >= MAX_PARKED_KEYS:
+            text = (
+                f"{self._name} is paused, because {MAX_PARKED_KEYS:,} of its keys are parked, which is the limit. "
+                "Discard their dead letters, or free the keys with `redrive dlq release`."
+            )
+            self._context.health.report(self._limit_subject, text)
+            return
+        self._context.health.clear(self._limit_subject)
+        if waiting := self._over_limit:
+            self._over_limit = []
+            self._queues().unpark(waiting, None)
+
+    def _room_made(self) -> None:
+        for lot, _ in self._lots.values():
+            lot.room_made()
+
+
+def _hold_id(delivery: Delivery) -> str:
+    return hold_id(delivery.shard.message_id(delivery), delivery.key)

@@ -1,0 +1,63 @@
+"""A parking lot of the in-memory broker."""
+
+import asyncio
+from collections.abc import Collection, Sequence
+
+from redrive.brokers.port import ParkingLot
+from redrive.brokers.records import Delivery
+from redrive.brokers.shared.confirmations import failed
+from redrive.errors import BrokerUnreachable, PublishRefused, PublishTimedOut
+from redrive.testing.memory.cluster import UNREACHABLE, Cluster
+
+
+class MemoryLot(ParkingLot):
+    """Faults strike it under the name `CONSUMER.parked`. Like Kafka's, it takes writes from a former owner too."""
+
+    def __init__(self, cluster: Cluster, consumer: str, records: dict[bytes, bytes]) -> None:
+        self._cluster = cluster
+        self._name = f"{consumer}.parked"
+        self._records = records
+
+    def keys(self) -> Collection[bytes]:
+        return list(self._records)
+
+    def put(self, key: bytes, value: bytes) -> asyncio.Future[None]:
+        cluster, confirmation = self._cluster, asyncio.get_running_loop().create_future()
+
+        def time_out() -> None:
+            failed(PublishTimedOut(f"{self._name} did not confirm within {cluster.confirm_timeout:g} s"), confirmation)
+
+        def arrive() -> None:
+            if cluster.down:
+                return cluster.later(cluster.confirm_timeout, time_out)
+            if cluster.strikes("refuse", self._name):
+                failed(PublishRefused(f"{self._name} refused the message"), confirmation)
+                return None
+            self._records[key] = value
+            if cluster.strikes("lose confirm", self._name):
+                return cluster.later(cluster.confirm_timeout, time_out)
+            return confirmation.set_result(None)
+
+        cluster.later(cluster.latency(), arrive)
+        return confirmation
+
+    async def get(self, keys: Sequence[bytes]) -> Sequence[bytes | None]:
+        await self._reach()
+        return [self._records.get(key) for key in keys]
+
+    async def delete(self, keys: Sequence[bytes]) -> None:
+        # One at a time, so that a crash can come between two.
+        for key in keys:
+            await self._reach(1 / len(keys))
+            self._records.pop(key, None)
+
+    def pack(self, delivery: Delivery) -> bytes:
+        return b""
+
+    def unpack(self, packed: bytes, delivery: Delivery) -> None:
+        return None
+
+    async def _reach(self, share: float = 1.0) -> None:
+        await asyncio.sleep(self._cluster.latency() * share)
+        if self._cluster.down:
+            raise BrokerUnreachable(UNREACHABLE)

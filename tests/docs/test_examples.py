@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tools import state_diagram
+
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
@@ -60,3 +62,7 @@ def test_the_tutorial_does_what_it_says(tmp_path):
     assert sorted(re.findall(r"^billed (\w)", output, re.MULTILINE)) == ["a", "b"]
     for said in ("succeeded after 3 tries", "failed after 3 tries", "refunds are not supported", "$.pence"):
         assert said in output
+
+
+def test_the_architecture_guide_draws_the_engines_own_table():
+    assert state_diagram.markdown() in (ROOT / "docs" / "architecture.md").read_text()

@@ -79,7 +79,7 @@ def test_no_body_key_or_credential_reaches_a_line_or_a_letters_cause(start, log)
 
     kit = start(Rule(ValueError, DeadLetter()), handler=handler)
     kit.publish("in", {"card": "secret"}, key="secret")
-    kit.publish("in", {"card": 1}, key="secret")
+    kit.publish("in", {"card": 1}, key="secret too")
     kit.run_until_idle()
     assert len(log()) == 2
     assert "secret" not in repr((log(), kit.events, [letter.failure for letter in kit.dead_letters()]))
@@ -87,7 +87,7 @@ def test_no_body_key_or_credential_reaches_a_line_or_a_letters_cause(start, log)
 
 
 def test_a_line_fits_a_format_that_pads_its_origin(start, log, caplog):
-    kit = start(keys="a")
+    kit = start(keys=[None])
     kit.fail(ValueError("100% wrong"))
     kit.run_until_idle()
     line = logging.Formatter("{funcName:>20}:{lineno:<4} {message}", style="{").format(caplog.records[-1])

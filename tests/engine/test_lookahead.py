@@ -21,7 +21,8 @@ def look_ahead(kit):
 @pytest.mark.parametrize("partitions", [1, 4])
 @pytest.mark.parametrize("bound", [{"max_messages": 200}, {"max_bytes": 200_000}], ids=["count", "bytes"])
 def test_the_whole_stays_within_its_bound_and_bodies_stay_whole(start, partitions, bound):
-    kit = start(FOREVER, partitions=partitions, **bound)
+    # A whole partition that waits stays in memory, where a single key would move to the parking lot.
+    kit = start(FOREVER, partitions=partitions, order="partition", **bound)
     for number in range(1000):
         kit.publish("in", b"x" * 999, key=key_in(number % partitions, partitions))
     with kit.fail(KeyError):
@@ -65,8 +66,8 @@ def test_a_blocked_key_holds_up_nothing_while_its_backlog_fits(start, times, log
     assert not log()
 
 
-def test_a_partition_that_a_blocked_key_holds_up_is_reported(start, times, log):
-    kit = start(FOREVER, keys="a" * 200 + "b", max_messages=100)
+def test_a_partition_that_is_held_up_is_reported(start, times, log):
+    kit = start(FOREVER, keys="a" * 200 + "b", max_messages=100, order="partition")
     kit.fail(KeyError, key="a", times=1)
     kit.run_for(10)
     assert times(kit, "b") == []

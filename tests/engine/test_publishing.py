@@ -64,7 +64,7 @@ def test_a_plain_handler_publishes_with_publish_sync_only(app, start):
     def handler(number: int):
         (app.publish_sync if number else app.publish)("out", number)
 
-    kit = start(AGAIN, Rule(Exception, DeadLetter()), handler=handler, keys="aa")
+    kit = start(AGAIN, Rule(Exception, DeadLetter()), handler=handler, keys="ab", concurrency=1)
     kit.lose_confirms("out", times=1)
     kit.run_until_idle()
     assert "use publish_sync()" in kit.dead_letters()[0].failure.error_message
@@ -116,7 +116,9 @@ def test_a_context_variable_does_not_reach_the_next_message(start, plain, fails)
     async def remember_async(number: int):
         remember(number)
 
-    kit = start(Rule(KeyError, Retry(1)), handler=remember if plain else remember_async, keys="aab", concurrency=1)
+    kit = start(
+        Rule(KeyError, Retry(1)), handler=remember if plain else remember_async, keys="aab", concurrency=1, park_for=0
+    )
     kit.run_until_idle()
     assert seen == ["nobody"] * (6 if fails else 3)
 

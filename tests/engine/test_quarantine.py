@@ -25,6 +25,8 @@ def test_killers_among_a_thousand_are_dead_lettered_and_no_other_is(start, kille
     letters = kit.dead_letters()
     assert sorted(int(letter.body) for letter in letters) == list(killers)
     assert {(letter.failure.error_type, letter.failure.tries.crashes) for letter in letters} == {("Crashed", 3)}
+    kit.release()
+    kit.run_until_idle()
     assert len({found.body for found in kit.tries if found.outcome == "succeeded"}) == 1000 - len(killers)
     assert len(kit.ended) <= 5 * len(killers)
 

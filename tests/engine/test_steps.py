@@ -83,8 +83,8 @@ def test_short_delays_do_not_wait_behind_long_ones(start):
 @pytest.mark.parametrize(
     ("step", "kinds"), [(Invalid(), ["invalid"]), (DeadLetter(), ["error"]), (Ignore(), [])], ids=repr
 )
-def test_an_ending_takes_one_try_and_frees_the_key(start, step, kinds):
-    kit = start(Rule(ValueError, step), keys="aa")
+def test_an_ending_takes_one_try_and_without_parking_frees_the_key(start, step, kinds):
+    kit = start(Rule(ValueError, step), keys="aa", park_for=0)
     kit.fail(ValueError, times=1)
     kit.run_until_idle()
     assert [found.body for found in kit.tries] == [b"0", b"1"]

@@ -46,7 +46,9 @@ def test_a_handler_that_swallows_its_cancellation_has_still_timed_out(start):
     kit = start(AGAIN, handler=handler, keys="aa", timeout=5, concurrency=1)
     kit.run_until_idle()
     assert [letter.body for letter in kit.dead_letters()] == [b"0"]
-    assert (kit.tries[-1].at, kit.tries[-1].ended_at) == (11, 12)
+    kit.discard()
+    kit.run_until_idle()
+    assert (kit.tries[-1].body, round(kit.tries[-1].ended_at - kit.tries[-1].at, 3)) == (b"1", 1)
 
 
 def test_the_dead_letter_of_a_hang_shows_where_it_hung(start):
@@ -72,7 +74,7 @@ def test_a_thread_that_times_out_keeps_its_key_and_slot_until_it_ends(start):
     def handler(number: int):
         block_on(asyncio.sleep(15 if number == 0 else 0))
 
-    kit = start(Rule(TimedOut, DeadLetter()), handler=handler, keys="aab", timeout=10, concurrency=1)
+    kit = start(Rule(TimedOut, DeadLetter()), handler=handler, keys="aab", timeout=10, concurrency=1, park_for=0)
     kit.run_until_idle()
     assert [found.at for found in kit.tries] == [0, 15, 15]
     assert [letter.body for letter in kit.dead_letters()] == [b"0"]
@@ -101,7 +103,8 @@ def test_a_stuck_handler_ends_its_process_and_alone_is_charged(start, handler):
     kit.run_until_idle()
     assert [member.ending for member in kit.ended] == ["stuck"] * 3
     assert [(letter.body, letter.failure.error_type) for letter in kit.dead_letters()] == [(b"0", "Crashed")]
-    assert sorted(found.body for found in kit.tries if found.outcome == "succeeded") == [b"1", b"2", b"3"]
+    assert sorted(found.body for found in kit.tries if found.outcome == "succeeded") == [b"2", b"3"]
+    assert [found.body for found in kit.parked()] == [b"1"]
 
 
 def test_inside_another_program_a_stuck_thread_fails_liveness_until_it_ends(start):

@@ -52,6 +52,8 @@ def keys_keep_their_order(world):
             one, other = id_of(before), id_of(after)
             # A killer's last delivery goes to the error destination without a try.
             passed_over = [n for n in order if one < n < other and world.messages[n].kind != "killer"]
+            # A run that a crash left parked twice may be taken up again anywhere, since all of it has finished.
+            passed_over = [n for n in passed_over if world.times_parked[n] < 2]
             if before.ended_at is None or before.ended_at > after.at:
                 yield f"#{other} began at {after.at}, while #{one} was running"
             elif passed_over:

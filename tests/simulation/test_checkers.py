@@ -11,6 +11,7 @@ from redrive.engine.handoffs import HandOffs
 from redrive.engine.lanes import Lanes
 from redrive.engine.outages import Outages
 from redrive.engine.parking.parked import ParkedLanes
+from redrive.engine.parking.waits import Waits
 from redrive.engine.quarantine import Quarantine
 from redrive.engine.recovery import Recovery
 from redrive.engine.scheduler import Scheduler
@@ -132,7 +133,7 @@ def let_new_messages_pass_the_parked(patch):
 
 
 def forget_blocks_in_a_restart(patch):
-    before(patch, ParkedLanes, "_watch", lambda _, lot, lane: lane.stored and setattr(lane, "blocker", None))
+    before(patch, Waits, "add", lambda _, lot, lane: lane.stored and setattr(lane, "blocker", None))
 
 
 def never_free_a_key(patch):

@@ -8,7 +8,35 @@ from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
 
+from redrive.brokers.records import Delivery
+
 _LONGEST_ID = 64
+
+
+class LaneIds:
+    """Finds a delivery's parked lane: by its order function's value if `by_value`, and otherwise by its key."""
+
+    def __init__(self, *, by_value: bool) -> None:
+        self._by_value = by_value
+        # A value may have an `__eq__` of its own, which its id cannot know of.
+        self._ids: dict[Hashable, bytes] = {}
+        self._values: dict[bytes, Hashable] = {}
+
+    def of(self, delivery: Delivery) -> bytes | None:
+        """`None` for a message that has no order."""
+        if not self._by_value:
+            return None if delivery.key is None else id_of_key(delivery.key)
+        return None if delivery.lane is None else self._ids.get(delivery.lane) or id_of_value(delivery.lane)
+
+    def remember(self, delivery: Delivery, lane_id: bytes) -> None:
+        """Gives this id to every value that equals the delivery's, until `forget`."""
+        if self._by_value:
+            self._ids[delivery.lane], self._values[lane_id] = lane_id, delivery.lane
+
+    def forget(self, lane_id: bytes) -> None:
+        """The lane has ended."""
+        if lane_id in self._values:
+            self._ids.pop(self._values.pop(lane_id), None)
 
 
 def id_of_key(key: bytes) -> bytes:

@@ -2,13 +2,12 @@
 
 import asyncio
 import secrets
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from operator import attrgetter
 from typing import Protocol
 
 from redrive.brokers.port import ParkingLot, Store
 from redrive.brokers.records import Delivery, Shard
-from redrive.brokers.shared import audit
 from redrive.brokers.shared.feed import Feed
 from redrive.brokers.shared.parking.budget import Budget
 from redrive.brokers.shared.parking.formats import Blocker, hold_id
@@ -16,8 +15,9 @@ from redrive.brokers.shared.parking.lane import ParkedLane
 from redrive.brokers.shared.parking.lot import Lot
 from redrive.consumer import Consumer
 from redrive.engine.context import EngineContext
-from redrive.engine.parking.lane_ids import id_of_key, id_of_value
+from redrive.engine.parking.lane_ids import LaneIds
 from redrive.engine.parking.releases import Releases
+from redrive.engine.parking.waits import Waits
 
 # In one process, for one consumer. Each takes under a kilobyte of memory.
 MAX_PARKED_KEYS = 200_000
@@ -44,21 +44,16 @@ class ParkedLanes:
     ) -> None:
         self.lane_count = 0
         self._name = consumer.name
-        self._park_for = consumer.subscription.park_for
         self._blocks = consumer.subscription.parks
         self._order = consumer.subscription.order
         self._context = context
         self._feed = feed
         self._queues = queues
-        self._loop = asyncio.get_running_loop()
         self._budget = Budget(consumer.subscription, self._room_made)
-        self._releases = Releases(consumer, context, store, self._released, feed.settle)
+        self._waits = Waits(consumer.subscription.park_for, context.clock.wall)
+        self._releases = Releases(consumer, context, store, self._waits.released, feed.settle)
         self._lots: dict[Shard, tuple[Lot, asyncio.Task[None]]] = {}
-        self._blocked: dict[str, dict[ParkedLane, Lot]] = {}
-        self._timers: dict[ParkedLane, asyncio.TimerHandle] = {}
-        # An order function's value may have an `__eq__` of its own, which its id cannot know of.
-        self._ids_by_value: dict[Hashable, bytes] = {}
-        self._values_by_id: dict[bytes, Hashable] = {}
+        self._ids = LaneIds(by_value=self._order == "custom")
         # Replayed letters that have finished, and are about to be settled.
         self._finished_letters: set[Delivery] = set()
         # What the source delivers at the limit waits here, in order.
@@ -80,7 +75,7 @@ class ParkedLanes:
             self._lots[shard] = lot, self._context.spawn(lot.run())
             self.lane_count += len(lot.lanes)
             for lane in lot.lanes.values():
-                self._watch(lot, lane)
+                self._waits.add(lot, lane)
                 any_blocked |= bool(lane.blocker)
         if any_blocked:
             self._releases.follow(from_start=True)
@@ -112,8 +107,7 @@ class ParkedLanes:
         tasks = [task for _, task in self._lots.values()]
         for task in tasks:
             task.cancel()
-        for timer in self._timers.values():
-            timer.cancel()
+        self._waits.close()
         return [*tasks, *self._releases.close()]
 
     # Messages from the source.
@@ -127,7 +121,7 @@ class ParkedLanes:
             delivery.state = delivery.state.park
             self._over_limit.append(delivery)
             return True
-        lane = found[0].lanes.get(self._lane_id(delivery))  # type: ignore[arg-type]
+        lane = found[0].lanes.get(self._ids.of(delivery))  # type: ignore[arg-type]
         if lane is None:
             return False
         if delivery.replayed and lane.blocker and lane.blocker.hold_id == _hold_id(delivery):
@@ -144,7 +138,7 @@ class ParkedLanes:
             return False
         if letter.parked_in:
             return self._order == "custom" or letter.key is not None
-        lane_id = self._lane_id(letter)
+        lane_id = self._ids.of(letter)
         return lane_id is not None and lane_id not in self._lots[letter.shard][0].lanes
 
     def same_lane(self, head: Delivery) -> Callable[[Delivery], bool]:
@@ -158,7 +152,7 @@ class ParkedLanes:
         """Parks the key, beginning with `behind`. Returns once that is durable, when the letter may be settled."""
         lot, lane = self._move(letter, behind)
         lane.blocker = Blocker(_hold_id(letter), self._context.clock.wall(), self._releases.heard_to)
-        self._watch(lot, lane)
+        self._waits.add(lot, lane)
         self._releases.follow()
         try:
             await lot.flush()
@@ -180,12 +174,12 @@ class ParkedLanes:
         lot, lane = self._move(head, deliveries)
         if deliveries[0] is head:
             lane.due = self._context.clock.wall() + wait
-            self._watch(lot, lane)
+            self._waits.add(lot, lane)
         return lane
 
     def wake(self, lane: ParkedLane, shard: Shard) -> None:
         """Brings a lane back now."""
-        self._free(self._lots[shard][0], lane)
+        self._waits.end(self._lots[shard][0], lane)
 
     # What would otherwise go straight to the feed.
 
@@ -228,9 +222,11 @@ class ParkedLanes:
     # What the lots call.
 
     def stored(self, deliveries: list[Delivery]) -> None:
+        """Settles deliveries whose copies are in their lot."""
         self._queues().settle_parked(deliveries)
 
     def read_back(self, lane: ParkedLane, deliveries: list[Delivery]) -> None:
+        """Gives parked messages to the scheduler."""
         for delivery in deliveries:
             # The order function is not asked again, since decoding may fail or kill the process.
             delivery.lane = (
@@ -239,6 +235,7 @@ class ParkedLanes:
         self._queues().admit_parked(deliveries, lane)
 
     def lane_ended(self, lane: ParkedLane) -> None:
+        """Lets the key's newest messages run, which were never stored."""
         self._forget(lane)
         # These came before any that wait at the limit.
         later, self._over_limit = self._over_limit, []
@@ -252,56 +249,20 @@ class ParkedLanes:
             lot.put_back(lane, deliveries)
         else:
             # A message with no key has no order, so it gets a lane of its own.
-            lane_id = self._lane_id(head)
+            lane_id = self._ids.of(head)
             lane = lot.lane(secrets.token_bytes(16) if lane_id is None else lane_id)
             lane.arriving += deliveries
             self.lane_count += 1
-            if self._order == "custom":
-                self._ids_by_value[head.lane], self._values_by_id[lane.id] = lane.id, head.lane
+            self._ids.remember(head, lane.id)
             self._check_limit()
         lot.touch(lane)
         return lot, lane
 
-    def _lane_id(self, delivery: Delivery) -> bytes | None:
-        if self._order != "custom":
-            return None if delivery.key is None else id_of_key(delivery.key)
-        return None if delivery.lane is None else self._ids_by_value.get(delivery.lane) or id_of_value(delivery.lane)
-
-    def _watch(self, lot: Lot, lane: ParkedLane) -> None:
-        """Arranges for the lane to be freed: by a release, by `park_for`, or when it is due."""
-        until = lane.due or None
-        if lane.blocker:
-            self._blocked.setdefault(lane.blocker.hold_id, {})[lane] = lot
-            until = None if self._park_for is None else lane.blocker.since + self._park_for
-        if until is not None:
-            wait = max(until - self._context.clock.wall(), 0)
-            self._timers[lane] = self._loop.call_later(wait, self._free, lot, lane)
-
-    def _released(self, position: int, release: audit.Release) -> None:
-        for hold in filter(self._blocked.__contains__, release.hold_ids):
-            for lane, lot in list(self._blocked[hold].items()):
-                if lane.blocker and lane.blocker.is_freed_by(position, release.at):
-                    self._free(lot, lane)
-
-    def _free(self, lot: Lot, lane: ParkedLane) -> None:
-        self._unwatch(lane)
-        lane.blocker, lane.due = None, 0.0
-        lot.touch(lane)
-
-    def _unwatch(self, lane: ParkedLane) -> None:
-        if timer := self._timers.pop(lane, None):
-            timer.cancel()
-        if lane.blocker:
-            del self._blocked[lane.blocker.hold_id][lane]
-            if not self._blocked[lane.blocker.hold_id]:
-                del self._blocked[lane.blocker.hold_id]
-
     def _forget(self, lane: ParkedLane) -> None:
-        self._unwatch(lane)
+        self._waits.remove(lane)
         self._budget.reserve(lane, 0, 0)
         self.lane_count -= 1
-        if lane.id in self._values_by_id:
-            self._ids_by_value.pop(self._values_by_id.pop(lane.id), None)
+        self._ids.forget(lane.id)
 
     def _check_limit(self) -> None:
         if self.lane_count >= MAX_PARKED_KEYS:

@@ -65,11 +65,10 @@ class Caller:
             untouched = copy_context()
             try:
                 try:
-                    returned = await call(delivery)
+                    if (returned := await call(delivery)) is not None and forks.depth == depth:
+                        await finish(returned, attempt)
                     if forks.depth != depth:
                         forks.exit_child(None)
-                    if returned is not None:
-                        await finish(returned, attempt)
                 except BaseException as error:
                     if forks.depth != depth:
                         forks.exit_child(error)

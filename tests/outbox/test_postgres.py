@@ -121,16 +121,17 @@ async def test_a_relay_that_freezes_inside_its_transaction_is_replaced(request, 
 
 
 async def test_a_relay_that_wakes_after_its_lease_sends_nothing_that_it_read_before(postgres_database, pool, broker):
-    async def freeze_then_lose_the_lease(lanes):
+    async def freeze_then_lose_the_lease(now, limit):
         await pool.execute("UPDATE redrive_tables SET leader = 'another', lease_ends = 1e11")
         time.sleep(1.1)
         frozen.set()
-        return set()
+        return []
 
     frozen = asyncio.Event()
     async with Outbox(postgres_database, lease=1) as outbox:
         await add(pool, outbox, "a1")
-        outbox._store.blocked = freeze_then_lose_the_lease
+        # This is a round's last read, so the relay has no chance to renew its lease before it sends.
+        outbox._store.due = freeze_then_lose_the_lease
         async with outbox.relaying(broker):
             await frozen.wait()
     assert broker.tries == []

@@ -36,7 +36,7 @@ def _in_schema(statement: str) -> str:
     return statement.replace("redrive_", f"{SCHEMA}.")
 
 
-class PostgresDatabase(Database):
+class PostgresBrokerDatabase(Database):
     """It keeps nothing in a session, so that it works behind a pooler. Rows are stamped by the server's clock."""
 
     subject = "PostgreSQL database"

@@ -3,7 +3,7 @@
 from redrive.brokers.port import TransportSettings
 from redrive.brokers.shared.options import parse_options
 from redrive.brokers.sql.options import Options
-from redrive.brokers.sql.postgres.database import PostgresDatabase
+from redrive.brokers.sql.postgres.database import PostgresBrokerDatabase
 from redrive.brokers.sql.postgres.server import Server
 from redrive.brokers.sql.transport import SqlTransport
 from redrive.postgres import split_url
@@ -22,4 +22,4 @@ class PostgresTransport(SqlTransport):
             (ours if pair.partition("=")[0] in Options.__struct_fields__ else others).append(pair)
         options = parse_options(Options, "The PostgreSQL broker", "&".join(ours), settings.options)
         server = Server(f"postgresql://{login}{address}?{'&'.join(others)}", f"postgresql://{address}")
-        super().__init__(PostgresDatabase(server, settings, options))
+        super().__init__(PostgresBrokerDatabase(server, settings, options))

@@ -11,9 +11,14 @@ from benchmarks.harness.workloads import CALL_SECONDS
 from benchmarks.postgres.databases import prepare, stage, verify
 
 _CONCURRENCY = 128
-_PEERS: dict[str, Job] = {
-    "pgqueuer": {"size": 150_000, "batch": 500, "fetched": 4000},
-    "procrastinate": {"size": 30_000, "workers": 4, "pool": 8},
+# These were the quickest of the settings tried, for each kind of work.
+_PROCRASTINATE: Job = {"size": 30_000, "workers": 8, "pool": 16}
+_PEERS: dict[str, dict[str, Job]] = {
+    "pgqueuer": {
+        "nothing": {"size": 300_000, "batch": 500, "fetched": 4000},
+        "10ms": {"size": 150_000, "batch": 100, "fetched": 1000},
+    },
+    "procrastinate": {"nothing": _PROCRASTINATE, "10ms": _PROCRASTINATE},
 }
 
 
@@ -25,7 +30,7 @@ def _everyone(job: Job, size: int) -> list[Contender]:
     contenders = [_ours("redrive", job | {"size": size})]
     for name, tuning in _PEERS.items():
         module = f"benchmarks.postgres.with_{name}"
-        contenders.append(Contender(name, f"{module}:consume", job | tuning | {"queue": module}))
+        contenders.append(Contender(name, f"{module}:consume", job | tuning[job["work"]] | {"queue": module}))
     return contenders
 
 

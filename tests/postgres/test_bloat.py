@@ -26,10 +26,12 @@ async def test_the_tables_stop_growing_under_steady_load(server, private_databas
         for tenth in range(1, MINUTES * 600 + 1):
             await asyncio.gather(*(app.publish("orders", b"x" * 200, key=str(key)) for key in range(RATE // 10)))
             await asyncio.sleep(began + tenth / 10 - time.monotonic())
-            if tenth % 600 == 0:
+            if tenth % 10 == 0:
                 sizes.append(private_database.script(SIZE)[0][0])
         await runtime.until_idle()
-    print(f"\n{handled:,} messages; MB after each minute: {[round(size / 1e6) for size in sizes]}")
+    # A vacuum shortens the files, so the size at any one moment depends on when the last one ran.
+    peaks = [max(sizes[start : start + 60]) for start in range(0, len(sizes), 60)]
+    print(f"\n{handled:,} messages; the most MB in each minute: {[round(peak / 1e6) for peak in peaks]}")
     assert handled == RATE * MINUTES * 60
     # Steady growth would double it.
-    assert sizes[-1] < 1.25 * sizes[MINUTES // 2 - 1]
+    assert max(peaks[MINUTES // 2 :]) < 1.25 * max(peaks[: MINUTES // 2])

@@ -29,9 +29,14 @@ def new_app(job: Job) -> App:
     return App(job.get("group") or job["run"])
 
 
+def parking_for(job: Job) -> dict[str, Any]:
+    """The peers let a key go on past its dead letter, so redrive does too where the work makes dead letters."""
+    return {"park_for": 0} if job.get("work") == "faulty" else {}
+
+
 def register(app: App, job: Job, handler: Callable[..., Any], **settings: Any) -> None:
     usual = {"concurrency": job.get("concurrency", 64), "policy": _POLICIES[job.get("policy", "default")]}
-    app.consumer(job["source"], **usual | settings)(handler)
+    app.consumer(job["source"], **usual | parking_for(job) | settings)(handler)
 
 
 async def run(app: App, job: Job, meter: Meter) -> None:

@@ -70,6 +70,7 @@ def service(options: ServiceOptions) -> Service:
             channel.topic,
             group=channel.group,
             order="partition",
+            park_for=0,  # As in the original, a partition goes on past a dead letter.
             codec=Channel(quoted=channel is settings.commands),
             policy=policy_for(channel.strategy, settings),
             error=channel.dead_letters,

@@ -102,7 +102,8 @@ def add_consumers(app: App, settings: InboundSettings, backend: Backend) -> None
         Rule(Unavailable, Pause(), settings.retry, DeadLetter()),
         Rule(Exception, settings.retry, DeadLetter()),
     )
-    alike: dict[str, Any] = {"policy": policy, "concurrency": settings.concurrency, "codec": Envelopes()}
+    # As in the original, a record's later events go on past its dead letter.
+    alike: dict[str, Any] = {"policy": policy, "concurrency": settings.concurrency, "codec": Envelopes(), "park_for": 0}
 
     @app.consumer(queue(settings.case_queue, CASE_KEY), order=lambda it: it.payload.collection_case.id, **alike)
     async def store_case(update: CaseEvent) -> None:

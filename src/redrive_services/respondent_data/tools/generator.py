@@ -51,7 +51,7 @@ async def observe(settings: Settings, seen: Callable[[bytes], object], wait: flo
     source = Queue(_OBSERVER, type="classic", bind=bindings, arguments=arguments) if _routes(settings) else EXCHANGE
     app, arrived, count = App(_OBSERVER), asyncio.Event(), 0
 
-    @app.consumer(source, order="partition")
+    @app.consumer(source, order="partition", park_for=0)
     async def note(body: bytes) -> None:
         nonlocal count
         seen(body)

@@ -17,7 +17,7 @@ from confluent_kafka import (
     TopicPartition,
 )
 from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType  # type: ignore[attr-defined]
-from confluent_kafka.cimpl import NewTopic
+from confluent_kafka.cimpl import NewPartitions, NewTopic
 
 from redrive.brokers.kafka.admin import CREATE_TIMEOUT, Admin, client_error
 from redrive.brokers.kafka.failover import DENIED, TIMEOUT
@@ -97,7 +97,10 @@ class Cluster:
     async def topics(self, names: Collection[str], *, must_see: bool = False) -> dict[str, Topic]:
         """Those that exist, and that we may see. With `must_see`, one that we may not see is an error."""
         found = await self.descriptions(names, must_see=must_see)
-        return {name: Topic(name, str(it.topic_id), len(it.partitions), _offline(it)) for name, it in found.items()}
+        return {
+            name: Topic(name, str(it.topic_id), len(it.partitions), offline_partitions(it))
+            for name, it in found.items()
+        }
 
     async def descriptions(
         self, names: Collection[str], *, with_rights: bool = False, must_see: bool = False
@@ -138,19 +141,22 @@ class Cluster:
                 topics, request_timeout=CREATE_TIMEOUT, operation_timeout=CREATE_TIMEOUT
             )
         )
-        refused = {}
-        for name, answer in answers.items():
-            if isinstance(answer, KafkaError) and answer.code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                if _is_transient(answer):
-                    raise self.unreachable(answer)
-                refused[name] = answer
-        made, deadline = answers.keys() - refused.keys(), self._clock.now() + CREATE_TIMEOUT
+        refused = self._refusals(answers, already_done=KafkaError.TOPIC_ALREADY_EXISTS)
+        made = answers.keys() - refused.keys()
         self._created |= made
-        while made and len(await self.topics(made)) < len(made):
-            if self._clock.now() > deadline:
-                raise BrokerUnreachable(f"Kafka at {self._options.servers} has yet to show the topics that it created")
-            await asyncio.sleep(0.02)
+        await self._until_shown(dict.fromkeys(made, 1))
         return refused
+
+    async def grow(self, counts: Mapping[str, int]) -> None:
+        """Adds partitions until each topic has its count. A topic is left as it is if the broker refuses."""
+        requests = [NewPartitions(name, count) for name, count in counts.items()]
+        answers = await self._admin.ask_once(
+            lambda client: client.create_partitions(
+                requests, request_timeout=CREATE_TIMEOUT, operation_timeout=CREATE_TIMEOUT
+            )
+        )
+        refused = self._refusals(answers, already_done=KafkaError.INVALID_PARTITIONS)
+        await self._until_shown({name: count for name, count in counts.items() if name not in refused})
 
     async def starts(self, partitions: Iterable[PartitionId]) -> dict[PartitionId, int]:
         """The first offset of each partition."""
@@ -188,6 +194,25 @@ class Cluster:
         if isinstance(answer, KafkaError):
             return answer.code() != KafkaError.GROUP_ID_NOT_FOUND
         return bool(answer.members)
+
+    def _refusals(self, answers: Mapping[str, Any], *, already_done: int) -> dict[str, KafkaError]:
+        refused = {}
+        for name, answer in answers.items():
+            if isinstance(answer, KafkaError) and answer.code() != already_done:
+                if _is_transient(answer):
+                    raise self.unreachable(answer)
+                refused[name] = answer
+        return refused
+
+    async def _until_shown(self, counts: Mapping[str, int]) -> None:
+        deadline = self._clock.now() + CREATE_TIMEOUT
+        while counts:
+            topics = await self.topics(counts)
+            if all(name in topics and topics[name].partition_count >= count for name, count in counts.items()):
+                return
+            if self._clock.now() > deadline:
+                raise BrokerUnreachable(f"Kafka at {self._options.servers} has yet to show the topics that it created")
+            await asyncio.sleep(0.02)
 
     async def _describe(self, group: str, topic: str) -> Any:
         """The admin client can abort the process if it waits for a coordinator that is down (librdkafka issue 4605).
@@ -257,7 +282,8 @@ def _offset_error(answer: Any) -> KafkaError | None:
     return KafkaError(KafkaError.LEADER_NOT_AVAILABLE) if answer.offset == OFFSET_INVALID else None
 
 
-def _offline(topic: Any) -> frozenset[PartitionId]:
+def offline_partitions(topic: Any) -> frozenset[PartitionId]:
+    """Those partitions of the client's `TopicDescription` that have no leader."""
     return frozenset((topic.name, each.id) for each in topic.partitions if not each.leader or each.leader.id < 0)
 
 

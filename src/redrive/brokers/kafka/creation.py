@@ -11,6 +11,7 @@ from redrive.brokers.kafka.options import Options
 
 MIN_INSYNC = "min.insync.replicas"
 _MAX_BYTES = "max.message.bytes"
+_SEGMENT_BYTES = "segment.bytes"
 # Room for failure headers on a record that only just fitted its source.
 _HEADROOM = 16 * 2**10
 _REPLICAS = 3
@@ -24,6 +25,10 @@ class TopicSpec:
     partitions: int
     settings: Mapping[str, str] = field(default_factory=dict)
     sources: Collection[str] = ()
+    # Whether it needs every partition that its sources have, however many that is.
+    follows_partitions: bool = False
+    # Its max.message.bytes is no less than this, even if its sources' is.
+    least_bytes: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,15 +94,20 @@ class _Request:
     def __init__(self, spec: TopicSpec, states: Mapping[str, TopicState], replicas: int, *, exact: bool) -> None:
         sources = [states[name] for name in spec.sources if name in states]
         self.name = spec.name
-        self._partitions = min(spec.partitions, max((len(each.replicas) for each in sources), default=spec.partitions))
+        partitions = max((len(each.replicas) for each in sources), default=spec.partitions)
+        self._partitions = partitions if spec.follows_partitions else min(spec.partitions, partitions)
         self._fewest_replicas = max([replicas if exact else 1, *(each.replication for each in sources)])
         self._replicas = max(replicas, self._fewest_replicas)
         self._settings = dict(spec.settings)
         if in_sync := max((each.number(MIN_INSYNC) for each in sources), default=0):
             self._settings[MIN_INSYNC] = str(in_sync)
         self._source_bytes = max((each.number(_MAX_BYTES) for each in sources), default=0)
+        size = min(max(self._source_bytes + _HEADROOM, spec.least_bytes), 2**31 - 1)
         if self._source_bytes:
-            self._settings[_MAX_BYTES] = str(min(self._source_bytes + _HEADROOM, 2**31 - 1))
+            self._settings[_MAX_BYTES] = str(size)
+        if _SEGMENT_BYTES in self._settings:
+            # A record must fit in one segment.
+            self._settings[_SEGMENT_BYTES] = str(max(int(self._settings[_SEGMENT_BYTES]), size))
 
     def new_topic(self) -> NewTopic:
         return NewTopic(self.name, self._partitions, self._replicas, config=self._settings)
@@ -115,7 +125,11 @@ class _Request:
         if _MAX_BYTES in error.str() and int(self._settings.get(_MAX_BYTES, 0)) > self._source_bytes:
             self._settings[_MAX_BYTES] = str(self._source_bytes)
             return True
-        return False
+        # The size and age of segments only make compaction prompt, and some services fix them.
+        tuning = [key for key in self._settings if key.startswith("segment.") and key in error.str()]
+        for key in tuning:
+            del self._settings[key]
+        return bool(tuning)
 
 
 def _explain(error: KafkaError) -> str:

@@ -29,6 +29,7 @@ _METADATA = (
 # A replay keeps only its origin.
 _DROPPED_ON_REPLAY = tuple(name for name in _METADATA if "original" not in name)
 _VERSION_FIELD = re.compile(rb'\{"v":([0-9]{1,6})')
+_MESSAGE_ID = re.compile(r"(.{1,255}):([0-9]{1,9}):([0-9]{1,18})")
 _TIMESTAMP_TYPES = {1: "CreateTime", 2: "LogAppendTime"}
 # An origin may come from another client's headers, which can be of any length.
 _NAME_BYTES = 255
@@ -49,6 +50,8 @@ class _OwnHeader(Struct, omit_defaults=True):
     replayed: bool = False
     # The consumer that gave up on it, since others may share the topic.
     by: str = ""
+    # The message's id, where the `kafka_original-` headers are left out or do not give it.
+    id: str = ""
 
 
 _decode_own_header = msgspec.json.Decoder(_OwnHeader).decode
@@ -63,6 +66,8 @@ class OriginalRecord(Struct, frozen=True):
     timestamp: int | None
     timestamp_type: str
     group: str
+    # The message's id, if a header of ours gave it.
+    id: str = ""
 
     @classmethod
     def of(cls, topic: str, partition: int, offset: int, timestamp: tuple[int, int], group: str) -> "OriginalRecord":
@@ -127,9 +132,9 @@ class FailureHeaders:
         return due / 1000 if due == self._ours.due or due <= now * 1000 + _DAY_MS else 0.0
 
     def _read_original(self) -> OriginalRecord | None:
-        first = self._first.get
+        first, place = self._first.get, _MESSAGE_ID.fullmatch(self._ours.id)
         if not first("kafka_original-topic"):
-            return None
+            return OriginalRecord(place[1], int(place[2]), int(place[3]), None, "", "", place[0]) if place else None
         return OriginalRecord(
             _text(first("kafka_original-topic")),
             _fixed(first("kafka_original-partition"), 4),
@@ -137,6 +142,7 @@ class FailureHeaders:
             _milliseconds(first("kafka_original-timestamp")) or _milliseconds(first(FIRST_TIMESTAMP)),
             _text(first("kafka_original-timestamp-type")),
             _text(first("kafka_original-consumer-group")),
+            place[0] if place else "",
         )
 
     def _read_own_header(self) -> _OwnHeader:
@@ -147,7 +153,9 @@ class FailureHeaders:
         return ours if ours.v == VERSION and _is_plausible(ours) else _OwnHeader(0)
 
 
-def failure_headers(own: HeaderPairs, original: OriginalRecord, record: FailureRecord) -> HeaderPairs:
+def failure_headers(
+    own: HeaderPairs, original: OriginalRecord, record: FailureRecord, message_id: str = ""
+) -> HeaderPairs:
     """The headers of a failed message's copy: its `own`, and as much of the record as its `detail` asks for."""
     kept = [(KEPT + name if name.startswith((*_METADATA, KEPT)) else name, value) for name, value in own]
     if record.detail == "none":
@@ -157,24 +165,35 @@ def failure_headers(own: HeaderPairs, original: OriginalRecord, record: FailureR
     # It is rounded up, since a retry must never be early.
     due = min(-int(-failure.due * 1000 // 1), _LAST_MS) if route == "retry" else at or 0
     by = "" if route == "retry" else record.consumer
+    if record.detail == "all" and message_id == original.origin().id:
+        message_id = ""
     counts = [
         (ATTEMPTS, min(_next_attempt(failure.tries), 2**31 - 1).to_bytes(4)),
         (BACKOFF, _shortest(due)),
-        (OURS, msgspec.json.encode(_OwnHeader(VERSION, failure.tries, route, at, due, record.replayed, by))),
+        (
+            OURS,
+            msgspec.json.encode(_OwnHeader(VERSION, failure.tries, route, at, due, record.replayed, by, message_id)),
+        ),
     ]
     if record.detail == "counts":
         return [*kept, *counts]
     return [*kept, *_exception(failure), *_origin(original), *counts]
 
 
-def replay_headers(headers: HeaderPairs, ticket: int) -> HeaderPairs:
-    """The headers of a replayed copy of the dead letter that has `headers`."""
-    return [*[header for header in headers if not header[0].startswith(_DROPPED_ON_REPLAY)], _replay_header(ticket)]
+def replay_headers(headers: HeaderPairs, ticket: int, message_id: str = "") -> HeaderPairs:
+    """The headers of a replayed copy of the dead letter that has `headers`, and had no room for `message_id`."""
+    kept = []
+    for header in headers:
+        if not header[0].startswith(_DROPPED_ON_REPLAY):
+            kept.append(header)
+        elif header[0] == OURS and b'"id":' in (header[1] or b"") and (original := FailureHeaders(headers).original):
+            message_id = original.id
+    return [*kept, _replay_header(ticket, message_id)]
 
 
 @lru_cache(maxsize=1)
-def _replay_header(ticket: int) -> tuple[str, bytes]:
-    return OURS, msgspec.json.encode(_OwnHeader(VERSION, Tries(ticket=ticket), replayed=True))
+def _replay_header(ticket: int, message_id: str) -> tuple[str, bytes]:
+    return OURS, msgspec.json.encode(_OwnHeader(VERSION, Tries(ticket=ticket), replayed=True, id=message_id))
 
 
 def _is_plausible(header: _OwnHeader) -> bool:

@@ -1,6 +1,7 @@
 """Dead letters. Kafka cannot delete one record, so a scan leaves out those that the audit topic marks as removed."""
 
 import hashlib
+import zlib
 from collections.abc import AsyncGenerator, Collection, Sequence
 from contextlib import aclosing, suppress
 from typing import TypeVar
@@ -12,6 +13,7 @@ from redrive.brokers.kafka.cluster import Cluster
 from redrive.brokers.kafka.fetched import PartitionId, headers_of
 from redrive.brokers.kafka.headers import FailureHeaders
 from redrive.brokers.kafka.options import Options
+from redrive.brokers.kafka.publisher import Append
 from redrive.brokers.kafka.scan import scan
 from redrive.brokers.kafka.store import KafkaStore
 from redrive.brokers.kafka.topology import topic_for
@@ -20,6 +22,7 @@ from redrive.brokers.records import LetterContent, LetterKind, RawLetter, Record
 from redrive.brokers.shared.confirmations import all_confirmed
 from redrive.brokers.shared.letter_ids import IdRanges
 from redrive.brokers.subscription import Subscription, name_of
+from redrive.errors import PublishError
 from redrive.message import HeaderPairs
 from redrive.values import refuse_newer
 
@@ -28,12 +31,15 @@ _T = TypeVar("_T")
 _KINDS: tuple[LetterKind, ...] = ("invalid", "error")
 _VERSION = 1
 _RANGES_PREFIX, _DIGESTS_PREFIX = b"gone:", b"digests:"
+_ID_PREFIX = b"id:"
 _DIGEST_SIZE = 8
 
 # A topic's id, a partition number, the first offset, and the offset after the last.
 _OffsetRange = tuple[str, int, int, int]
 # A topic's id, and the digests of some of its letters end to end.
 _Digests = tuple[str, bytes]
+# A letter's id and the checksum of its body, and the id of its message.
+_MessageId = tuple[tuple[str, int], str]
 
 
 class StoredLetter(msgspec.Struct, gc=False):
@@ -47,23 +53,28 @@ class StoredLetter(msgspec.Struct, gc=False):
     headers: HeaderPairs
     # Where a replay sends it.
     retry_topic: str
+    # The id of a message that had no room for any failure header.
+    message_id: str = ""
 
 
 class DeadLetterTopics:
     """Scans consumers' dead-letter topics, and marks letters as removed. The marks are on Kafka with `--state` too."""
 
-    def __init__(self, cluster: Cluster, options: Options, store: KafkaStore) -> None:
+    def __init__(self, cluster: Cluster, options: Options, store: KafkaStore, append: Append) -> None:
         self._cluster = cluster
         self._options = options
         self._store = store
+        self._append = append
         self._created: set[Log] = set()
+        # The ids of letters that are stored but whose messages' ids are not yet, by their topic and that id.
+        self._unmarked: dict[tuple[str, str], str] = {}
 
     async def scan(self, subscription: Subscription, ids: Collection[str] | None) -> AsyncGenerator[list[RawLetter]]:
         """As `Transport.scan`."""
         kinds = {topic_for(subscription, kind): kind for kind in _KINDS}
         shared = {name_of(named) for named in (subscription.invalid, subscription.error) if named}
         retry_topic = topic_for(subscription, "retry")
-        ranges, digests = await self._read_marks(Log.of(subscription, "audit"))
+        ranges, digests, message_ids = await self._read_marks(Log.of(subscription, "audit"))
         topics = await self._cluster.topics(kinds, must_see=True)
         topic_ids = {name: topic.id for name, topic in topics.items()}
         removed_elsewhere = _digests_outside(topic_ids.values(), digests)
@@ -86,10 +97,30 @@ class DeadLetterTopics:
                 for (partition, offset, record), headers in zip(present, all_headers, strict=True):
                     name, number = partition
                     letter = StoredLetter(topic_ids[name], partition, offset, record, headers, retry_topic)
+                    if message_ids:
+                        identity = (f"{name}:{number}:{offset}", zlib.crc32(record.value() or b""))
+                        letter.message_id = message_ids.get(identity, "")
                     if not removed_elsewhere or _digest(letter) not in removed_elsewhere:
                         letters.append(RawLetter(f"{name}:{number}:{offset}", kinds[name], letter, name in shared))
                 if letters:
                     yield letters
+
+    async def write_bare(self, subscription: Subscription, topic: str, letter: Record, message_id: str) -> None:
+        """Writes a letter that has no room for failure headers. Its message's id goes to the audit topic instead."""
+        log, pending = Log.of(subscription, "audit"), (topic, message_id)
+        if pending not in self._unmarked:
+            offsets: list[int] = []
+            await self._append((topic, 0), letter, offsets.append)
+            self._unmarked[pending] = f"{topic}:0:{offsets[0]}"
+        letter_id = self._unmarked[pending]
+        mark = msgspec.json.encode((_VERSION, [((letter_id, zlib.crc32(letter.body or b"")), message_id)]))
+        try:
+            await self._store.put(log, _ID_PREFIX + letter_id.encode(), mark)
+        except PublishError:
+            # Without its id, a letter could never free its key. Other consumers need no audit topic.
+            if subscription.parks:
+                raise
+        del self._unmarked[pending]
 
     async def delete(self, subscription: Subscription, letters: Sequence[StoredLetter]) -> None:
         """Marks the letters as removed, by their offsets and, for a mirror's sake, by their content."""
@@ -115,9 +146,10 @@ class DeadLetterTopics:
             [self._store.put(log, key, msgspec.json.encode((_VERSION, items))) for key, items in marks.items()]
         )
 
-    async def _read_marks(self, log: Log) -> tuple[list[_OffsetRange], list[_Digests]]:
+    async def _read_marks(self, log: Log) -> tuple[list[_OffsetRange], list[_Digests], dict[tuple[str, int], str]]:
         ranges: list[_OffsetRange] = []
         digests: list[_Digests] = []
+        message_ids: list[_MessageId] = []
         async with aclosing(self._store.records(log)) as batches:
             async for batch in batches:
                 for _, _, record in batch:
@@ -125,7 +157,9 @@ class DeadLetterTopics:
                         ranges += _decode_marks(record, list[_OffsetRange])
                     elif key.startswith(_DIGESTS_PREFIX):
                         digests += _decode_marks(record, list[_Digests])
-        return ranges, digests
+                    elif key.startswith(_ID_PREFIX):
+                        message_ids += _decode_marks(record, list[_MessageId])
+        return ranges, digests, dict(message_ids)
 
 
 def read_letter(letter: StoredLetter, now: float) -> LetterContent:
@@ -133,7 +167,8 @@ def read_letter(letter: StoredLetter, now: float) -> LetterContent:
     record, headers = letter.record, FailureHeaders(letter.headers)
     timestamp = record.timestamp()[1]
     message = Record(record.value(), record.key(), headers.own)
-    return LetterContent(message, headers.record(now), timestamp / 1000 if timestamp > 0 else None)
+    message_id = headers.original.id if headers.original else letter.message_id
+    return LetterContent(message, headers.record(now), timestamp / 1000 if timestamp > 0 else None, message_id)
 
 
 def _decode_marks(record: Message, kind: type[list[_T]]) -> list[_T]:

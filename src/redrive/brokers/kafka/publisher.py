@@ -2,13 +2,15 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from confluent_kafka import KafkaError, KafkaException, Producer
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from redrive.brokers.kafka.cluster import Cluster
+from redrive.brokers.kafka.fetched import PartitionId
 from redrive.brokers.kafka.options import Options
 from redrive.brokers.kafka.topology import NAME_RULE, Topology, is_topic_name
 from redrive.brokers.records import Record
@@ -41,6 +43,14 @@ _UNCONFIRMED = (
 _DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.CLUSTER_AUTHORIZATION_FAILED)
 # A record, its wanted partition, its future and its deadline.
 _Waiting = tuple[Record, int, asyncio.Future[None], float]
+# The signature of `Publisher.append`.
+Append = Callable[[PartitionId, Record, Callable[[int], object]], asyncio.Future[None]]
+
+
+class _Appending(asyncio.Future[None]):
+    """The confirmation of a record that must go to one partition, and whose offset is wanted."""
+
+    on_stored: Callable[[int], object]
 
 
 class Publisher:
@@ -95,7 +105,18 @@ class Publisher:
 
     def publish(self, topic: str, record: Record, partition: int) -> asyncio.Future[None]:
         """As `Transport.send`. The record goes to `partition` if the topic has it, or else where its key belongs."""
-        future = self._loop.create_future()
+        return self._queue(topic, record, partition, self._loop.create_future())
+
+    def append(self, place: PartitionId, record: Record, on_stored: Callable[[int], object]) -> asyncio.Future[None]:
+        """As `publish`, to that partition and no other. `on_stored` gets the offset, or -1 if Kafka does not say."""
+        future = _Appending(loop=self._loop)
+        future.on_stored = on_stored
+        if place[1] >= self._partitions.get(place[0], 0):
+            # The topic may have grown since it was looked up.
+            self._partitions.pop(place[0], None)
+        return self._queue(place[0], record, place[1], future)
+
+    def _queue(self, topic: str, record: Record, partition: int, future: asyncio.Future[None]) -> asyncio.Future[None]:
         if topic in self._waiting or topic not in self._partitions or not self._send(topic, record, partition, future):
             if topic not in self._waiting:
                 self._waiting[topic] = deque()
@@ -109,6 +130,9 @@ class Publisher:
         """False if the client has no room for it yet."""
         assert self._producer is not None
         if partition >= self._partitions[topic]:
+            if isinstance(future, _Appending):
+                future.set_exception(Unroutable(f"The topic {topic!r} has no partition {partition}. Add partitions"))
+                return True
             partition = ANY_PARTITION
         confirm = partial(self._confirm, topic, future)
         try:
@@ -235,13 +259,15 @@ class Publisher:
         self._partitions.clear()
         return self._loop.run_in_executor(None, spent.clear)
 
-    def _confirm(self, topic: str, future: asyncio.Future[None], error: KafkaError | None, _: object) -> None:
+    def _confirm(self, topic: str, future: asyncio.Future[None], error: KafkaError | None, sent: Message) -> None:
         self._in_flight -= 1
         if error is not None and error.code() == KafkaError._MSG_TIMED_OUT:
             self._timed_out()
         if future.done():
             return
         if error is None:
+            if type(future) is _Appending:
+                future.on_stored(-1 if (offset := sent.offset()) is None else offset)
             future.set_result(None)
         else:
             future.set_exception(self._failure(topic, error))

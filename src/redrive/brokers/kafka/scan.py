@@ -1,11 +1,13 @@
 """Reads partitions as they stand, without joining a group or committing."""
 
 import asyncio
+import math
 from collections.abc import AsyncGenerator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
+from redrive.brokers.kafka.cluster import spell
 from redrive.brokers.kafka.fetched import PartitionId
 from redrive.brokers.kafka.options import Options
 from redrive.errors import BrokerUnreachable, ConfigError
@@ -13,7 +15,7 @@ from redrive.errors import BrokerUnreachable, ConfigError
 _BATCH = 1000
 _POLL_TIMEOUT = 0.1
 # It outlasts the election of a new leader.
-_SILENCE_TIMEOUT = 25.0
+SILENCE_TIMEOUT = 25.0
 
 # A record, after its partition and its offset.
 Scanned = tuple[PartitionId, int, Message]
@@ -26,7 +28,7 @@ async def scan(
     ends = {partition: end for partition, (start, end) in spans.items() if start < end}
     if not ends:
         return
-    endless = float("inf") in ends.values()
+    endless = math.inf in ends.values()
     # The client insists on a group, but with partitions assigned by hand it never joins it.
     settings = options.reader(group) | {"auto.offset.reset": "earliest", "fetch.wait.max.ms": 20}
     consumer = await options.connect(Consumer, settings)
@@ -35,31 +37,32 @@ async def scan(
         consumer.assign([TopicPartition(*partition, spans[partition][0]) for partition in ends])
         while ends:
             records = await loop.run_in_executor(
-                thread, _next_batch, consumer, _POLL_TIMEOUT if endless else _SILENCE_TIMEOUT
+                thread, next_batch, consumer, _POLL_TIMEOUT if endless else SILENCE_TIMEOUT
             )
             if not records and not endless:
-                raise BrokerUnreachable(f"Kafka at {options.servers} stopped answering while dead letters were read")
-            yield _within(records, ends, endless=endless)
+                raise BrokerUnreachable(f"Kafka at {options.servers} stopped answering while {spell(ends)} was read")
+            yield _within(records, ends)
     finally:
         closed = loop.run_in_executor(thread, consumer.close)
         thread.shutdown(wait=False)
         await closed
 
 
-def _next_batch(consumer: Consumer, timeout: float) -> list[Message]:
+def next_batch(consumer: Consumer, timeout: float) -> list[Message]:
+    """The records and events at hand, after waiting for the first."""
     first = consumer.poll(timeout)
     return [] if first is None else [first, *consumer.consume(_BATCH - 1, 0)]
 
 
-def _within(records: list[Message], ends: dict[PartitionId, float], *, endless: bool) -> list[Scanned]:
+def _within(records: list[Message], ends: dict[PartitionId, float]) -> list[Scanned]:
     """Also strikes off each partition that has been read to its end."""
     found = []
     for record in records:
         partition, offset = (record.topic() or "", record.partition() or 0), record.offset() or 0
         if (error := record.error()) is not None:
-            _raise_unless_end(error, partition[0])
-            if not endless:
-                ends.pop(partition, None)
+            # A leader that was just elected may show an earlier end than the one that it has confirmed.
+            if raise_unless_end(error, partition[0]) and offset >= ends.get(partition, math.inf):
+                del ends[partition]
         elif (end := ends.get(partition)) is not None:
             if offset < end:
                 found.append((partition, offset, record))
@@ -68,9 +71,11 @@ def _within(records: list[Message], ends: dict[PartitionId, float], *, endless: 
     return found
 
 
-def _raise_unless_end(error: KafkaError, topic: str) -> None:
+def raise_unless_end(error: KafkaError, topic: str) -> bool:
+    """Raises for an event that stops a read, and returns whether it marks a partition's end."""
     if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
         raise ConfigError(f"Kafka does not allow this user to read {topic!r}. Grant it Read on that topic.")
     # The client looks for its group's coordinator, which a scan does not need.
     if error.code() not in (KafkaError._PARTITION_EOF, KafkaError.GROUP_AUTHORIZATION_FAILED):
         raise BrokerUnreachable(f"Kafka could not serve {topic!r}: {error.str()}")
+    return error.code() == KafkaError._PARTITION_EOF

@@ -1,12 +1,14 @@
 """The topics that a consumer needs: their names, their settings, and how the cluster compares."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from redrive.brokers.kafka.cluster import Cluster
 from redrive.brokers.kafka.creation import TopicSpec, TopicState, create_topics, describe
 from redrive.brokers.kafka.durability import weaknesses
 from redrive.brokers.kafka.options import Options
+from redrive.brokers.kafka.parking import topic as parked
 from redrive.brokers.port import Findings, Log, Resource
 from redrive.brokers.records import Route
 from redrive.brokers.subscription import Subscription, name_of
@@ -27,8 +29,13 @@ _BANDS = {
 # Dead letters are kept until someone decides otherwise, and retries for two weeks past their longest delay.
 _KEEP = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 _RETRY_MARGIN = 14 * 86400
+_FOR_PARKING = ("parked", "audit")
 # The ACL operations that a consumer needs on a topic, by the topic's purpose.
-_OPERATIONS = {"source": ["Read"], "retry": ["Read", "Write"], "invalid": ["Write"], "error": ["Write"]}
+_OPERATIONS = {
+    "source": ["Read"],
+    **{purpose: ["Write"] for purpose in ("invalid", "error")},
+    **{purpose: ["Read", "Write"] for purpose in ("retry", "parked", "audit")},
+}
 
 
 def is_topic_name(name: str) -> bool:
@@ -61,6 +68,11 @@ def group_for(subscription: Subscription, *, retries: bool) -> str:
     return (retries and subscription.retry_group) or subscription.group
 
 
+def has_parked_topic(subscription: Subscription) -> bool:
+    """Whether the consumer would use one. Without `parks`, it only takes what overflows from memory."""
+    return subscription.parks or (subscription.order != "none" and is_topic_name(parked.parked_topic(subscription)))
+
+
 def _log_topic(log: Log, error_topic: str) -> TopicSpec:
     """An entry may hold the body of an edited dead letter, so the error topic counts as a source."""
     policy = "compact" if log.kind == "audit" else "delete"
@@ -70,11 +82,13 @@ def _log_topic(log: Log, error_topic: str) -> TopicSpec:
 class Topology:
     """Plans, checks and creates topics. With `declare` false, only `create_log` creates one."""
 
-    def __init__(self, cluster: Cluster, options: Options, *, declare: bool) -> None:
+    def __init__(self, cluster: Cluster, options: Options, *, declare: bool, keeps_logs: bool) -> None:
         self._declare = declare
+        # It is false with `--state`.
+        self._keeps_logs = keeps_logs
         self._cluster = cluster
         self._options = options
-        # The retry, dead-letter and audit topics. Their settings are ours, so they are made again if they are deleted.
+        # All but the sources. Their settings are ours, so they are made again if they are deleted.
         self._owned: dict[str, TopicSpec] = {}
         # Every topic that this process has seen, as it last was.
         self._seen: dict[str, TopicState] = {}
@@ -104,12 +118,16 @@ class Topology:
         existing = await self._describe([*(resource.name for resource in plan), *others])
         faults: list[str] = []
         notes: list[str] = []
+        optional = _optional_topics(subscriptions)
         for resource in plan:
             title = f"The {resource.purpose} topic {resource.name!r}"
-            if (topic := existing.get(resource.name)) is None:
+            topic = existing.get(resource.name)
+            if resource.name in optional and not (topic and _may_use(topic)):
+                continue
+            if topic is None:
                 faults.append(
-                    f"{title} does not exist, or this user may not see it. "
-                    "Create it, as with `redrive topology apply`, or grant this user Describe on it."
+                    f"{title} does not exist, or this user may not see it. Create it, as with "
+                    f"`redrive topology apply`, or grant this user Describe on it.{_other_way_out(resource.purpose)}"
                 )
                 continue
             notes += _missing_rights(title, topic, _OPERATIONS[resource.purpose])
@@ -117,6 +135,12 @@ class Topology:
                 found = _check_retention(title, resource, topic, subscriptions)
                 faults += found.faults
                 notes += [*found.notes, *self._weaknesses(title, topic, self._owned[topic.name].sources)]
+        for name, count in self._outgrown(subscriptions, existing).items():
+            text = parked.too_few_partitions(name, len(existing[name].replicas), count)
+            if name in optional:
+                notes.append(text)
+            else:
+                faults.append(f"{text} {parked.WITHOUT_PARKING}")
         for name, (purpose, source) in others.items():
             if name in existing and not any(resource.name == name for resource in plan):
                 notes += self._weaknesses(f"The {purpose} topic {name!r}", existing[name], [source])
@@ -124,8 +148,8 @@ class Topology:
 
     async def apply(self, subscriptions: Sequence[Subscription]) -> Findings:
         """Creates what is missing, and then checks."""
-        names = [resource.name for resource in self.plan(subscriptions)]
-        existing = await self._describe(names)
+        names = {resource.name: resource.purpose for resource in self.plan(subscriptions)}
+        existing, optional = await self._describe(names), _optional_topics(subscriptions)
         missing = {name: self._spec(name) for name in names if name not in existing and self._may_create(name)}
         # A consumer's retry topic is made after its source, so one that is there alone has outlived its source.
         deleted = {
@@ -133,19 +157,26 @@ class Topology:
             for each in subscriptions
             if each.name in missing and each.name not in self._owned and each.default_name("retry") in existing
         }
-        refused: dict[str, str] = {}
+        refused: list[str] = []
         while missing and not refused:
             # A topic copies settings from its sources, so it waits for them, unless they are waiting for it.
             ready = [spec for spec in missing.values() if missing.keys().isdisjoint(spec.sources)]
             specs = [missing.pop(spec.name) for spec in ready or list(missing.values())]
-            refused = await create_topics(self._cluster, self._options, specs, self._seen)
+            reasons = await create_topics(self._cluster, self._options, specs, self._seen)
+            refused = [
+                f"Kafka would not create the topic {name!r}: {why}.{_other_way_out(names[name])}"
+                for name, why in reasons.items()
+                if name not in optional
+            ]
         if refused:
-            return Findings([f"Kafka would not create the topic {name!r}: {why}." for name, why in refused.items()])
+            return Findings(refused)
+        if outgrown := self._outgrown(subscriptions, existing):
+            await self._cluster.grow(outgrown)
         findings = await self.check(subscriptions)
         return Findings(findings.faults, [*map(_made_again, deleted), *findings.notes])
 
     async def repair(self, subscription: Subscription) -> bool:
-        """Makes the consumer's deleted failure topics again. It returns False if this process may not declare."""
+        """Makes deleted topics again, and grows the parked one. It returns False if this process may not declare."""
         if self._declare:
             await self.apply([subscription])
         return self._declare
@@ -192,7 +223,19 @@ class Topology:
     def _own(self, resource: Resource, source: str) -> None:
         settings = {key: value for key, value in resource.settings.items() if key != "partitions"}
         sources = {source, *self._spec(resource.name).sources}
-        self._owned[resource.name] = TopicSpec(resource.name, self._options.partitions, settings, sorted(sources))
+        spec = TopicSpec(resource.name, self._options.partitions, settings, sorted(sources))
+        if resource.purpose == "parked":
+            spec = replace(spec, follows_partitions=True, least_bytes=parked.LEAST_MESSAGE_BYTES)
+        self._owned[resource.name] = spec
+
+    def _outgrown(self, subscriptions: Sequence[Subscription], existing: Mapping[str, TopicState]) -> dict[str, int]:
+        """The parked topics that have fewer partitions than their sources, and how many each needs."""
+        counts = {}
+        for each in filter(has_parked_topic, subscriptions):
+            source, topic = existing.get(each.name), existing.get(parked.parked_topic(each))
+            if source and topic and len(topic.replicas) < len(source.replicas) and (each.parks or _may_use(topic)):
+                counts[topic.name] = len(source.replicas)
+        return counts
 
     def _spec(self, name: str) -> TopicSpec:
         return self._owned.get(name) or TopicSpec(name, self._options.partitions)
@@ -215,10 +258,20 @@ class Topology:
             Resource("topic", topic_for(subscription, "invalid"), "invalid", size | _KEEP),
             Resource("topic", topic_for(subscription, "error"), "error", size | _KEEP),
         ]
+        if has_parked_topic(subscription):
+            like_source = {"partitions": "as many as the source"}
+            resources.append(
+                Resource("topic", parked.parked_topic(subscription), "parked", like_source | parked.SETTINGS)
+            )
+        if subscription.parks and self._keeps_logs:
+            resources.append(
+                Resource("topic", subscription.audit, "audit", {"partitions": 1, "cleanup.policy": "compact"})
+            )
         read = [subscription.name, *retry_topics(subscription)]
         for resource in resources:
             if not is_topic_name(resource.name):
-                way_out = "" if resource.purpose == "source" else f" Rename the group, or give {resource.purpose}=."
+                option = "park_for=0" if resource.purpose in _FOR_PARKING else f"{resource.purpose}="
+                way_out = "" if resource.purpose == "source" else f" Rename the group, or give {option}."
                 raise ConfigError(f"{resource.name!r} cannot be the {resource.purpose} topic: {NAME_RULE}.{way_out}")
             if read.count(resource.name) > (resource.purpose in ("source", "retry")):
                 raise ConfigError(
@@ -226,6 +279,19 @@ class Topology:
                     "so they would loop. Give its source, retry and dead-letter topics different names."
                 )
         return resources
+
+
+def _optional_topics(subscriptions: Sequence[Subscription]) -> set[str]:
+    """The parked topics that their consumers can do without."""
+    return {parked.parked_topic(each) for each in subscriptions if has_parked_topic(each) and not each.parks}
+
+
+def _may_use(topic: TopicState) -> bool:
+    return not topic.allowed or {"READ", "WRITE"}.issubset(topic.allowed)
+
+
+def _other_way_out(purpose: str) -> str:
+    return f" Parking needs it, as a compacted topic. {parked.WITHOUT_PARKING}" if purpose in _FOR_PARKING else ""
 
 
 def _made_again(source: str) -> str:
@@ -250,6 +316,10 @@ def _missing_rights(title: str, topic: TopicState, operations: Collection[str]) 
 def _check_retention(
     title: str, resource: Resource, topic: TopicState, subscriptions: Sequence[Subscription]
 ) -> Findings:
+    if resource.purpose == "parked":
+        return Findings(list(parked.unsafe_settings(title, topic)))
+    if resource.purpose == "audit":
+        return Findings()
     settings = topic.settings or {}
     if "compact" in settings.get("cleanup.policy", ""):
         fault = (

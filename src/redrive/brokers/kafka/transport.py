@@ -1,17 +1,19 @@
 """The broker port, on Kafka."""
 
-from asyncio import Future
-from collections.abc import AsyncGenerator, Collection, Sequence
+from asyncio import Future, ensure_future
+from collections.abc import AsyncGenerator, Callable, Collection, Mapping, Sequence
 from typing import cast
 
 from redrive.brokers.kafka.cluster import Cluster
 from redrive.brokers.kafka.consuming.group import ConsumerGroup
 from redrive.brokers.kafka.consuming.partition import Partition
 from redrive.brokers.kafka.consuming.receiver import KafkaReceiver
+from redrive.brokers.kafka.fetched import PartitionId
 from redrive.brokers.kafka.headers import failure_headers, replay_headers
 from redrive.brokers.kafka.lag import measure_lag
 from redrive.brokers.kafka.letters import DeadLetterTopics, StoredLetter, read_letter
 from redrive.brokers.kafka.options import Options
+from redrive.brokers.kafka.parking.lots import Lots, read_lots
 from redrive.brokers.kafka.publisher import ANY_PARTITION, Publisher
 from redrive.brokers.kafka.store import KafkaStore
 from redrive.brokers.kafka.topology import Topology, group_for, topic_for
@@ -33,11 +35,13 @@ class KafkaTransport(Transport):
         self._clock = settings.clock
         self._options = Options(settings.url, settings.options)
         self._cluster = Cluster(self._options, settings.health, settings.clock)
-        self._topology = Topology(self._cluster, self._options, declare=settings.declare)
+        self._topology = Topology(
+            self._cluster, self._options, declare=settings.declare, keeps_logs=settings.state is None
+        )
         # It is None unless the transport is open.
         self._publisher: Publisher | None = None
         self.store = store = KafkaStore(self._cluster, self._topology, self._options, self._publish, settings.clock)
-        self._letters = DeadLetterTopics(self._cluster, self._options, store)
+        self._letters = DeadLetterTopics(self._cluster, self._options, store, self._append)
 
     async def open(self) -> None:
         await self._cluster.open()
@@ -78,13 +82,17 @@ class KafkaTransport(Transport):
     ) -> Future[None]:
         if isinstance(message, RawLetter):
             letter: StoredLetter = message.raw
-            headers = replay_headers(letter.headers, record.failure.tries.ticket)
+            headers = replay_headers(letter.headers, record.failure.tries.ticket, letter.message_id)
             copy = Record(letter.record.value() if body is None else body, letter.record.key(), headers)
             return self._publish(letter.retry_topic, copy, letter.partition[1])
         partition = cast(Partition, message.shard)
         topic = topic_for(subscription, record.route or "retry", record.failure.delay)
-        headers = failure_headers(message.headers, partition.original_of(message), record)
-        return self._publish(topic, Record(message.body, message.key, headers), partition.id[1])
+        message_id = partition.message_id(message)
+        headers = failure_headers(message.headers, partition.original_of(message), record, message_id)
+        copy = Record(message.body, message.key, headers)
+        if record.detail == "none":
+            return ensure_future(self._letters.write_bare(subscription, topic, copy, message_id))
+        return self._publish(topic, copy, partition.id[1])
 
     async def receive(
         self, subscription: Subscription, listener: Listener, *, retries: bool, previous: Receiver | None
@@ -97,10 +105,16 @@ class KafkaTransport(Transport):
             health = self._settings.health
             group = ConsumerGroup(self._cluster, self._topology, self._options, health, subscription, retries=retries)
         member = await group.connect(first=previous is None)
-        return KafkaReceiver(group, member, listener, self._options, self._settings)
+        lots = Lots(self._cluster, self._topology, self._options, subscription, self._append, group.warn)
+        return KafkaReceiver(group, member, lots, listener, self._options, self._settings)
 
     def scan(self, subscription: Subscription, ids: Collection[str] | None) -> AsyncGenerator[Sequence[RawLetter]]:
         return self._letters.scan(subscription, ids)
+
+    async def read_lots(
+        self, subscription: Subscription, wanted: Collection[bytes] = ()
+    ) -> Sequence[Mapping[bytes, bytes]]:
+        return await read_lots(self._cluster, self._options, subscription, wanted)
 
     def read(self, subscription: Subscription, letter: RawLetter) -> LetterContent:
         return read_letter(letter.raw, self._clock.wall())
@@ -110,6 +124,9 @@ class KafkaTransport(Transport):
 
     def _publish(self, topic: str, record: Record, partition: int) -> Future[None]:
         return self._publisher.publish(topic, record, partition) if self._publisher else _not_open(topic)
+
+    def _append(self, place: PartitionId, record: Record, on_stored: Callable[[int], object]) -> Future[None]:
+        return self._publisher.append(place, record, on_stored) if self._publisher else _not_open(place[0])
 
 
 def _not_open(topic: str) -> Future[None]:

@@ -12,6 +12,7 @@ from redrive.brokers.kafka.consuming.group import ConsumerGroup
 from redrive.brokers.kafka.consuming.poller import Cursor
 from redrive.brokers.kafka.fetched import OVERHEAD, PartitionId, headers_of, memory_of, offset_of
 from redrive.brokers.kafka.headers import FailureHeaders, OriginalRecord
+from redrive.brokers.kafka.parking.lot import TIMESTAMP
 from redrive.brokers.records import Batch, Delivery, FailureRecord, Shard
 from redrive.clock import Clock
 from redrive.message import HeaderPairs
@@ -101,7 +102,11 @@ class Partition(Shard):
         """The record that first failed, which is the delivery's own unless its headers told of an earlier one."""
         if isinstance(delivery.raw, OriginalRecord):
             return delivery.raw
-        return OriginalRecord.of(*self.id, delivery.position, delivery.raw.timestamp(), self._group.name)
+        timestamp = TIMESTAMP.unpack(delivery.raw) if isinstance(delivery.raw, bytes) else delivery.raw.timestamp()
+        return OriginalRecord.of(*self.id, delivery.position, timestamp, self._group.name)
+
+    def message_id(self, delivery: Delivery) -> str:
+        return (isinstance(delivery.raw, OriginalRecord) and delivery.raw.id) or super().message_id(delivery)
 
     def _take_failure(self, delivery: Delivery, now: float) -> FailureRecord | None:
         """Takes the failure record out of a retry's headers."""

@@ -17,6 +17,8 @@ from redrive.brokers.kafka.consuming.partition import Partition
 from redrive.brokers.kafka.consuming.poller import Cursors, Poller
 from redrive.brokers.kafka.fetched import PartitionId
 from redrive.brokers.kafka.options import Options
+from redrive.brokers.kafka.parking.lot import KafkaLot
+from redrive.brokers.kafka.parking.lots import Lots
 from redrive.brokers.port import Listener, Receiver, TransportSettings
 from redrive.brokers.records import Batch, Delivery, Shard
 from redrive.errors import BrokerUnreachable, ConfigError
@@ -42,11 +44,18 @@ class KafkaReceiver(Receiver):
     """A member of a consumer group. It ends when its topics change or its client gives up."""
 
     def __init__(
-        self, group: ConsumerGroup, member: Member, listener: Listener, options: Options, settings: TransportSettings
+        self,
+        group: ConsumerGroup,
+        member: Member,
+        lots: Lots,
+        listener: Listener,
+        options: Options,
+        settings: TransportSettings,
     ) -> None:
         self.group = group
         self._topics = member.topics
         self._has_own_static_id = member.has_own_static_id
+        self._lots = lots
         self._listener = listener
         self._options = options
         self._health = settings.health
@@ -100,7 +109,7 @@ class KafkaReceiver(Receiver):
         self._drop(partitions)
         self._committing.cancel()
         self._health.clear(self._subject)
-        await self._poller.close(leave_group=self._must_leave_group)
+        await asyncio.gather(self._poller.close(leave_group=self._must_leave_group), self._lots.close())
 
     # The next four methods are those of a `PollListener`.
 
@@ -151,21 +160,31 @@ class KafkaReceiver(Receiver):
             while wanted:
                 try:
                     states = await self.group.look_up(self._topics, sorted(wanted))
+                    opened = await self._lots.open(states)
                 except BrokerUnreachable as error:
                     self._health.report(subject, f"{self._subject} cannot read its offsets. {error}.")
                 else:
                     if offline := wanted - states.keys():
                         self._health.report(subject, f"{self._subject} is waiting. {no_leader(offline)}.")
+                    elif opened.obstacle:
+                        self._health.report(subject, f"{self._subject} is waiting. {opened.obstacle}")
                     else:
                         self._health.clear(subject)
-                    await self._open({each: state for each, state in states.items() if each in wanted}, wanted)
+                    await self._open(
+                        {each: states[each] for each in opened.lots if each in wanted}, opened.lots, wanted
+                    )
                 if wanted:
                     await asyncio.sleep(_LOOK_UP_INTERVAL)
         finally:
             self._opening = [other for other in self._opening if other is not wanted]
             self._health.clear(subject)
 
-    async def _open(self, states: Mapping[PartitionId, PartitionState], wanted: set[PartitionId]) -> None:
+    async def _open(
+        self,
+        states: Mapping[PartitionId, PartitionState],
+        lots: Mapping[PartitionId, KafkaLot | None],
+        wanted: set[PartitionId],
+    ) -> None:
         points = self.group.starting_points(states)
         opened = [Partition(each, point, self.group, self._clock) for each, point in points.items()]
         for partition in opened:
@@ -174,7 +193,7 @@ class KafkaReceiver(Receiver):
         # A message may kill the process at once, so the broker must first know that the partition is open.
         await self._committer.flush()
         if opened := [partition for partition in opened if partition.id in wanted]:
-            self._listener.assigned(opened)
+            self._listener.assigned(opened, {each: lot for each in opened if (lot := lots[each.id])})
             self._buffer.add(opened)
         wanted.difference_update(states)
 

@@ -1,0 +1,1 @@
+"""Parking lots, as the partitions of one compacted topic for each consumer."""

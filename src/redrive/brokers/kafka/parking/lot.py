@@ -1,0 +1,53 @@
+"""One partition of a parked topic, as the parking lot of the source partition that has its number."""
+
+import asyncio
+import struct
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from functools import partial
+
+from redrive.brokers.kafka.fetched import PartitionId
+from redrive.brokers.kafka.publisher import Append
+from redrive.brokers.port import ParkingLot
+from redrive.brokers.records import Delivery, Record
+from redrive.brokers.shared.confirmations import all_confirmed
+
+# The client's code for the type of a record's timestamp, and the timestamp in epoch milliseconds.
+TIMESTAMP = struct.Struct(">bq")
+
+
+class KafkaLot(ParkingLot):
+    """It keeps each key's offset in memory, and no values. `fetch` returns the values of keys, given their offsets."""
+
+    def __init__(
+        self,
+        partition: PartitionId,
+        offsets: dict[bytes, int],
+        append: Append,
+        fetch: Callable[[PartitionId, Sequence[bytes], dict[bytes, int]], Awaitable[dict[bytes, bytes | None]]],
+    ) -> None:
+        self._partition = partition
+        self._offsets = offsets
+        self._append = append
+        self._fetch = fetch
+
+    def keys(self) -> Collection[bytes]:
+        return list(self._offsets)
+
+    def put(self, key: bytes, value: bytes) -> asyncio.Future[None]:
+        return self._append(self._partition, Record(value, key), partial(self._offsets.__setitem__, key))
+
+    async def get(self, keys: Sequence[bytes]) -> Sequence[bytes | None]:
+        values = await self._fetch(self._partition, keys, self._offsets)
+        return [values.get(key) for key in keys]
+
+    async def delete(self, keys: Sequence[bytes]) -> None:
+        # A key that has no offset here gets a tombstone too, since a put that failed may have been stored.
+        forget = self._offsets.pop
+        await all_confirmed([self._append(self._partition, Record(None, key), partial(forget, key)) for key in keys])
+
+    def pack(self, delivery: Delivery) -> bytes:
+        return TIMESTAMP.pack(*delivery.raw.timestamp())
+
+    def unpack(self, packed: bytes, delivery: Delivery) -> bytes:
+        # Few messages fail, so `Partition.original_of` decodes it only then.
+        return packed

@@ -1,0 +1,139 @@
+"""Opens the parking lots of the source partitions that a receiver takes on, and reads their records back."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from confluent_kafka import Message
+
+from redrive.brokers.kafka.cluster import Cluster, no_leader, offline_partitions, spell
+from redrive.brokers.kafka.fetched import PartitionId, offset_of
+from redrive.brokers.kafka.options import Options
+from redrive.brokers.kafka.parking.index import read_index
+from redrive.brokers.kafka.parking.lot import KafkaLot
+from redrive.brokers.kafka.parking.reader import RecordReader
+from redrive.brokers.kafka.parking.topic import WITHOUT_PARKING, parked_topic, too_few_partitions
+from redrive.brokers.kafka.publisher import Append
+from redrive.brokers.kafka.topology import Topology, has_parked_topic
+from redrive.brokers.subscription import Subscription
+from redrive.errors import BrokerUnreachable, ConfigError
+
+
+@dataclass(slots=True)
+class Opened:
+    """The source partitions that may start, each with its lot if it has one, and why any others must wait."""
+
+    lots: dict[PartitionId, KafkaLot | None] = field(default_factory=dict)
+    obstacle: str = ""
+
+
+class Lots:
+    """One receiver's access to its consumer's parked topic."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        topology: Topology,
+        options: Options,
+        subscription: Subscription,
+        append: Append,
+        warn: Callable[[str], None],
+    ) -> None:
+        self._cluster = cluster
+        self._topology = topology
+        self._options = options
+        self._subscription = subscription
+        self._append = append
+        self._warn = warn
+        self._name = parked_topic(subscription)
+        self._reader = RecordReader(options, subscription.group)
+
+    async def open(self, sources: Collection[PartitionId]) -> Opened:
+        """Call it after their commits were read, so that the lots hold every message that those commits pass over."""
+        needed = self._subscription.parks
+        if not has_parked_topic(self._subscription) or not any(name == self._subscription.name for name, _ in sources):
+            return Opened(dict.fromkeys(sources))
+        highest = max(number for _, number in sources)
+        topic = await self._describe()
+        if (topic is None or len(topic.partitions) <= highest) and await self._topology.repair(self._subscription):
+            topic = await self._describe()
+        count, offline = (len(topic.partitions), offline_partitions(topic)) if topic else (0, frozenset())
+        places = {each: (self._name, each[1]) for each in sources if each[1] < count}
+        opened = Opened({} if needed else {each: None for each in sources if each not in places})
+        if needed and count <= highest:
+            missing = f"The parked topic {self._name!r} does not exist, or this user may not see it. Create it."
+            cause = too_few_partitions(self._name, count, highest + 1) if topic else missing
+            opened.obstacle = f"{cause} {WITHOUT_PARKING}"
+        elif waiting := offline.intersection(places.values()):
+            opened.obstacle = f"{no_leader(waiting)}."
+        places = {each: place for each, place in places.items() if place not in offline}
+        rights = {operation.name for operation in (topic and topic.authorized_operations) or ()}
+        if not needed and rights and not rights >= {"READ", "WRITE"}:
+            await self._leave_out(places, opened)
+            return opened
+        try:
+            indexes = await self._index(list(places.values()))
+        except ConfigError as error:
+            opened.obstacle = str(error)
+            return opened
+        for each, place in places.items():
+            opened.lots[each] = KafkaLot(place, indexes[place], self._append, self._fetch)
+        return opened
+
+    async def close(self) -> None:
+        """Ends the client that reads records back."""
+        await self._reader.close()
+
+    async def _describe(self) -> Any:
+        return (await self._cluster.descriptions([self._name], with_rights=True)).get(self._name)
+
+    async def _leave_out(self, places: dict[PartitionId, PartitionId], opened: Opened) -> None:
+        opened.lots |= dict.fromkeys(places)
+        if any((await self._cluster.ends(places.values())).values()):
+            self._warn(
+                f"This user may not read and write {self._name!r}, so any messages that are parked there stay parked, "
+                "and newer ones of their keys run first. Grant it Read and Write on that topic, and restart."
+            )
+
+    async def _index(self, partitions: list[PartitionId]) -> dict[PartitionId, dict[bytes, int]]:
+        return await read_index(self._cluster, self._options, self._subscription.group, partitions, offset_of)
+
+    async def _fetch(
+        self, partition: PartitionId, keys: Sequence[bytes], offsets: dict[bytes, int]
+    ) -> dict[bytes, bytes | None]:
+        values = await self._read(partition, keys, offsets)
+        if missed := [key for key in keys if key not in values]:
+            # A record that was written twice is compacted to its later copy, so a miss does not prove a deletion.
+            index = (await self._index([partition]))[partition]
+            moved = {key: index[key] for key in missed if key in index}
+            offsets |= moved
+            values |= await self._read(partition, moved, moved)
+            if any(key not in values for key in moved):
+                raise BrokerUnreachable(f"The records of {self._name!r} changed while they were read")
+            if len(moved) < len(missed):
+                self._warn(
+                    f"Some parked messages are no longer in {spell([partition])}. Either an earlier owner of the "
+                    "partition has finished them, or the topic was deleted and they are lost."
+                )
+        return values
+
+    async def _read(
+        self, partition: PartitionId, keys: Collection[bytes], offsets: dict[bytes, int]
+    ) -> dict[bytes, bytes | None]:
+        records = await self._reader.read(partition, [offsets[key] for key in keys if offsets.get(key, -1) >= 0])
+        return {record.key() or b"": record.value() for record in records}
+
+
+async def read_lots(
+    cluster: Cluster, options: Options, subscription: Subscription, wanted: Collection[bytes]
+) -> list[dict[bytes, bytes]]:
+    """As `Transport.read_lots`."""
+    name, keys = parked_topic(subscription), set(wanted)
+    found = await cluster.topics([name], must_see=subscription.parks) if has_parked_topic(subscription) else {}
+    if (topic := found.get(name)) is None:
+        return []
+
+    def keep(record: Message) -> bytes:
+        return (record.key() in keys and record.value()) or b""
+
+    return list((await read_index(cluster, options, subscription.group, topic.partitions, keep)).values())

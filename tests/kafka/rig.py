@@ -53,11 +53,13 @@ class Tap:
 
     def __init__(self):
         self.shards = []
+        self.lots = {}
         self.losses = []
         self.on_revoked = None
 
     def assigned(self, shards, lots):
         self.shards += shards
+        self.lots |= {shard.partition: lot for shard, lot in lots.items()}
 
     async def lost(self, shards, deliveries=()):
         await self.revoked(shards, lost=True)

@@ -138,6 +138,27 @@ async def test_a_record_near_the_limit_sheds_metadata_or_is_refused(rig):
     assert found == {19_650: (1, ""), 19_915: (0, ""), 1_048_500: (1, "ValueError")}
 
 
+async def test_a_message_keeps_its_id_however_few_headers_its_letter_has_room_for(rig):
+    await rig.create(rig.name("error"), config={"max.message.bytes": "20000"})
+    broker = await rig.broker()
+    tap = await rig.tap(broker)
+    for size in (10, 19_650, 19_915, 19_915):
+        await broker.publish(rig.topic, Record(bytes(size)))
+    # Another client's retry, which names its first topic but no offset.
+    await rig.produce(rig.name("retry"), headers=[("kafka_original-topic", b"first")])
+    expected = sorted([*(f"{rig.topic}:0:{offset}" for offset in range(4)), f"{rig.name('retry')}:0:0"])
+    box = broker.letter_box(rig.subscription())
+    for _ in range(2):
+        deliveries = await tap.take(5)
+        assert sorted(each.shard.message_id(each) for each in deliveries) == expected
+        for delivery in deliveries:
+            await tap.feed.forward(delivery, "error", failure())
+        assert sorted(letter.message_id for letter in await letters(rig, broker)) == expected
+        async for batch in box.scan(changing=True):
+            await box.resend(batch)
+            await box.remove(batch)
+
+
 async def test_dead_letters_stream_with_stable_ids_and_no_commit(rig):
     broker = await rig.broker({"redrive.partitions": 3})
     assert await letters(rig, broker) == []
@@ -153,7 +174,8 @@ async def test_dead_letters_stream_with_stable_ids_and_no_commit(rig):
 async def test_apply_makes_dead_letter_topics_that_keep_everything(rig):
     broker, subscriptions = await rig.broker(), [rig.subscription(delays=(10, 30, 90, 100))]
     names = [resource.name for resource in broker.plan(subscriptions)]
-    assert names[1:] == [rig.name(end) for end in ("retry", "retry.10s", "retry.30s", "retry.2m", "invalid", "error")]
+    ends = ("retry", "retry.10s", "retry.30s", "retry.2m", "invalid", "error", "parked", "audit")
+    assert names[1:] == [rig.name(end) for end in ends]
     assert len((await broker.check(subscriptions)).faults) == len(names)
     for findings in await asyncio.gather(broker.apply(subscriptions), broker.apply(subscriptions)):
         assert not findings.faults and not findings.notes

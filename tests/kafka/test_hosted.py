@@ -65,6 +65,27 @@ async def test_a_message_that_would_make_event_hubs_hang_up_is_refused_at_once(r
         await broker.publish(rig.topic, Record(bytes(1_046_528)))
 
 
+async def test_a_tier_without_compaction_is_refused_with_the_way_out(rig, monkeypatch):
+    create_topics = AdminClient.create_topics
+
+    def uncompacted(client, topics, **keywords):
+        answers = {}
+        for topic in topics:
+            if topic.config.get("cleanup.policy") == "compact":
+                answers[topic.topic] = Future()
+                answers[topic.topic].set_exception(KafkaException(KafkaError(KafkaError.POLICY_VIOLATION, "No.")))
+            else:
+                answers |= create_topics(client, [topic], **keywords)
+        return answers
+
+    monkeypatch.setattr(AdminClient, "create_topics", uncompacted)
+    broker = await rig.broker(AS_EVENT_HUBS)
+    fault = (await broker.apply([rig.subscription()])).faults[0]
+    assert rig.name("parked") in fault and "compacted" in fault and "park_for=0" in fault
+    await rig.fill(broker, 1)
+    assert len(await (await rig.tap(broker, park_for=0)).take(1)) == 1
+
+
 async def test_failure_topics_take_their_sources_size_where_the_service_caps_it(rig, monkeypatch):
     cap, create_topics = 2**21, AdminClient.create_topics
 

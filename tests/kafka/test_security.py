@@ -14,6 +14,7 @@ from confluent_kafka.admin import (
     AclOperation,
     AclPermissionType,
     AdminClient,
+    NewPartitions,
     ResourcePatternType,
     ResourceType,
 )
@@ -119,11 +120,14 @@ async def test_the_documented_acls_are_enough_for_an_app_and_for_the_dlq_command
     own = f"{rig.topic}.{rig.group}."
     await rig.create(rig.topic)
     for body in (b"{}", b"not json"):
-        await rig.produce(rig.topic, body)
+        await rig.produce(rig.topic, body, key=body)
+    await rig.produce(rig.topic, b'{"second": 1}', key=b"{}")
     await rig.grant(rig.topic, "READ", "DESCRIBE_CONFIGS")
     await rig.grant(rig.group, "READ", kind=ResourceType.GROUP)
     await rig.grant(own, "CREATE", "WRITE", "DESCRIBE_CONFIGS", prefix=True)
     await rig.grant(f"{own}retry", "READ", prefix=True)
+    await rig.grant(f"{own}parked", "READ", "ALTER")
+    await rig.grant(f"{own}audit", "READ")
     app, tries = App(rig.group), []
 
     @app.consumer(rig.topic, policy=Policy(Rule(Exception, RetryLater(1, 0.1), DeadLetter())))
@@ -134,6 +138,9 @@ async def test_the_documented_acls_are_enough_for_an_app_and_for_the_dlq_command
     async with app.running(rig.server.sasl_url, options=rig.server.sasl_options) as runtime:
         await asyncio.wait_for(runtime.until_idle(), DEADLINE)
     assert len(tries) == 2
+    await answer(rig.admin.create_partitions([NewPartitions(rig.topic, 2)]))
+    await until(lambda: len(rig.admin.list_topics(timeout=DEADLINE).topics[rig.topic].partitions) == 2)
+    assert not (await (await rig.user()).apply([app.consumers[0].subscription])).faults
     findings = await (await rig.user()).check([consumer.subscription for consumer in app.consumers])
     assert (findings.faults, findings.notes) == ([], [])
 
@@ -147,10 +154,41 @@ async def test_the_documented_acls_are_enough_for_an_app_and_for_the_dlq_command
     assert len(letters) == 2
     await rig.grant(rig.group, "DESCRIBE", kind=ResourceType.GROUP)
     await rig.grant(f"{own}retry", "WRITE")
-    await rig.grant(f"{own}audit", "CREATE", "WRITE")
-    await rig.grant(own, "DESCRIBE_CONFIGS", prefix=True)
+    await rig.grant(f"{own}audit", "WRITE")
     await redrive(rig, tmp_path, "dlq", "discard", "shop:app", json.loads(letters[0])["id"], "--yes")
     assert "Replayed 1 " in await redrive(rig, tmp_path, "dlq", "replay", "shop:app", "--all", "--yes")
+
+
+@pytest.mark.parametrize("own_rights", [["WRITE", "DESCRIBE_CONFIGS"], ["WRITE", "DESCRIBE_CONFIGS", "CREATE"]])
+async def test_a_consumer_that_does_not_park_needs_no_rights_for_parking(rig, own_rights):
+    await rig.fill(await rig.prepare(order="none"), 1)
+    await rig.grant(rig.topic, "READ", "DESCRIBE_CONFIGS")
+    await rig.grant(rig.group, "READ", kind=ResourceType.GROUP)
+    await rig.grant(rig.name(""), *own_rights, prefix=True)
+    await rig.grant(rig.name("retry"), "READ", prefix=True)
+    broker = await rig.user()
+    findings = await broker.apply([rig.subscription(park_for=0)])
+    assert (findings.faults, findings.notes) == ([], [])
+    tap = await rig.tap(broker, park_for=0)
+    assert len(await tap.drain()) == 1 and not tap.lots and not rig.health.not_ready()
+    if "CREATE" not in own_rights:
+        faults = (await broker.apply([rig.subscription()])).faults
+        assert faults and all("Grant it Create" in fault and "park_for=0" in fault for fault in faults)
+
+
+async def test_a_partition_with_parked_messages_waits_until_they_may_be_read(rig):
+    await rig.fill(await rig.prepare(), 1)
+    await rig.produce(rig.name("parked"), b"value", key=b"key")
+    await rig.grant(rig.topic, "READ")
+    await rig.grant(rig.group, "READ", kind=ResourceType.GROUP)
+    await rig.grant(rig.name(""), "WRITE", prefix=True)
+    await rig.grant(rig.name("retry"), "READ")
+    tap = await rig.tap(await rig.user())
+    await until(lambda: any(".parked'. Grant it Read" in text for text in rig.health.not_ready()))
+    assert not tap.lots
+    await rig.grant(rig.name("parked"), "READ")
+    await tap.take(1)
+    assert tap.lots[0].keys() == [b"key"]
 
 
 async def test_a_running_app_holds_a_failed_message_until_it_may_write_its_dead_letter(rig):
@@ -177,7 +215,7 @@ async def test_dead_lettering_starts_once_a_late_write_acl_is_granted(rig, optio
     await rig.grant(rig.group, "READ", kind=ResourceType.GROUP)
     broker = await rig.user(options)
     notes = (await broker.check([rig.subscription()])).notes
-    assert ["Grant it Write" in note for note in notes] == [True] * 3
+    assert ["Grant it Write" in note for note in notes] == [True] * 5
     tap = await rig.tap(broker)
     [delivery] = await tap.take(1)
     for _ in range(3):

@@ -22,7 +22,7 @@ from redrive.brokers.records import LetterContent, LetterKind, RawLetter, Record
 from redrive.brokers.shared.confirmations import all_confirmed
 from redrive.brokers.shared.letter_ids import IdRanges
 from redrive.brokers.subscription import Subscription, name_of
-from redrive.errors import PublishError
+from redrive.errors import BrokerUnreachable, PublishError, PublishTimedOut
 from redrive.message import HeaderPairs
 from redrive.values import refuse_newer
 
@@ -105,13 +105,19 @@ class DeadLetterTopics:
                 if letters:
                     yield letters
 
-    async def write_bare(self, subscription: Subscription, topic: str, letter: Record, message_id: str) -> None:
+    async def write_bare(self, subscription: Subscription, place: PartitionId, letter: Record, message_id: str) -> None:
         """Writes a letter that has no room for failure headers. Its message's id goes to the audit topic instead."""
+        topic, number = place
         log, pending = Log.of(subscription, "audit"), (topic, message_id)
         if pending not in self._unmarked:
             offsets: list[int] = []
-            await self._append((topic, 0), letter, offsets.append)
-            self._unmarked[pending] = f"{topic}:0:{offsets[0]}"
+            try:
+                found = (await self._cluster.topics([topic])).get(topic)
+            except BrokerUnreachable as error:
+                raise PublishTimedOut(f"A message for {topic!r} was not sent: {error}") from None
+            number %= found.partition_count if found else 1
+            await self._append((topic, number), letter, offsets.append)
+            self._unmarked[pending] = f"{topic}:{number}:{offsets[0]}"
         letter_id = self._unmarked[pending]
         mark = msgspec.json.encode((_VERSION, [((letter_id, zlib.crc32(letter.body or b"")), message_id)]))
         try:

@@ -91,7 +91,7 @@ class KafkaTransport(Transport):
         headers = failure_headers(message.headers, partition.original_of(message), record, message_id)
         copy = Record(message.body, message.key, headers)
         if record.detail == "none":
-            return ensure_future(self._letters.write_bare(subscription, topic, copy, message_id))
+            return ensure_future(self._letters.write_bare(subscription, (topic, partition.id[1]), copy, message_id))
         return self._publish(topic, copy, partition.id[1])
 
     async def receive(

@@ -18,6 +18,7 @@ def parser() -> argparse.ArgumentParser:
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of: {', '.join(suite_names())} (default: all)")
     parser.add_argument("--only", action="append", metavar="ROW", help="run only this row; may be repeated")
     parser.add_argument("--contender", action="append", metavar="NAME", help="run only this one; may be repeated")
+    parser.add_argument("--beside", type=Path, metavar="CHECKOUT", help="run each contender from there too, in turn")
     parser.add_argument("--quick", action="store_true", help="one short run of each: a check, not a figure to quote")
     parser.add_argument("--repeats", type=int, metavar="N", help="runs to take the median of (default: 3)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every run's figures here")
@@ -39,6 +40,8 @@ def choose(options: argparse.Namespace) -> list[tuple[str, Suite, Row]]:
     check("contender", options.contender, [one.name for *_, row in rows for one in row.contenders])
     if options.contender:
         rows = [(name, suite, row.among(options.contender)) for name, suite, row in rows]
+    if options.beside:
+        rows = [(name, suite, row.beside(options.beside.resolve())) for name, suite, row in rows]
     return [(name, suite, row) for name, suite, row in rows if row.contenders]
 
 

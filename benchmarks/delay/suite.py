@@ -16,8 +16,6 @@ _LOADS: dict[str, Job] = {
     "half": {"work": "10ms", "concurrency": CONCURRENCY, "rate": CEILING / 2, "warmup": 2, "seconds": 4, "linger": 0},
 }
 _IN_BACKOFF = 100_000
-# On RabbitMQ those that wait in place hold up the queue once they fill its prefetch. This is half of it.
-_IN_PREFETCH = 5000
 
 
 def _unprepared(quick: bool) -> AbstractContextManager[Job]:
@@ -64,15 +62,12 @@ def _rows(broker: str) -> Iterator[Row]:
     job = {"work": "nothing", "rest": 2, "seconds": 20, "step": "in-place", "waiting": _IN_BACKOFF}
     jobs = {"none": job | {"waiting": 0}, "in-place": job, "later": job | {"step": "later"}}
     title = f"A handler that does nothing, while {_IN_BACKOFF:,} other messages wait for their next try"
-    if broker == "rabbitmq":
-        jobs["in-place"] = job | {"waiting": _IN_PREFETCH, "seconds": 4}
-        title += f" ({_IN_PREFETCH:,} in place)"
     yield Row(
         f"{broker}-backoff",
         title,
         site.backlog(_IN_BACKOFF + (700_000 if broker == "kafka" else 100_000), keys=0),
         [Contender(name, f"{_WAITING}:backed_off", job) for name, job in jobs.items()],
-        [Target(name, "none", at_least=1 / 1.3) for name in ("in-place", "later")],
+        [Target("in-place", "none", at_least=0.9), Target("later", "none", at_least=1 / 1.3)],
         stage,
         servers=servers,
     )

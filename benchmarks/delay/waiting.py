@@ -66,9 +66,7 @@ async def backed_off(job: Job, meter: Meter) -> None:
             uncounted = 0
 
     policy = Policy(Rule(ValueError, _STEPS[job["step"]]))
-    # Those that wait in place take room, and a shard may have half of it.
-    room = {"max_messages": 4 * waiting, "max_bytes": 256 * 2**20} if job["step"] == "in-place" and waiting else {}
-    ours.register(app := ours.new_app(job), job, handle, policy=policy, **room)
+    ours.register(app := ours.new_app(job), job, handle, policy=policy)
     async with app.running(job["broker"]):
         await meter.finished()
         await _note_rest(meter, job["rest"])

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from benchmarks.harness.meter import Measurement
@@ -26,6 +27,8 @@ class Contender:
     name: str
     entry: str
     options: Job = field(default_factory=dict)
+    # Another checkout of redrive, with its environment in `.venv`, whose code is run in place of this one's.
+    checkout: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,13 @@ class Row:
     stage: Callable[[Job], AbstractContextManager[object]] = nullcontext
     verify: Callable[[Job, Measurement], None] | None = None
     servers: Sequence[str] = ()
+
+    def beside(self, checkout: Path) -> "Row":
+        """The same row, with each contender also run from that checkout. It may be at most 5% slower here."""
+        twins = [replace(one, name=f"{one.name} in {checkout.name}", checkout=checkout) for one in self.contenders]
+        pairs = list(zip(self.contenders, twins, strict=True))
+        targets = [Target(ours.name, twin.name, at_least=0.95) for ours, twin in pairs]
+        return replace(self, contenders=[one for pair in pairs for one in pair], targets=[*self.targets, *targets])
 
     def among(self, names: Collection[str]) -> "Row":
         return replace(self, contenders=[one for one in self.contenders if one.name in names])

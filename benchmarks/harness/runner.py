@@ -85,7 +85,8 @@ def _run_once(row: Row, contender: Contender, shared: Job, profile: Path | None)
         if profile:
             profile.parent.mkdir(parents=True, exist_ok=True)
             arguments.append(str(profile))
-        if problem := _run_child(arguments, log, job["warmup"] + job["seconds"] + _START_AND_STOP_SECONDS):
+        timeout = job["warmup"] + job["seconds"] + _START_AND_STOP_SECONDS
+        if problem := _run_child(arguments, contender.checkout, log, timeout):
             with log.open(errors="replace") as lines:
                 raise RuntimeError(f"{problem}. Its last output:\n{''.join(deque(lines, 20))}")
         measurement = msgspec.json.decode(result.read_bytes(), type=Measurement)
@@ -94,11 +95,16 @@ def _run_once(row: Row, contender: Contender, shared: Job, profile: Path | None)
         return measurement
 
 
-def _run_child(arguments: list[str], log: Path, timeout: float) -> str | None:
+def _run_child(arguments: list[str], checkout: Path | None, log: Path, timeout: float) -> str | None:
     """Says what went wrong, if anything. The child's output goes to a file, so it pays for its logs."""
-    command = [sys.executable, "-m", "benchmarks.harness.child", *arguments]
+    command = [
+        str(checkout / ".venv/bin/python") if checkout else sys.executable,
+        "-m",
+        "benchmarks.harness.child",
+        *arguments,
+    ]
     with log.open("wb") as output:
-        child = subprocess.Popen(command, cwd=_ROOT, stdout=output, stderr=output, start_new_session=True)
+        child = subprocess.Popen(command, cwd=checkout or _ROOT, stdout=output, stderr=output, start_new_session=True)
     try:
         status = child.wait(timeout)
     except subprocess.TimeoutExpired:

@@ -34,7 +34,8 @@ def bind(handler: Callable[..., Any], source: str, codec: Codec, order_by: Order
         if kind is Message:
             reader = _message_reader(source)
         elif decode is None:
-            reader = decode = _body_reader(kind, codec)
+            body = _Body(kind, codec)
+            reader = decode = body.given_to(None)
         else:
             raise ConfigError(
                 f"{name_of_handler(handler)} has two body parameters, the second being {parameter.name!r}. "
@@ -45,8 +46,8 @@ def bind(handler: Callable[..., Any], source: str, codec: Codec, order_by: Order
         else:
             positional.append(reader)
 
-    call = _caller(handler, positional, named)
-    decode = decode or _body_reader(Any, codec)
+    call = body.given_to(handler) if positional == [decode] and not named else _caller(handler, positional, named)
+    decode = decode or _Body(Any, codec).given_to(None)
     if order_by:
         call = _checking_order(call, decode, order_by)
     return Binding(call, _is_async(handler), decode)
@@ -165,21 +166,29 @@ def _message_reader(source: str) -> Reader:
     )
 
 
-def _body_reader(kind: Any, codec: Codec) -> Reader:
-    decode = codec.decoder(kind)
-    optional = allows_none(kind)
+class _Body:
+    """Decodes a delivery's body into one annotation."""
 
-    def read(delivery: Delivery) -> Any:
-        if delivery.body is None:
-            if optional:
-                return None
-            raise BadMessage("The message has no body. To handle these, annotate the parameter as `... | None`.")
-        try:
-            return decode(delivery.body, delivery.headers)
-        except Exception as error:
-            if isinstance(error, BadMessage) or matches(Unavailable, error):
-                raise
-            # The error's own text may quote the body.
-            raise BadMessage(f"The body does not decode: {type(error).__name__}") from None
+    def __init__(self, kind: Any, codec: Codec) -> None:
+        self._decode = codec.decoder(kind)
+        self._optional = allows_none(kind)
 
-    return read
+    def given_to(self, receiver: Callable[[Any], Any] | None) -> Reader:
+        """A reader that returns the body, or else what `receiver` makes of it, which saves each message a call."""
+        decode, optional = self._decode, self._optional
+
+        def read(delivery: Delivery) -> Any:
+            value = delivery.body
+            if value is not None:
+                try:
+                    value = decode(value, delivery.headers)
+                except Exception as error:
+                    if isinstance(error, BadMessage) or matches(Unavailable, error):
+                        raise
+                    # The error's own text may quote the body.
+                    raise BadMessage(f"The body does not decode: {type(error).__name__}") from None
+            elif not optional:
+                raise BadMessage("The message has no body. To handle these, annotate the parameter as `... | None`.")
+            return value if receiver is None else receiver(value)
+
+        return read

@@ -283,3 +283,16 @@ def test_a_damaged_record_is_passed_over_or_read_as_it_is(place, noise):
 def test_a_newer_format_is_refused():
     with pytest.raises(ConfigError, match="Upgrade redrive"):
         decode_key(b"\x02" + encode_key(Chunk(b"lane", 1, 1, 1, 0))[1:])
+
+
+def test_unequal_values_with_one_id_lose_nothing(start):
+    async def handler(number: int): ...
+
+    kit = start(AT_ONCE, handler=handler, keys="wxyz", order=lambda number: ["a", b"a"][number % 2])
+    with fail(kit, 0, 1):
+        kit.run_until_idle()
+    kit.replay()
+    kit.run_until_idle()
+    kit.run_for(1)
+    assert (sorted(handled(kit)), engine_of(kit).status.parked().keys) == ([0, 1, 2, 3], 0)
+    assert engine_of(kit)._parked.lane_count == 0

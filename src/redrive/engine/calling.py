@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from contextvars import copy_context
 
 from redrive import forks
 from redrive.brokers.records import UNTRIED
@@ -54,6 +53,7 @@ class Caller:
         """Tries one ready message after another. This loop is the path of every message."""
         take, settle, call, now = self._scheduler.take, self._scheduler.settle, self._call, self._context.clock.now
         counts, outages, task = self._counts, self._outages, worker.task
+        variables, snapshot, set_current = worker.variables, worker.variables.copy, current_try.set
         slice_end, depth = now() + _SLICE, forks.depth
         while (delivery := take()) is not None:
             if (isolated := delivery.suspect) and not await self._isolation.begin(delivery):
@@ -61,8 +61,8 @@ class Caller:
             delivery.state = delivery.state.start
             number = counts.begun = counts.begun + 1
             attempt = worker.attempt = Try(delivery, number, now(), task)
-            current_try.set(attempt)
-            untouched = copy_context()
+            set_current(attempt)
+            untouched = snapshot()
             try:
                 try:
                     if (returned := await call(delivery)) is not None and forks.depth == depth:
@@ -93,7 +93,7 @@ class Caller:
             if isolated:
                 await self._isolation.end(delivery)
             # What one handler left in a context variable, or a stray cancellation, must not reach the next.
-            if copy_context() != untouched or task.cancelling():
+            if variables != untouched or task.cancelling():
                 return "retire"
             if counts.begun != number:  # Another worker has run, so the loop is turning.
                 slice_end = attempt.began + _SLICE

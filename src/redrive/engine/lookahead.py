@@ -10,6 +10,7 @@ from collections.abc import Collection, Sequence
 
 from redrive.brokers.records import Delivery, Shard
 from redrive.brokers.shared.feed import Feed
+from redrive.engine import states
 
 _BATCH_COUNT = 2000
 _BATCH_SIZE = 4 * 2**20
@@ -62,8 +63,9 @@ class LookAhead:
 
     def hold(self, deliveries: Sequence[Delivery], early: Collection[Shard]) -> None:
         """Counts them in. `early` shards sent retries that are not yet due, so fetching far ahead gains nothing."""
-        size = 0
+        size, fetched = 0, states.FETCHED
         for delivery in deliveries:
+            delivery.state = fetched
             shard = delivery.shard
             shard.held_count += 1
             shard.held_size += delivery.size

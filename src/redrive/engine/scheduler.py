@@ -77,17 +77,13 @@ class Scheduler:
 
     def admit(self, batch: Sequence[Delivery]) -> None:
         """Takes in what the feed returned."""
-        now, fetched = self._wall(), states.FETCHED
-        due: list[Delivery] = []
-        early: list[Delivery] = []
-        for delivery in batch:
-            if delivery.shard.owned:
-                delivery.state = fetched
-                (early if delivery.due > now else due).append(delivery)
+        now = self._wall()
+        due = [delivery for delivery in batch if delivery.due <= now and delivery.shard.owned]
+        early = [] if len(due) == len(batch) else [each for each in batch if each.due > now and each.shard.owned]
+        self._look_ahead.hold(due + early, dict.fromkeys(delivery.shard for delivery in early))
         for delivery in early:
             delivery.state = delivery.state.defer
             self._not_due.add(delivery, delivery.due - now)
-        self._look_ahead.hold(due + early, dict.fromkeys(delivery.shard for delivery in early))
         self._sorter.add(due)
 
     # Messages going to a worker.
@@ -205,8 +201,6 @@ class Scheduler:
 
     def admit_parked(self, deliveries: list[Delivery], lane: ParkedLane) -> None:
         """Takes in messages that were read back from the parking lot."""
-        for delivery in deliveries:
-            delivery.state = states.FETCHED
         self._look_ahead.hold(deliveries, ())
         self.unpark(deliveries, lane)
 

@@ -15,10 +15,11 @@ Rest = Literal["idle", "yield", "retire"]
 class Worker:
     """One task, and the try that it began last."""
 
-    __slots__ = ("attempt", "dismissed", "task")
+    __slots__ = ("attempt", "dismissed", "task", "variables")
 
-    def __init__(self, task: asyncio.Task[None]) -> None:
+    def __init__(self, task: asyncio.Task[None], variables: contextvars.Context) -> None:
         self.task = task
+        self.variables = variables
         self.attempt: Try | None = None
         # The engine has closed, and wants to hear nothing more of its try.
         self.dismissed = False
@@ -75,20 +76,21 @@ class Workers:
         wanted = 0 if self._closed else min(self._startable(), len(self._idle) + self._limit - len(self._all))
         for _ in range(min(wanted, self._burst)):
             if not self._idle:
-                task = self._loop.create_task(self._serve(), context=self._context.copy())
+                variables = self._context.copy()
+                task = self._loop.create_task(self._serve(variables), context=variables)
                 # The loop itself raises the exit that ends a worker, so asyncio need not log it too.
                 task.add_done_callback(lambda task: task.cancelled() or task.exception())
-                self._all.setdefault(task, Worker(task))
+                self._all.setdefault(task, Worker(task, variables))
             elif not (idle := self._idle.pop()).done():
                 idle.set_result(None)
         if wanted > self._burst:
             self._burst *= 2
             self.wake()
 
-    async def _serve(self) -> None:
+    async def _serve(self, variables: contextvars.Context) -> None:
         task = asyncio.current_task()
         assert task
-        worker = self._all.setdefault(task, Worker(task))
+        worker = self._all.setdefault(task, Worker(task, variables))
         try:
             while (rest := await self._work(worker)) != "retire":
                 if rest == "yield":

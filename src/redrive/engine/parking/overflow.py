@@ -25,6 +25,8 @@ class Overflow:
     ) -> None:
         self._crowd = max(min(_CROWD, consumer.subscription.max_messages // 8), 1)
         self._crowd_size = consumer.subscription.max_bytes // 8
+        # A whole partition is meant to wait, and an unordered source has no owner to keep a lot.
+        self._applies = consumer.subscription.order in ("key", "custom")
         self._now = context.clock.now
         self._scheduler = scheduler
         self._parked = parked
@@ -33,7 +35,7 @@ class Overflow:
 
     def watch(self) -> None:
         """Call when a message has failed or more have been fetched."""
-        if self._scheduler.holds and not self._timer:
+        if self._applies and self._scheduler.holds and not self._timer:
             self._timer = asyncio.get_running_loop().call_later(_INTERVAL, self._check)
 
     def close(self) -> None:

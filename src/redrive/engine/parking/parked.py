@@ -151,8 +151,11 @@ class ParkedLanes:
     async def block(self, letter: Delivery, behind: list[Delivery]) -> None:
         """Parks the key, beginning with `behind`. Returns once that is durable, when the letter may be settled."""
         lot, lane = self._move(letter, behind)
-        lane.blocker = Blocker(_hold_id(letter), self._context.clock.wall(), self._releases.heard_to)
-        self._waits.add(lot, lane)
+        # Two unequal values of an order function can have one id. They then share the first one's hold.
+        if not lane.blocker:
+            self._waits.remove(lane)
+            lane.blocker = Blocker(_hold_id(letter), self._context.clock.wall(), self._releases.heard_to)
+            self._waits.add(lot, lane)
         self._releases.follow()
         try:
             await lot.flush()
@@ -164,8 +167,8 @@ class ParkedLanes:
     def can_overflow(self, head: Delivery) -> bool:
         """Whether a held message's lane may move out of memory."""
         if head.parked_in:
-            return self._order != "partition"
-        if self._order == "partition" or (self._order == "custom" and head.lane is None) or head.replayed:
+            return True
+        if (self._order == "custom" and head.lane is None) or head.replayed:
             return False
         return head.shard in self._lots and self.lane_count < MAX_PARKED_KEYS // 4 * 3
 
@@ -250,9 +253,10 @@ class ParkedLanes:
         else:
             # A message with no key has no order, so it gets a lane of its own.
             lane_id = self._ids.of(head)
-            lane = lot.lane(secrets.token_bytes(16) if lane_id is None else lane_id)
+            lane_id = secrets.token_bytes(16) if lane_id is None else lane_id
+            self.lane_count += lane_id not in lot.lanes
+            lane = lot.lane(lane_id)
             lane.arriving += deliveries
-            self.lane_count += 1
             self._ids.remember(head, lane.id)
             self._check_limit()
         lot.touch(lane)

@@ -14,7 +14,7 @@ from redrive.clock import Clock
 from redrive.codecs import Codec, Json
 from redrive.consumer import Consumer, Order, order_kind
 from redrive.control.agent import Agent
-from redrive.control.sockets import attending
+from redrive.control.sockets import serve_control_socket
 from redrive.errors import ConfigError
 from redrive.message import HeadersLike
 from redrive.policy.table import Policy
@@ -163,7 +163,7 @@ class App:
             Clock(),
             topology,
         )
-        runtime.throughout = partial(attending, self.agent, broker_identity(broker_url(broker)))
+        runtime.throughout = partial(serve_control_socket, self.agent, broker_identity(broker_url(broker)))
         return runtime
 
     def runtime_on(self, build: Callable[[Health], Broker], clock: Clock, topology: Topology = "apply") -> Runtime:

@@ -31,6 +31,8 @@ _CONNECTION = "The wait for the broker"
 
 @dataclass(frozen=True, slots=True)
 class Setup:
+    """Everything that a `Runtime` is built from."""
+
     consumers: Sequence[Consumer]
     build_broker: Callable[[Health], Broker]
     # Entered once the broker is open, and left after the consumers have drained.
@@ -41,7 +43,9 @@ class Setup:
 
 
 class Runtime:
-    """Entering waits for the broker and starts the consumers; leaving drains them.
+    """A running app, as an async context manager.
+
+    Entering waits for the broker and starts the consumers; leaving drains them.
 
     If the app has to stop itself, the body of the `async with` is cancelled and the cause is raised from it.
     """
@@ -134,15 +138,15 @@ class Runtime:
     async def _prepare_broker(self) -> None:
         subscriptions = [consumer.subscription for consumer in self._setup.consumers]
         self.broker.plan(subscriptions)  # What the broker cannot honour is refused without waiting for it.
-        await self._patiently(self.broker.open)
+        await self._retry_until_reached(self.broker.open)
         prepare = self.broker.apply if self._setup.topology == "apply" else self.broker.check
-        findings = await self._patiently(lambda: prepare(subscriptions))
+        findings = await self._retry_until_reached(lambda: prepare(subscriptions))
         if findings.faults:
             raise ConfigError("\n".join(findings.faults))
         for note in findings.notes:
             self.health.note(note, warning=True)
 
-    async def _patiently(self, action: Callable[[], Awaitable[_T]]) -> _T:
+    async def _retry_until_reached(self, action: Callable[[], Awaitable[_T]]) -> _T:
         tries = itertools.count(1)
         while True:
             try:
@@ -161,7 +165,7 @@ class Runtime:
         )
         for consumer in setup.consumers:
             engine = Engine(consumer, self.broker, context)
-            await self._patiently(engine.start)
+            await self._retry_until_reached(engine.start)
             self.engines.append(engine)
             if self._failure:
                 raise self._failure

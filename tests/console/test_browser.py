@@ -157,7 +157,7 @@ async def test_a_confirmation_names_what_it_acts_on_though_replies_are_slow(cons
         await page.locator(".cause", has_text="KeyError").click()
         await expect(page.get_by_role("button", name="Replay 8", exact=True)).to_be_enabled()
 
-        await page.route("**/api/surveys/*", slowly)
+        await page.route("**/api/scans/*", slowly)
         await page.locator(".cause", has_text="ValueError").click()
         await page.keyboard.press(key)
         assert await page.get_by_role("dialog").count() == 0

@@ -28,7 +28,7 @@ async def test_a_job_is_refused_unless_it_takes_as_many_letters_as_were_confirme
         await shop.send(*shop.errors)
         await runtime.until_idle()
         found = await listing(client)
-        task, common = {"verb": verb, "survey": found["id"]}, found["causes"][0]["id"]
+        task, common = {"verb": verb, "scan": found["id"]}, found["causes"][0]["id"]
         for scope, status in [
             ({"cause": common}, 400),
             ({"cause": common, "count": 1}, 409),
@@ -47,7 +47,7 @@ async def test_an_order_that_names_nothing_is_not_taken_to_mean_everything(conso
     shop = Shop()
     async with shop.app.running(url) as runtime, client_of(await console(shop.app)) as client:
         for order in ({"action": "pause"}, {"action": "retry_now", "name": "orders.billing"}):
-            assert (await client.post("/api/orders", json=order)).status_code == 400
+            assert (await client.post("/api/commands", json=order)).status_code == 400
         assert not runtime.not_ready()
 
 
@@ -67,7 +67,7 @@ async def test_a_discard_spares_another_consumers_letter_with_the_same_id(consol
         found = await listing(client)
         chosen, other = found["lines"]
         assert chosen["id"] == other["id"]
-        await carry_out(client, verb="discard", survey=found["id"], letter=[chosen["consumer"], chosen["id"]], count=1)
+        await carry_out(client, verb="discard", scan=found["id"], letter=[chosen["consumer"], chosen["id"]], count=1)
         assert (await listing(client))["lines"] == [other]
 
 
@@ -83,6 +83,6 @@ async def test_two_outboxes_with_one_name_do_not_lose_an_event_each(console, url
             events = {event["destination"]: event for event in (await client.get("/api/outbox")).json()}
             assert (sorted(events), events["a"]["id"]) == (["a", "b"], events["b"]["id"])
             order = {"action": "outbox_discard", "name": first.name, "id": events["a"]["id"]}
-            assert (await client.post("/api/orders", json=order | {"created": 0})).json()["done"] == []
-            assert (await client.post("/api/orders", json=order | {"created": events["a"]["created"]})).json()["done"]
+            assert (await client.post("/api/commands", json=order | {"created": 0})).json()["done"] == []
+            assert (await client.post("/api/commands", json=order | {"created": events["a"]["created"]})).json()["done"]
         assert [len(await outbox.events("set_aside")) for outbox in outboxes] == [0, 1]

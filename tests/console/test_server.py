@@ -24,10 +24,10 @@ def client_of(link, kind=httpx.AsyncClient):
 
 async def listing(client):
     async def begun():
-        return (await client.post("/api/surveys", json={})).json().get("id")
+        return (await client.post("/api/scans", json={})).json().get("id")
 
     async def done():
-        found = (await client.get(f"/api/surveys/{id}")).json()
+        found = (await client.get(f"/api/scans/{id}")).json()
         return found["done"] and found
 
     id = await eventually(begun)
@@ -56,7 +56,7 @@ async def test_only_the_consoles_own_page_with_the_token_is_obeyed(console, url)
             ({"origin": str(client.base_url), "sec-fetch-site": "same-origin"}, 200),
         ]:
             pause = {"action": "pause", "name": "orders.billing"}
-            assert (await client.post("/api/orders", json=pause, headers=headers)).status_code == status
+            assert (await client.post("/api/commands", json=pause, headers=headers)).status_code == status
             assert bool(runtime.not_ready()) == (status == 200)
         del client.headers["authorization"]
         assert (await client.get("/api/state")).status_code == 401
@@ -73,7 +73,7 @@ async def test_a_discard_spares_letters_that_arrived_after_the_listing(console, 
         before = await listing(client)
         await shop.send(b"later")
         await runtime.until_idle()
-        assert (await carry_out(client, verb="discard", survey=before["id"], count=1))["done"] == 1
+        assert (await carry_out(client, verb="discard", scan=before["id"], count=1))["done"] == 1
         assert [line["body"] for line in (await listing(client))["lines"]] == ["later"]
 
 
@@ -91,7 +91,7 @@ async def test_a_listing_that_broke_off_allows_one_letter_to_be_discarded_and_no
         await shop.send(*shop.errors)
         await runtime.until_idle()
         found = await listing(client)
-        task, (chosen, other) = {"verb": "discard", "survey": found["id"], "count": 2}, found["lines"]
+        task, (chosen, other) = {"verb": "discard", "scan": found["id"], "count": 2}, found["lines"]
         assert (found["fault"], (await client.post("/api/jobs", json=task)).status_code) == ("gone", 409)
         await carry_out(client, **task | {"count": 1}, letter=[chosen["consumer"], chosen["id"]])
         assert (await listing(client))["lines"] == [other]
@@ -111,7 +111,7 @@ async def test_a_cause_is_replayed_on_a_real_broker(console, broker):  # noqa: F
         await broker.idle(runtime)
         errors.clear()
         found = await listing(client)
-        job = await carry_out(client, verb="replay", survey=found["id"], cause=found["causes"][0]["id"], count=2)
+        job = await carry_out(client, verb="replay", scan=found["id"], cause=found["causes"][0]["id"], count=2)
         await broker.idle(runtime)
         assert (job["stage"], sorted(handled)) == ("done", [1, 3])
         (line,) = (await listing(client))["lines"]
@@ -125,7 +125,7 @@ async def test_the_console_starts_without_its_broker_and_says_so(console):
 
     async with client_of(await console(Shop().app)) as client:
         assert "broker.db" in await eventually(fault)
-        assert (await client.post("/api/surveys", json={})).status_code == 503
+        assert (await client.post("/api/scans", json={})).status_code == 503
 
 
 def test_the_demo_keeps_a_shop_running_in_the_console(shell, monkeypatch):  # noqa: F811

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from redrive import Backoff, ConfigError, Pause, Policy, Retry, Rule, Unavailable
+from redrive.control.discovery import SocketName, tag
 from redrive.control.fleet import Fleet
 from redrive.control.overview import view_consumers
-from redrive.control.places import Place, tag
 from redrive.control.protocol import Request
 from redrive.deadletters import DeadLetters
 from tests.control.support import Shop, order
@@ -134,7 +134,7 @@ async def test_an_order_reaches_only_the_processes_of_its_broker(url, tmp_path):
 
 async def test_a_killed_processs_socket_is_cleared_away(runtime_folder):
     with socket.socket(socket.AF_UNIX) as dead:
-        dead.bind(str(Place(tag("billing"), "0", "1", "2").path))
+        dead.bind(str(SocketName(tag("billing"), "0", "1", "2").path))
     gathered = await Fleet("billing", None).ask(Request("state"))
     assert (gathered.answers, gathered.silent, os.listdir(runtime_folder)) == ([], [], [])
 

@@ -128,7 +128,7 @@ async def test_a_replay_that_is_killed_midway_is_finished_by_one_that_overlaps_i
     command = ("dlq", "replay", "shop:app", "--all", "--yes", "--broker", broker.url, "--trial", "0")
     first = shell.start(*command, "--rate", "50")
     async with asyncio.timeout(60):
-        while not [deed async for deed in shop.letters.audit()]:
+        while not [entry async for entry in shop.letters.audit()]:
             await asyncio.sleep(0.1)
     second = asyncio.create_task(shop.letters.replay(Filter(), by="me", trial=0))
     await asyncio.sleep(0.3)

@@ -62,7 +62,7 @@ async def test_a_letter_whose_copy_is_refused_stays(broker, shop):
         with pytest.raises(PublishError):
             await shop.letters.replay(ALL, by="me")
     assert len(await shop.listed()) == 3
-    assert [deed async for deed in shop.letters.audit()] == []
+    assert [entry async for entry in shop.letters.audit()] == []
 
 
 @on("memory")

@@ -14,6 +14,7 @@ from redrive.errors import BrokerUnreachable, ConfigError
 
 
 def main() -> NoReturn:
+    """Runs the command that the process's arguments name, and exits with its status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A message may hold what the locale cannot spell.
     status = execute(sys.argv[1:])
@@ -22,6 +23,7 @@ def main() -> NoReturn:
 
 
 def execute(arguments: Sequence[str]) -> Exit:
+    """Runs one command and returns its exit status. An error becomes a message on standard error."""
     try:
         status = _dispatch(arguments)
         sys.stdout.flush()

@@ -14,6 +14,7 @@ _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "p
 
 
 def blame(error: BaseException, doing: str) -> str:
+    """Returns one message that gives the error, what was being done, and the user's file and line."""
     frames = [*traceback.extract_tb(error.__traceback__)]
     text = str(error)
     if isinstance(error, SyntaxError) and error.filename:

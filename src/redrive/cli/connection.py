@@ -12,11 +12,13 @@ from redrive.telemetry.events import Event, Noted, ProblemBegan
 from redrive.telemetry.health import Health
 
 # No new try begins after this long.
-_PATIENCE = 2.0
+_TIMEOUT = 2.0
 _BETWEEN_TRIES = 0.7
 
 
 def terminal_health() -> Health:
+    """Returns a `Health` that prints the broker's problems as warnings."""
+
     def emit(event: Event) -> None:
         if isinstance(event, ProblemBegan | Noted):
             remark("Warning", event.text)
@@ -26,6 +28,7 @@ def terminal_health() -> Health:
 
 @asynccontextmanager
 async def connected(broker: Broker) -> AsyncIterator[Broker]:
+    """Keeps the broker open during the block. It gives up soon on one that does not answer."""
     try:
         await _open(broker)
         yield broker
@@ -40,7 +43,7 @@ async def _open(broker: Broker) -> None:
             return await broker.open()
         except BrokerUnreachable as error:
             cause = str(error).rstrip(".")
-            if tries > 1 and time.monotonic() - began > _PATIENCE:
+            if tries > 1 and time.monotonic() - began > _TIMEOUT:
                 raise BrokerUnreachable(f"{cause}. Gave up after {tries} tries.") from None
             if tries == 1:
                 remark("Warning", f"{cause}. Trying again.")

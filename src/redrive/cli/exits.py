@@ -10,6 +10,8 @@ TIME_FOR_EXIT_HANDLERS = 5.0
 
 
 class Exit(IntEnum):
+    """The exit statuses of every command."""
+
     OK = 0
     FAILED = 1
     USAGE = 2

@@ -21,7 +21,10 @@ _NOT_EXTRA = {*vars(logging.makeLogRecord({})), "message", "asctime", "fields", 
 
 
 def configure_logs(level: LogLevel, style: LogFormat) -> None:
-    """Call before importing the user's code, so that its `logging.basicConfig()` adds no second handler."""
+    """Sends all logs to standard error.
+
+    Call before importing the user's code, so that its `logging.basicConfig()` adds no second handler.
+    """
     readable = style == "text" or (style == "auto" and sys.stderr.isatty())
     handler = logging.StreamHandler()
     handler.setFormatter(_Readable() if readable else _Json())

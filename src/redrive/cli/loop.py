@@ -25,13 +25,19 @@ _TIME_TO_UNWIND = 1.0
 
 
 def calm_collector() -> None:
-    """For a process of our own. At its default the collector walks each fetched batch while it is still being built."""
+    """Makes the garbage collector run less often.
+
+    For a process of our own. At its default the collector walks each fetched batch while it is still being built.
+    """
     gc.freeze()
     gc.set_threshold(50_000)
 
 
 def run_loop(main: Coroutine[Any, Any, _T]) -> _T:
-    """Unlike `asyncio.run`, this does not wait for ever on a task or an executor's thread that is stuck."""
+    """Runs `main` on a new event loop.
+
+    Unlike `asyncio.run`, this does not wait for ever on a task or an executor's thread that is stuck.
+    """
     pid, thresholds = os.getpid(), gc.get_threshold()
 
     def restore_defaults() -> None:
@@ -57,7 +63,10 @@ def run_loop(main: Coroutine[Any, Any, _T]) -> _T:
 
 @contextmanager
 def on_stop_signals(first: Callable[[], object], later: Callable[[int], object]) -> Iterator[None]:
-    """Both are called between any two lines of the main thread, so they work while the event loop is blocked."""
+    """Calls `first` on the first SIGINT or SIGTERM, and `later` on any after it.
+
+    Both are called between any two lines of the main thread, so they work while the event loop is blocked.
+    """
     first_at: float | None = None
 
     def handle(number: int, _: object) -> None:
@@ -75,7 +84,10 @@ def on_stop_signals(first: Callable[[], object], later: Callable[[int], object])
 
 
 def run_cancellable(main: Coroutine[Any, Any, _T]) -> _T:
-    """Each stop signal cancels `main`, which may tidy up. If it lets that through, the command was interrupted."""
+    """Runs a command's coroutine until it ends or is interrupted.
+
+    Each stop signal cancels `main`, which may tidy up. If it lets that through, the command was interrupted.
+    """
 
     async def guarded() -> _T:
         loop, task = asyncio.get_running_loop(), asyncio.ensure_future(main)

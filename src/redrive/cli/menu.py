@@ -30,6 +30,7 @@ _COMMANDS = {
 
 
 def build_parser() -> App:
+    """Returns the parser of the `redrive` command."""
     parser = App(
         name="redrive",
         help="Message consumers that do not lose, reorder or loop on a message.",
@@ -54,7 +55,10 @@ def _shown(default: object) -> Any:
 
 
 def service_commands() -> dict[str, str]:
-    """The module of each bundled service that has commands. Found on disk, since importing a service takes long."""
+    """Returns the module of each bundled service that has commands.
+
+    They are found on disk, since importing a service takes long.
+    """
     spec = importlib.util.find_spec(BUNDLED)
     folders = (spec and spec.submodule_search_locations) or ()
     packages = sorted(path.parent.name for folder in folders for path in Path(folder).glob("*/commands.py"))
@@ -62,7 +66,10 @@ def service_commands() -> dict[str, str]:
 
 
 def import_service_commands(name: str) -> None:
-    """If `name` is a service's. cyclopts would report a missing extra with a traceback."""
+    """Imports the commands of the service `name`, if there is one.
+
+    Left to cyclopts, a missing extra would give a traceback.
+    """
     if module := service_commands().get(name):
         with needs_extra("services"):
             importlib.import_module(module)

@@ -44,7 +44,10 @@ AsJson = Annotated[bool, Parameter(name="--json", help="Write one JSON object a 
 
 
 def client_options(given: Sequence[str] | None) -> dict[str, str]:
-    """Each variable holds a whole KEY=VALUE, since keys have dots and cases that a variable's name cannot."""
+    """Returns the broker client's options, from the environment and `--option`.
+
+    Each variable holds a whole KEY=VALUE, since keys have dots and cases that a variable's name cannot.
+    """
     variables = sorted(name for name in os.environ if f"{name}_".startswith(f"{_OPTION_VARIABLE}_"))
     pairs = [(name, os.environ[name]) for name in variables if os.environ[name]]
     options = {}
@@ -58,6 +61,7 @@ def client_options(given: Sequence[str] | None) -> dict[str, str]:
 
 
 def http_address(text: str) -> tuple[str, int]:
+    """Parses `[HOST:]PORT` into a host and a port."""
     host, _, port = text.rpartition(":")
     if not (port.isdecimal() and len(port) <= 5 and int(port) <= 65535) or "/" in host:
         raise ConfigError(f"--http takes [HOST:]PORT, such as 8080 or 0.0.0.0:8080; got {text!r}.")

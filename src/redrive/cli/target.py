@@ -21,7 +21,7 @@ from redrive.service import Service, ServiceOptions
 
 
 def load_service(target: str, overrides: ServiceOptions, options: list[str] | None = None) -> Service:
-    """The target as a service, with the command line's overrides in force."""
+    """Imports the target and returns it as a service, with the command line's overrides in force."""
     given = client_options(options)
     found = _find(target) if ":" in target else _bundled(target)
     if callable(found) and _is_factory(found):
@@ -50,6 +50,7 @@ def load_service(target: str, overrides: ServiceOptions, options: list[str] | No
 
 
 def app_of(service: Service, target: str) -> App:
+    """Returns the service's app, or raises `ConfigError` if it has no consumers."""
     if service.app is None or not service.app.consumers:
         raise ConfigError(
             f"{target} has no consumers. Add one with @app.consumer(...), or import the module that does."

@@ -34,29 +34,34 @@ err = _Console(stderr=True)
 
 
 def remark(label: Literal["Error", "Warning", "Note"], text: str, console: Console = err) -> None:
+    """Prints a labelled message, with credentials removed and control codes spelled out."""
     lines = "\n".join(map(printable, scrub(text).split("\n")))
     # The text may hold a command to copy, which a line break of ours would spoil.
     console.print(Text.assemble((f"{label}: ", _STYLES[label]), lines), soft_wrap=True)
 
 
 def agrees(question: str) -> bool:
+    """Asks a question on the terminal, and returns whether the answer is yes."""
     err.print(f"{question} [y/N] ", end="", soft_wrap=True)
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def table(*columns: str | Column) -> Table:
+    """Returns an empty table in the style that all commands share."""
     return Table(*columns, box=None, pad_edge=False, header_style="dim")
 
 
 def numbers(header: str) -> Column:
+    """Returns a table's column for numbers, which are aligned on the right."""
     return Column(header, justify="right", no_wrap=True)
 
 
 def count(number: int, noun: str) -> str:
+    """Returns a number with its noun, as in "1 letter" or "1,200 letters"."""
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def write_records(records: Iterable[Mapping[str, Any]]) -> None:
-    """One JSON object a line, in ASCII, so that it is safe on a terminal too."""
+    """Writes one JSON object a line, in ASCII, so that it is safe on a terminal too."""
     sys.stdout.writelines(f"{_as_json(record)}\n" for record in records)
     sys.stdout.flush()

@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from redrive.console.desk import Desk, Task
-from redrive.console.details import deed_of, detail_of
-from redrive.console.gate import Gate
-from redrive.console.orders import PageOrder, request_for, stuck_events
-from redrive.console.surveys import TROUBLES
+from redrive.console.access import AccessCheck
+from redrive.console.commands import PageCommand, request_for, stuck_events
+from redrive.console.details import detail_of, history_row
+from redrive.console.scans import BROKER_ERRORS
+from redrive.console.state import ConsoleState, JobRequest
 from redrive.control.endpoints import Asgi
 from redrive.control.overview import outcome_of
 from redrive.deadletters import Filter
@@ -25,13 +25,15 @@ with needs_extra("http"):
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _PAGE = 50
-_DEEDS = 200
+_HISTORY_SHOWN = 200
 _LARGEST_REQUEST = 2**20
 # A small box is read whole in this time, which spares the page a second request.
-_FIRST_LOOK = 0.25
+_FIRST_PAGE_WAIT = 0.25
 
 
 class Search(Struct):
+    """The filters of the page's list of dead letters."""
+
     text: Annotated[str, Meta(max_length=500)] = ""
     consumer: str | None = None
     kind: Literal["error", "invalid"] | None = None
@@ -40,25 +42,29 @@ class Search(Struct):
 
 
 class Edit(Struct):
+    """A request to replay one letter with a new body."""
+
     consumer: str
     letter: str
     body: str
 
 
-def console_app(desk: Desk, token: str) -> Asgi:
+def console_app(console: ConsoleState, token: str) -> Asgi:
+    """Returns the console's ASGI application, whose API answers only to `token`."""
+
     def complain(_: Any, error: Exception) -> Response[Any]:
         if isinstance(error, HTTPException):
             return Response({"error": error.detail}, status_code=error.status_code)
         return Response({"error": scrub(str(error))}, status_code=503)
 
     web = Litestar(
-        [*_page_routes(), *_live_routes(desk), *_letter_routes(desk)],
-        exception_handlers=dict.fromkeys((HTTPException, *TROUBLES), complain),
+        [*_page_routes(), *_live_routes(console), *_letter_routes(console), *_change_routes(console)],
+        exception_handlers=dict.fromkeys((HTTPException, *BROKER_ERRORS), complain),
         request_max_body_size=_LARGEST_REQUEST,
         openapi_config=None,
         logging_config=None,
     )
-    return Gate(web, token)
+    return AccessCheck(web, token)
 
 
 def _page_routes() -> list[Any]:
@@ -77,70 +83,76 @@ def _page_routes() -> list[Any]:
     return [index, page]
 
 
-def _live_routes(desk: Desk) -> list[Any]:
+def _live_routes(console: ConsoleState) -> list[Any]:
     @get("/api/app")
     async def app() -> Mapping[str, Any]:
-        return desk.about
+        return console.about
 
     @get("/api/state")
     async def state(since: FromQuery[float] = 0.0) -> dict[str, Any]:
-        return {**await desk.watch.state(since), "job": desk.job and desk.job.state()}
+        return {**await console.monitor.state(since), "job": console.job and console.job.state()}
 
-    @post("/api/orders", status_code=200)
-    async def order(data: JSONBody[PageOrder]) -> Any:
-        request = request_for(data, desk.by)
-        gathered = await desk.watch.fleet.ask(request)
+    @post("/api/commands", status_code=200)
+    async def command(data: JSONBody[PageCommand]) -> Any:
+        request = request_for(data, console.by)
+        gathered = await console.monitor.fleet.ask(request)
         if not gathered.answers and not gathered.silent:
-            raise HTTPException(status_code=409, detail=await desk.watch.fleet.why_none())
-        await desk.watch.look()
+            raise HTTPException(status_code=409, detail=await console.monitor.fleet.why_none())
+        await console.monitor.poll()
         return outcome_of(request, gathered)
 
     @get("/api/outbox")
     async def outbox() -> Any:
-        return await stuck_events(desk.watch.fleet)
+        return await stuck_events(console.monitor.fleet)
 
-    return [app, state, order, outbox]
+    return [app, state, command, outbox]
 
 
-def _letter_routes(desk: Desk) -> list[Any]:
-    @post("/api/surveys", status_code=200)
+def _letter_routes(console: ConsoleState) -> list[Any]:
+    @post("/api/scans", status_code=200)
     async def search(data: JSONBody[Search]) -> dict[str, str]:
-        await desk.watch.need_broker()
+        await console.monitor.need_broker()
         chosen = Filter(search=data.text.strip() or None, consumer=data.consumer, kind=data.kind, since=data.since)
-        survey = desk.surveys.begin(chosen, data.replaces)
-        await asyncio.wait([survey.task], timeout=_FIRST_LOOK)
-        return {"id": survey.id}
+        scan = console.scans.begin(chosen, data.replaces)
+        await asyncio.wait([scan.task], timeout=_FIRST_PAGE_WAIT)
+        return {"id": scan.id}
 
-    @get("/api/surveys/{id:str}")
+    @get("/api/scans/{id:str}")
     async def listing(id: FromPath[str], cause: FromQuery[str] = "", page: FromQuery[int] = 0) -> dict[str, Any]:
-        return desk.survey(id).page(cause or None, max(page, 0) * _PAGE, _PAGE)
+        return console.scan(id).page(cause or None, max(page, 0) * _PAGE, _PAGE)
 
     @get("/api/letter")
     async def letter(id: FromQuery[str], consumer: FromQuery[str]) -> dict[str, Any]:
-        await desk.watch.need_broker()
-        if (found := await desk.office.find(id, consumer)) is None:
+        await console.monitor.need_broker()
+        if (found := await console.letters.find(id, consumer)) is None:
             raise HTTPException(status_code=404, detail="This letter has been replayed or discarded.")
-        return detail_of(found, desk.office.decoded(found))
+        return detail_of(found, console.letters.decoded(found))
 
+    return [search, listing, letter]
+
+
+def _change_routes(console: ConsoleState) -> list[Any]:
     @post("/api/jobs", status_code=200)
-    async def begin(data: JSONBody[Task]) -> dict[str, Any]:
-        return desk.begin(data).state()
+    async def begin(data: JSONBody[JobRequest]) -> dict[str, Any]:
+        return console.begin(data).state()
 
     @post("/api/jobs/{id:str}/stop", status_code=204)
     async def stop(id: FromPath[str]) -> None:
-        if desk.job is None or desk.job.id != id:
+        if console.job is None or console.job.id != id:
             raise HTTPException(status_code=409, detail="That replay or discard has already ended.")
-        await desk.job.stop()
+        await console.job.stop()
 
     @post("/api/edits", status_code=204)
     async def edit(data: JSONBody[Edit]) -> None:
-        await desk.watch.need_broker()
-        if not await desk.office.replay_edited(data.letter, data.body.encode(), by=desk.by, consumer=data.consumer):
+        await console.monitor.need_broker()
+        if not await console.letters.replay_edited(
+            data.letter, data.body.encode(), by=console.by, consumer=data.consumer
+        ):
             raise HTTPException(status_code=404, detail="This letter has been replayed or discarded.")
 
     @get("/api/history")
     async def history() -> list[dict[str, Any]]:
-        await desk.watch.need_broker()
-        return [deed_of(*run) for run in reversed((await desk.office.history())[-_DEEDS:])]
+        await console.monitor.need_broker()
+        return [history_row(*run) for run in reversed((await console.letters.history())[-_HISTORY_SHOWN:])]
 
-    return [search, listing, letter, begin, stop, edit, history]
+    return [begin, stop, edit, history]

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from redrive.deadletters import Deed, Found, as_record
+from redrive.deadletters import AuditEntry, Found, as_record
 
 _BODY = 64 * 1024
 _BINARY = 2048
@@ -14,6 +14,7 @@ _HEADERS = 200
 
 
 def detail_of(found: Found, decoded: str | None) -> dict[str, Any]:
+    """Returns what the page shows of one letter."""
     letter = found.letter
     light = msgspec.structs.replace(letter, key=None, body=None, headers=())
     record = as_record(Found(found.consumer, light), full=True)
@@ -26,11 +27,12 @@ def detail_of(found: Found, decoded: str | None) -> dict[str, Any]:
     }
 
 
-def deed_of(deed: Deed, count: int) -> dict[str, Any]:
-    action = deed.action
+def history_row(entry: AuditEntry, count: int) -> dict[str, Any]:
+    """Returns what the page shows of one command in the audit trail."""
+    action = entry.action
     original = None if action.original is None else _body_of(action.original)["shown"]
     return {
-        "consumer": deed.consumer,
+        "consumer": entry.consumer,
         "verb": action.verb,
         "by": action.by,
         "at": action.at,

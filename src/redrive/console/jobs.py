@@ -5,12 +5,14 @@ import secrets
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from redrive.console.surveys import TROUBLES
+from redrive.console.scans import BROKER_ERRORS
 from redrive.deadletters import Progress
 from redrive.telemetry.redact import scrub
 
 
 class Job:
+    """A command on dead letters that runs in a task of its own."""
+
     def __init__(
         self, verb: str, total: int, work: Callable[[Callable[[Progress], None]], Awaitable[Progress]]
     ) -> None:
@@ -22,6 +24,7 @@ class Job:
         self.task = asyncio.create_task(self._run(work))
 
     def state(self) -> dict[str, Any]:
+        """Returns the job's progress, as the page shows it."""
         progress, trial = self._progress, self._progress.trial
         cut_short = self.task.done() and progress.stage in ("moving", "trial")
         return {
@@ -32,18 +35,19 @@ class Job:
             "done": progress.done,
             "total": self._total,
             "trial": trial
-            and {"size": trial.size, "text": trial.text, "error": trial.error, "attended": trial.attended},
+            and {"size": trial.size, "text": trial.text, "error": trial.error, "has_consumer": trial.has_consumer},
             "fault": self._fault,
         }
 
     async def stop(self) -> None:
+        """Ends the job after its present batch."""
         self.task.cancel()
         await asyncio.wait([self.task])
 
     async def _run(self, work: Callable[[Callable[[Progress], None]], Awaitable[Progress]]) -> None:
         try:
             self._report(await work(self._report))
-        except TROUBLES as error:
+        except BROKER_ERRORS as error:
             self._fault = scrub(str(error))
 
     def _report(self, progress: Progress) -> None:

@@ -1,4 +1,4 @@
-"""Answers for this process: reports its state and carries out an operator's orders."""
+"""Answers for this process: reports its state and carries out an operator's commands."""
 
 import os
 import socket
@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 
 from redrive.brokers.port import Lag
+from redrive.control.discovery import this_worker
 from redrive.control.lags import LagMeter
-from redrive.control.places import this_worker
 from redrive.control.protocol import VERSION, Answer, GuardState, OutboxState, Request, StuckEvent
 from redrive.engine.controls import Controls
 from redrive.engine.engine import Engine
@@ -25,7 +25,10 @@ _WORDS = 200
 
 
 class Agent:
-    """With no `runtime` it is in `phase`: an app that has yet to run, or a service that has only guards to report."""
+    """The part of a process that answers control requests.
+
+    With no `runtime` it is in `phase`: an app that has yet to run, or a service that has only guards to report.
+    """
 
     def __init__(self, app: str, runtime: Runtime | None, phase: str = "running") -> None:
         self.app = app
@@ -39,6 +42,7 @@ class Agent:
         self._began = time.monotonic()
 
     async def answer(self, request: Request) -> Answer:
+        """Carries out a request, and returns this process's answer."""
         lags = await self.lags.read() if request.action in ("state", "metrics") else {}
         answer = self._about_us()
         if request.version > VERSION:
@@ -50,17 +54,18 @@ class Agent:
             case "pause" | "resume" | "retry_now" | "dead_letter_now":
                 for engine in self._engines:
                     if request.name in (None, engine.consumer.name):
-                        self._order(engine.controls, request, answer)
+                        self._command(engine.controls, request, answer)
             case "outbox_events" | "outbox_retry" | "outbox_discard":
                 for outbox in _outboxes():
                     try:
                         if request.name in (None, outbox.name):
-                            await _attend_to(outbox, request, answer)
+                            await _answer_for_outbox(outbox, request, answer)
                     except Unavailable as error:
                         answer.refused.append(f"The database of {outbox.name} does not answer: {scrub(str(error))}")
         return answer
 
     def not_ready(self) -> list[str]:
+        """Returns the reasons why the process is not ready, if there are any."""
         if self._runtime is None and self._phase != "running":
             return [f"The app is {self._phase}"]
         reasons = self._runtime.not_ready() if self._runtime else []
@@ -107,7 +112,7 @@ class Agent:
             lags[engine.consumer.name] = Lag(await engine.backlog()) if lag.waiting_only else lag
         return lags
 
-    def _order(self, controls: Controls, request: Request, answer: Answer) -> None:
+    def _command(self, controls: Controls, request: Request, answer: Answer) -> None:
         name, by = controls.name, request.by[:_WORDS]
         if request.action == "pause":
             changed = controls.pause(by, request.reason[:_WORDS])
@@ -130,7 +135,7 @@ def _outboxes() -> list[Any]:
     return module.live_outboxes() if module else []
 
 
-async def _attend_to(outbox: Any, request: Request, answer: Answer) -> None:
+async def _answer_for_outbox(outbox: Any, request: Request, answer: Answer) -> None:
     stuck = await outbox.events("set_aside", "deferred", limit=_EVENTS_SHOWN)
     if request.action == "outbox_events":
         answer.events += [

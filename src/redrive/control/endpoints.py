@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import msgspec
 
 from redrive.control.agent import Agent
-from redrive.control.places import Place, tag
+from redrive.control.discovery import SocketName, tag
 from redrive.control.protocol import Gathered, Request
 from redrive.control.sockets import LARGEST_REQUEST, ask_all
 from redrive.errors import ConfigError
@@ -18,25 +18,31 @@ Asgi = Callable[..., Awaitable[Any]]
 
 _SHORTEST_TOKEN = 16
 # A probe's own time-out is often 1 s.
-_HEALTH_PATIENCE = 0.8
+_HEALTH_TIMEOUT = 0.8
 
 
 class Reply(NamedTuple):
+    """An HTTP response."""
+
     status: int
     body: bytes
     content_type: str = "application/json"
 
     async def send(self, send: Asgi) -> None:
+        """Sends the response through ASGI."""
         headers = [(b"content-type", self.content_type.encode()), (b"content-length", b"%d" % len(self.body))]
         await send({"type": "http.response.start", "status": self.status, "headers": headers})
         await send({"type": "http.response.body", "body": self.body})
 
 
 class HasAgent(Protocol):
+    """An app, or whatever else has an `Agent` to answer for it."""
+
     agent: Agent
 
 
 def control_token() -> str | None:
+    """Returns the token that guards `/control`, if the environment gives one."""
     token = os.environ.get(TOKEN_VARIABLE, "").strip()
     if token and not (len(token) >= _SHORTEST_TOKEN and token.isascii() and token.isprintable()):
         raise ConfigError(
@@ -45,7 +51,8 @@ def control_token() -> str | None:
     return token or None
 
 
-def bears(scope: Any, token: str) -> bool:
+def has_bearer_token(scope: Any, token: str) -> bool:
+    """Returns whether an ASGI request's Authorization header holds the token."""
     import hmac  # Here, since every app imports this module.
 
     return hmac.compare_digest(dict(scope["headers"]).get(b"authorization", b""), f"Bearer {token}".encode())
@@ -62,21 +69,24 @@ class Endpoints:
         self._token = control_token()
 
     async def live(self) -> Reply:
-        """Only this process's, since the supervisor restarts a sibling that is stuck."""
-        return verdict((await self._app.agent.answer(Request("health"))).not_live)
+        """Answers the liveness probe for this process alone, since the supervisor restarts a stuck sibling."""
+        return health_reply((await self._app.agent.answer(Request("health"))).not_live)
 
     async def ready(self) -> Reply:
+        """Answers the readiness probe, for all the workers."""
         gathered = await self._gather(Request("health"))
         reasons = [self._of(found.worker, text) for found in gathered.answers for text in found.not_ready]
-        return verdict(reasons + gathered.silent)
+        return health_reply(reasons + gathered.silent)
 
     async def metrics(self) -> Reply:
+        """Returns all the workers' metrics, in Prometheus's text format."""
         from redrive.control.metrics import CONTENT_TYPE, render
 
         gathered = await self._gather(Request("metrics"))
         return Reply(200, render(gathered.answers, self._app.agent.worker.size), CONTENT_TYPE)
 
     async def __call__(self, scope: Any, receive: Asgi, send: Asgi) -> None:
+        """Answers one ASGI request."""
         if scope["type"] != "http":
             if scope["type"] == "websocket":
                 await send({"type": "websocket.close"})
@@ -98,7 +108,7 @@ class Endpoints:
     async def _control(self, scope: Any, receive: Asgi) -> Reply:
         if self._token is None:
             return _refusal(403, f"Control over HTTP is off. Start the app with {TOKEN_VARIABLE} set.")
-        if not bears(scope, self._token):
+        if not has_bearer_token(scope, self._token):
             return _refusal(401, f"The token is not the one in the app's {TOKEN_VARIABLE}.")
         if scope["method"] != "POST":
             return _refusal(405, "Use POST.")
@@ -110,7 +120,7 @@ class Endpoints:
         if len(body) > LARGEST_REQUEST:
             return _refusal(413, f"A request may have {LARGEST_REQUEST:,} bytes at most.")
         try:
-            envelope = msgspec.json.decode(body, type=Addressed)
+            envelope = msgspec.json.decode(body, type=Envelope)
         except (msgspec.DecodeError, UnicodeError) as error:
             return _refusal(400, f"The request is not understood: {error}.")
         if envelope.app != self._app.agent.app:
@@ -121,12 +131,12 @@ class Endpoints:
         agent, gathered = self._app.agent, Gathered()
         if agent.worker.size > 1:
             try:
-                family = Place(app=tag(agent.app), family=agent.worker.family).matches()
+                family = SocketName(app=tag(agent.app), family=agent.worker.family).matches()
             except ConfigError:
                 family = []
-            others = [place for place in family if place.run != agent.run]
-            patience = {"patience": _HEALTH_PATIENCE} if request.action == "health" else {}
-            gathered.answers = (await ask_all(others, request, **patience)).answers
+            others = [name for name in family if name.run != agent.run]
+            time_limit = {"time_limit": _HEALTH_TIMEOUT} if request.action == "health" else {}
+            gathered.answers = (await ask_all(others, request, **time_limit)).answers
         gathered.answers.append(await agent.answer(request))
         by_number = {answer.worker: answer for answer in gathered.answers}
         gathered.answers = [by_number[number] for number in sorted(by_number)]
@@ -137,14 +147,15 @@ class Endpoints:
         return f"Worker {worker}: {reason}" if self._app.agent.worker.size > 1 else reason
 
 
-class Addressed(msgspec.Struct):
-    """Names the app, so that a mistyped address cannot pause another."""
+class Envelope(msgspec.Struct):
+    """A request with its app's name, so that a mistyped address cannot pause another app."""
 
     app: str
     request: Request
 
 
-def verdict(reasons: list[str]) -> Reply:
+def health_reply(reasons: list[str]) -> Reply:
+    """Returns a probe's response: 200, or 503 with the reasons."""
     body = msgspec.json.encode({"status": "failing" if reasons else "ok", "reasons": reasons})
     return Reply(503 if reasons else 200, body)
 

@@ -11,27 +11,31 @@ from urllib.parse import SplitResult, urlsplit
 import msgspec
 
 from redrive.brokers.choose import broker_identity, broker_url
-from redrive.control.endpoints import TOKEN_VARIABLE, Addressed, control_token
-from redrive.control.places import Place, tag
+from redrive.control.discovery import SocketName, tag
+from redrive.control.endpoints import TOKEN_VARIABLE, Envelope, control_token
 from redrive.control.protocol import Gathered, Request
-from redrive.control.sockets import PATIENCE, ask_all
+from redrive.control.sockets import ANSWER_TIMEOUT, ask_all
 from redrive.errors import ConfigError
 
 _LARGEST_ANSWER = 64 * 2**20
 
 
 class Fleet:
-    """The processes at `addresses`, or with none given, this user's on this machine that use `broker`."""
+    """A client of an app's running processes.
+
+    The processes at `addresses`, or with none given, this user's on this machine that use `broker`.
+    """
 
     def __init__(self, app: str, broker: str | None, addresses: Sequence[str] = ()) -> None:
         self.app = app
-        self._place = Place(tag(app), tag(broker_identity(broker_url(broker))) if broker else "*")
+        self._pattern = SocketName(tag(app), tag(broker_identity(broker_url(broker))) if broker else "*")
         self._addresses = [_parse(address) for address in dict.fromkeys(addresses)]
         self._token = control_token() if addresses else None
         if addresses and not self._token:
             raise ConfigError(f"--at needs the token that the app was started with. Put it in {TOKEN_VARIABLE}.")
 
     async def ask(self, request: Request) -> Gathered:
+        """Sends a request to every process, and collects the answers."""
         if not self._addresses:
             return await self._ask_here(request)
         parts = await asyncio.gather(*(asyncio.to_thread(self._ask_at, url, request) for url in self._addresses))
@@ -40,10 +44,10 @@ class Fleet:
         return Gathered(list(answers.values()), [text for part in parts for text in part.silent])
 
     async def why_none(self) -> str:
-        """What to tell an operator when no process has answered."""
+        """Returns what to tell an operator when no process has answered."""
         if self._addresses:
             return f"No process of {self.app} answered."
-        if self._place.broker != "*" and await _living(Place(self._place.app)):
+        if self._pattern.broker != "*" and await _living(SocketName(self._pattern.app)):
             return f"{self.app} is running on this machine, but with another broker URL. Give --broker the same one."
         return (
             f"No process of {self.app} is running on this machine as this user. Start one with `redrive run`, "
@@ -51,20 +55,20 @@ class Fleet:
         )
 
     async def _ask_here(self, request: Request) -> Gathered:
-        places = self._place.matches()
-        if len({place.broker for place in places}) > 1:
-            places = await _living(self._place)
-            if len({place.broker for place in places}) > 1:
+        names = self._pattern.matches()
+        if len({name.broker for name in names}) > 1:
+            names = await _living(self._pattern)
+            if len({name.broker for name in names}) > 1:
                 raise ConfigError(f"{self.app} is running here on more than one broker. Say which with --broker.")
-        return await ask_all(places, request)
+        return await ask_all(names, request)
 
     def _ask_at(self, url: SplitResult, request: Request) -> Gathered:
         """With http.client, which follows no redirect and no proxy: the token goes to this address alone."""
         kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
         headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
         try:
-            with closing(kind(url.netloc, timeout=PATIENCE + 2)) as connection:
-                body = msgspec.json.encode(Addressed(self.app, request))
+            with closing(kind(url.netloc, timeout=ANSWER_TIMEOUT + 2)) as connection:
+                body = msgspec.json.encode(Envelope(self.app, request))
                 connection.request("POST", f"{url.path.rstrip('/')}/control", body, headers)
                 response = connection.getresponse()
                 body = response.read(_LARGEST_ANSWER)
@@ -83,13 +87,14 @@ class _Refusal(msgspec.Struct):
 
 
 def operator() -> str:
+    """Returns USER@HOST, which names whoever runs this command."""
     try:
         return f"{getpass.getuser()}@{socket.gethostname()}"
     except (KeyError, OSError):  # A container's user may have no name.
         return f"someone@{socket.gethostname()}"
 
 
-async def _living(pattern: Place) -> list[Place]:
+async def _living(pattern: SocketName) -> list[SocketName]:
     await ask_all(pattern.matches(), Request("health"))  # Which clears away the sockets of the dead.
     return pattern.matches()
 

@@ -11,12 +11,14 @@ from redrive.errors import BrokerUnreachable, ConfigError
 _FRESH = 1.0
 # Measuring a slow broker takes at most this share of the time.
 _DUTY = 0.2
-_PATIENCE = 1.0
+_TIMEOUT = 1.0
 # Past this, no figure is better than the last one.
 _STALE = 120.0
 
 
 class LagMeter:
+    """A cache of each consumer's lag, which is measured again when someone reads it."""
+
     def __init__(self, measure: Callable[[], Awaitable[dict[str, Lag]]]) -> None:
         # Why there are no figures, if the broker has said.
         self.fault: str | None = None
@@ -26,12 +28,14 @@ class LagMeter:
         self._task: asyncio.Task[None] | None = None
 
     async def read(self) -> dict[str, Lag]:
+        """Returns the latest figures, after a short wait for new ones if they are due."""
         if time.monotonic() >= self._due and (self._task is None or self._task.done()):
             self._task = asyncio.create_task(self._refresh())
-            await asyncio.wait([self._task], timeout=_PATIENCE)
+            await asyncio.wait([self._task], timeout=_TIMEOUT)
         return self._latest if time.monotonic() - self._measured_at < _STALE else {}
 
     def close(self) -> None:
+        """Cancels a measurement that is under way."""
         if self._task:
             self._task.cancel()
 

@@ -49,7 +49,7 @@ CATALOGUE = {
 
 
 def registry_families() -> list[Family]:
-    """The app's own metrics and the process's. Values go as text, since JSON has no infinity."""
+    """Returns the app's own metrics and the process's. Values go as text, since JSON has no infinity."""
     return [
         Family(metric.name, metric.documentation, metric.type, [(*s[:2], str(s.value)) for s in metric.samples])
         for metric in REGISTRY.collect()
@@ -57,24 +57,25 @@ def registry_families() -> list[Family]:
 
 
 def render(answers: Sequence[Answer], workers: int) -> bytes:
-    sheet = _Sheet(answers[0].app)
+    """Returns the processes' answers in Prometheus's text format."""
+    collector = _Collector(answers[0].app)
     for number in range(workers):
-        sheet.add("worker_up", any(answer.worker == number for answer in answers), worker=str(number))
+        collector.add("worker_up", any(answer.worker == number for answer in answers), worker=str(number))
     for answer in answers:
-        _add_process(sheet, answer, str(answer.worker))
+        _add_process(collector, answer, str(answer.worker))
     for name, lag in worst_lags(answers).items():
-        sheet.add("lag_messages", lag.count, consumer=name)
-        sheet.add("oldest_message_age_seconds", lag.oldest_age, consumer=name)
-        sheet.add("retention_used_ratio", lag.retention_used, consumer=name)
+        collector.add("lag_messages", lag.count, consumer=name)
+        collector.add("oldest_message_age_seconds", lag.oldest_age, consumer=name)
+        collector.add("retention_used_ratio", lag.retention_used, consumer=name)
     for box in worst_outboxes(answers):
-        sheet.add("outbox_depth", box.depth, outbox=box.name)
-        sheet.add("outbox_oldest_age_seconds", box.oldest_age, outbox=box.name)
-        sheet.add("outbox_deferred", box.deferred, outbox=box.name)
-        sheet.add("outbox_set_aside", box.set_aside, outbox=box.name)
-    return generate_latest(sheet)
+        collector.add("outbox_depth", box.depth, outbox=box.name)
+        collector.add("outbox_oldest_age_seconds", box.oldest_age, outbox=box.name)
+        collector.add("outbox_deferred", box.deferred, outbox=box.name)
+        collector.add("outbox_set_aside", box.set_aside, outbox=box.name)
+    return generate_latest(collector)
 
 
-class _Sheet:
+class _Collector:
     def __init__(self, app: str) -> None:
         self._app = app
         self._metrics: dict[str, Metric] = {}
@@ -101,37 +102,37 @@ class _Sheet:
         return self._metrics[name]
 
 
-def _add_process(sheet: _Sheet, answer: Answer, worker: str) -> None:
-    sheet.add("live", not answer.not_live, worker=worker)
-    sheet.add("ready", not answer.not_ready, worker=worker)
-    sheet.add("broker_up", answer.broker_reachable, worker=worker)
+def _add_process(collector: _Collector, answer: Answer, worker: str) -> None:
+    collector.add("live", not answer.not_live, worker=worker)
+    collector.add("ready", not answer.not_ready, worker=worker)
+    collector.add("broker_up", answer.broker_reachable, worker=worker)
     for consumer in answer.consumers:
-        _add_consumer(sheet, consumer, {"consumer": consumer.name, "worker": worker})
+        _add_consumer(collector, consumer, {"consumer": consumer.name, "worker": worker})
     for guard in add_up_guards(answer.guards):
         labels, counts = {"guard": guard.name, "worker": worker}, dict(guard.counts)
-        sheet.add("guard_retries_total", counts.pop("retry", 0), **labels)
-        sheet.add("guard_fallbacks_total", counts.pop("fallback", 0), **labels)
+        collector.add("guard_retries_total", counts.pop("retry", 0), **labels)
+        collector.add("guard_fallbacks_total", counts.pop("fallback", 0), **labels)
         for outcome, count in counts.items():
-            sheet.add("guard_calls_total", count, outcome=outcome, **labels)
-        sheet.add("guard_running", guard.running, **labels)
-        sheet.add("guard_queued", guard.queued, **labels)
-        sheet.add("breaker_open", None if guard.breaker is None else "open" in guard.breaker, **labels)
+            collector.add("guard_calls_total", count, outcome=outcome, **labels)
+        collector.add("guard_running", guard.running, **labels)
+        collector.add("guard_queued", guard.queued, **labels)
+        collector.add("breaker_open", None if guard.breaker is None else "open" in guard.breaker, **labels)
     for family in answer.families:
-        sheet.add_family(family, worker)
+        collector.add_family(family, worker)
 
 
-def _add_consumer(sheet: _Sheet, consumer: ConsumerState, labels: dict[str, str]) -> None:
-    sheet.add("tries_total", consumer.tries, **labels)
+def _add_consumer(collector: _Collector, consumer: ConsumerState, labels: dict[str, str]) -> None:
+    collector.add("tries_total", consumer.tries, **labels)
     for outcome, count in consumer.settled.items():
-        sheet.add("messages_total", count, outcome=outcome, **labels)
+        collector.add("messages_total", count, outcome=outcome, **labels)
     for kind, count in consumer.retries.items():
-        sheet.add("retries_total", count, kind=kind, **labels)
-    sheet.add("in_flight", consumer.in_flight, **labels)
-    sheet.add("fetched_messages", consumer.fetched, **labels)
-    sheet.add("fetched_bytes", consumer.fetched_bytes, **labels)
-    sheet.add("held_messages", consumer.held_count, **labels)
-    sheet.add("blocked_keys", consumer.blocked_keys, **labels)
-    sheet.add("oldest_held_seconds", consumer.held[0].held_for if consumer.held else 0, **labels)
+        collector.add("retries_total", count, kind=kind, **labels)
+    collector.add("in_flight", consumer.in_flight, **labels)
+    collector.add("fetched_messages", consumer.fetched, **labels)
+    collector.add("fetched_bytes", consumer.fetched_bytes, **labels)
+    collector.add("held_messages", consumer.held_count, **labels)
+    collector.add("blocked_keys", consumer.blocked_keys, **labels)
+    collector.add("oldest_held_seconds", consumer.held[0].held_for if consumer.held else 0, **labels)
     for cause, pause in (("outage", consumer.outage), ("operator", consumer.paused)):
-        sheet.add("pause_seconds", pause.lasted if pause else 0, cause=cause, **labels)
-        sheet.add("paused_seconds_total", consumer.time_paused[cause], cause=cause, **labels)
+        collector.add("pause_seconds", pause.lasted if pause else 0, cause=cause, **labels)
+        collector.add("paused_seconds_total", consumer.time_paused[cause], cause=cause, **labels)

@@ -14,6 +14,8 @@ _WORST_BREAKER_FIRST = ("forced_open", "open", "half_open", "forced_closed", "cl
 
 
 class ConsumerView(Struct, frozen=True):
+    """One consumer's state, added up over the app's processes."""
+
     name: str
     # "paused" is an operator's doing, and "probing" an outage's. Either may hold in only some processes.
     state: Literal["stopped", "paused", "probing", "running"]
@@ -32,12 +34,14 @@ class ConsumerView(Struct, frozen=True):
 
 
 class Outcome(Struct, frozen=True):
+    """What a command did and what it could not do, in sentences."""
+
     done: list[str]
     failed: list[str]
 
 
 def view_consumers(names: Iterable[str], answers: Sequence[Answer], lags: Mapping[str, Lag]) -> list[ConsumerView]:
-    """`lags` stand in where no process has measured one."""
+    """Adds up the answers for each consumer. `lags` stand in where no process has measured one."""
     reported = [state for answer in answers for state in answer.consumers]
     lags = {**lags, **worst_lags(answers)}
     return [
@@ -47,18 +51,19 @@ def view_consumers(names: Iterable[str], answers: Sequence[Answer], lags: Mappin
 
 
 def worst_lags(answers: Sequence[Answer]) -> dict[str, Lag]:
-    """Every process measures the whole group's."""
+    """Returns each consumer's highest reported lag, since every process measures the whole group's."""
     pairs = [pair for answer in answers for pair in answer.lags.items()]
     return dict(sorted(pairs, key=lambda pair: pair[1].count))
 
 
 def worst_outboxes(answers: Sequence[Answer]) -> list[OutboxState]:
-    """Every process measures the same table."""
+    """Returns each outbox's deepest reported state, since every process measures the same table."""
     boxes = sorted((box for answer in answers for box in answer.outboxes), key=lambda box: (box.name, box.depth))
     return list({box.name: box for box in boxes}.values())
 
 
 def add_up_guards(guards: Iterable[GuardState]) -> list[GuardState]:
+    """Adds up the guards that share a name. The breaker's state is the worst of theirs."""
     by_name: dict[str, list[GuardState]] = {}
     for guard in guards:
         by_name.setdefault(guard.name, []).append(guard)
@@ -75,6 +80,7 @@ def add_up_guards(guards: Iterable[GuardState]) -> list[GuardState]:
 
 
 def outcome_of(request: Request, gathered: Gathered) -> Outcome:
+    """Sums up the processes' answers to a command."""
     answers = gathered.answers
     done = Counter(text for answer in answers for text in answer.done)
     known = {id for answer in answers for id in answer.recognised}

@@ -10,11 +10,13 @@ from redrive.engine.status import ConsumerState
 VERSION = 1
 
 Question = Literal["health", "state", "metrics"]
-Order = Literal["pause", "resume", "retry_now", "dead_letter_now", "outbox_retry", "outbox_discard"]
+Command = Literal["pause", "resume", "retry_now", "dead_letter_now", "outbox_retry", "outbox_discard"]
 
 
 class Request(Struct, frozen=True):
-    action: Question | Order | Literal["outbox_events"]
+    """A question or a command for a process."""
+
+    action: Question | Command | Literal["outbox_events"]
     # The consumer or outbox. `None` is all of them.
     name: str | None = None
     # Held messages or outbox events. `None` is every held message, and only for "retry_now".
@@ -28,6 +30,8 @@ class Request(Struct, frozen=True):
 
 
 class GuardState(Struct, frozen=True):
+    """One guard's breaker, counts and bulkhead."""
+
     name: str
     # `None` without a breaker.
     breaker: str | None
@@ -37,6 +41,8 @@ class GuardState(Struct, frozen=True):
 
 
 class OutboxState(Struct, frozen=True):
+    """One outbox's backlog."""
+
     name: str
     depth: int
     oldest_age: float
@@ -66,7 +72,10 @@ class Family(Struct, frozen=True):
 
 
 class Answer(Struct, kw_only=True):
-    """The first fields are in every answer; the rest are filled as the request needs."""
+    """One process's answer to a request.
+
+    The first fields are in every answer; the rest are filled as the request needs.
+    """
 
     app: str
     # Unique to one run of one process.
@@ -87,18 +96,21 @@ class Answer(Struct, kw_only=True):
     families: list[Family] = []
     events: list[StuckEvent] = []
 
-    # What an order changed, and what it could not, in sentences.
+    # What a command changed, and what it could not, in sentences.
     done: list[str] = []
     refused: list[str] = []
-    # The ids of the order that are this process's.
+    # The ids of the command that are this process's.
     recognised: list[str] = []
 
     def process(self) -> dict[str, Any]:
+        """Returns the fields that describe the process itself."""
         names = ("host", "pid", "worker", "phase", "uptime", "not_live", "not_ready")
         return {name: getattr(self, name) for name in names}
 
 
 class Gathered(Struct):
+    """The answers of all the processes that were asked."""
+
     answers: list[Answer] = []
     # A sentence for each process or address that should have answered.
     silent: list[str] = []

@@ -3,14 +3,14 @@
 from redrive.deadletters.causes import Cause
 from redrive.deadletters.export import CSV_COLUMNS, as_cells, as_record
 from redrive.deadletters.filters import Filter, Found
-from redrive.deadletters.office import DeadLetters, Deed
+from redrive.deadletters.operations import AuditEntry, DeadLetters
 from redrive.deadletters.progress import Progress, Trial
 
 __all__ = [
     "CSV_COLUMNS",
+    "AuditEntry",
     "Cause",
     "DeadLetters",
-    "Deed",
     "Filter",
     "Found",
     "Progress",

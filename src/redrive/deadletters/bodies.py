@@ -11,7 +11,7 @@ _CONTROL_CODE = re.compile(r"[\0-\x08\x0b\x0c\x0e-\x1f]")
 
 
 def decoded_body(letter: Letter, consumer: Consumer) -> str | None:
-    """As indented JSON. None if it is readable already, or does not decode."""
+    """Returns a binary body as indented JSON, or `None` if it is readable already or does not decode."""
     if letter.body is None or _is_readable(letter.body):
         return None
     delivery = Delivery(Shard(letter.origin.source), 0, letter.key, letter.body, letter.headers, 0)

@@ -32,6 +32,7 @@ class Cause:
     last: float | None = None
 
     def add(self, count: int, first: float | None, last: float | None) -> None:
+        """Counts more letters, which failed between these epoch times."""
         self.count += count
         if first is not None and (self.first is None or first < self.first):
             self.first = first
@@ -40,10 +41,13 @@ class Cause:
 
 
 class Tally:
+    """A running count of letters by cause."""
+
     def __init__(self) -> None:
         self._families: dict[tuple[str, LetterKind, str], dict[str, Cause]] = {}
 
     def add(self, consumer: str, letter: Letter) -> None:
+        """Counts one letter."""
         family = _family(consumer, letter)
         causes = self._families.setdefault(family, {})
         wording = _ANY_WORDING if _ANY_WORDING in causes else _wording(letter)
@@ -57,18 +61,19 @@ class Tally:
             self._families[family] = {_ANY_WORDING: whole}
 
     def causes(self) -> list[Cause]:
-        """The commonest first."""
+        """Returns the causes so far, the commonest first."""
         found = (replace(cause) for causes in self._families.values() for cause in causes.values())
         return sorted(found, key=lambda cause: -cause.count)
 
 
 def cause_ids(consumer: str, letter: Letter) -> tuple[str, str]:
-    """The id of its cause, and the one that it has where its error type has too many wordings."""
+    """Returns the id of a letter's cause, and the id that it has if its error type has too many wordings."""
     family = _family(consumer, letter)
     return _id(family, _wording(letter)), _id(family, _ANY_WORDING)
 
 
 def has_cause(consumer: str, letter: Letter, cause: str) -> bool:
+    """Returns whether the letter has the cause with this id."""
     return cause in cause_ids(consumer, letter)
 
 

@@ -15,7 +15,7 @@ CSV_COLUMNS = (
 
 
 def as_record(found: Found, *, full: bool = False) -> dict[str, Any]:
-    """`full` adds the traceback and the rest of what is known."""
+    """Returns a letter as a JSON record. `full` adds the traceback and the rest of what is known."""
     letter = found.letter
     failure, origin = letter.failure, letter.origin
     record = {
@@ -41,13 +41,14 @@ def as_record(found: Found, *, full: bool = False) -> dict[str, Any]:
 
 
 def as_cells(found: Found) -> list[str]:
-    """In the order of `CSV_COLUMNS`."""
+    """Returns a letter as a row of a spreadsheet, in the order of `CSV_COLUMNS`."""
     record = as_record(found, full=True)
     record["headers"] = json.dumps(record["headers"])
     return [_cell(record.get(column)) for column in CSV_COLUMNS]
 
 
 def text_or_base64(name: str, value: bytes | None) -> dict[str, str | None]:
+    """Returns bytes as a JSON field: text under `name`, or base64 under `name_base64` if not UTF-8."""
     try:
         return {name: None if value is None else value.decode()}
     except UnicodeDecodeError:
@@ -55,6 +56,7 @@ def text_or_base64(name: str, value: bytes | None) -> dict[str, str | None]:
 
 
 def iso_time(epoch: float | None) -> str | None:
+    """Returns an epoch time in ISO 8601 and UTC, or `None` if there is no such time."""
     try:
         return None if epoch is None else datetime.fromtimestamp(epoch, UTC).isoformat("T", "seconds")[:-6] + "Z"
     except (OverflowError, OSError, ValueError):  # Another client wrote the header.

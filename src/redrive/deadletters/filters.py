@@ -11,13 +11,15 @@ from redrive.deadletters.causes import has_cause
 
 
 class Found(NamedTuple):
+    """A dead letter, with the name of its consumer."""
+
     consumer: str
     letter: Letter
 
 
 @dataclass(frozen=True, kw_only=True)
 class Filter:
-    """A letter must meet every condition that is given."""
+    """A choice among dead letters. A letter must meet every condition that is given."""
 
     ids: Collection[str] | None = None
     # A consumer's name, or its source's.
@@ -44,6 +46,7 @@ class Filter:
         return cls(ids=[id for _, id in letters], consumer=consumer, letters=frozenset(letters))
 
     def choose(self, consumer: str, box: DeadLetterBox, batch: Sequence[RawLetter]) -> Sequence[RawLetter]:
+        """Returns the letters of a batch that meet the conditions."""
         if self.ids is not None:
             batch = [raw for raw in batch if raw.id in self._ids]
         if self.letters is not None:

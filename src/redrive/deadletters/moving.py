@@ -23,7 +23,7 @@ Send = Callable[[Sequence[RawLetter]], Awaitable[None]]
 
 
 class Mover:
-    """One command's work. `moved` is called after each batch."""
+    """The work of one replay, discard or release. `moved` is called after each batch."""
 
     def __init__(self, verb: audit.Verb, by: str, rate: float | None, moved: Callable[[], None]) -> None:
         self.done = 0
@@ -37,6 +37,7 @@ class Mover:
         self._not_before = 0.0
 
     async def move_all(self, consumer: str, box: DeadLetterBox, chosen: Filter, send: Send | None) -> None:
+        """Moves every chosen letter of one consumer, in as many turns as that takes."""
         while left := await self.move(consumer, box, chosen, send):
             chosen = Filter(ids=left)
             await asyncio.sleep(3 * POLL_INTERVAL)

@@ -20,10 +20,11 @@ class Trial:
     # The latest error among those not handled.
     error: str = ""
     # Whether the consumer seems to be running.
-    attended: bool = True
+    has_consumer: bool = True
 
     @property
     def text(self) -> str:
+        """The counts in words."""
         waiting = self.size - self.handled - self.retrying - self.failed
         counts = (
             (self.handled, "handled"),
@@ -36,7 +37,10 @@ class Trial:
 
 @dataclass(frozen=True, slots=True)
 class Progress:
-    """A replay ends as `done`, or stops because its trial batch `failed` or was still `undecided` after the wait."""
+    """How far a command on dead letters has come.
+
+    A replay ends as `done`, or stops because its trial batch `failed` or was still `undecided` after the wait.
+    """
 
     stage: Stage
     # Letters that have left the list, a trial batch included. In a dry run, those that would.

@@ -11,28 +11,32 @@ from redrive.brokers.shared import audit
 from redrive.brokers.shared.dead_letters import DeadLetterBox
 from redrive.deadletters.progress import Trial
 
-_LOOK_INTERVAL = 0.5
+_POLL_INTERVAL = 0.5
 # After one has failed again, the others get this long, so that the report says more.
-_LAST_WORDS = 1.0
+_WAIT_AFTER_FAILURE = 1.0
 
 
 class TrialBatch:
+    """The first few letters of one consumer's replay, and the receipts for them."""
+
     def __init__(self, consumer: str, box: DeadLetterBox) -> None:
         self._consumer = consumer
         self._box = box
         self._receipts: dict[int, audit.Receipt | None] = {}
-        self._attended = True
+        self._has_consumer = True
 
     @property
     def state(self) -> Trial:
+        """What the consumer has reported so far."""
         receipts = [receipt for receipt in self._receipts.values() if receipt]
         fates = Counter(receipt.fate for receipt in receipts)
         errors = {receipt.fate: receipt.error for receipt in receipts}
         error = errors.get("failed") or errors.get("retrying", "")
         counts = fates["handled"], fates["retrying"], fates["failed"]
-        return Trial(self._consumer, len(self._receipts), *counts, error, self._attended)
+        return Trial(self._consumer, len(self._receipts), *counts, error, self._has_consumer)
 
     async def send(self, letters: Sequence[RawLetter]) -> None:
+        """Replays the letters, each with a ticket of its own."""
         tickets = {secrets.randbits(48) + 1: raw for raw in letters}
         self._receipts |= dict.fromkeys(tickets)
         await asyncio.gather(*(self._box.resend([raw], ticket=ticket) for ticket, raw in tickets.items()))
@@ -43,11 +47,11 @@ class TrialBatch:
         began, listening = now(), asyncio.create_task(self._listen())
         try:
             while not listening.done() and not self.state.failed and (wait is None or now() - began < wait):
-                self._attended = await self._box.has_consumer()
+                self._has_consumer = await self._box.has_consumer()
                 report(self.state)
-                await asyncio.wait([listening], timeout=_LOOK_INTERVAL)
+                await asyncio.wait([listening], timeout=_POLL_INTERVAL)
             if self.state.failed:
-                await asyncio.wait([listening], timeout=_LAST_WORDS)
+                await asyncio.wait([listening], timeout=_WAIT_AFTER_FAILURE)
             if listening.done():
                 listening.result()
         finally:

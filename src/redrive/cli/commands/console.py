@@ -45,10 +45,10 @@ def console(
 
 
 async def serve_console(app: App, service: Service, addresses: Sequence[str] = (), port: int = 0) -> None:
-    """Runs until it is cancelled."""
+    """Serves an app's console and prints its link. It runs until it is cancelled."""
     # These need the http extra, which the command's help and its completion must not.
     from redrive.console.api import console_app
-    from redrive.console.desk import Desk
+    from redrive.console.state import ConsoleState
 
     # isort: split
     from redrive.cli.running.server import bind, serving  # Last, since it would ask for a smaller extra.
@@ -57,9 +57,9 @@ async def serve_console(app: App, service: Service, addresses: Sequence[str] = (
     broker = app.broker(url, service.options, terminal_health(), declare=False, state=service.state)
     consumers = [_about(consumer, broker_kind(url)) for consumer in app.consumers]
     about = {"name": app.name, "broker": broker_identity(url), "consumers": consumers}
-    desk = Desk(Fleet(app.name, url, addresses), broker, app.consumers, about)
+    console = ConsoleState(Fleet(app.name, url, addresses), broker, app.consumers, about)
     with bind("127.0.0.1", port, "--port") as listener:
-        async with desk.open() as watching, serving(console_app(desk, token), listener):
+        async with console.open() as watching, serving(console_app(console, token), listener):
             out.print(f"The console of {app.name} is at\n")
             out.print(f"  http://127.0.0.1:{listener.getsockname()[1]}/#token={token}\n", soft_wrap=True)
             out.print("Whoever has that link, on this machine, can replay and discard. Ctrl-C ends it.")

@@ -18,6 +18,8 @@ from redrive.telemetry.logs import logger
 
 
 class Job(Struct, frozen=True):
+    """The arguments of `redrive run`."""
+
     target: str
     overrides: ServiceOptions
     options: list[str] | None
@@ -28,6 +30,7 @@ class Job(Struct, frozen=True):
     log_format: LogFormat
 
     def load(self) -> Service:
+        """Sets up logging, imports the target and checks that it can do this job."""
         with on_stop_signals(_abandon_loading, _abandon_loading):
             configure_logs(self.log_level, self.log_format)
             service = load_service(self.target, self.overrides, self.options)
@@ -38,7 +41,7 @@ class Job(Struct, frozen=True):
         return service
 
     def run(self, main: Coroutine[Any, Any, None]) -> None:
-        """Raises only `Failed`."""
+        """Runs `main` on a new event loop, and turns any error into `Failed`."""
         try:
             run_loop(main)
         except Failed:

@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack
 
 from redrive.cli.exits import TIME_TO_CLOSE, Exit, Failed, exit_within
 from redrive.cli.loop import on_stop_signals
-from redrive.cli.running.front import Front
+from redrive.cli.running.router import Router
 from redrive.cli.running.watchdog import watching
 from redrive.engine.status import HeldMessage
 from redrive.errors import Stopped
@@ -23,15 +23,18 @@ _HELD_SHOWN = 50
 
 
 def grace_of(service: Service) -> float | None:
+    """Returns the seconds that running work gets to finish in a shutdown."""
     return service.app.grace if service.app else _WEB_GRACE
 
 
 def longest_drain(grace: float) -> float:
-    """Web requests get the grace period, and then handlers do."""
+    """Returns the most seconds that a shutdown takes. Web requests get the grace period, and then handlers do."""
     return 2 * grace + TIME_TO_CLOSE
 
 
 class Process:
+    """One process that runs a service: its consumers, its web application and its HTTP address."""
+
     def __init__(self, service: Service, topology: Topology, listener: socket.socket | None = None) -> None:
         self.runtime: Runtime | None = None
         if service.app:
@@ -40,7 +43,7 @@ class Process:
             )
             self.runtime.stop_when_stuck = True
             self.runtime.listeners.append(self._bound_a_failure)
-        self.front = Front(service.app, expects_web=service.web is not None, own_health=service.own_health)
+        self.router = Router(service.app, expects_web=service.web is not None, own_health=service.own_health)
         self._service = service
         self._listener = listener
         self._grace = grace_of(service)
@@ -51,6 +54,7 @@ class Process:
         self._gave_up: Failed | None = None
 
     async def serve(self, *, until_idle: bool, max_wait: float | None) -> None:
+        """Runs the service until a signal, a failure, or with `until_idle` the end of its messages."""
         loop = asyncio.get_running_loop()
         work = self._starting = asyncio.create_task(self._work(until_idle))
         if max_wait is not None:
@@ -79,15 +83,15 @@ class Process:
             if service.http:
                 from redrive.cli.running import server
 
-                await stack.enter_async_context(server.listening(self.front, *service.http, self._listener))
+                await stack.enter_async_context(server.listening(self.router, *service.http, self._listener))
             web = await stack.enter_async_context(AsyncExitStack())
             if service.web and not service.web_needs_broker:
-                await web.enter_async_context(server.hosting(self.front, service.web, self._grace))
+                await web.enter_async_context(server.hosting(self.router, service.web, self._grace))
             if self.runtime:
                 await stack.enter_async_context(self.runtime)
             stack.push_async_callback(web.aclose)  # Whenever it started, it ends before the consumers drain.
             if service.web and service.web_needs_broker:
-                await web.enter_async_context(server.hosting(self.front, service.web, self._grace))
+                await web.enter_async_context(server.hosting(self.router, service.web, self._grace))
             self._starting = None
             self._started()
             await self._until_stopped(until_idle)
@@ -129,12 +133,13 @@ class Process:
     def _bound_a_failure(self, event: Event) -> None:
         """A lifespan that waits for what a stuck handler holds would otherwise keep the process for ever."""
         if isinstance(event, ProblemBegan) and event.severity == "dead" and self._grace is not None:
-            patience = self._grace + TIME_TO_CLOSE
+            time_limit = self._grace + TIME_TO_CLOSE
             # By the next turn of the loop, the runtime knows why it is stopping.
-            asyncio.get_running_loop().call_soon(lambda: exit_within(patience, self._failure_status))
+            asyncio.get_running_loop().call_soon(lambda: exit_within(time_limit, self._failure_status))
 
 
 def not_idle(waited: float) -> str:
+    """Returns the first line of the report that `--max-wait` ends with."""
     return f"Not idle after {spell_duration(waited)}. Unsettled messages stay on the broker."
 
 

@@ -11,10 +11,12 @@ _TIME_TO_ANSWER = 2.0
 
 
 def alarm() -> int:
+    """Returns the signal that tells a process that its event loop is blocked."""
     return signal.SIGXCPU
 
 
 def watch(parent: int, supervisor: int, time_as_orphan: float) -> None:
+    """Signals `parent` when its heartbeats stop, and kills it if that has no effect."""
     # Time is counted in ticks, so a pause of the whole machine or container counts as one.
     left, alarmed = float("inf"), False
     orphaned_at = None

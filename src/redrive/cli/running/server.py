@@ -1,4 +1,4 @@
-"""Serves the front on uvicorn. The server outlives a service's `web`, so that probes are answered throughout."""
+"""Serves the router on uvicorn. The server outlives a service's `web`, so that probes are answered throughout."""
 
 import asyncio
 import os
@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
 
 from redrive.cli.exits import Failed
-from redrive.cli.running.front import Front
 from redrive.cli.running.lifespan import Lifespan
+from redrive.cli.running.router import Router
 from redrive.control.endpoints import Asgi
 from redrive.errors import ConfigError
 from redrive.extras import needs_extra
@@ -25,16 +25,18 @@ class _Server(uvicorn.Server):
 
 
 @asynccontextmanager
-async def listening(front: Front, host: str, port: int, inherited: socket.socket | None) -> AsyncIterator[None]:
+async def listening(router: Router, host: str, port: int, inherited: socket.socket | None) -> AsyncIterator[None]:
+    """Serves the router on an address, or on a socket from the supervisor, during the block."""
     with inherited or bind(host, port) as listener:
         shown = f"[{host}]" if ":" in host else host
         logger.info("Serving HTTP on http://%s:%d", shown, listener.getsockname()[1])
-        async with serving(front, listener), front.answering_siblings():
+        async with serving(router, listener), router.answering_siblings():
             yield
 
 
 @asynccontextmanager
 async def serving(web: Asgi, listener: socket.socket) -> AsyncIterator[None]:
+    """Runs an ASGI application on uvicorn during the block."""
     config = uvicorn.Config(
         web, interface="asgi3", lifespan="off", access_log=False, log_config=None, timeout_graceful_shutdown=1
     )
@@ -54,23 +56,24 @@ async def serving(web: Asgi, listener: socket.socket) -> AsyncIterator[None]:
 
 
 @asynccontextmanager
-async def hosting(front: Front, web: Asgi, grace: float | None) -> AsyncIterator[None]:
-    """Runs the lifespan of `web`, within which the front passes requests to it."""
+async def hosting(router: Router, web: Asgi, grace: float | None) -> AsyncIterator[None]:
+    """Runs the lifespan of `web`, within which the router passes requests to it."""
     lifespan = Lifespan(web)
     if not await lifespan.startup():
         raise Failed("The web application did not start. The log above has the cause.")
-    front.open_web(web, lifespan.state)
+    router.open_web(web, lifespan.state)
     try:
         yield
     finally:
         with suppress(TimeoutError):
-            await asyncio.wait_for(front.close_web(), grace)
+            await asyncio.wait_for(router.close_web(), grace)
         ended_cleanly = await lifespan.shutdown()
     if not ended_cleanly:
         raise Failed("The web application did not shut down cleanly. The log above has the cause.")
 
 
 def bind(host: str, port: int, option: str = "--http") -> socket.socket:
+    """Returns a listening socket, or raises a `ConfigError` that names `option`."""
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:

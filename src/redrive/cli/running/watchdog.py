@@ -32,7 +32,10 @@ _FRAMES_SHOWN = 4
 
 @contextmanager
 def watching(runtime: Runtime | None, consumers: Sequence[Consumer], time_as_orphan: float) -> Iterator[None]:
-    """The process is also killed `time_as_orphan` after its parent has gone, whatever its time-outs."""
+    """Ends the process if its event loop stays blocked.
+
+    The process is also killed `time_as_orphan` after its parent has gone, whatever its time-outs.
+    """
     longest = max((consumer.subscription.timeout or math.inf for consumer in consumers), default=math.inf)
     if not runtime or longest == time_as_orphan == math.inf or os.name != "posix":
         yield

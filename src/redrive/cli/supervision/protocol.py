@@ -11,8 +11,8 @@ from msgspec import Struct
 from redrive.cli.exits import Exit
 
 
-class Post(Struct, frozen=True):
-    """Follows the `Job`: a worker's place in the run, which is the same after a restart."""
+class WorkerSlot(Struct, frozen=True):
+    """A worker's place in the run, which is the same after a restart. It is sent after the `Job`."""
 
     run: str
     index: int
@@ -25,7 +25,10 @@ GIVE_UP = b"give up\n"
 
 
 class Report(Struct, frozen=True):
-    """A handler can exit with any status, so only an `ended` report shows that the worker itself chose to."""
+    """A worker's message to its supervisor.
+
+    A handler can exit with any status, so only an `ended` report shows that the worker itself chose to.
+    """
 
     state: Literal["started", "idle", "ended", "died"]
     # When idle: how many tries the worker has ever begun.
@@ -35,4 +38,5 @@ class Report(Struct, frozen=True):
 
 
 def line(value: Struct) -> bytes:
+    """Encodes a message as one line of JSON."""
     return msgspec.json.encode(value) + b"\n"

@@ -15,7 +15,7 @@ from redrive.cli.exits import Exit, Failed
 from redrive.cli.loop import on_stop_signals
 from redrive.cli.running.job import Job
 from redrive.cli.running.process import longest_drain, not_idle
-from redrive.cli.supervision.protocol import GIVE_UP, Post, Report, line
+from redrive.cli.supervision.protocol import GIVE_UP, Report, WorkerSlot, line
 from redrive.policy.backoff import Backoff
 from redrive.telemetry.logs import logger
 from redrive.values import spell_duration
@@ -30,13 +30,15 @@ _LONGEST_REPORT = 2**24
 @dataclass(eq=False)
 class _Worker:
     process: asyncio.subprocess.Process
-    orders: asyncio.StreamWriter
+    commands: asyncio.StreamWriter
     tries: int = -1
     # Idle reports since any worker last did anything. The first may have been under way by then.
-    quiet_looks: int = 0
+    idle_reports: int = 0
 
 
 class Supervisor:
+    """The parent process of `run --workers`."""
+
     def __init__(self, job: Job, count: int, grace: float | None, listener: socket.socket | None) -> None:
         self._job = job
         self._count = count
@@ -50,6 +52,7 @@ class Supervisor:
         self._held: list[str] = []
 
     async def serve(self) -> None:
+        """Starts the workers, restarts any that dies, and returns when the run is over."""
         loop = asyncio.get_running_loop()
         if self._job.max_wait is not None:
             loop.call_later(self._job.max_wait, self._give_up, self._job.max_wait)
@@ -68,7 +71,7 @@ class Supervisor:
             except OSError as error:
                 ending = Report("ended", status=Exit.FAILED, text=f"Worker {index} could not start: {error.strerror}.")
             if self._stop.is_set() or self._ends_the_run(ending):
-                return self._last_word(index, ending)
+                return self._record_ending(index, ending)
             failures = 1 if loop.time() - began > _STEADY else failures + 1
             wait = _RESTART.delay(failures)
             cause = ending.text.rstrip(".") or "It was told to stop"
@@ -83,7 +86,7 @@ class Supervisor:
             return False
         return ending.status in (Exit.USAGE, Exit.STOPPED) or (ending.status == Exit.FAILED and not self._ever_started)
 
-    def _last_word(self, index: int, ending: Report) -> None:
+    def _record_ending(self, index: int, ending: Report) -> None:
         if ending.status == Exit.NOT_IDLE:
             self._held.append(f"Worker {index}:{ending.text}")
         elif ending.status != Exit.OK:
@@ -94,15 +97,15 @@ class Supervisor:
     async def _run_once(self, index: int) -> Report:
         """Returns the worker's `ended` report or, if it made none, one that says how it died."""
         ours, theirs = socket.socketpair()
-        reports, orders = await asyncio.open_connection(sock=ours, limit=_LONGEST_REPORT)
+        reports, commands = await asyncio.open_connection(sock=ours, limit=_LONGEST_REPORT)
         try:
             with theirs:
                 process = await self._spawn(index, theirs.fileno())
-            worker = self._workers[index] = _Worker(process, orders)
+            worker = self._workers[index] = _Worker(process, commands)
             logger.info("Worker %d is process %d", index, process.pid)
-            orders.write(line(self._job) + line(Post(self._run, index, self._listener)))
+            commands.write(line(self._job) + line(WorkerSlot(self._run, index, self._listener)))
             if self._stop.is_set():
-                orders.write_eof()
+                commands.write_eof()
             listening = asyncio.create_task(self._listen(worker, reports))
             code = await process.wait()
             del self._workers[index]
@@ -111,7 +114,7 @@ class Supervisor:
                 ours.shutdown(socket.SHUT_RD)
             return await listening or _death(code)
         finally:
-            orders.close()
+            commands.close()
 
     async def _spawn(self, index: int, line_to_us: int) -> asyncio.subprocess.Process:
         return await asyncio.create_subprocess_exec(
@@ -137,9 +140,9 @@ class Supervisor:
         if tries != worker.tries:
             worker.tries = tries
             for other in workers:
-                other.quiet_looks = 0
-        worker.quiet_looks += 1
-        if sum(other.quiet_looks >= 2 for other in workers) == self._count:
+                other.idle_reports = 0
+        worker.idle_reports += 1
+        if sum(other.idle_reports >= 2 for other in workers) == self._count:
             self._end()
 
     def _signalled(self) -> None:
@@ -151,15 +154,15 @@ class Supervisor:
             self._failure = Failed(not_idle(waited), Exit.NOT_IDLE)
             self._end(GIVE_UP)
 
-    def _end(self, last_order: bytes = b"") -> None:
+    def _end(self, last_command: bytes = b"") -> None:
         if self._stop.is_set():
             return
         self._stop.set()
         for worker in self._workers.values():
-            if not worker.orders.is_closing():
+            if not worker.commands.is_closing():
                 with suppress(OSError):
-                    worker.orders.write(last_order)
-                    worker.orders.write_eof()
+                    worker.commands.write(last_command)
+                    worker.commands.write_eof()
         if self._grace is not None:
             asyncio.get_running_loop().call_later(longest_drain(self._grace), self._kill_all)
 

@@ -31,9 +31,9 @@ async function edit(letter, text, fault) {
   return true;
 }
 
-function contents(letter, survey, close) {
+function contents(letter, scan, close) {
   const { body } = letter;
-  const act = (verb) => async () => (await begin(verb, { survey, letter: [letter.consumer, letter.id], count: 1 }, describe(letter))) && close();
+  const act = (verb) => async () => (await begin(verb, { scan, letter: [letter.consumer, letter.id], count: 1 }, describe(letter))) && close();
   const place = [letter.source, letter.partition != null && `[${letter.partition}]`, letter.position != null && `@${letter.position}`];
   return [
     h("div.actions",
@@ -59,12 +59,12 @@ function contents(letter, survey, close) {
   ];
 }
 
-export async function openLetter({ id, consumer }, survey) {
+export async function openLetter({ id, consumer }, scan) {
   const inside = h("div.inside", h("p.dim", "Reading…"));
   const close = () => dialog.close();
   const dialog = openDialog("panel", "Dead letter", h("div", h("header", h("h2.grow", "Dead letter"), button("plain", "Close", close)), inside));
   const parts = await api(`letter?${new URLSearchParams({ id, consumer })}`).then(
-    (letter) => contents(letter, survey, close),
+    (letter) => contents(letter, scan, close),
     (error) => [notice("bad", error.message)],
   );
   inside.replaceChildren(...parts.flat().filter(Boolean));

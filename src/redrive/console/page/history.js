@@ -6,21 +6,21 @@ import { api, store } from "./store.js";
 import { moment, number } from "./words.js";
 
 const VERBS = { replay: ["good", "replayed"], edit: ["info", "edited and replayed"], discard: ["bad", "discarded"] };
-let deeds = null;
+let entries = null;
 let fault = null;
 
 export async function readHistory() {
-  [deeds, fault] = await api("history").then((found) => [found, null], (error) => [null, error.message]);
+  [entries, fault] = await api("history").then((found) => [found, null], (error) => [null, error.message]);
   store.redraw();
 }
 
 export function historyView() {
   if (fault) return notice("bad", "The history could not be read", h("span", fault));
-  if (!deeds) return empty("Reading the history…");
-  if (!deeds.length) return empty("Nothing has been replayed or discarded", "What is done here or with `redrive dlq` is recorded on the broker, with who did it and when.");
-  const rows = deeds.map((deed, place) => [
-    place, moment(deed.at), pill(...VERBS[deed.verb]), number(deed.count), deed.consumer,
-    [deed.by, deed.original != null && h("details", h("summary", "Original body"), h("pre", deed.original))],
+  if (!entries) return empty("Reading the history…");
+  if (!entries.length) return empty("Nothing has been replayed or discarded", "What is done here or with `redrive dlq` is recorded on the broker, with who did it and when.");
+  const rows = entries.map((entry, place) => [
+    place, moment(entry.at), pill(...VERBS[entry.verb]), number(entry.count), entry.consumer,
+    [entry.by, entry.original != null && h("details", h("summary", "Original body"), h("pre", entry.original))],
   ]);
   return card("Replays and discards", table(["When", "What", "#Letters", "Consumer", "Who"], rows));
 }

@@ -13,7 +13,7 @@ const replayFields = () => [
   h("label", "At most this many a second", h("input", { type: "number", name: "rate", min: 0.01, step: "any", placeholder: "No limit" })),
 ];
 
-/** `scope` is the survey, its cause or letter, and their count, all from one reply. `about` says the same in words. */
+/** `scope` is the scan, its cause or letter, and their count, all from one reply. `about` says the same in words. */
 export async function begin(verb, scope, about) {
   const size = scope.count;
   const what = count(size, "dead letter");
@@ -43,7 +43,7 @@ export function followJob() {
 function wording({ verb, stage, done, total, trial, fault }) {
   const [doing, did] = verb === "replay" ? ["Replaying", "Replayed"] : ["Discarding", "Discarded"];
   const rest = total > done ? `${count(total - done, "letter")} stayed in the list.` : "";
-  const tried = trial && `Of ${number(trial.size)} on trial: ${trial.text}.${trial.attended ? "" : " No consumer seems to be running."}`;
+  const tried = trial && `Of ${number(trial.size)} on trial: ${trial.text}.${trial.has_consumer ? "" : " No consumer seems to be running."}`;
   return {
     moving: ["info", doing, `${number(done)} of ${number(total)}`],
     trial: ["info", "Trying a few first", tried],

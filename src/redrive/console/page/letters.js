@@ -64,9 +64,9 @@ function describe({ causes, filter }, cause) {
 
 function lineList(listing) {
   // Only the listing says what is acted on. `letters.cause` runs ahead of it while a reply is on its way.
-  const { id: survey, causes, chosen, lines } = listing;
+  const { id: scan, causes, chosen, lines } = listing;
   const cause = causes.find(({ id }) => id === listing.cause);
-  const act = (verb) => () => begin(verb, { survey, cause: listing.cause, count: chosen }, describe(listing, cause));
+  const act = (verb) => () => begin(verb, { scan, cause: listing.cause, count: chosen }, describe(listing, cause));
   const outdated = (listing.cause ?? "") !== letters.cause;
   const disabled = outdated || letters.busy || Boolean(letters.fault) || store.live.job?.running;
   const first = letters.page * PAGE;
@@ -81,7 +81,7 @@ function lineList(listing) {
       button("plain", "Discard", act("discard"), { disabled, "data-hotkey": "d" }),
       button("primary", `Replay ${number(chosen)}`, act("replay"), { disabled, "data-hotkey": "r" })),
     lines.map((line) =>
-      h("button.row.letter", { type: "button", "data-key": line.id, onclick: () => openLetter(line, survey) },
+      h("button.row.letter", { type: "button", "data-key": line.id, onclick: () => openLetter(line, scan) },
         h(line.key == null ? "span.clip.dim" : "b.clip", line.key ?? "no key"),
         h("span.clip", line.error),
         h("small", { title: moment(line.at) }, ago(line.at)),

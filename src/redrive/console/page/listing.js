@@ -14,7 +14,7 @@ export const letters = {
   // The counts of the latest listing that had no filter.
   everything: null,
 };
-let survey = null;
+let scan = null;
 let turn = 0;
 let deadWhenListed = 0;
 let listedAt = 0;
@@ -26,16 +26,16 @@ export const arrivals = () => Math.max(deadNow() - deadWhenListed, 0);
 export async function list() {
   const { text, consumer, kind, within } = letters.search;
   const mine = ++turn;
-  const replaces = survey?.id;
-  [survey, deadWhenListed, listedAt] = [null, deadNow(), Date.now()];
+  const replaces = scan?.id;
+  [scan, deadWhenListed, listedAt] = [null, deadNow(), Date.now()];
   Object.assign(letters, { page: 0, busy: true });
   store.redraw();
   try {
     const since = within ? Date.now() / 1000 - within : null;
     const whole = !filtered();
-    const { id } = await api("surveys", { text, consumer: consumer || null, kind: kind || null, since, replaces });
+    const { id } = await api("scans", { text, consumer: consumer || null, kind: kind || null, since, replaces });
     if (mine !== turn) return;
-    survey = { id, whole };
+    scan = { id, whole };
     await show({});
   } catch (error) {
     if (mine === turn) Object.assign(letters, { fault: error.message, busy: false });
@@ -46,14 +46,14 @@ export async function list() {
 export async function show(change) {
   Object.assign(letters, change);
   store.redraw();
-  if (!survey) return;
+  if (!scan) return;
   const mine = ++turn;
   try {
-    const listing = await api(`surveys/${survey.id}?cause=${letters.cause}&page=${letters.page}`);
+    const listing = await api(`scans/${scan.id}?cause=${letters.cause}&page=${letters.page}`);
     if (mine !== turn) return;
     if (listing.done && letters.cause && !listing.chosen) return await show({ cause: "" });
     Object.assign(letters, { listing, fault: listing.fault, busy: !listing.done });
-    if (survey.whole && !listing.fault) letters.everything = { total: listing.total, causes: listing.causes.length };
+    if (scan.whole && !listing.fault) letters.everything = { total: listing.total, causes: listing.causes.length };
     if (!listing.done) setTimeout(() => mine === turn && show({}), 300);
   } catch (error) {
     if (mine !== turn) return;

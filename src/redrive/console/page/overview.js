@@ -27,16 +27,16 @@ export async function pollOutboxes() {
   stuckEvents = anyStuck ? await api("outbox").catch(() => stuckEvents) : [];
 }
 
-async function order(request, question) {
+async function command(request, question) {
   const answers = question ? await ask(question) : {};
-  const outcome = answers && (await attempt(api("orders", { ...request, ...answers })));
+  const outcome = answers && (await attempt(api("commands", { ...request, ...answers })));
   outcome?.done.forEach((text) => toast(text));
   outcome?.failed.forEach((text) => toast(text, "bad"));
   await refresh();
 }
 
 const pause = (name) =>
-  order({ action: "pause", name }, {
+  command({ action: "pause", name }, {
     title: `Pause ${name}?`,
     text: "Running handlers finish and no more start. The app reports itself not ready. A process that restarts runs again.",
     fields: h("label", "Reason", h("input", { name: "reason", maxlength: 200, placeholder: "For the log and for others", autocomplete: "off" })),
@@ -44,7 +44,7 @@ const pause = (name) =>
   });
 
 const deadLetter = (name, held) =>
-  order({ action: "dead_letter_now", name, id: held.id }, {
+  command({ action: "dead_letter_now", name, id: held.id }, {
     title: `Dead-letter ${held.message}?`,
     about: [["Consumer", name], ["Error", `${held.error_type} ${held.error_message}`]],
     text: "Later messages of its key go ahead of it. You can replay it from the dead letters.",
@@ -52,10 +52,10 @@ const deadLetter = (name, held) =>
     danger: true,
   });
 
-const eventOrder = (action, { outbox, id, created }) => ({ action, name: outbox, id, created });
+const eventCommand = (action, { outbox, id, created }) => ({ action, name: outbox, id, created });
 
 const discardEvent = (event) =>
-  order(eventOrder("outbox_discard", event), {
+  command(eventCommand("outbox_discard", event), {
     title: `Discard event ${event.id}?`,
     about: [["Outbox", event.outbox], ["Destination", event.destination], ["Added", moment(event.created)], ["Error", event.error]],
     text: "It is deleted and never sent. Later events of its key go ahead.",
@@ -92,7 +92,7 @@ function heldTable(view) {
     held.next_try_in == null ? "moving" : held.next_try_in ? `in ${roughly(held.next_try_in)}` : "due",
     number(held.queued_behind),
     h("span.actions",
-      button("small", "Retry now", () => order({ action: "retry_now", name: view.name, id: held.id })),
+      button("small", "Retry now", () => command({ action: "retry_now", name: view.name, id: held.id })),
       button("small", "Dead-letter", () => deadLetter(view.name, held))),
   ]);
   const toggle = () => (open ? unfolded.delete(view.name) : unfolded.add(view.name), store.redraw());
@@ -118,7 +118,7 @@ function consumerCard(view) {
       pill(tone, words + partly),
       h("span.dim.grow", about && `${about.handler} · ${number(view.in_flight)} of ${number(about.concurrency * (view.processes || 1))} slots busy`),
       canPause && button("plain", "Pause", () => pause(view.name), { "data-key": "switch" }),
-      view.state === "paused" && button("primary", "Resume", () => order({ action: "resume", name: view.name }), { "data-key": "switch" })),
+      view.state === "paused" && button("primary", "Resume", () => command({ action: "resume", name: view.name }), { "data-key": "switch" })),
     view.state === "probing" && notice("warn", view.reason, h("span", `For ${roughly(view.paused_for)}. ${probe} No tries are spent, and it resumes by itself.`)),
     view.state === "paused" && notice("info", view.reason, h("span", `For ${roughly(view.paused_for)}.`)),
     used > 0.5 && notice("bad", "Near retention", h("span", `An unsettled message has used ${Math.round(used * 100)}% of the time that the broker keeps it.`)),
@@ -149,7 +149,7 @@ function outboxCard(outboxes) {
     h("span.clip", { title: event.error }, event.error),
     ago(event.created),
     h("span.actions",
-      button("small", "Retry", () => order(eventOrder("outbox_retry", event))),
+      button("small", "Retry", () => command(eventCommand("outbox_retry", event))),
       button("small", "Discard", () => discardEvent(event))),
   ]);
   return card("Outboxes",

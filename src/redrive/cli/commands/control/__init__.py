@@ -48,14 +48,14 @@ def pause(
     Args:
         reason: Shown in readiness, the log and the console.
     """
-    _order(target, broker, at, Request("pause", consumer, by=operator(), reason=_as_text(reason)))
+    _command(target, broker, at, Request("pause", consumer, by=operator(), reason=_as_text(reason)))
 
 
 def resume(
     target: TargetName, consumer: ConsumerName = None, /, *, broker: BrokerUrl = None, at: Addresses = None
 ) -> None:
     """End an operator's pause. A pause for an outage ends by itself."""
-    _order(target, broker, at, Request("resume", consumer, by=operator()))
+    _command(target, broker, at, Request("resume", consumer, by=operator()))
 
 
 def retry_now(
@@ -68,7 +68,7 @@ def retry_now(
     """
     if bool(ids) == all:
         raise ConfigError("Give the ids of held messages, as `redrive status` shows them, or else --all.")
-    _order(target, broker, at, Request("retry_now", ids=_clean(ids) if ids else None, by=operator()))
+    _command(target, broker, at, Request("retry_now", ids=_clean(ids) if ids else None, by=operator()))
 
 
 def dead_letter_now(
@@ -86,7 +86,7 @@ def dead_letter_now(
             raise ConfigError("There is no terminal to ask on. Add --yes to go ahead.")
         if not agrees(f"Dead-letter {count(len(ids), 'message')}, and let later ones of the same key go first?"):
             raise Failed("Nothing was done.")
-    _order(target, broker, at, Request("dead_letter_now", ids=_clean(ids), by=operator()))
+    _command(target, broker, at, Request("dead_letter_now", ids=_clean(ids), by=operator()))
 
 
 def _as_text(argument: str) -> str:
@@ -101,7 +101,7 @@ def _clean(ids: tuple[str, ...]) -> list[str]:
     return list(dict.fromkeys(_as_text(id).strip().lower() for id in ids))
 
 
-def _order(target: str, broker: str | None, at: list[str] | None, request: Request) -> None:
+def _command(target: str, broker: str | None, at: list[str] | None, request: Request) -> None:
     outcome = outcome_of(*_ask(target, broker, at, request))
     for text in outcome.done or ([] if outcome.failed else ["No message is held"]):
         out.print(f"{printable(text)}.")

@@ -17,6 +17,7 @@ _STYLES = {"running": "green", "probing": "bold yellow", "paused": "bold cyan", 
 
 
 def status_records(answers: Sequence[Answer]) -> Iterator[dict[str, Any]]:
+    """Yields what `status --json` writes: a record for each process, consumer, guard and outbox."""
     for answer in answers:
         yield {"kind": "process", **answer.process()}
     guards = add_up_guards(guard for answer in answers for guard in answer.guards)
@@ -29,6 +30,7 @@ def status_records(answers: Sequence[Answer]) -> Iterator[dict[str, Any]]:
 
 
 def print_status(answers: Sequence[Answer]) -> None:
+    """Prints the processes' answers as tables."""
     for answer in answers:
         verdict = ("not ready", "bold yellow") if answer.not_ready else ("ready", "green")
         about = f"Process {answer.pid} on {printable(answer.host)}, up {spell_duration(round(answer.uptime))}: "

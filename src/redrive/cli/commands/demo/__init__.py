@@ -28,7 +28,7 @@ from redrive.telemetry.logs import logger
 _ORDERS = 2000
 _OUTAGE_AFTER = 800
 # A run that is not done by then gets its ledger all the same.
-_PATIENCE = 90.0
+_TIMEOUT = 90.0
 
 
 def demo(*, console: bool = False, broker: BrokerUrl = None, option: Options = None) -> None:
@@ -45,14 +45,14 @@ def demo(*, console: bool = False, broker: BrokerUrl = None, option: Options = N
         url, options = broker or f"sqlite:///{quote(folder)}/demo.db", client_options(option)
         if console:
             with suppress(KeyboardInterrupt):
-                run_cancellable(_exhibit(url, options, topic if broker else "orders"))
+                run_cancellable(_run_with_console(url, options, topic if broker else "orders"))
         else:
-            run_cancellable(_perform(url, options, topic))
+            run_cancellable(_run_once(url, options, topic))
     if broker:
         out.print(f"The run's messages stay on the broker, under names that start with {topic}.")
 
 
-async def _exhibit(url: str, options: dict[str, str], topic: str) -> None:
+async def _run_with_console(url: str, options: dict[str, str], topic: str) -> None:
     from redrive.cli.commands.console import serve_console
     from redrive.cli.commands.demo.trade import build_shop, trade
 
@@ -66,14 +66,14 @@ async def _exhibit(url: str, options: dict[str, str], topic: str) -> None:
         await _until_one_ends(trade(app, topic), serve_console(app, Service(app, url, options)))
 
 
-async def _perform(url: str, options: dict[str, str], topic: str) -> None:
+async def _run_once(url: str, options: dict[str, str], topic: str) -> None:
     orders, payments = make_orders(_ORDERS), Payments(_OUTAGE_AFTER)
     app = build_app(topic, payments)
     subscription = app.consumers[0].subscription
     async with connected(app.broker(url, options, terminal_health())) as broker:
         out.print(f"Billing {len(orders):,} orders, some of them bad, through a payment service that drops one")
         out.print("call in ten and goes down for a while. Each customer's orders keep their order.\n")
-        await _stock(broker, subscription, orders)
+        await _publish(broker, subscription, orders)
         runtime = app.running(url, options=options)
         await _consume(runtime, Screen(runtime, payments, len(orders)))
         letters = [letter async for batch in broker.dead_letters(subscription) for letter in batch]
@@ -83,7 +83,7 @@ async def _perform(url: str, options: dict[str, str], topic: str) -> None:
         raise Failed("The ledger does not balance.")
 
 
-async def _stock(broker: Broker, subscription: Subscription, orders: list[Sent]) -> None:
+async def _publish(broker: Broker, subscription: Subscription, orders: list[Sent]) -> None:
     if faults := (await broker.apply([subscription])).faults:
         raise Failed("\n".join(faults), Exit.BROKER)
     try:
@@ -94,7 +94,7 @@ async def _stock(broker: Broker, subscription: Subscription, orders: list[Sent])
 
 async def _consume(runtime: Runtime, screen: Screen) -> None:
     with suppress(TimeoutError):
-        async with asyncio.timeout(_PATIENCE), runtime:
+        async with asyncio.timeout(_TIMEOUT), runtime:
             await _until_one_ends(runtime.until_idle(), screen.show())
 
 

@@ -9,6 +9,8 @@ from redrive.cli.commands.demo.shop import Sent
 
 @dataclass(frozen=True, slots=True)
 class Ledger:
+    """The counts of what became of the demo's orders."""
+
     published: int
     handled: int
     invalid: int
@@ -21,15 +23,20 @@ class Ledger:
 
     @property
     def accounted(self) -> int:
+        """How many orders were charged or set aside."""
         return self.handled + self.invalid + self.dead_lettered
 
     @property
     def balances(self) -> bool:
+        """Whether every order is accounted for, and every promise was kept."""
         return self.published == self.accounted and not (self.lost or self.out_of_order or self.wrongly_set_aside)
 
 
 def draw_up(sent: Sequence[Sent], charged: Sequence[int], letters: Sequence[Letter]) -> Ledger:
-    """A letter counts for an order only if it has that order's key and body, byte for byte."""
+    """Compares what was published with what was charged and set aside.
+
+    A letter counts for an order only if it has that order's key and body, byte for byte.
+    """
     handled = dict.fromkeys(charged)
     kinds = {(letter.key, letter.body): letter.kind for letter in letters}
     set_aside = {order.id for order in sent if (order.key, order.body) in kinds}

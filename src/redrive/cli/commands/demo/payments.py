@@ -14,6 +14,8 @@ _OUTAGE = 3.0
 
 
 class Payments:
+    """The demo's payment service, and its client."""
+
     def __init__(self, outage_after: int) -> None:
         # Its own books: each order that it charged, in turn. The ledger trusts these, and not the handler.
         self.charged: list[int] = []
@@ -24,16 +26,18 @@ class Payments:
 
     @property
     def down(self) -> bool:
+        """Whether the outage is going on."""
         return self.down_since is not None and time.monotonic() < self.down_since + _OUTAGE
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
+        """Listens on a loopback port during the block."""
         with closing(await asyncio.start_server(self._answer, "127.0.0.1", 0)) as server:
             self._port = server.sockets[0].getsockname()[1]
             yield
 
     async def charge(self, order: int) -> None:
-        """The client."""
+        """Calls the service as its client, and raises unless the order is charged."""
         reader, writer = await asyncio.open_connection("127.0.0.1", self._port)
         with closing(writer):
             writer.write(b"%d\n" % order)

@@ -25,6 +25,8 @@ _BAR = 50
 
 
 class Screen:
+    """The demo's running commentary and progress bar."""
+
     def __init__(self, runtime: Runtime, payments: Payments, total: int) -> None:
         self._runtime = runtime
         self._payments = payments
@@ -35,7 +37,7 @@ class Screen:
         runtime.listeners[:] = [self._hear]
 
     async def show(self) -> None:
-        """Runs until it is cancelled."""
+        """Keeps the screen up to date until it is cancelled."""
         if not out.is_terminal:
             while True:
                 for _ in range(round(_PLAIN_INTERVAL / _FRAME)):
@@ -101,6 +103,7 @@ class Screen:
 
 
 def print_ledger(ledger: Ledger, letters: Sequence[Letter]) -> None:
+    """Prints the ledger's counts, and its sum if it balances."""
     causes = {letter.kind: f"{letter.failure.error_type}: {letter.failure.error_message}" for letter in letters}
     grid = table("Ledger", numbers(""), "")
     rows = [

@@ -24,6 +24,8 @@ POLICY = Policy(
 
 
 class Order(msgspec.Struct):
+    """The body of a message in the demo."""
+
     id: int
     pence: int
 
@@ -39,6 +41,7 @@ class Sent:
 
 
 def build_app(topic: str, payments: Payments) -> App:
+    """Returns the demo's app, which bills each order through `payments`."""
     app = App("billing", lifespan=payments.serving)
 
     @app.consumer(topic, policy=POLICY, concurrency=16)
@@ -51,6 +54,7 @@ def build_app(topic: str, payments: Payments) -> App:
 
 
 def make_orders(count: int) -> list[Sent]:
+    """Returns the orders to publish, a few of which are bad."""
     orders = []
     for number in range(1, count + 1):
         malformed, buggy = number % _MALFORMED_EVERY == 0, number % _BUGGY_EVERY == 0

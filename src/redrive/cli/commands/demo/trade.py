@@ -26,6 +26,8 @@ _OPENING_ORDERS = 600
 
 
 class Order(msgspec.Struct):
+    """The body of a message in the running shop."""
+
     id: int
     pence: int
     currency: str
@@ -33,14 +35,19 @@ class Order(msgspec.Struct):
 
 
 class AccountLocked(Exception):
+    """The error of an order that is retried slowly, and so shows as held."""
+
     __module__ = "shop"
 
 
 class UnknownCurrency(Exception):
+    """The error of an order that succeeds when it is replayed."""
+
     __module__ = "shop"
 
 
 def build_shop(topic: str) -> App:
+    """Returns the shop's app, whose payment service goes down at intervals."""
     app, began = App("billing"), time.monotonic()
     policy = Policy(
         Rule(Unavailable, Pause(Backoff(0.5, max=2)), Retry(20, Backoff(0.05, max=1)), DeadLetter()),

@@ -13,6 +13,8 @@ _LINE_INTERVAL = 5.0
 
 
 class Reporter:
+    """A progress display for one command. Call it with each `Progress`."""
+
     def __init__(self, doing: str, target: str, wait: float = 0.0) -> None:
         self.done = 0
         self._doing = doing
@@ -37,6 +39,7 @@ class Reporter:
             remark("Note", f"Stopped after {self.done:,}. The rest are still listed; run the command again to go on.")
 
     def __call__(self, progress: Progress) -> None:
+        """Shows the latest progress."""
         self.done = progress.done
         text = f"{self._doing} {progress.done:,}" + (f" of {progress.total:,}" if progress.total else "")
         if progress.stage == "trial" and progress.trial:
@@ -54,10 +57,10 @@ class Reporter:
                 "Note",
                 f"Sent a trial batch of {trial.size:,}. Waiting up to {limit} for {trial.consumer} to handle it.",
             )
-        if not trial.attended and (trial.consumer, False) not in self._announced:
+        if not trial.has_consumer and (trial.consumer, False) not in self._announced:
             remark(
                 "Warning",
                 f"No consumer is running. Start it (`redrive run {self._target}`) and this goes on by itself. "
                 "Or stop this, and pass --trial 0 to queue every letter untried.",
             )
-        self._announced |= {(trial.consumer, True), (trial.consumer, trial.attended)}
+        self._announced |= {(trial.consumer, True), (trial.consumer, trial.has_consumer)}

@@ -8,7 +8,7 @@ import msgspec
 from rich.cells import cell_len, set_cell_size
 
 from redrive.cli.terminal import count, out
-from redrive.deadletters import Cause, Deed, Found, as_record
+from redrive.deadletters import AuditEntry, Cause, Found, as_record
 from redrive.deadletters.export import iso_time
 from redrive.telemetry.logs import printable
 from redrive.values import spell_tries
@@ -19,6 +19,7 @@ _PAST = {"replay": "replayed", "discard": "discarded", "edit": "edited and repla
 
 
 def print_letters(letters: Sequence[Found]) -> None:
+    """Prints a few lines for each letter, cut to the terminal's width."""
     width = _width()  # Once, since asking the terminal takes longer than wording a letter.
     for found in letters:
         letter = found.letter
@@ -32,6 +33,7 @@ def print_letters(letters: Sequence[Found]) -> None:
 
 
 def print_causes(causes: Sequence[Cause]) -> None:
+    """Prints each cause with its count and times."""
     for cause in causes:
         first, last = iso_time(cause.first), iso_time(cause.last)
         lines = [
@@ -43,6 +45,7 @@ def print_causes(causes: Sequence[Cause]) -> None:
 
 
 def print_letter(found: Found, decoded: str | None) -> None:
+    """Prints one letter in full. `decoded` stands in for a binary body."""
     letter = found.letter
     failure, origin = letter.failure, letter.origin
     place = origin.source
@@ -66,18 +69,19 @@ def print_letter(found: Found, decoded: str | None) -> None:
     _section("Traceback", failure.traceback[-_MOST_SHOWN:].expandtabs(4).splitlines())
 
 
-def print_fate(letter_id: str, deed: Deed) -> None:
-    """Of a letter that has left the list."""
-    action = deed.action
+def print_fate(letter_id: str, entry: AuditEntry) -> None:
+    """Prints what became of a letter that has left the list."""
+    action = entry.action
     _print([f"{letter_id} was {_PAST[action.verb]} by {action.by} at {iso_time(action.at)}."])
     if action.verb == "edit":
         _section("Original error", [action.error])
         _section("Original body", _body(action.original))
 
 
-def print_deed(deed: Deed, letters: int) -> None:
-    action = deed.action
-    what = action.ids[0] if letters == 1 else f"{count(letters, 'letter')} of {deed.consumer}"
+def print_audit_entry(entry: AuditEntry, letters: int) -> None:
+    """Prints one line for a command in the audit trail, which took `letters` letters."""
+    action = entry.action
+    what = action.ids[0] if letters == 1 else f"{count(letters, 'letter')} of {entry.consumer}"
     _print([f"{iso_time(action.at)}  {action.by}  {_PAST[action.verb]} {what}"])
 
 

@@ -17,6 +17,8 @@ from redrive.values import spell_duration, spell_tries
 
 @dataclass(frozen=True, slots=True)
 class Retention:
+    """How long the broker keeps a message that is not settled."""
+
     seconds: float
     # Completes "longer than".
     wording: str
@@ -28,21 +30,23 @@ class _HttpError(Exception):
 
 
 def fallback_rules(own: Sequence[Rule]) -> list[Rule]:
-    """The default rules that some error can still reach."""
+    """Returns the default rules that some error can still reach."""
     return [rule for rule in DEFAULT_RULES if not all(_catcher(matcher, own) for matcher in rule.matchers)]
 
 
 def catches_bad_messages(own: Sequence[Rule]) -> bool:
+    """Returns whether the consumer's own rules take a message that does not decode."""
     return _catcher(BadMessage, own) is not None
 
 
 def outage_rule(consumer: Consumer) -> Rule:
-    """The rule that a refused connection meets."""
+    """Returns the rule that a refused connection meets."""
     rules = (*consumer.policy.rules, *DEFAULT_RULES)
     return rules[(_catcher(ConnectionRefusedError, rules) or len(rules)) - 1]
 
 
 def conflicts(consumer: Consumer, retention: Retention | None, guards: Sequence[GuardSnapshot]) -> Iterator[str]:
+    """Yields a warning for each of the consumer's settings that conflicts with another."""
     rules = consumer.policy.rules
     for place, rule in enumerate(rules):
         shadowed = {describe(matcher): _catcher(matcher, rules[:place]) for matcher in rule.matchers}
@@ -87,7 +91,7 @@ def _ladder_conflicts(rule: Rule, consumer: Consumer, retention: Retention | Non
 
 
 def longest_call(guard: GuardSnapshot) -> float:
-    """Of a guard with no time-out, only the waits are known."""
+    """Returns the seconds that one guarded call can take. With no time-out, only its waits are known."""
     return guard.longest_wait if guard.settings.timeout is None else guard.longest_call
 
 

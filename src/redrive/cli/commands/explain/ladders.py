@@ -23,10 +23,12 @@ _ORDERS = {"key": "in order by key", "custom": "in order by its own function", "
 
 
 def order_of(subscription: Subscription) -> str:
+    """Returns the consumer's order in words."""
     return _ORDERS.get(subscription.order, "in no order")
 
 
 def titled_rules(consumer: Consumer) -> list[tuple[str, Rule]]:
+    """Returns the consumer's rules and then the default ones that can apply, each with its title."""
     own = consumer.policy.rules
     rules = [(f"Rule {place + 1}", rule) for place, rule in enumerate(own)]
     rules += [("Default rule", rule) for rule in fallback_rules(own)]
@@ -34,6 +36,7 @@ def titled_rules(consumer: Consumer) -> list[tuple[str, Rule]]:
 
 
 def ladder(title: str, rule: Rule, ending: str) -> RenderableType:
+    """Returns a rule's tries, waits and ending, ready to print."""
     plan = schedule(rule)
     parts: list[RenderableType] = [Text(_pause(step)) for step in rule.steps if isinstance(step, Pause)]
     if plan.stages:
@@ -47,6 +50,7 @@ def ladder(title: str, rule: Rule, ending: str) -> RenderableType:
 
 
 def ending_of(rule: Rule, subscription: Subscription, broker_kind: str | None) -> str:
+    """Returns, in words, what becomes of a message that has used up a rule's tries."""
     ending: Ending | None = schedule(rule).ending
     match ending:
         case Invalid():
@@ -70,7 +74,7 @@ def _place(subscription: Subscription, kind: LetterKind, broker_kind: str | None
 
 
 def ladder_record(rule: Rule) -> dict[str, Any]:
-    """Times are in seconds, and `None` is no limit."""
+    """Returns a rule's schedule as a JSON record. Times are in seconds, and `None` is no limit."""
     plan = schedule(rule)
     retries = [
         {

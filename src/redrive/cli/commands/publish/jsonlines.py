@@ -23,10 +23,15 @@ _string = msgspec.json.Decoder(str).decode
 
 
 class BadLine(Exception):
-    """The text completes a sentence that begins with the line's number. It never quotes the line."""
+    """A line of input that cannot be published.
+
+    The text completes a sentence that begins with the line's number. It never quotes the line.
+    """
 
 
 class Lines:
+    """A reader that splits a file or a pipe into lines."""
+
     def __init__(self, descriptor: int) -> None:
         self.bytes_read = 0
         self._descriptor = descriptor
@@ -55,7 +60,10 @@ class Lines:
 
 
 def record_of(line: bytes, key_field: str | None) -> Record | None:
-    """`None` for a blank line. A byte-order mark may start any line, as in files that were joined together."""
+    """Returns the message that a line stands for.
+
+    `None` for a blank line. A byte-order mark may start any line, as in files that were joined together.
+    """
     body = line.removeprefix(codecs.BOM_UTF8).removesuffix(b"\r")
     if len(body) > LONGEST_LINE:
         raise BadLine(f"is longer than the limit of {LONGEST_LINE // 2**20} MiB.{_advice(body)}")

@@ -30,6 +30,8 @@ class _Run:
 
 
 class Receipts:
+    """The account of which lines the broker has confirmed, and which it has not."""
+
     def __init__(self) -> None:
         self.confirmed = 0
         # The first line that failed, and why.
@@ -40,9 +42,11 @@ class Receipts:
 
     @property
     def full(self) -> bool:
+        """Whether as much awaits confirmation as may."""
         return self._messages >= _WINDOW_MESSAGES or self._size >= _WINDOW_BYTES
 
     def expect(self, line: int, size: int, confirmation: asyncio.Future[None]) -> None:
+        """Notes that a line has been sent, and awaits its confirmation."""
         self._messages += 1
         self._size += size
         if self._waiting and self._waiting[-1][0] is confirmation:
@@ -52,15 +56,17 @@ class Receipts:
             self._waiting.append((confirmation, _Run(line, line, size=size)))
 
     def collect(self) -> None:
+        """Takes the confirmations that have arrived."""
         while self._waiting and self._waiting[0][0].done():
             self._take()
 
     async def make_room(self) -> None:
+        """Waits until another line may be sent."""
         while self.full:
             await self._next()
 
     async def finish(self) -> None:
-        """If this is cancelled, what is still outstanding counts as unknown."""
+        """Waits for every confirmation. If this is cancelled, what is still outstanding counts as unknown."""
         try:
             while self._waiting:
                 await self._next()
@@ -84,6 +90,7 @@ class Receipts:
         return [line or "Published: nothing." for line in lines]
 
     def advice(self, unsent_from: int) -> str:
+        """Returns the sentence that says how to carry on."""
         line = next((run.first for outcome, run in self._runs if outcome != "published"), unsent_from)
         again = sum(run.messages for outcome, run in self._runs if outcome == "published" and run.first > line)
         repeats = f" That would publish {count(again, 'later message')} a second time." if again else ""

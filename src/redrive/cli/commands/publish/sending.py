@@ -21,6 +21,8 @@ _PROGRESS_INTERVAL = 0.1
 
 
 class Sending:
+    """One run of `publish`, which streams lines to the broker."""
+
     def __init__(self, source: BinaryIO, destination: str, key_field: str | None, from_line: int) -> None:
         self.stop: Failed | None = None
         self._source = source
@@ -35,6 +37,7 @@ class Sending:
         self._last_body = b""
 
     async def run(self, broker: Broker) -> None:
+        """Publishes the lines, until the input ends or something stops it."""
         if self._source.isatty():
             remark("Note", "Reading JSON Lines from the terminal. Ctrl-D ends them.")
         with _progress(self._source) as show:
@@ -54,6 +57,7 @@ class Sending:
                 watcher.cancel()
 
     def report(self) -> None:
+        """Says what was published, and raises `Failed` if that was not everything."""
         receipts, stop = self._receipts, self.stop
         if receipts.failure:
             line, error = receipts.failure

@@ -74,7 +74,7 @@ async def test_many_letters_wait_for_a_consumer_to_start(broker: Harness) -> Non
     await shop.fail(101)
     reports = []
     replay = asyncio.create_task(shop.letters.replay(ALL, by="me", wait=PATIENCE, report=reports.append))
-    await until(lambda: replay.done() or any(it.stage == "trial" and not it.trial.attended for it in reports))
+    await until(lambda: replay.done() or any(it.stage == "trial" and not it.trial.has_consumer for it in reports))
     assert reports[-1].done == 10
     shop.fixed = True
     async with broker.running(shop.app) as runtime:

@@ -29,7 +29,7 @@ FEW = 100
 Report = Callable[[Progress], None]
 
 
-class Deed(NamedTuple):
+class AuditEntry(NamedTuple):
     """An entry of the audit trail."""
 
     consumer: str
@@ -37,19 +37,23 @@ class Deed(NamedTuple):
 
 
 class DeadLetters:
-    """`broker` is open. Close a generator that you leave unfinished, as with `contextlib.aclosing`."""
+    """The dead letters of an app's consumers, and what can be done with them.
+
+    `broker` is open. Close a generator that you leave unfinished, as with `contextlib.aclosing`.
+    """
 
     def __init__(self, broker: Broker, consumers: Iterable[Consumer]) -> None:
         self._broker = broker
         self._consumers = {consumer.name: consumer for consumer in consumers}
 
     async def browse(self, chosen: Filter = EVERYTHING) -> AsyncGenerator[list[Found]]:
-        """In batches, none of them empty."""
+        """Yields the chosen letters in batches, none of them empty."""
         async with aclosing(self._scan(chosen)) as batches:
             async for consumer, box, letters in batches:
                 yield [Found(consumer, box.read(raw)) for raw in letters]
 
     async def find(self, letter_id: str, consumer: str | None = None) -> Found | None:
+        """Returns the letter with this id, if it is listed."""
         async with aclosing(self.browse(Filter(ids=[letter_id], consumer=consumer))) as batches:
             async for batch in batches:
                 return batch[0]
@@ -69,7 +73,7 @@ class DeadLetters:
             return [(consumer, raw.id) async for consumer, _, letters in batches for raw in letters]
 
     async def causes(self, chosen: Filter = EVERYTHING) -> list[Cause]:
-        """The commonest first."""
+        """Returns the chosen letters' causes, the commonest first."""
         tally = Tally()
         async with aclosing(self.browse(chosen)) as batches:
             async for batch in batches:
@@ -90,7 +94,7 @@ class DeadLetters:
     ) -> Progress:
         """Sends each consumer `trial` letters, and the rest once those are handled, at most `rate` a second."""
         whole_number(trial, "trial", least=0)
-        patience = optional_seconds(wait, "wait")
+        time_limit = optional_seconds(wait, "wait")
         if rate is not None and not 0 < rate < math.inf:
             raise ConfigError(f"rate must be a number of messages a second, above zero; got {rate!r}.")
         if dry_run:
@@ -109,7 +113,7 @@ class DeadLetters:
                     continue
                 total, rest = max(total or 0, mover.done + len(left)), Filter(ids=left)
                 if batch.state.size + len(left) > FEW or await box.has_consumer():
-                    verdict = await batch.watch(patience, lambda state: report(progress("trial", state)))
+                    verdict = await batch.watch(time_limit, lambda state: report(progress("trial", state)))
                     if verdict.handled < verdict.size:
                         return progress("failed" if verdict.failed else "undecided")
             await mover.move_all(consumer, box, rest, box.resend)
@@ -144,22 +148,22 @@ class DeadLetters:
         """Frees the keys of the chosen letters. The letters stay, and a later replay runs out of order."""
         return await self._act("release", chosen, by, dry_run, report)
 
-    async def audit(self, consumer: str | None = None) -> AsyncGenerator[Deed]:
+    async def audit(self, consumer: str | None = None) -> AsyncGenerator[AuditEntry]:
         """Each consumer's replays and discards, oldest first, a batch to an entry."""
         for name, box in self._boxes(Filter(consumer=consumer)):
             async with aclosing(box.read_log()) as batches:
                 async for batch in batches:
                     for entry in audit.decode(batch):
                         if isinstance(entry, audit.Action):
-                            yield Deed(name, entry)
+                            yield AuditEntry(name, entry)
 
-    async def history(self) -> list[tuple[Deed, int]]:
+    async def history(self) -> list[tuple[AuditEntry, int]]:
         """The audit trail by command, oldest first: its first batch, and how many letters it took in all."""
-        runs: dict[tuple[str, str], tuple[Deed, int]] = {}
-        async with aclosing(self.audit()) as deeds:
-            async for deed in deeds:
-                first, size = runs.get(run := (deed.consumer, deed.action.run), (deed, 0))
-                runs[run] = first, size + len(deed.action.ids)
+        runs: dict[tuple[str, str], tuple[AuditEntry, int]] = {}
+        async with aclosing(self.audit()) as entries:
+            async for entry in entries:
+                first, size = runs.get(run := (entry.consumer, entry.action.run), (entry, 0))
+                runs[run] = first, size + len(entry.action.ids)
         return sorted(runs.values(), key=lambda run: run[0].action.at)
 
     async def _count(self, chosen: Filter) -> Progress:

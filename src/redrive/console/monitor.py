@@ -24,7 +24,7 @@ _RECONNECT = 2.0
 
 
 class Point(Struct, array_like=True, gc=False):
-    """Rates are for each second."""
+    """One consumer's values in the charts at one time. Rates are for each second."""
 
     succeeded: float
     retries: float
@@ -34,11 +34,15 @@ class Point(Struct, array_like=True, gc=False):
 
 
 class Sample(Struct):
+    """Every consumer's `Point` at one epoch time."""
+
     at: float
     points: dict[str, Point]
 
 
-class Watch:
+class Monitor:
+    """The console's live view of the app's processes and its broker."""
+
     def __init__(self, fleet: Fleet, broker: Broker, consumers: Sequence[Consumer]) -> None:
         self.fleet = fleet
         self._broker = broker
@@ -46,24 +50,25 @@ class Watch:
         self._unopened: str | None = None
         self._opened = asyncio.Event()
         self._lags = LagMeter(self._measure)
-        self._picture: dict[str, Any] = {}
+        self._latest: dict[str, Any] = {}
         self._history: deque[Sample] = deque(maxlen=_KEPT)
         self._totals: dict[tuple[str, str], tuple[float, tuple[int, int, int]]] = {}
-        self._looking = asyncio.Lock()
+        self._polling = asyncio.Lock()
 
     async def run(self) -> None:
-        """The page must work while the broker is down, since that is when people look."""
+        """Polls until it is cancelled. It goes on while the broker is down, since that is when people look."""
         opening = asyncio.create_task(self._open())
         try:
             await asyncio.wait([opening], timeout=_INTERVAL)
             while True:
-                await asyncio.gather(self.look(sample=True), asyncio.sleep(_INTERVAL))
+                await asyncio.gather(self.poll(sample=True), asyncio.sleep(_INTERVAL))
         finally:
             opening.cancel()
             self._lags.close()
             await asyncio.wait([opening])
 
     async def need_broker(self) -> None:
+        """Raises `BrokerUnreachable` unless the broker is open."""
         if self._unopened is None:
             await asyncio.wait([waiting := asyncio.create_task(self._opened.wait())], timeout=_RECONNECT)
             waiting.cancel()
@@ -71,12 +76,14 @@ class Watch:
             raise BrokerUnreachable(self._unopened or "The broker has yet to answer.")
 
     async def state(self, since: float) -> dict[str, Any]:
-        if not self._picture:
-            await self.look()
-        return {**self._picture, "now": time.time(), "history": [it for it in self._history if it.at > since]}
+        """Returns the latest state, with the samples after the epoch time `since`."""
+        if not self._latest:
+            await self.poll()
+        return {**self._latest, "now": time.time(), "history": [it for it in self._history if it.at > since]}
 
-    async def look(self, *, sample: bool = False) -> None:
-        async with self._looking:
+    async def poll(self, *, sample: bool = False) -> None:
+        """Asks the processes for their state now. With `sample`, the charts get a point too."""
+        async with self._polling:
             try:
                 gathered = await self.fleet.ask(Request("state"))
                 advice = None if gathered.answers else await self.fleet.why_none()
@@ -89,7 +96,7 @@ class Watch:
             if sample:
                 self._sample(answers, views)
             fault = self._unopened or (self._lags.fault if unmeasured else None)
-            self._picture = {
+            self._latest = {
                 "processes": [answer.process() for answer in answers],
                 "silent": gathered.silent,
                 "advice": advice,

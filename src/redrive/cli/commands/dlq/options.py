@@ -31,7 +31,9 @@ def _filter(text: str, metavar: str) -> Parameter:
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
-class Where:
+class BrokerOptions:
+    """The options that say which broker holds the dead letters."""
+
     broker: BrokerUrl = None
     state: StateUrl = None
     option: Options = None
@@ -39,7 +41,9 @@ class Where:
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
-class Choice:
+class FilterOptions:
+    """The options that choose among dead letters."""
+
     consumer: Annotated[str | None, _filter("A consumer's name, or its source's.", "NAME")] = None
     kind: Annotated[LetterKind | None, _filter("Failed, or invalid.", "KIND")] = None
     cause: Annotated[str | None, _filter("A cause, as `dlq causes` names it.", "ID")] = None
@@ -50,6 +54,7 @@ class Choice:
     until: Annotated[str | None, _filter("As --since.", "TIME")] = None
 
     def filter(self, ids: Sequence[str] = ()) -> Filter:
+        """Returns these options, and any ids, as a `Filter`."""
         for name in ("error", "search"):
             # It would match everything, and is most often a shell variable that was not set.
             if getattr(self, name) == "":
@@ -67,11 +72,11 @@ class Choice:
         )
 
 
-HERE, ANY = Where(), Choice()
+DEFAULT_BROKER, NO_FILTER = BrokerOptions(), FilterOptions()
 
 
-def with_letters(target: str, where: Where, work: Callable[[DeadLetters, str], Awaitable[_T]]) -> _T:
-    """`work` is also given the app's name."""
+def with_letters(target: str, where: BrokerOptions, work: Callable[[DeadLetters, str], Awaitable[_T]]) -> _T:
+    """Connects to the target's broker, and runs `work` with its dead letters and the app's name."""
     service = load_service(target, ServiceOptions(where.broker, state=where.state), where.option)
     app = app_of(service, target)
 

@@ -9,11 +9,11 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter, validators
 
 from redrive.cli.commands.dlq import screens
-from redrive.cli.commands.dlq.choice import ANY, HERE, Choice, Where, with_letters
+from redrive.cli.commands.dlq.options import DEFAULT_BROKER, NO_FILTER, BrokerOptions, FilterOptions, with_letters
 from redrive.cli.exits import Failed
 from redrive.cli.parameters import AsJson, TargetName
 from redrive.cli.terminal import count, out, write_records
-from redrive.deadletters import CSV_COLUMNS, Cause, DeadLetters, Deed, Filter, as_cells, as_record
+from redrive.deadletters import CSV_COLUMNS, AuditEntry, Cause, DeadLetters, Filter, as_cells, as_record
 from redrive.deadletters.causes import Tally
 from redrive.deadletters.export import iso_time, text_or_base64
 
@@ -30,11 +30,11 @@ def list_letters(
     *,
     limit: _Limit = None,
     as_json: AsJson = False,
-    choice: Choice = ANY,
-    where: Where = HERE,
+    filters: FilterOptions = NO_FILTER,
+    where: BrokerOptions = DEFAULT_BROKER,
 ) -> None:
     """List dead letters, invalid ones included, and their causes."""
-    chosen = choice.filter()
+    chosen = filters.filter()
     most = limit if limit is not None else _A_SCREENFUL if out.is_terminal and not as_json else sys.maxsize
 
     async def work(letters: DeadLetters, app: str) -> None:
@@ -54,21 +54,28 @@ def list_letters(
         if not as_json:
             if seen > most:
                 out.print(f"... and {seen - most:,} more. Use --limit, or a filter such as --cause.\n")
-            _summarise(tally.causes(), app, choice)
+            _summarise(tally.causes(), app, filters)
 
     with_letters(target, where, work)
 
 
-def causes(target: TargetName, /, *, as_json: AsJson = False, choice: Choice = ANY, where: Where = HERE) -> None:
+def causes(
+    target: TargetName,
+    /,
+    *,
+    as_json: AsJson = False,
+    filters: FilterOptions = NO_FILTER,
+    where: BrokerOptions = DEFAULT_BROKER,
+) -> None:
     """Count dead letters by cause, the commonest first."""
-    chosen = choice.filter()
+    chosen = filters.filter()
 
     async def work(letters: DeadLetters, app: str) -> None:
         found = await letters.causes(chosen)
         if as_json:
             write_records(asdict(it) | {"first": iso_time(it.first), "last": iso_time(it.last)} for it in found)
         else:
-            _summarise(found, app, choice)
+            _summarise(found, app, filters)
 
     with_letters(target, where, work)
 
@@ -79,7 +86,7 @@ def show(
     /,
     *,
     as_json: AsJson = False,
-    where: Where = HERE,
+    where: BrokerOptions = DEFAULT_BROKER,
 ) -> None:
     """Show one dead letter in full, or what became of it."""
     letter = letter.strip()
@@ -93,12 +100,12 @@ def show(
                 screens.print_letter(found, letters.decoded(found))
                 sys.stdout.flush()
                 return None
-        deeds = [deed async for deed in letters.audit() if letter in deed.action.ids]
-        if not deeds:
+        entries = [entry async for entry in letters.audit() if letter in entry.action.ids]
+        if not entries:
             raise Failed(f"{app} has no dead letter {letter!r}. `redrive dlq list {target}` gives their ids.")
         if as_json:
-            return write_records([_deed_record(deeds[-1]) | {"ids": [letter]}])
-        return screens.print_fate(letter, deeds[-1])
+            return write_records([_audit_record(entries[-1]) | {"ids": [letter]}])
+        return screens.print_fate(letter, entries[-1])
 
     with_letters(target, where, work)
 
@@ -109,11 +116,11 @@ def export(
     *,
     format: Annotated[Literal["jsonl", "csv"], Parameter(help="JSON Lines is exact; CSV is for reading.")] = "jsonl",
     as_json: Annotated[bool, Parameter(name="--json", show=False)] = False,
-    choice: Choice = ANY,
-    where: Where = HERE,
+    filters: FilterOptions = NO_FILTER,
+    where: BrokerOptions = DEFAULT_BROKER,
 ) -> None:
     """Write dead letters in full to standard output."""
-    chosen = choice.filter()
+    chosen = filters.filter()
 
     async def work(letters: DeadLetters, _: str) -> None:
         sheet = csv.writer(sys.stdout) if format == "csv" and not as_json else None
@@ -129,33 +136,33 @@ def export(
     with_letters(target, where, work)
 
 
-def audit(target: TargetName, /, *, as_json: AsJson = False, where: Where = HERE) -> None:
+def audit(target: TargetName, /, *, as_json: AsJson = False, where: BrokerOptions = DEFAULT_BROKER) -> None:
     """Show who replayed, edited or discarded what, and when."""
 
     async def work(letters: DeadLetters, app: str) -> None:
         if as_json:
-            async with aclosing(letters.audit()) as deeds:
-                async for deed in deeds:
-                    write_records([_deed_record(deed)])
+            async with aclosing(letters.audit()) as entries:
+                async for entry in entries:
+                    write_records([_audit_record(entry)])
         elif history := await letters.history():
-            for deed, size in history:
-                screens.print_deed(deed, size)
+            for entry, size in history:
+                screens.print_audit_entry(entry, size)
         else:
             out.print(f"No dead letter of {app} has been replayed or discarded.")
 
     with_letters(target, where, work)
 
 
-def _summarise(found: list[Cause], app: str, choice: Choice) -> None:
+def _summarise(found: list[Cause], app: str, filters: FilterOptions) -> None:
     if not found:
-        return out.print(f"{app} has no dead letters{'' if choice == ANY else ' that match'}.")
+        return out.print(f"{app} has no dead letters{'' if filters == NO_FILTER else ' that match'}.")
     screens.print_causes(found)
     total, invalid = sum(it.count for it in found), sum(it.count for it in found if it.kind == "invalid")
     return out.print(f"{count(total, 'dead letter')}: {total - invalid:,} failed, {invalid:,} invalid.")
 
 
-def _deed_record(deed: Deed) -> dict[str, Any]:
-    action = deed.action
-    record = {"at": iso_time(action.at), "by": action.by, "action": action.verb, "consumer": deed.consumer}
+def _audit_record(entry: AuditEntry) -> dict[str, Any]:
+    action = entry.action
+    record = {"at": iso_time(action.at), "by": action.by, "action": action.verb, "consumer": entry.consumer}
     edit = {**text_or_base64("original_body", action.original), "original_error": action.error}
     return {**record, "run": action.run, "ids": action.ids, **(edit if action.verb == "edit" else {})}

@@ -19,12 +19,14 @@ from redrive.deadletters.causes import Tally, cause_ids
 from redrive.errors import BrokerUnreachable, ConfigError, PublishError
 from redrive.telemetry.redact import scrub
 
-TROUBLES = (BrokerUnreachable, ConfigError, PublishError)
+BROKER_ERRORS = (BrokerUnreachable, ConfigError, PublishError)
 _KEPT = 2
 _PREVIEW = 100
 
 
 class Line(Struct, gc=False):
+    """One letter's row in the page's list."""
+
     id: str
     consumer: str
     at: float | None
@@ -33,8 +35,10 @@ class Line(Struct, gc=False):
     error: str
 
 
-class Survey:
-    def __init__(self, office: DeadLetters, chosen: Filter) -> None:
+class Scan:
+    """One pass over the letters that match a filter."""
+
+    def __init__(self, letters: DeadLetters, chosen: Filter) -> None:
         self.id = secrets.token_hex(6)
         self.fault: str | None = None
         self._filter = chosen
@@ -42,12 +46,14 @@ class Survey:
         self._by_cause: defaultdict[str, list[Line]] = defaultdict(list)
         self._tally = Tally()
         self._took = 0.0
-        self.task = asyncio.create_task(self._read(office, chosen))
+        self.task = asyncio.create_task(self._read(letters, chosen))
 
     def lines(self, cause: str | None) -> list[Line]:
+        """Returns the rows of one cause, or of all."""
         return self._by_cause.get(cause, []) if cause else self._lines
 
     def page(self, cause: str | None, start: int, count: int) -> dict[str, Any]:
+        """Returns one page of rows, with the causes and counts so far."""
         lines = self.lines(cause)
         return {
             "id": self.id,
@@ -63,12 +69,12 @@ class Survey:
             "lines": lines[start : start + count],
         }
 
-    async def _read(self, office: DeadLetters, chosen: Filter) -> None:
+    async def _read(self, letters: DeadLetters, chosen: Filter) -> None:
         began = time.monotonic()
         # Until the end is reached, so that part of the letters is never taken for all of them.
         fault: str | None = "The reading was cut short. The console's terminal may say why."
         try:
-            async with aclosing(office.browse(chosen)) as batches:
+            async with aclosing(letters.browse(chosen)) as batches:
                 async for batch in batches:
                     for found in batch:
                         self._tally.add(*found)
@@ -79,32 +85,37 @@ class Survey:
                 lines.reverse()
                 lines.sort(key=lambda line: -(line.at or 0))
             fault = None
-        except TROUBLES as error:
+        except BROKER_ERRORS as error:
             fault = scrub(str(error))
         finally:
             self.fault, self._took = fault, time.monotonic() - began
 
 
-class Surveys:
-    def __init__(self, office: DeadLetters) -> None:
-        self._office = office
-        self._surveys: dict[str, Survey] = {}
+class Scans:
+    """The latest few scans, by id."""
 
-    def begin(self, chosen: Filter, replaces: str | None) -> Survey:
-        for old in [replaces, *list(self._surveys)[: 1 - _KEPT]]:
-            if survey := self._surveys.pop(old or "", None):
-                survey.task.cancel()
-        survey = Survey(self._office, chosen)
-        self._surveys[survey.id] = survey
-        return survey
+    def __init__(self, letters: DeadLetters) -> None:
+        self._letters = letters
+        self._scans: dict[str, Scan] = {}
 
-    def get(self, id: str) -> Survey | None:
-        return self._surveys.get(id)
+    def begin(self, chosen: Filter, replaces: str | None) -> Scan:
+        """Starts a scan, and drops the one that it replaces and any old ones."""
+        for old in [replaces, *list(self._scans)[: 1 - _KEPT]]:
+            if scan := self._scans.pop(old or "", None):
+                scan.task.cancel()
+        scan = Scan(self._letters, chosen)
+        self._scans[scan.id] = scan
+        return scan
+
+    def get(self, id: str) -> Scan | None:
+        """Returns the scan with this id, unless it has been dropped."""
+        return self._scans.get(id)
 
     async def close(self) -> None:
-        for survey in self._surveys.values():
-            survey.task.cancel()
-        await asyncio.gather(*(survey.task for survey in self._surveys.values()), return_exceptions=True)
+        """Ends the scans that are still reading."""
+        for scan in self._scans.values():
+            scan.task.cancel()
+        await asyncio.gather(*(scan.task for scan in self._scans.values()), return_exceptions=True)
 
 
 def _line(found: Found) -> Line:

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from redrive.control.endpoints import Asgi, Reply, bears
+from redrive.control.endpoints import Asgi, Reply, has_bearer_token
 
 # Any port, so that a tunnel works.
 _LOOPBACK = re.compile(rb"(?:127\.0\.0\.1|localhost|\[::1\])(?::\d{1,5})?", re.IGNORECASE)
@@ -26,12 +26,16 @@ _HEADERS = (
 )
 
 
-class Gate:
+class AccessCheck:
+    """ASGI middleware that checks each request's host, origin and token, and adds security headers."""
+
     def __init__(self, inner: Asgi, token: str) -> None:
         self._inner = inner
         self._token = token
 
     async def __call__(self, scope: Any, receive: Asgi, send: Asgi) -> None:
+        """Refuses one ASGI request, or passes it on."""
+
         async def send_guarded(message: dict[str, Any]) -> None:
             if message["type"] == "http.response.start":
                 message = {**message, "headers": [*message["headers"], *_HEADERS]}
@@ -57,6 +61,6 @@ class Gate:
             b"none",
         ):
             return 403, "The console takes no requests from other sites."
-        if not bears(scope, self._token):
+        if not has_bearer_token(scope, self._token):
             return 401, "This page needs its token. Open the whole link that `redrive console` printed."
         return None

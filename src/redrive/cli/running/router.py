@@ -7,12 +7,12 @@ from typing import Any
 
 from redrive.app import App
 from redrive.control.agent import Agent
-from redrive.control.endpoints import PATHS, Asgi, Endpoints, control_token, verdict
-from redrive.control.sockets import attending
+from redrive.control.endpoints import PATHS, Asgi, Endpoints, control_token, health_reply
+from redrive.control.sockets import serve_control_socket
 
 
-class Front:
-    """An ASGI application. Paths that are not its own go to `web`, while there is one."""
+class Router:
+    """The ASGI application that `run --http` serves. Paths that are not its own go to `web`, while there is one."""
 
     def __init__(self, app: App | None, *, expects_web: bool, own_health: bool = False) -> None:
         self._app = app
@@ -26,14 +26,15 @@ class Front:
         self._web: Asgi | None = None
         self._state: Mapping[str, Any] = {}
         self._requests = 0
+        self._no_requests = asyncio.Event()
         self._expect_web(expects_web)
 
     def answering_siblings(self) -> AbstractAsyncContextManager[None]:
-        """An app does this by itself."""
-        return nullcontext() if self._app else attending(self.agent, "")
+        """Serves the control socket of a service that has no app. An app serves its own."""
+        return nullcontext() if self._app else serve_control_socket(self.agent, "")
 
     def open_web(self, web: Asgi, state: Mapping[str, Any]) -> None:
-        """`state` is what the lifespan of `web` left for its requests."""
+        """Begins to pass requests to `web`. `state` is what the lifespan of `web` left for its requests."""
         self._web, self._state = web, state
         self._expect_web(False)
 
@@ -41,10 +42,12 @@ class Front:
         """Refuses new requests, and returns once those in progress have ended."""
         self._web = None
         self._expect_web(True)
-        while self._requests:
-            await asyncio.sleep(0.02)
+        if self._requests:
+            self._no_requests.clear()
+            await self._no_requests.wait()
 
     async def __call__(self, scope: dict[str, Any], receive: Asgi, send: Asgi) -> None:
+        """Answers one ASGI request."""
         ours = scope["path"] in PATHS
         if self._web and (not ours or scope["path"] in self._left_to_web):
             scope["state"] = {**self._state}
@@ -53,10 +56,12 @@ class Front:
                 await self._web(scope, receive, send)
             finally:
                 self._requests -= 1
+                if not self._requests:
+                    self._no_requests.set()
         elif ours or scope["type"] != "http" or not self._expects_web:
             await self._endpoints(scope, receive, send)
         else:
-            await verdict(self.agent.not_ready()).send(send)
+            await health_reply(self.agent.not_ready()).send(send)
 
     def _expect_web(self, missing: bool) -> None:
         self.agent.awaited = "The web application is starting or stopping" if missing else None

@@ -23,6 +23,7 @@ class Worker(NamedTuple):
 
 
 def this_worker() -> Worker:
+    """Returns this process's place among the workers, as its environment gives it."""
     match os.environ.get(WORKER_VARIABLE, "").split(":"):
         case [family, number, size] if (family + number + size).isdecimal() and family and number and size:
             return Worker(family, int(number), int(size))
@@ -30,7 +31,10 @@ def this_worker() -> Worker:
 
 
 def runtime_folder() -> Path:
-    """Not under XDG_RUNTIME_DIR, which a login has and a service of the same user lacks."""
+    """Returns the private folder for control sockets, and creates it if need be.
+
+    It is not under XDG_RUNTIME_DIR, which a login has and a service of the same user lacks.
+    """
     import tempfile
 
     if not hasattr(os, "getuid"):
@@ -49,7 +53,7 @@ def runtime_folder() -> Path:
     return folder
 
 
-class Place(NamedTuple):
+class SocketName(NamedTuple):
     """The parts of a socket's name. They are short, since its whole path must fit in about 100 bytes."""
 
     app: str = "*"
@@ -59,14 +63,17 @@ class Place(NamedTuple):
 
     @property
     def path(self) -> Path:
+        """The socket's path."""
         return runtime_folder() / ".".join(self)
 
-    def matches(self) -> list["Place"]:
+    def matches(self) -> list["SocketName"]:
+        """Returns the sockets that match this name, in which `*` stands for any part."""
         names = (path.name.split(".") for path in sorted(runtime_folder().glob(self.path.name)))
-        return [Place(*parts) for parts in names if len(parts) == len(self)]
+        return [SocketName(*parts) for parts in names if len(parts) == len(self)]
 
 
 def tag(text: str) -> str:
+    """Returns a short hash of the text, for use in a socket's name."""
     import hashlib
 
     return hashlib.blake2b(text.encode(errors="backslashreplace"), digest_size=4).hexdigest()

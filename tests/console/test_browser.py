@@ -59,6 +59,8 @@ async def test_an_operator_finds_a_cause_and_replays_its_group_by_keyboard(conso
         await expect(page.locator(".cause")).to_have_count(2)
         await page.keyboard.type("\nj\n")
         await expect(page.locator(".cause[aria-pressed=true]")).to_contain_text("no rate for CHF in order #")
+        await expect(page.locator("[aria-label=Letters] h2")).to_have_text("LookupError")
+        await expect(page.get_by_role("button", name="Replay 60")).to_be_enabled()
         await page.keyboard.press("r")
         await expect(page.get_by_role("dialog")).to_contain_text("Replay 60 dead letters?")
         await page.keyboard.press("Enter")

@@ -30,11 +30,12 @@ DUE = b"redrive-due"
 # Before the name of a field that would act again on a copy, or that failure metadata would overwrite.
 ORIGINAL_PREFIX = b"redrive-original-"
 
+DEATHS = b"x-death"
 STREAM_OFFSET = b"x-stream-offset"
 PER_DELIVERY = frozenset({b"x-delivery-count", b"x-acquired-count", STREAM_OFFSET, DUE})
 ROUTING = frozenset({b"CC", b"BCC"})
 FAILURE_METADATA = frozenset(
-    {b"x-exception-message", b"x-exception-stacktrace", b"x-original-exchange", b"x-original-routingKey", b"x-death"}
+    {b"x-exception-message", b"x-exception-stacktrace", b"x-original-exchange", b"x-original-routingKey", DEATHS}
     | {b"x-%s-death-%s" % (end, what) for end in (b"first", b"last") for what in (b"queue", b"reason", b"exchange")}
 )
 _RESERVED = PER_DELIVERY | ROUTING | FAILURE_METADATA

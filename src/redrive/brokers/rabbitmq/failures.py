@@ -6,6 +6,7 @@ It also reads what RabbitMQ writes when it dead-letters a message itself.
 import hashlib
 import math
 import secrets
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, cast, get_args
 
@@ -13,6 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from redrive.brokers.rabbitmq.envelope import (
+    DEATHS,
     DUE,
     FAILURE,
     FAILURE_METADATA,
@@ -23,11 +25,13 @@ from redrive.brokers.rabbitmq.envelope import (
     fingerprint,
     unwrap,
 )
+from redrive.brokers.rabbitmq.topology.layout import Layout
 from redrive.brokers.rabbitmq.wire.frames import Content, exchange_and_key
 from redrive.brokers.rabbitmq.wire.properties import (
     DELIVERY_MODE,
     EXPIRATION,
     HEADERS,
+    MESSAGE_ID,
     PERSISTENT,
     TIMESTAMP,
     USER_ID,
@@ -41,7 +45,6 @@ from redrive.brokers.rabbitmq.wire.properties import (
 )
 from redrive.brokers.records import (
     UNTRIED,
-    Delivery,
     Failure,
     FailureRecord,
     LetterContent,
@@ -50,7 +53,6 @@ from redrive.brokers.records import (
     Route,
     Tries,
 )
-from redrive.brokers.subscription import Subscription
 from redrive.errors import ConfigError
 from redrive.values import refuse_newer
 
@@ -82,21 +84,26 @@ class FailureHeader(Struct, omit_defaults=True):
     # The message's offset, if its source is a stream.
     position: int | None = None
     group: str = ""
+    # The id of a message that is known by its content, from before its body was edited for a replay.
+    digest: str = ""
 
 
 _decode_header = msgspec.json.Decoder(FailureHeader).decode
 
 
 def copy_properties(
-    content: Content, record: FailureRecord, subscription: Subscription, *, retried: bool, offset: int | None
+    content: Content, record: FailureRecord, layout: Layout, *, retried: bool, offset: int | None
 ) -> tuple[bytes, bytes, bytes]:
     """A failed message's properties with `record` in place of any earlier one, its first routing key, and a token.
 
-    The token occurs in these properties alone. `retried` says that the message came from the retry queue.
+    The token occurs in these properties alone. `retried` says that the message came from the retry queue, and `offset`
+    is its place in a stream.
     """
     fields, failure = read_table(content[1])[0], record.failure
     table = _without_record(fields, keep_originals=not retried and FAILURE not in fields)
-    address = _first_address(content, fields if retried else {})
+    has_failed = retried or is_returned(fields, layout)
+    address = _first_address(content, fields if has_failed else {}, layout)
+    earlier = _read_header(fields) if has_failed else None
     routing_key = (field_bytes(address[_ROUTING_KEY]) or b"")[:255]
     if record.detail == "none":
         return _publishable(content, table), routing_key, b""
@@ -108,9 +115,10 @@ def copy_properties(
         failure.error_type[:_MAX_TYPE_LENGTH],
         failure.cause_type[:_MAX_TYPE_LENGTH],
         failure.failed_at,
-        subscription.name,
-        offset,
-        subscription.group,
+        layout.subscription.name,
+        earlier.position if earlier else offset,
+        layout.subscription.group,
+        earlier.digest if earlier else "",
     )
     table |= address
     table[FAILURE] = to_field(msgspec.json.encode(header))
@@ -123,13 +131,15 @@ def copy_properties(
     return _publishable(content, table), routing_key, header.id.encode()
 
 
-def replay_properties(content: Content, fields: Table, record: FailureRecord) -> bytes:
+def replay_properties(content: Content, fields: Table, record: FailureRecord, layout: Layout, *, edited: bool) -> bytes:
     """A dead letter's properties without its failure, but with its origin. `fields` are its headers."""
-    earlier = _read_header(fields)
+    earlier = _read_header(fields) or FailureHeader(_VERSION)
     header = FailureHeader(
-        _VERSION, route="retry", tries=record.failure.tries, position=earlier.position if earlier else None
+        _VERSION, route="retry", tries=record.failure.tries, position=earlier.position, digest=earlier.digest
     )
-    table = _without_record(fields, keep_originals=False) | _recorded_address(fields)
+    if edited and not _given_id(content) and earlier.position is None:
+        header.digest = message_id(content, layout, has_failed=True)
+    table = _without_record(fields, keep_originals=False) | _recorded_address(fields, layout)
     table[FAILURE], table[REPLAYED] = to_field(msgspec.json.encode(header)), _REPLAY_MARK
     return _publishable(content, table)
 
@@ -161,8 +171,9 @@ def letter_id(content: Content, fields: Table) -> str:
     return header.id if header and header.id and _is_letter(header) else fingerprint(content).hex()
 
 
-def read_letter(content: Content, subscription: Subscription, source_queue: str, retry_queue: str) -> LetterContent:
-    """Reads a dead letter of ours, of Spring AMQP's or of RabbitMQ's own. The queues are the subscription's."""
+def read_letter(content: Content, layout: Layout) -> LetterContent:
+    """Reads a dead letter of ours, of Spring AMQP's or of RabbitMQ's own."""
+    subscription = layout.subscription
     table, content_type = read_table(content[1])
     try:
         header = _read_header(table)
@@ -180,23 +191,59 @@ def read_letter(content: Content, subscription: Subscription, source_queue: str,
         record = FailureRecord(cast(Route, header.route), failure, origin, REPLAYED in table, consumer)
     else:
         died_in = [str(death.get("queue")) for death in _deaths(table)]
-        is_ours = not died_in or source_queue in died_in or retry_queue in died_in
+        is_ours = not died_in or layout.source.name in died_in or layout.retry.name in died_in
         failure = _foreign_failure(table, header.tries if header else UNTRIED)
         origin = Origin(subscription.name, None, None, published_at)
         record = FailureRecord(None, failure, origin, REPLAYED in table, "" if is_ours else died_in[0])
-    return LetterContent(Record(body, key, headers), record)
+    return LetterContent(Record(body, key, headers), record, None, message_id(content, layout, has_failed=True))
 
 
-def content_digest(delivery: Delivery) -> str:
+def is_returned(table: Table, layout: Layout) -> bool:
+    """Whether a message in the source is one of this consumer's dead letters, which another tool has sent back."""
+    subscription = layout.subscription
+    with suppress(ConfigError):
+        header = _read_header(table)
+        if header and _is_letter(header) and (header.source, header.group) == (subscription.name, subscription.group):
+            return True
+    return any(death.get("queue") == layout.source.name for death in _deaths(table))
+
+
+def keeps_id_if_rejected(content: Content, layout: Layout) -> bool:
+    """False for a message that is known by its content, if RabbitMQ's dead-lettering could change what counts in it."""
+    table = read_table(content[1])[0]
+    return bool(_given_id(content)) or not (b"CC" in table or FAILURE in table or is_returned(table, layout))
+
+
+def message_id(content: Content, layout: Layout, *, has_failed: bool, offset: int | None = None) -> str:
+    """The AMQP message id. A message without one is known by its `offset` in a stream, or else by its content.
+
+    `has_failed` says that it came from the retry queue or a dead-letter queue. Every copy has its original's id.
+    """
+    if given := _given_id(content):
+        return given
+    table = read_table(content[1])[0]
+    record_fields = table if has_failed or is_returned(table, layout) else {}
+    if header := _read_header(record_fields):
+        if header.digest:
+            return header.digest
+        offset = header.position
+    return Origin(layout.source.name, None, offset).id or _content_digest(content, record_fields, layout)
+
+
+def _given_id(content: Content) -> str:
+    return read_properties(content[1]).get(MESSAGE_ID, b"")[1:].decode(errors="backslashreplace")
+
+
+def _content_digest(content: Content, record_fields: Table, layout: Layout) -> str:
     """A digest of a message as it was first published, which leaves out all that a retry or a replay changes."""
-    content: Content = delivery.raw
-    address = _first_address(content, read_table(content[1])[0] if delivery.shard.retry else {})
+    key, body, pairs = unwrap(*read_table(content[1]), content[2], failed=True)
+    address = _first_address(content, record_fields, layout)
     properties = read_properties(content[1])
     for flag in (HEADERS, DELIVERY_MODE, USER_ID, EXPIRATION):
         properties.pop(flag, None)
-    headers = [(name.encode(errors="surrogateescape"), value) for name, value in delivery.headers]
+    headers = [(name.encode(errors="surrogateescape"), value) for name, value in pairs]
     lasting = sorted((header for header in headers if header[0] not in _ADDED_ON_THE_WAY), key=lambda it: it[0])
-    parts = delivery.key, delivery.body, lasting, properties, field_bytes(address[_ROUTING_KEY])
+    parts = key, body, lasting, properties, field_bytes(address[_ROUTING_KEY])
     return hashlib.blake2b(msgspec.msgpack.encode(parts), digest_size=16).hexdigest()
 
 
@@ -229,14 +276,17 @@ def _foreign_failure(table: Table, tries: Tries) -> Failure:
     return Failure(error_type, message, cause_type, traceback, tries, None)
 
 
-def _first_address(content: Content, record_fields: Table) -> Table:
+def _first_address(content: Content, record_fields: Table, layout: Layout) -> Table:
     """Spring's two headers for where a message was first published: as its record says, or else as it came now."""
-    return _address(*exchange_and_key(content[0])) | _recorded_address(record_fields)
+    return _address(*exchange_and_key(content[0])) | _recorded_address(record_fields, layout)
 
 
-def _recorded_address(fields: Table) -> Table:
-    if _ROUTING_KEY not in fields:
-        match _deaths(fields):
+def _recorded_address(fields: Table, layout: Layout) -> Table:
+    deaths = _deaths(fields)
+    in_source = [death for death in deaths if death.get("queue") == layout.source.name]
+    # On a message that RabbitMQ dead-lettered from the source, Spring's headers without ours are the publisher's own.
+    if _ROUTING_KEY not in fields or (in_source and FAILURE not in fields):
+        match in_source or deaths:
             case [{"exchange": str(exchange), "routing-keys": [str(routing_key), *_]}, *_]:
                 return _address(exchange.encode(), routing_key.encode())
     return {name: fields[name] for name in (_EXCHANGE, _ROUTING_KEY) if name in fields}
@@ -269,7 +319,7 @@ def _publishable(content: Content, table: Table) -> bytes:
 
 def _deaths(table: Table) -> list[dict[str, Any]]:
     """The entries of `x-death`, with the latest first."""
-    deaths = field_value(table[b"x-death"]) if b"x-death" in table else None
+    deaths = field_value(table[DEATHS]) if DEATHS in table else None
     return [death for death in deaths if isinstance(death, dict)] if isinstance(deaths, list) else []
 
 

@@ -3,7 +3,7 @@
 import asyncio
 from typing import cast
 
-from redrive.brokers.rabbitmq.failures import copy_properties
+from redrive.brokers.rabbitmq.failures import copy_properties, keeps_id_if_rejected
 from redrive.brokers.rabbitmq.publisher import Publisher
 from redrive.brokers.rabbitmq.receiver import QueueShard
 from redrive.brokers.rabbitmq.topology.layout import Layout
@@ -32,20 +32,21 @@ class Forwarder:
     def forward(self, layout: Layout, delivery: Delivery, record: FailureRecord) -> asyncio.Future[None]:
         """The future ends once the delivery may be settled. Where the route is a reject, settling it does the move."""
         shard = cast(QueueShard, delivery.shard)
-        if record.route in layout.rejects and not shard.retry:
+        # A message that has been parked was acknowledged then, so only a copy can take it anywhere.
+        may_reject = not delivery.parked_in
+        by_reject = may_reject and record.route in layout.rejects and not shard.retry
+        if by_reject and keeps_id_if_rejected(delivery.raw, layout):
             return asyncio.create_task(self._reject_to_owner(layout, shard, delivery))
         copy = self._send_copy(layout, shard, delivery, record)
-        if record.detail != "all" and (layout.retry if shard.retry else layout.source).keeps_rejects:
+        if may_reject and record.detail != "all" and (layout.retry if shard.retry else layout.source).keeps_rejects:
             return asyncio.create_task(self._reject_if_too_large(copy, shard, delivery))
         return copy
 
     def _send_copy(
         self, layout: Layout, shard: QueueShard, delivery: Delivery, record: FailureRecord
     ) -> asyncio.Future[None]:
-        offset = delivery.position if shard.is_stream else delivery.origin.position if delivery.origin else None
-        properties, first_key, token = copy_properties(
-            delivery.raw, record, layout.subscription, retried=shard.retry, offset=offset
-        )
+        offset = delivery.position if shard.is_stream else None
+        properties, first_key, token = copy_properties(delivery.raw, record, layout, retried=shard.retry, offset=offset)
         if record.detail == "all" and len(properties) > self._publisher.max_properties_size - _HEADROOM:
             return failed(TooLarge(f"The headers of {delivery} leave no room for the error's text."))
         exchange, key = layout.target(record.route or "retry", record.failure.delay)

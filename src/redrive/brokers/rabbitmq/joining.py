@@ -1,20 +1,25 @@
 """Starts the receiver of a source or a retry queue, for the first time or after the last one ended."""
 
 import asyncio
+from functools import partial
 
 from pika import spec
 
 from redrive.brokers.port import Listener, Log, Receiver, Store, TransportSettings
 from redrive.brokers.rabbitmq.envelope import fingerprint
+from redrive.brokers.rabbitmq.parking.lot import QueueLot
+from redrive.brokers.rabbitmq.parking.owner import LotOwningReceiver
+from redrive.brokers.rabbitmq.publisher import Publisher
 from redrive.brokers.rabbitmq.receiver import MAX_PREFETCH, QueueReceiver, QueueShard, ReceiverContext, StandbyReceiver
 from redrive.brokers.rabbitmq.settings import Options
 from redrive.brokers.rabbitmq.stream import start_stream
 from redrive.brokers.rabbitmq.topology.check import TopologyCheck
 from redrive.brokers.rabbitmq.topology.comparison import is_priority_queue
 from redrive.brokers.rabbitmq.topology.layout import Layout
+from redrive.brokers.rabbitmq.topology.specs import QueueSpec
 from redrive.brokers.rabbitmq.wire.buffer import DeliveryBuffer
 from redrive.brokers.rabbitmq.wire.connection import Connection
-from redrive.brokers.rabbitmq.wire.errors import Closed
+from redrive.brokers.rabbitmq.wire.errors import ACCESS_REFUSED, Closed
 from redrive.brokers.shared.crash_journal import CrashCounter, Journal
 from redrive.errors import ConfigError, PublishError
 
@@ -36,12 +41,16 @@ class Joiner:
         layout: Layout,
         settings: TransportSettings,
         options: Options,
+        publisher: Publisher,
         journal: Journal,
         earlier_store: Store | None,
         *,
         retries: bool,
     ) -> None:
+        # The parking lot that this process last owned or stood in line for.
+        self.lot: QueueLot | None = None
         self._layout = layout
+        self._publisher = publisher
         self._settings = settings
         self._options = options
         self._journal = journal
@@ -58,23 +67,42 @@ class Joiner:
 
     async def join(self, connection: Connection, listener: Listener, *, again: bool) -> Receiver:
         """Raises `Closed` if RabbitMQ refuses, or does not answer."""
-        queue, subscription = self._queue, self._layout.subscription
-        is_stream = queue.type == "stream"
         # RabbitMQ would give every process the whole stream. This lock ends together with the consumer's connection.
-        if is_stream and not await connection.lock(self._log.name):
+        if self._queue.type == "stream" and not await connection.lock(self._log.name):
             return StandbyReceiver(listener)
+        lot, parks = None if self._retries else self._layout.lot, self._layout.subscription.parks
         if again and self._may_declare:
-            await self._declare_again(connection)
+            await self._declare_again(connection, self._queue)
+            if lot and parks:
+                await self._declare_again(connection, lot)
+        if lot and (parks or await connection.queue_exists(lot.name)):
+            try:
+                return await self._join_with_lot(connection, listener, lot.name)
+            except Closed as error:
+                if parks or error.code != ACCESS_REFUSED:
+                    raise
+        return await self._consume(connection, listener, None)
+
+    async def _join_with_lot(self, connection: Connection, listener: Listener, name: str) -> Receiver:
+        lot = self.lot = await QueueLot.join(connection, self._publisher, name)
+        receiver = LotOwningReceiver(self._queue.name, lot, listener, partial(self._consume, connection, listener, lot))
+        await receiver.start()
+        return receiver
+
+    async def _consume(self, connection: Connection, listener: Listener, lot: QueueLot | None) -> Receiver:
+        subscription = self._layout.subscription
         prefetch = self._options.prefetch or min(await self._default_prefetch(connection), MAX_PREFETCH)
-        shard = QueueShard(queue.name, retry=self._retries, is_stream=is_stream)
+        shard = QueueShard(self._layout, retry=self._retries)
+        if self._retries or not self._layout.requested.auto_ack:
+            shard.max_unsettled = prefetch
         buffer = DeliveryBuffer(listener.arrived, subscription.max_bytes // 8)
         channel = await connection.channel()
         context = ReceiverContext(
-            subscription, self._settings, listener, shard, channel, buffer, prefetch, self._journal, self._crashes
+            subscription, self._settings, listener, shard, channel, buffer, prefetch, self._journal, self._crashes, lot
         )
         try:
             async with asyncio.timeout(_JOIN_TIMEOUT):
-                return await (self._start_stream if is_stream else self._start_queue)(context, connection)
+                return await (self._start_stream if shard.is_stream else self._start_queue)(context, connection)
         except BaseException as error:
             await self._journal.stop_writing()
             await channel.close()
@@ -97,8 +125,7 @@ class Joiner:
             journal.apply(await Journal(self._earlier_store, self._log, self._settings).read_new_entries())
         return await start_stream(context, connection, self._layout.requested)
 
-    async def _declare_again(self, connection: Connection) -> None:
-        queue = self._queue
+    async def _declare_again(self, connection: Connection, queue: QueueSpec) -> None:
         if queue.durable and not queue.exclusive:
             if await connection.queue_exists(queue.name) is not False:
                 return

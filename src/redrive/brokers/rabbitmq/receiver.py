@@ -8,15 +8,16 @@ from dataclasses import dataclass
 
 from pika import spec
 
-from redrive.brokers.port import Listener, Receiver, TransportSettings
+from redrive.brokers.port import Listener, ParkingLot, Receiver, TransportSettings
 from redrive.brokers.rabbitmq.acks import Acks
-from redrive.brokers.rabbitmq.envelope import fingerprint, unwrap
-from redrive.brokers.rabbitmq.failures import content_digest, retry_record
+from redrive.brokers.rabbitmq.envelope import DEATHS, FAILURE, fingerprint, unwrap
+from redrive.brokers.rabbitmq.failures import is_returned, message_id, retry_record
+from redrive.brokers.rabbitmq.topology.layout import Layout
 from redrive.brokers.rabbitmq.wire.buffer import DeliveryBuffer
 from redrive.brokers.rabbitmq.wire.channel import Channel
 from redrive.brokers.rabbitmq.wire.errors import Closed
 from redrive.brokers.rabbitmq.wire.frames import Content, tag_and_flag
-from redrive.brokers.rabbitmq.wire.properties import MESSAGE_ID, read_properties, read_table
+from redrive.brokers.rabbitmq.wire.properties import read_table
 from redrive.brokers.rabbitmq.wire.recovery import cancel_and_wait
 from redrive.brokers.records import Batch, Delivery, History, Shard
 from redrive.brokers.shared.crash_journal import CrashCounter, Journal
@@ -38,19 +39,17 @@ Histories = list[tuple[Delivery, History]]
 class QueueShard(Shard):
     """A queue or a stream, for the life of one channel."""
 
-    def __init__(self, queue: str, *, retry: bool, is_stream: bool) -> None:
-        super().__init__(queue, retry=retry)
-        self.is_stream = is_stream
+    def __init__(self, layout: Layout, *, retry: bool) -> None:
+        queue = layout.retry if retry else layout.source
+        super().__init__(queue.name, retry=retry)
+        self.layout = layout
+        self.is_stream = queue.type == "stream"
         # The delivery tags that are to be rejected, rather than acknowledged, when they are settled.
         self.to_reject: set[int] = set()
 
     def message_id(self, delivery: Delivery) -> str:
-        """The AMQP message id. A message without one is known by its offset in a stream, or else by its content."""
-        if given := read_properties(delivery.raw[1]).get(MESSAGE_ID, b"")[1:]:
-            return given.decode(errors="backslashreplace")
-        if self.is_stream or (delivery.origin and delivery.origin.position is not None):
-            return super().message_id(delivery)
-        return content_digest(delivery)
+        offset = delivery.position if self.is_stream else None
+        return message_id(delivery.raw, self.layout, has_failed=self.retry, offset=offset)
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +65,7 @@ class ReceiverContext:
     prefetch: int
     journal: Journal
     crashes: CrashCounter
+    lot: ParkingLot | None
 
 
 class ChannelReceiver(Receiver):
@@ -86,7 +86,7 @@ class ChannelReceiver(Receiver):
         # By position, in order.
         self._unsettled: dict[int, Delivery] = {}
         self._watcher = asyncio.create_task(self._watch())
-        self._listener.assigned([self._shard])
+        self._listener.assigned([self._shard], {self._shard: context.lot} if context.lot else None)
         self._channel.when_ended(self._report_end)
 
     async def fetch(self, count: int, size: int) -> Batch:
@@ -212,12 +212,13 @@ class QueueReceiver(ChannelReceiver):
             method, header, raw_body = content
             tag, again = tag_and_flag(method)
             table, content_type = read_table(header)
-            key, body, headers = unwrap(table, content_type, raw_body, failed=retry)
+            returned = (FAILURE in table or DEATHS in table) and not retry and is_returned(table, shard.layout)
+            key, body, headers = unwrap(table, content_type, raw_body, failed=retry or (returned and FAILURE in table))
             delivery = unsettled[tag] = Delivery(shard, tag, key, body, headers, len(header) + len(raw_body), content)
             deliveries.append(delivery)
-            if retry or again:
+            if retry or again or returned:
                 record = retry_record(table, self._source, self._clock.wall()) if retry else None
-                histories.append((delivery, History(record)))
+                histories.append((delivery, History(record, returned=returned)))
                 if again:
                     redelivered.append(histories[-1])
         self._received += len(contents)

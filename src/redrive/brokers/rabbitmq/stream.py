@@ -5,7 +5,8 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from redrive.brokers.rabbitmq.envelope import stream_offset, unwrap
+from redrive.brokers.rabbitmq.envelope import FAILURE, stream_offset, unwrap
+from redrive.brokers.rabbitmq.failures import is_returned
 from redrive.brokers.rabbitmq.receiver import ChannelReceiver, Histories, ReceiverContext
 from redrive.brokers.rabbitmq.wire.connection import Connection
 from redrive.brokers.rabbitmq.wire.frames import Content, ack
@@ -65,6 +66,7 @@ class StreamReceiver(ChannelReceiver):
 
     def _admit(self, contents: list[Content]) -> tuple[Batch, Histories]:
         deliveries = []
+        histories: Histories = []
         for content in contents:
             _, header, raw_body = content
             table, content_type = read_table(header)
@@ -78,13 +80,16 @@ class StreamReceiver(ChannelReceiver):
                 self._owed.remove(offset)
             else:
                 continue
-            key, body, headers = unwrap(table, content_type, raw_body, failed=False)
+            returned = FAILURE in table and is_returned(table, self._shard.layout)
+            key, body, headers = unwrap(table, content_type, raw_body, failed=returned)
             delivery = Delivery(self._shard, offset, key, body, headers, len(header) + len(raw_body), content)
             self._unsettled[offset] = delivery
             deliveries.append(delivery)
+            if returned or offset < self._redelivered_below:
+                histories.append((delivery, History(returned=returned)))
         self._acknowledge_soon([])
-        redelivered = [(delivery, History()) for delivery in deliveries if delivery.position < self._redelivered_below]
-        return Batch(deliveries, redelivered), redelivered
+        redelivered = [each for each in histories if each[0].position < self._redelivered_below]
+        return Batch(deliveries, histories), redelivered
 
     def _begin_at(self, offset: int) -> None:
         stored = self._stored

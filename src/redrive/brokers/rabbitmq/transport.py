@@ -1,7 +1,7 @@
 """The broker port, on RabbitMQ."""
 
 from asyncio import Future
-from collections.abc import AsyncGenerator, Collection, Sequence
+from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 from typing import Any
 
 from pika import spec
@@ -21,6 +21,7 @@ from redrive.brokers.rabbitmq.failures import read_letter, replay_properties
 from redrive.brokers.rabbitmq.forwarder import Forwarder
 from redrive.brokers.rabbitmq.joining import Joiner
 from redrive.brokers.rabbitmq.letters import LetterQueues
+from redrive.brokers.rabbitmq.parking.reading import read_lot
 from redrive.brokers.rabbitmq.publisher import Publisher
 from redrive.brokers.rabbitmq.settings import Settings
 from redrive.brokers.rabbitmq.store import StreamStore
@@ -124,7 +125,7 @@ class RabbitTransport(Transport):
         if isinstance(message, Delivery):
             return self._forwarder.forward(layout, message, record)
         content = message.raw.content
-        properties = replay_properties(content, message.raw.fields, record)
+        properties = replay_properties(content, message.raw.fields, record, layout, edited=body is not None)
         return self._publisher.send("", layout.retry.name, properties, content[2] if body is None else body)
 
     async def receive(
@@ -145,8 +146,21 @@ class RabbitTransport(Transport):
         return self._letter_queues.setdefault(subscription, queues).scan()
 
     def read(self, subscription: Subscription, letter: RawLetter) -> LetterContent:
-        layout = self._layout(subscription)
-        return read_letter(letter.raw.content, subscription, layout.source.name, layout.retry.name)
+        return read_letter(letter.raw.content, self._layout(subscription))
+
+    async def read_lots(
+        self, subscription: Subscription, wanted: Collection[bytes] = ()
+    ) -> Sequence[Mapping[bytes, bytes]]:
+        joiner, queue = self._joiners.get((subscription, False)), self._layout(subscription).lot
+        if joiner and (lot := joiner.lot) and lot.log.loaded.is_set() and not lot.running.done():
+            return [await lot.read(wanted)]
+        if queue is None:
+            return []
+        with port_errors(f"read {queue.name}"):
+            exists = await self._connection.require().queue_exists(queue.name)
+            if exists is False or (exists is None and not subscription.parks):
+                return []
+            return [await read_lot(self._connection, self._publisher, queue.name, wanted)]
 
     async def delete(self, subscription: Subscription, letters: Sequence[RawLetter]) -> None:
         await self._letter_queues[subscription].delete(letters)
@@ -174,7 +188,7 @@ class RabbitTransport(Transport):
             is_usable = await self._is_usable(stream_for(log, required=layout.source.type == "stream"))
             journal = Journal(self.store if is_usable else None, log, settings, self._publisher.can_publish)
         earlier_store = self._streams if settings.state else None
-        return Joiner(layout, settings, self._server.options, journal, earlier_store, retries=retries)
+        return Joiner(layout, settings, self._server.options, self._publisher, journal, earlier_store, retries=retries)
 
     async def _is_usable(self, queue: QueueSpec) -> bool:
         """False for a queue that the app can do without, and that is missing or hidden from this user."""

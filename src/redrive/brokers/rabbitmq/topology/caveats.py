@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from redrive.brokers.rabbitmq.settings import Options
 from redrive.brokers.rabbitmq.topology.layout import Layout
-from redrive.brokers.rabbitmq.topology.specs import CONSUMER_TIMEOUT, DEAD_LETTER_EXCHANGE, SINGLE_ACTIVE
+from redrive.brokers.rabbitmq.topology.specs import CONSUMER_TIMEOUT, DEAD_LETTER_EXCHANGE
 
 
 def option_caveats(options: Options) -> Iterator[str]:
@@ -37,8 +37,17 @@ def source_caveats(layout: Layout) -> Iterator[str]:
 
 def _argument_caveats(layout: Layout) -> Iterator[str]:
     name, arguments = layout.source.name, layout.source.arguments or {}
-    if layout.subscription.order != "none" and not (arguments.get(SINGLE_ACTIVE) or layout.source.exclusive):
-        yield f"{name} is not known to have a single active consumer: keys keep their order in one process only."
+    if layout.subscription.parks and not layout.has_one_consumer:
+        yield (
+            f"{name} is not known to have a single active consumer. To keep keys in order, one process of this group "
+            "consumes it and the others stand by; any other program that consumes it can still overtake them. For "
+            "competing consumers, give order=None or park_for=0."
+        )
+    elif layout.lot and not layout.has_one_consumer:
+        yield (
+            f"{name} is not known to have a single active consumer: keys keep their order in one process only. If "
+            f"the queue {layout.lot.name} exists, the other processes stand by until it is deleted."
+        )
     if CONSUMER_TIMEOUT not in arguments:
         yield (
             f"{name} may have RabbitMQ's consumer time-out (30 min by default): a longer pause or backoff makes it "

@@ -23,6 +23,7 @@ _MOST_CHANNELS = 16
 _UNSEEN = "This user may not ask whether these exist: {}."
 _UNCOMPARED = "Could not verify the type and arguments of {}."
 _UNBOUND = "AMQP cannot show bindings, so those of {} are not verified."
+_OR_DO_NOT_PARK = ", or give the consumer park_for=0, so that a dead letter does not hold its key"
 
 _Spec = TypeVar("_Spec", QueueSpec, ExchangeSpec)
 
@@ -70,6 +71,8 @@ class TopologyCheck:
         exists = await self._connection.queue_exists(queue.name)
         if exists is None and queue.if_missing:
             self._notes.append(f"This user may not read the queue {queue.name}, so {queue.if_missing}.")
+        elif exists is None and queue.for_parking:
+            self._faults.append(f"This user may not read the queue {queue.name}. Grant that{_OR_DO_NOT_PARK}.")
         elif exists is None:
             self._unverified[_UNSEEN].append(queue.name)
         elif await (self._matches(queue) if exists else self._create_queue(queue)):
@@ -143,6 +146,7 @@ class TopologyCheck:
             way_out = "Correct its settings" if refusal.code == PRECONDITION_FAILED else way_out
         if wanted.if_missing is None:
             way_out = way_out if wanted.declare else "Check the name and the virtual host, or ask its owner for it"
+            way_out += _OR_DO_NOT_PARK if isinstance(wanted, QueueSpec) and wanted.for_parking else ""
             self._faults.append(f"The {kind} {wanted.name} {problem}. {way_out}.")
         elif kind == "queue":
             self._notes.append(f"The queue {wanted.name} {problem}, so {wanted.if_missing}.")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from redrive.brokers.port import Log
@@ -24,6 +25,7 @@ from redrive.rabbitmq import Exchange, Queue
 from redrive.values import seconds
 
 _JOURNAL = {QUEUE_TYPE: "stream", "x-max-length-bytes": 8_000_000, "x-stream-max-segment-size-bytes": 1_000_000}
+_LOT = {QUEUE_TYPE: "quorum", SINGLE_ACTIVE: True, CONSUMER_TIMEOUT: YEAR_MS, **HIGH_DELIVERY_LIMIT}
 
 # An exchange and a routing key. With no key, a message keeps the one that it was published with.
 Target = tuple[str, str | None]
@@ -68,9 +70,17 @@ class Layout:
         self.source = self._add_source()
         self.retry = self._add_retry()
         self.delays = {delay: self._add_delay(delay) for delay in subscription.delays if delay > 0}
+        self.lot = None if subscription.order == "none" else self._add_lot()
         if with_logs:
             self._add_queue(stream_for(Log.of(subscription, "journal"), required=self.source.type == "stream"))
-            self._add_queue(stream_for(Log.of(subscription, "audit")))
+            audit = stream_for(Log.of(subscription, "audit"))
+            self._add_queue(_for_parking(audit) if subscription.parks else audit)
+
+    @property
+    def has_one_consumer(self) -> bool:
+        """Whether the source is known to be read by one process at a time, even with no parking lot."""
+        source = self.source
+        return source.type == "stream" or source.exclusive or bool((source.arguments or {}).get(SINGLE_ACTIVE))
 
     def target(self, route: Route, delay: float) -> Target:
         """Where a copy is published. A retry with a delay goes to the queue that holds it for that long."""
@@ -137,6 +147,14 @@ class Layout:
         without = None if needed else "dead letters cannot be replayed"
         return self._add_named(queue, "retries and replays", self._for_consuming(queue), without)
 
+    def _add_lot(self) -> QueueSpec:
+        without = "the messages behind a failing one stay in the prefetch, and may fill it"
+        lot = QueueSpec(f"{self.subscription.consumer}.parked", "parked messages", "quorum", _LOT, if_missing=without)
+        if self.subscription.parks:
+            return self._add_queue(_for_parking(lot))
+        # A lot would put an end to competing consumers. One that exists is still used, as it may hold messages.
+        return self._add_queue(lot) if self.has_one_consumer else lot
+
     def _add_delay(self, delay: float) -> QueueSpec:
         milliseconds = math.ceil(round(delay * 1000, 6))
         if milliseconds > YEAR_MS:
@@ -199,6 +217,10 @@ class Layout:
     def _add_exchange(self, spec: ExchangeSpec) -> None:
         if spec.name:
             self.exchanges.append(spec)
+
+
+def _for_parking(queue: QueueSpec) -> QueueSpec:
+    return replace(queue, if_missing=None, for_parking=True)
 
 
 def _as_queue(destination: Address) -> Queue:

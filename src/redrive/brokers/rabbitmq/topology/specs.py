@@ -61,6 +61,8 @@ class QueueSpec:
     follows_error: bool = False
     # Where it would dead-letter to with no `error=`.
     default_error_queue: str | None = None
+    # Whether the app needs it only because a dead letter holds its key.
+    for_parking: bool = False
 
     @property
     def keeps_rejects(self) -> bool:

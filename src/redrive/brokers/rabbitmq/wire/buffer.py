@@ -1,40 +1,16 @@
 """Deliveries on their way from a connection's thread to the event loop."""
 
 import asyncio
-import os
-import tempfile
 import threading
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple
 
 import msgspec
 
 from redrive.brokers.rabbitmq.wire.frames import Content
+from redrive.brokers.rabbitmq.wire.spill import Spilled, SpillFiles
 
 _SEGMENT_SIZE = 256 * 2**20
-
-
-class _Segment:
-    """A temporary file with no name, which goes when its last batch has been read."""
-
-    def __init__(self) -> None:
-        self.file = tempfile.TemporaryFile()  # noqa: SIM115
-        self.size = 0
-
-    def __del__(self) -> None:
-        if hasattr(self, "file"):
-            self.file.close()
-
-
-class _Spilled(NamedTuple):
-    segment: _Segment
-    offset: int
-    length: int
-
-    def read(self) -> list[Content]:
-        data = os.pread(self.segment.file.fileno(), self.length, self.offset)
-        return msgspec.msgpack.decode(data, type=list[Content])
 
 
 class DeliveryBuffer:
@@ -49,8 +25,8 @@ class DeliveryBuffer:
         self._memory = memory
         self._lock = threading.Lock()
         # Each with the bytes that it holds in memory.
-        self._batches: deque[tuple[list[Content] | _Spilled | OSError, int]] = deque()
-        self._segment: _Segment | None = None
+        self._batches: deque[tuple[list[Content] | Spilled | OSError, int]] = deque()
+        self._files = SpillFiles(_SEGMENT_SIZE)
         self._in_memory = 0
         self.count = 0
 
@@ -73,7 +49,7 @@ class DeliveryBuffer:
             if isinstance(batch, OSError):
                 raise batch
             batch, whole = (
-                (await asyncio.to_thread(batch.read), batch.length) if isinstance(batch, _Spilled) else (batch, held)
+                (await asyncio.to_thread(_read, batch), batch.length) if isinstance(batch, Spilled) else (batch, held)
             )
             part = min(len(batch), count - len(taken), max(1, len(batch) * size // max(whole, 1)))
             rest = _size(batch[part:])
@@ -86,22 +62,18 @@ class DeliveryBuffer:
                 self._in_memory += rest - held
                 self.count -= part
                 if not self.count:
-                    self._segment = None
+                    self._files.start_afresh()
         return taken
 
-    def _spill(self, batch: list[Content]) -> _Spilled | OSError:
-        data = msgspec.msgpack.encode(batch)
+    def _spill(self, batch: list[Content]) -> Spilled | OSError:
         try:
-            segment = self._segment
-            if segment is None or segment.size > _SEGMENT_SIZE:
-                segment = self._segment = _Segment()
-            segment.file.write(data)
-            segment.file.flush()
+            return self._files.write(msgspec.msgpack.encode(batch))
         except OSError as error:
-            self._segment = None
             return error.with_traceback(None)
-        segment.size += len(data)
-        return _Spilled(segment, segment.size - len(data), len(data))
+
+
+def _read(spilled: Spilled) -> list[Content]:
+    return msgspec.msgpack.decode(spilled.read(), type=list[Content])
 
 
 def _size(batch: list[Content]) -> int:

@@ -1,0 +1,1 @@
+"""Tools for developing redrive: the test command, real servers, Java peers and the chaos run."""

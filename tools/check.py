@@ -10,6 +10,7 @@ ROOT = Path(__file__).parent.parent
 
 
 def steps(pytest_arguments: Sequence[str]) -> dict[str, list[str]]:
+    """Returns the command of each check, by name."""
     servers = [sys.executable, "-m", "tools.servers", "kafka", "rabbitmq", "postgres", "--"]
     return {
         "ruff check": ["ruff", "check"],
@@ -23,6 +24,7 @@ def steps(pytest_arguments: Sequence[str]) -> dict[str, list[str]]:
 
 
 def run(commands: Mapping[str, Sequence[str]]) -> int:
+    """Runs every command, and returns the exit status: 1 if any failed."""
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     # The tests start hundreds of processes, each of which would compile every module afresh.
     environment.pop("PYTHONDONTWRITEBYTECODE", None)

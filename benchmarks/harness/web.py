@@ -14,7 +14,7 @@ from urllib.request import ProxyHandler, build_opener
 
 SCATTER, RANGE = 2_654_435_761, 2**32
 _STRIDE = 7919
-_PATIENCE = 60
+_TIMEOUT = 60
 
 
 class Server(NamedTuple):
@@ -47,9 +47,9 @@ def serving(command, probe, variables=()):
 
 
 def _wait_for(process, url):
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _TIMEOUT
     while process.poll() is None and time.monotonic() < deadline:
-        with suppress(OSError), build_opener(ProxyHandler({})).open(url, timeout=_PATIENCE):
+        with suppress(OSError), build_opener(ProxyHandler({})).open(url, timeout=_TIMEOUT):
             return
         time.sleep(0.05)
     raise RuntimeError(f"{' '.join(process.args[2:5])} did not start. Its exit status is {process.returncode}.")

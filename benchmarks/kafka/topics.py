@@ -17,7 +17,7 @@ from benchmarks.harness.data import PARTITIONS, Order, in_batches, orders
 from benchmarks.harness.rows import scaled, shorten
 from benchmarks.harness.workloads import always_fails, check_published
 
-_PATIENCE = 30
+_TIMEOUT = 30
 
 Records = Callable[..., Iterable[tuple[Any, ...]]]
 """Given a count and a shape, yields (key, body) or (key, body, headers)."""
@@ -67,7 +67,7 @@ def stage(job: Job) -> Iterator[None]:
         admin = _admin()
         for deletion in admin.delete_consumer_groups([job["run"]]).values():
             with suppress(KafkaException):  # A run that failed may have made no group, or not have left it.
-                deletion.result(_PATIENCE)
+                deletion.result(_TIMEOUT)
 
 
 def verify(job: Job, measurement: Measurement) -> None:
@@ -89,7 +89,7 @@ def verify(job: Job, measurement: Measurement) -> None:
 def count_committed(job: Job) -> int:
     partitions = [TopicPartition(job["source"], number) for number in range(job.get("partitions", PARTITIONS))]
     with closing(_consumer(job)) as consumer:
-        return sum(max(found.offset, 0) for found in consumer.committed(partitions, _PATIENCE))
+        return sum(max(found.offset, 0) for found in consumer.committed(partitions, _TIMEOUT))
 
 
 def _consumer(job: Job) -> Consumer:
@@ -97,9 +97,9 @@ def _consumer(job: Job) -> Consumer:
 
 
 def _count(consumer: Consumer, topic: str) -> tuple[int, list[TopicPartition]]:
-    found = consumer.list_topics(timeout=_PATIENCE).topics.get(topic)
+    found = consumer.list_topics(timeout=_TIMEOUT).topics.get(topic)
     partitions = [TopicPartition(topic, number, 0) for number in (found.partitions if found else ())]
-    return sum(consumer.get_watermark_offsets(partition, _PATIENCE)[1] for partition in partitions), partitions
+    return sum(consumer.get_watermark_offsets(partition, _TIMEOUT)[1] for partition in partitions), partitions
 
 
 def _read_all(consumer: Consumer, topic: str) -> list[Order]:
@@ -107,13 +107,13 @@ def _read_all(consumer: Consumer, topic: str) -> list[Order]:
     if not total:
         return []
     consumer.assign(partitions)
-    return [msgspec.json.decode(message.value() or b"", type=Order) for message in consumer.consume(total, _PATIENCE)]
+    return [msgspec.json.decode(message.value() or b"", type=Order) for message in consumer.consume(total, _TIMEOUT)]
 
 
 def create_topic(topic: str, partitions: int = PARTITIONS) -> None:
     admin = _admin()
-    admin.create_topics([NewTopic(topic, partitions, 1)])[topic].result(_PATIENCE)
-    while len(admin.list_topics(topic, _PATIENCE).topics[topic].partitions) < partitions:
+    admin.create_topics([NewTopic(topic, partitions, 1)])[topic].result(_TIMEOUT)
+    while len(admin.list_topics(topic, _TIMEOUT).topics[topic].partitions) < partitions:
         time.sleep(0.05)
 
 
@@ -124,13 +124,13 @@ def _fill(topic: str, records: Iterable[tuple[Any, ...]]) -> None:
     for batch in in_batches(records, 50_000):
         for key, body, *headers in batch:
             producer.produce(topic, body, key, headers=headers[0] if headers else None)
-        if producer.flush(_PATIENCE):
+        if producer.flush(_TIMEOUT):
             raise RuntimeError(f"Kafka did not confirm the messages for {topic}.")
 
 
 def delete_topics(prefix: str) -> None:
     admin = _admin()
-    if names := [name for name in admin.list_topics(timeout=_PATIENCE).topics if name.startswith(prefix)]:
+    if names := [name for name in admin.list_topics(timeout=_TIMEOUT).topics if name.startswith(prefix)]:
         for deletion in admin.delete_topics(names).values():
             with suppress(KafkaException):  # One that was deleted a moment ago may still be listed.
-                deletion.result(_PATIENCE)
+                deletion.result(_TIMEOUT)

@@ -31,7 +31,8 @@ async def supervise(consumer: Consumer, dependency: Dependency, log: Path) -> Le
             while await _dies(command, settings, dependency, log) and restarts < RESTARTS:
                 restarts += 1
         if not dependency.tries:
-            raise RuntimeError(f"{consumer.name} never called its handler. Its log ends:\n{log.read_text()[-2000:]}")
+            output = await asyncio.to_thread(log.read_text)
+            raise RuntimeError(f"{consumer.name} never called its handler. Its log ends:\n{output[-2000:]}")
         unsettled = await asyncio.to_thread(site.unsettled)
         return reckon(dependency, await asyncio.to_thread(site.dead), unsettled, restarts)
     finally:

@@ -14,7 +14,7 @@ from benchmarks.kafka.topics import delete_topics
 from benchmarks.ledgers.dependency import MESSAGES
 from tools.chaos.messages import key_of
 
-_PATIENCE = 30
+_TIMEOUT = 30
 # The one setting that is not a default. It shortens the wait for a killed member's partitions from as much as 60 s.
 _SESSION_MS = 6000
 
@@ -32,18 +32,18 @@ class Topic:
         topics = [NewTopic(name, PARTITIONS, 1) for name in (self._name, f"{self._name}.dlq")]
         admin = AdminClient(self._connection)
         for creation in admin.create_topics(topics).values():
-            creation.result(_PATIENCE)
+            creation.result(_TIMEOUT)
         producer = Producer(self._connection | {"enable.idempotence": True})
         for number in range(MESSAGES):
             body, key = json.dumps({"number": number}), str(key_of(number))
             producer.produce(self._name, body, key, on_delivery=self._note_place(number))
-        producer.flush(_PATIENCE)
+        producer.flush(_TIMEOUT)
         if len(self._places) < MESSAGES:
             raise RuntimeError(f"Kafka did not confirm the messages for {self._name}.")
 
     def unsettled(self) -> set[int]:
         with closing(self._consumer()) as consumer:
-            commits = consumer.committed([TopicPartition(self._name, one) for one in range(PARTITIONS)], _PATIENCE)
+            commits = consumer.committed([TopicPartition(self._name, one) for one in range(PARTITIONS)], _TIMEOUT)
         offsets = {commit.partition: commit.offset for commit in commits}
         return {number for number, (partition, offset) in self._places.items() if offset >= offsets[partition]}
 
@@ -51,19 +51,19 @@ class Topic:
         with closing(self._consumer()) as consumer:
             partitions = [
                 TopicPartition(name, partition, 0)
-                for name, topic in consumer.list_topics(timeout=_PATIENCE).topics.items()
+                for name, topic in consumer.list_topics(timeout=_TIMEOUT).topics.items()
                 if name.startswith(self._name) and name.endswith((".dlq", ".error", ".invalid"))
                 for partition in topic.partitions
             ]
-            total = sum(consumer.get_watermark_offsets(partition, _PATIENCE)[1] for partition in partitions)
+            total = sum(consumer.get_watermark_offsets(partition, _TIMEOUT)[1] for partition in partitions)
             consumer.assign(partitions)
-            return {json.loads(letter.value())["number"] for letter in consumer.consume(total, _PATIENCE)}
+            return {json.loads(letter.value())["number"] for letter in consumer.consume(total, _TIMEOUT)}
 
     def remove(self) -> None:
         delete_topics(self._name)
         admin = AdminClient(self._connection)
         with suppress(KafkaException):  # A killed member may not have left it yet.
-            admin.delete_consumer_groups([self._name])[self._name].result(_PATIENCE)
+            admin.delete_consumer_groups([self._name])[self._name].result(_TIMEOUT)
 
     def _note_place(self, number: int) -> Callable[..., None]:
         def note(error, message) -> None:

@@ -34,13 +34,14 @@ _LIFESPAN = (
 
 
 class App:
-    """`name` is the consumer group, unless a consumer gives its own.
+    """A set of consumers that run together, and the way to publish from them.
+
+    `name` is the consumer group, unless a consumer gives its own.
 
     `lifespan` returns an async context manager that is open while the consumers run: the place for clients and pools.
-    `redact` removes more from error text: a function of the text, or regular expressions.
-    `grace` is how long running handlers get to finish in a shutdown or a rebalance.
-    `kafka`, `rabbitmq`, `sqlite` and `postgres` are the options to use when the app runs on that broker. `options`
-    gives them for any broker, under its name.
+    `redact` removes more from error text: a function of the text, or regular expressions. `grace` is how long running
+    handlers get to finish in a shutdown or a rebalance. `kafka`, `rabbitmq`, `sqlite` and `postgres` are the options to
+    use when the app runs on that broker. `options` gives them for any broker, under its name.
     """
 
     def __init__(
@@ -61,9 +62,9 @@ class App:
         self.name = checked_name(name, "The app's name")
         self.consumers: list[Consumer] = []
         self.grace = optional_seconds(grace, "grace")
-        # The latest run, from the moment that it is asked for: a health endpoint's way to it.
+        # The latest run. It is set before the run starts, so that a health endpoint can report on start-up.
         self.runtime: Runtime | None = None
-        # Answers for the latest run, to health checks, scrapes and operators.
+        # The agent answers health checks, metrics scrapes and operators' commands about the latest run.
         self.agent = Agent(self.name, None, "starting")
         self._lifespan = lifespan or nullcontext
         self._redact = redactor(redact)
@@ -132,9 +133,9 @@ class App:
             binding = bind(handler, subscription.name, codec, order if callable(order) else None)
             redaction = self._redact if redact is None else redactor(redact)
             consumer = Consumer(handler, binding, policy, subscription, order, redaction)
-            if twin := next((other for other in self.consumers if other.name == consumer.name), None):
+            if clash := next((other for other in self.consumers if other.name == consumer.name), None):
                 raise ConfigError(
-                    f"{twin.handler_name} and {consumer.handler_name} both consume {subscription.name!r} in the group "
+                    f"{clash.handler_name} and {consumer.handler_name} both consume {subscription.name!r} in the group "
                     f"{subscription.group!r}, so each would see only some messages. Give one of them its own group=."
                 )
             self.consumers.append(consumer)
@@ -150,11 +151,13 @@ class App:
         topology: Topology = "apply",
         state: str | None = None,
     ) -> Runtime:
-        """Use as `async with app.running(broker=URL):`. The broker defaults to REDRIVE_BROKER.
+        """Returns a run of the app, to use as `async with app.running(broker=URL):`.
 
-        `options` are the client's own. With `topology="check"` nothing is created on the broker.
-        `state` is a PostgreSQL URL for redrive's own records, where the broker may not hold them. It defaults to
-        REDRIVE_STATE, and otherwise they are kept on the broker.
+        The broker defaults to REDRIVE_BROKER.
+
+        `options` are the client's own. With `topology="check"` nothing is created on the broker. `state` is a
+        PostgreSQL URL for redrive's own records, where the broker may not hold them. It defaults to REDRIVE_STATE, and
+        otherwise they are kept on the broker.
         """
         if topology not in ("apply", "check"):
             raise ConfigError(f'topology must be "apply" or "check"; got {topology!r}.')
@@ -167,7 +170,7 @@ class App:
         return runtime
 
     def runtime_on(self, build: Callable[[Health], Broker], clock: Clock, topology: Topology = "apply") -> Runtime:
-        """`running`, for a transport and a clock of your own."""
+        """Returns a run of the app, as `running` does, on a broker and a clock of your own."""
         setup = Setup(list(self.consumers), build, self._open_for_publishing, topology, self.grace, clock)
         self.runtime = Runtime(setup)
         self.agent = Agent(self.name, self.runtime)
@@ -182,7 +185,7 @@ class App:
         declare: bool = True,
         state: str | None = None,
     ) -> Broker:
-        """An unopened adapter with this app's options, for tools that work beside the app."""
+        """Returns an unopened broker with this app's options, for tools that work beside the app."""
         url = broker_url(url)
         options = {**self._options.get(broker_kind(url), {}), **(options or {})}
         return build_broker(url, options, health, declare=declare, state=state_url(state))
@@ -196,7 +199,7 @@ class App:
         headers: HeadersLike | None = None,
         codec: Codec = _JSON,
     ) -> Coroutine[Any, Any, None]:
-        """Await the result: it returns once the broker has the message durably, or raises a `PublishError`.
+        """Publishes a message. Await the result: it returns once the message is durable, or raises a `PublishError`.
 
         Messages go out in the order of the calls, so many can be in flight. `bytes`, `str` and `None` go as they are.
         """
@@ -212,7 +215,7 @@ class App:
         headers: HeadersLike | None = None,
         codec: Codec = _JSON,
     ) -> None:
-        """`publish` for a plain handler or any other thread. Blocks until the message is confirmed."""
+        """Publishes from a plain handler or any other thread, and blocks until the message is confirmed."""
         destination = checked_destination(destination)
         self._open_publisher().publish_sync(destination, make_record(value, key, headers, codec))
 

@@ -19,14 +19,17 @@ OrderBy = Callable[[Any], Hashable]
 
 @dataclass(frozen=True, slots=True)
 class Binding:
-    # Calls the handler. For an `async def` it returns the coroutine.
+    """A handler, prepared to be called with a delivery."""
+
+    # This calls the handler. For an `async def` it returns the coroutine.
     call: Reader
     is_async: bool
-    # The decoded body, as the handler would get it.
+    # This returns the decoded body, as the handler would get it.
     decode: Reader
 
 
 def bind(handler: Callable[..., Any], source: str, codec: Codec, order_by: OrderBy | None) -> Binding:
+    """Reads a handler's signature and returns its binding. A signature that cannot be filled raises `ConfigError`."""
     positional: list[Reader] = []
     named: dict[str, Reader] = {}
     decode: Reader | None = None
@@ -54,6 +57,7 @@ def bind(handler: Callable[..., Any], source: str, codec: Codec, order_by: Order
 
 
 def name_of_handler(handler: Callable[..., Any]) -> str:
+    """Returns a handler's name for logs and errors."""
     return getattr(handler, "__name__", type(handler).__name__)
 
 
@@ -73,14 +77,17 @@ def _layers(handler: Any) -> Iterator[Any]:
 
 
 def _is_async(handler: Any) -> bool:
-    """A decorator decides this for itself, since a plain one may run the coroutine that it wraps."""
+    """Whether calling the handler returns a coroutine.
+
+    Decorators are not looked through, since a plain one may itself run the coroutine that it wraps.
+    """
     if isinstance(handler, functools.partial):
         return _is_async(handler.func)
     return inspect.iscoroutinefunction(handler) or inspect.iscoroutinefunction(type(handler).__call__)
 
 
 def _parameters(handler: Callable[..., Any]) -> list[tuple[inspect.Parameter, Any]]:
-    """Those that we must fill, with their annotations. The others keep their defaults."""
+    """Returns the parameters that redrive must fill, with their annotations. The others keep their defaults."""
     name = name_of_handler(handler)
     layers = list(_layers(handler))
     function = layers[-1]
@@ -120,7 +127,7 @@ def _parameters(handler: Callable[..., Any]) -> list[tuple[inspect.Parameter, An
 
 def _resolve(parameter: inspect.Parameter, function: Any, name: str) -> Any:
     try:
-        # One at a time, since the others may name types that exist only for the type checker.
+        # Annotations are resolved one at a time, since others may name types that only the type checker has.
         return resolve(parameter.annotation, getattr(function, "__globals__", {}))
     except (NameError, AttributeError, SyntaxError, TypeError) as error:
         if parameter.default is not parameter.empty:
@@ -141,7 +148,7 @@ def _caller(handler: Callable[..., Any], positional: list[Reader], named: dict[s
 
 
 def _checking_order(call: Reader, decode: Reader, order_by: OrderBy) -> Reader:
-    """A message that has no lane, because the order function raises, must fail with that error and not run."""
+    """Wraps a call so that a message whose order function raises fails with that error, and does not run."""
 
     def checked(delivery: Delivery) -> Any:
         if delivery.lane is None:

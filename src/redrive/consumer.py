@@ -25,6 +25,8 @@ class NoLaneYet(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Consumer:
+    """A registered handler, with its policy and its subscription."""
+
     handler: Callable[..., Any]
     binding: Binding
     policy: Policy
@@ -34,15 +36,19 @@ class Consumer:
 
     @property
     def name(self) -> str:
-        """Unique in an app, and the same in every process."""
+        """The consumer's name, which is unique in an app and the same in every process."""
         return self.subscription.consumer
 
     @property
     def handler_name(self) -> str:
+        """The handler's name, for logs and errors."""
         return name_of_handler(self.handler)
 
     def lane_finder(self) -> Callable[[Delivery], Hashable]:
-        """Deliveries in one lane run one at a time, in order. `None` is no lane. May raise `NoLaneYet`."""
+        """Returns the function that gives a delivery's lane, or `None` if it has none.
+
+        Deliveries in one lane run one at a time, in order. The function may raise `NoLaneYet`.
+        """
         order, decode = self.order, self.binding.decode
         if order is None:
             return lambda _: None
@@ -50,7 +56,8 @@ class Consumer:
             return attrgetter("key" if order == "key" else "shard")
 
         def lane_of(delivery: Delivery) -> Hashable:
-            # A delivery that gets no lane for an error raises it again in its try, where it meets the policy.
+            # An error here leaves the delivery without a lane. Its try raises the error again, for the policy to
+            # handle.
             try:
                 body = decode(delivery)
             except Exception as error:
@@ -68,6 +75,7 @@ class Consumer:
 
 
 def order_kind(order: Order) -> Literal["key", "custom", "partition", "none"]:
+    """Checks the `order` argument, and returns which kind of ordering it asks for."""
     if callable(order):
         if inspect.iscoroutinefunction(order) or not _takes_one_argument(order):
             raise ConfigError("order must be a plain function of one argument, as in lambda order: order.customer.")
@@ -84,6 +92,6 @@ def _takes_one_argument(function: Callable[..., object]) -> bool:
         inspect.signature(function).bind(None)
     except TypeError:
         return False
-    except ValueError:  # Some built-in functions do not say.
+    except ValueError:  # Some built-in functions have no signature to inspect.
         pass
     return True

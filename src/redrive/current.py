@@ -11,12 +11,15 @@ class PendingPublish:
     """A publish that a try began. Its message is not settled before the outcome is known."""
 
     confirmation: Future[None]
-    # If it failed: the task that awaited it, and so has been given the error.
+    # If the publish failed, this is the task that awaited it and so has been given the error.
     seen_by: Task[Any] | None = None
 
 
 class CurrentTry(Protocol):
-    """A task that a handler starts inherits this, and may outlive it. A try that has ended ignores both calls."""
+    """The try that the current task belongs to.
+
+    A task that a handler starts inherits it, and may outlive it. A try that has ended ignores both calls.
+    """
 
     @property
     def task(self) -> Task[None]:

@@ -9,6 +9,7 @@ from redrive.errors import ConfigError
 
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
+    """Turns a failed import inside the block into a `ConfigError` that says how to install the extra."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -14,7 +14,8 @@ from weakref import WeakKeyDictionary
 
 _T = TypeVar("_T")
 
-# How many forks lie behind this process. Code that calls the user's compares it before and after.
+# The number of forks between the original process and this one. Code that calls a handler compares it before and after,
+# to learn whether it has returned in a child.
 depth = 0
 
 _undos: dict[object, Callable[[], object]] = {}

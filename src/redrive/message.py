@@ -16,13 +16,16 @@ class Headers:
         self._pairs = pairs
 
     def get(self, name: str, default: bytes | None = None) -> bytes | None:
+        """Returns the last value of the header, or `default` if there is none."""
         values = self.get_all(name)
         return values[-1] if values else default
 
     def get_all(self, name: str) -> list[bytes | None]:
+        """Returns every value of the header, in order."""
         return [value for found, value in self._pairs if found == name]
 
     def items(self) -> list[tuple[str, bytes | None]]:
+        """Returns every `(name, value)` pair, in order."""
         return list(self._pairs)
 
     def __getitem__(self, name: str) -> bytes | None:
@@ -73,6 +76,7 @@ class Message(msgspec.Struct, frozen=True, gc=False):
 
 
 def to_bytes(value: str | bytes | None, name: str) -> bytes | None:
+    """Encodes a key or a header's value. `name` says which, in the error for a wrong type."""
     if isinstance(value, str):
         return value.encode()
     if value is None or isinstance(value, bytes):
@@ -81,6 +85,7 @@ def to_bytes(value: str | bytes | None, name: str) -> bytes | None:
 
 
 def to_pairs(headers: HeadersLike) -> list[tuple[str, bytes | None]]:
+    """Converts the headers that a user gave to a list of names and bytes."""
     pairs = []
     for name, value in headers.items() if isinstance(headers, Mapping) else headers:
         if not isinstance(name, str):

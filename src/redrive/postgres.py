@@ -36,7 +36,7 @@ def is_postgres_url(url: str) -> bool:
 
 
 def split_url(url: str) -> tuple[str, str, str]:
-    """The URL's login with its @, its address and its query. The address holds no secret, and so may be shown."""
+    """Splits a URL into its login (with the @), address and query. The address holds no secret, and may be shown."""
     rest = url.partition("://")[2]
     login = credentials.group() if (credentials := _CREDENTIALS.match(rest)) else ""
     address, _, query = rest.removeprefix(login).partition("?")
@@ -46,7 +46,10 @@ def split_url(url: str) -> tuple[str, str, str]:
 
 
 def where_relation_exists(name: str) -> str:
-    """SQL for after FROM, which gives a row if there is no need to create the table or index `name`, an expression.
+    """Returns SQL to put after FROM, which gives a row if the table or index need not be created.
+
+    `name` is an SQL expression. A relation further along the search path may be another tenant's, so it counts only if
+    the role cannot create its own.
 
     One further along the search path may be another tenant's, so it counts only if the role cannot create its own.
     """

@@ -17,6 +17,7 @@ _SCHEMA_HEADER = "__value_schema_id"
 
 
 def make_record(value: Any, key: str | bytes | None, headers: HeadersLike | None, codec: Codec) -> Record:
+    """Encodes a value, with its key and headers, as a record to publish."""
     body, format_headers = (None, ()) if value is None else codec.encode(value)
     if not headers:
         return Record(body, to_bytes(key, "A key"), format_headers)
@@ -26,6 +27,8 @@ def make_record(value: Any, key: str | bytes | None, headers: HeadersLike | None
 
 
 class Publisher:
+    """The publisher of a running app. It ties each publish to the try that made it."""
+
     def __init__(self, broker: Broker) -> None:
         self.spans = spans_if_wanted()
         self._broker = broker
@@ -43,6 +46,7 @@ class Publisher:
         return _confirmed(publish)
 
     def publish_sync(self, destination: Address, record: Record) -> None:
+        """Sends from another thread, and blocks until the broker confirms."""
         self._refuse_forked_child()
         if self._on_loop():
             raise RuntimeError("publish_sync() would block the app's event loop. Use `await app.publish(...)` here.")

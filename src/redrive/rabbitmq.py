@@ -42,20 +42,20 @@ class Queue:
     _: KW_ONLY
     # A queue that we declare is a quorum queue unless this says otherwise.
     type: Literal["quorum", "classic", "stream"] | None = None
-    # A string is a topic.
+    # What the queue is bound to. A string is a topic's name.
     bind: str | Exchange | Sequence[str | Exchange] = field(default=(), hash=False)
-    # These override our own. `None` leaves one out.
+    # These override redrive's own arguments. A value of `None` leaves one out.
     arguments: Mapping[str, Any] = field(default_factory=dict, hash=False)
     declare: bool = True
     # Where this queue's dead-letter exchange leads. With this or `x-dead-letter-exchange`, failures are rejected.
     dead_letters: "Queue | str | None" = None
     ttl: Duration | None = None
     max_length: int | None = None
-    # Classic queues only.
+    # Only a classic queue can change these three.
     durable: bool = True
     exclusive: bool = False
     auto_ack: bool = False
-    # Streams only: where a group with no stored offset begins.
+    # For a stream, this is where a group with no stored offset begins.
     start: Literal["first", "last", "next"] | int | datetime = "first"
 
     def __post_init__(self) -> None:
@@ -80,6 +80,7 @@ class Queue:
 
     @property
     def bindings(self) -> Sequence[str | Exchange]:
+        """The value of `bind`, always as a sequence."""
         return [self.bind] if isinstance(self.bind, str | Exchange) else self.bind
 
 

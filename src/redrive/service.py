@@ -19,12 +19,14 @@ class ServiceOptions:
 
 @dataclass(frozen=True, slots=True)
 class Service:
-    """Returned by a function of `ServiceOptions`, which only reads settings: `explain` calls it too.
+    """An app, a web application or both, for `redrive run` to start.
 
-    `app`'s lifespan opens first, then its consumers start, then `web` is served on `http`. They end in reverse.
-    A service with no `app` needs no broker. One that publishes through an outbox can say `web_needs_broker=False`,
-    and `web` is then served first, also while the broker is down. With `own_health`, `web` answers
-    `/health/live` and `/health/ready` while it is served.
+    A function of `ServiceOptions` returns it. That function must only read settings, since `explain` calls it too.
+
+    `app`'s lifespan opens first, then its consumers start, then `web` is served on `http`. They end in reverse. A
+    service with no `app` needs no broker. One that publishes through an outbox can say `web_needs_broker=False`, and
+    `web` is then served first, also while the broker is down. With `own_health`, `web` answers `/health/live` and
+    `/health/ready` while it is served.
     """
 
     app: App | None = None

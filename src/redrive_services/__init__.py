@@ -1,0 +1,1 @@
+"""Four complete services that are built on redrive's public interface alone."""

@@ -205,7 +205,7 @@ class Registry(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def registry(monkeypatch):
-    monkeypatch.setattr(lookups, "_PATIENCE", 30)
+    monkeypatch.setattr(lookups, "_WAIT_TIMEOUT", 30)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), Registry) as server:
         server.url = f"http://me:s%40cret@127.0.0.1:{server.server_port}"
@@ -298,7 +298,7 @@ def test_a_registry_that_hangs_is_waited_for_once_and_on_few_threads(registry, m
     codec = Avro(registry=registry.url)
     for schema in range(258, 358):
         # Were the later ones waited for, this test would time out.
-        monkeypatch.setattr(lookups, "_PATIENCE", 0.05 if schema == 258 else 600)
+        monkeypatch.setattr(lookups, "_WAIT_TIMEOUT", 0.05 if schema == 258 else 600)
         with pytest.raises(Unavailable):
             decode(codec, schema.to_bytes(5) + BARE)
     assert sum(thread.name == "redrive-registry" for thread in threading.enumerate()) <= 4
@@ -307,7 +307,7 @@ def test_a_registry_that_hangs_is_waited_for_once_and_on_few_threads(registry, m
 async def test_an_outage_sets_nothing_aside_under_any_policy_while_other_messages_succeed(
     registry, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(lookups, "_REST", 0.02)
+    monkeypatch.setattr(lookups, "_ERROR_TTL", 0.02)
     registry.answers["/schemas/ids/1"] = 503, {}
     app, handled = App("shop"), []
 

@@ -77,22 +77,22 @@ def opened(**options):
 
 
 @pytest.mark.parametrize("ending", ["cancelled", "passthrough", "hangs"])
-def test_a_trial_that_gives_no_answer_does_not_stick_the_breaker(virtually, ending):
+def test_a_probe_that_gives_no_answer_does_not_stick_the_breaker(virtually, ending):
     guard, get, trip = opened(passthrough=KeyError)
 
     async def main():
         await trip()
         await asyncio.sleep(5.1)
-        trial = asyncio.create_task(get(2, KeyError()) if ending == "passthrough" else get(999))
+        probe = asyncio.create_task(get(2, KeyError()) if ending == "passthrough" else get(999))
         await asyncio.sleep(1)
         with pytest.raises(CircuitOpen):
             await get()
         if ending == "cancelled":
-            trial.cancel()
-        await asyncio.wait([trial], timeout=5)
+            probe.cancel()
+        await asyncio.wait([probe], timeout=5)
         await get()
-        trial.cancel()
-        await asyncio.gather(trial, return_exceptions=True)
+        probe.cancel()
+        await asyncio.gather(probe, return_exceptions=True)
 
     virtually(main())
     assert guard.snapshot().state == "closed"
@@ -106,10 +106,10 @@ def test_a_slow_success_from_before_the_circuit_opened_does_not_close_it(virtual
         await asyncio.sleep(0)
         await trip()
         await asyncio.sleep(5.1)
-        trial = asyncio.create_task(get(3, OSError()))
+        probe = asyncio.create_task(get(3, OSError()))
         await slow
         assert guard.snapshot().state == "half_open"
-        await asyncio.gather(trial, return_exceptions=True)
+        await asyncio.gather(probe, return_exceptions=True)
 
     virtually(main())
     assert guard.snapshot().state == "open"

@@ -27,10 +27,10 @@ Path("guards.toml").write_text("")
 users = Guard("users", concurrency=1, timeout=30, fallback=lambda failure: "fallback")
 users(int)()  # This leaves an idle thread.
 with LiveSettings("guards.toml", users) as settings:
-    gate, held = users._gate, threading.Event()
+    core, held = users._core, threading.Event()
 
     def hold():
-        with module._lock, gate._lock, gate.journal._lock, gate.plan.bulkhead._lock, settings._lock:
+        with module._lock, core._lock, core.log._lock, core.plan.bulkhead._lock, settings._lock:
             held.set()
             time.sleep(120)
 

@@ -50,7 +50,7 @@ async def test_it_works_through_pgbouncer_with_other_clients_options(use, pgboun
 
 async def test_an_instance_that_freezes_in_a_transaction_loses_its_locks(postgres_database, monkeypatch):
     async with open_postgres(postgres_database, "test", [], None) as database:
-        monkeypatch.setattr("redrive_services.common.postgres._PATIENCE", 3)
+        monkeypatch.setattr("redrive_services.common.postgres._TIMEOUT", 3)
         with pytest.raises(Unavailable):
             async with database.transaction() as frozen:
                 monkeypatch.undo()

@@ -21,6 +21,7 @@ SERVERS: dict[str, Callable[[], Server]] = {
 
 
 def parse(arguments: list[str]) -> tuple[set[str], list[str]]:
+    """Splits the arguments into the servers' names and the command."""
     parser = argparse.ArgumentParser(
         prog="python -m tools.servers", usage="%(prog)s SERVER... -- COMMAND...", description=__doc__
     )
@@ -33,14 +34,16 @@ def parse(arguments: list[str]) -> tuple[set[str], list[str]]:
 
 
 def on_stop_signals(handler: Callable[[int], object]) -> None:
+    """Sets the handler for SIGINT, SIGTERM and SIGHUP."""
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+        if signal.getsignal(number) != signal.SIG_IGN:  # A signal that is ignored, as under nohup, stays ignored.
             signal.signal(number, lambda received, _frame: handler(received))
 
 
 def run(command: list[str], variables: dict[str, str]) -> int:
+    """Runs the command with these extra variables, forwards stop signals to it, and returns its exit status."""
     received: list[int] = []
-    on_stop_signals(received.append)  # Set first: the command may be running before Popen returns.
+    on_stop_signals(received.append)  # This comes first, since the command may run before Popen returns.
     child = subprocess.Popen(command, env=os.environ | variables)
 
     def forward(number: int) -> None:
@@ -56,6 +59,7 @@ def run(command: list[str], variables: dict[str, str]) -> int:
 
 
 def main() -> int:
+    """Runs the command line, and returns its exit status."""
     names, command = parse(sys.argv[1:])
     servers = {f"{name.upper()}_URL": SERVERS[name]() for name in names}
     on_stop_signals(lambda number: sys.exit(128 + number))

@@ -9,7 +9,10 @@ from tools.servers.server import HOST
 
 
 class Certificates:
-    """The server's certificate names 127.0.0.1 alone, so a client that checks names refuses `localhost`."""
+    """The PEM files of a new authority, a server and a client.
+
+    The server's certificate names 127.0.0.1 alone, so a client that checks names refuses `localhost`.
+    """
 
     def __init__(self, folder: Path) -> None:
         authority = trustme.CA()

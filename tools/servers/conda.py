@@ -8,6 +8,7 @@ import rattler
 
 
 async def install(prefix: str, spec: str) -> None:
+    """Installs the package and its dependencies into `prefix`."""
     records = await rattler.solve(["conda-forge"], [spec], virtual_packages=rattler.VirtualPackage.detect())
     await rattler.install(records, prefix, show_progress=False)
 

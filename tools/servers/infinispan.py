@@ -55,12 +55,12 @@ LOGGING = """<Configuration>
 
 
 def jvm() -> list[str]:
-    """Runs a Java program with the server's jars, among which is the Hot Rod client."""
+    """Returns the start of a command that runs Java with the server's jars, among which is the Hot Rod client."""
     return [str(java()), *JVM_FLAGS, "-cp", class_path("infinispan", VERSION)]
 
 
 class Infinispan(ProcessServer):
-    """`url` holds the credentials."""
+    """An Infinispan server. Its `url` holds the credentials."""
 
     _ready_text = "ISPN080001"
 
@@ -68,7 +68,7 @@ class Infinispan(ProcessServer):
         self.username, self.password = "redrive", secrets.token_hex(8)
 
     def _prepare(self) -> None:
-        self.port = self._claim_port()
+        self.port = self.claim_port()
         self.url = f"infinispan://{self.username}:{self.password}@{HOST}:{self.port}"
         settings = self.folder / "conf"
         settings.mkdir()

@@ -16,6 +16,7 @@ CONDA_SCRIPT = Path(__file__).with_name("conda.py")
 
 
 def cache_folder() -> Path:
+    """Returns the folder into which programs are installed."""
     # Root's PostgreSQL runs as another user, who cannot enter root's home.
     cache = "/var/cache" if IS_ROOT else os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     return Path(cache) / "redrive-servers"
@@ -36,7 +37,7 @@ def installed(name: str, install: Callable[[Path], object]) -> Path:
 
 
 def _fill(folder: Path, install: Callable[[Path], object]) -> None:
-    """Installers crash and downloads break off, so a failed install begins again in an empty folder."""
+    """Runs an installer. Installers crash and downloads break off, so a failed one begins again in an empty folder."""
     for attempt in range(1, TRIES + 1):
         print(f"Installing {folder.name} into {folder}", file=sys.stderr)
         shutil.rmtree(folder, ignore_errors=True)
@@ -65,7 +66,7 @@ def from_conda_forge(package: str, version: str) -> Path:
 
 
 def _check_conda_prefix(prefix: Path, package: str) -> None:
-    """Conda keeps a record of each package that it has installed, which lists the package's files."""
+    """Checks that an install is complete, against conda's list of each package's files."""
     records = [json.loads(path.read_bytes()) for path in prefix.glob("conda-meta/*.json")]
     if package not in (record["name"] for record in records):
         raise ServerError(f"the installer left no record of {package} in {prefix}.")

@@ -81,6 +81,7 @@ class KafkaNode(ProcessServer):
         self._signal(signal.SIGSTOP)
 
     def thaw(self) -> None:
+        """Let a frozen process run again."""
         self._signal(signal.SIGCONT)
 
     def _signal(self, number: signal.Signals) -> None:
@@ -89,21 +90,22 @@ class KafkaNode(ProcessServer):
         os.kill(pid, number)
 
     def _prepare(self) -> None:
-        self._claim_ports(self)
-        self._format(secrets.token_urlsafe(16), [self])
+        self.claim_ports(self)
+        self.format_storage(secrets.token_urlsafe(16), [self])
 
-    def _claim_ports(self, owner: Server) -> None:
-        self._ports = {"PLAINTEXT": owner._claim_port(), "CONTROLLER": owner._claim_port()}
-        self.port = self._ports["PLAINTEXT"]
+    def claim_ports(self, owner: Server) -> None:
+        """Choose the node's ports, which stay reserved for as long as `owner` is open."""
+        self.ports = {"PLAINTEXT": owner.claim_port(), "CONTROLLER": owner.claim_port()}
+        self.port = self.ports["PLAINTEXT"]
         self.url = f"kafka://{HOST}:{self.port}"
         if self._authorizer:
-            self._ports["SASL_PLAINTEXT"] = owner._claim_port()
-            self.sasl_url = f"kafka://{HOST}:{self._ports['SASL_PLAINTEXT']}"
+            self.ports["SASL_PLAINTEXT"] = owner.claim_port()
+            self.sasl_url = f"kafka://{HOST}:{self.ports['SASL_PLAINTEXT']}"
         if self._sasl_ssl:
-            self._ports["SASL_SSL"] = owner._claim_port()
-            self.sasl_ssl_url = f"kafka://{HOST}:{self._ports['SASL_SSL']}"
+            self.ports["SASL_SSL"] = owner.claim_port()
+            self.sasl_ssl_url = f"kafka://{HOST}:{self.ports['SASL_SSL']}"
 
-    def _format(self, cluster_id: str, voters: "list[KafkaNode]") -> None:
+    def format_storage(self, cluster_id: str, voters: "list[KafkaNode]") -> None:
         """Write the node's settings and format its storage."""
         self._jvm = [str(java()), *JVM_FLAGS, *self._jvm_flags, "-cp", class_path("kafka", VERSION)]
         properties: dict[str, object] = dict(PROPERTIES)
@@ -111,12 +113,12 @@ class KafkaNode(ProcessServer):
             properties |= AUTHORIZER_PROPERTIES | self._login("sasl_plaintext")
         if self._sasl_ssl:
             properties |= self._keystore() | self._login("sasl_ssl")
-        listeners = ",".join(f"{name}://{HOST}:{port}" for name, port in self._ports.items())
+        listeners = ",".join(f"{name}://{HOST}:{port}" for name, port in self.ports.items())
         properties |= {
             "node.id": self.node_id,
             "listeners": listeners,
             "advertised.listeners": listeners,
-            "controller.quorum.voters": ",".join(f"{n.node_id}@{HOST}:{n._ports['CONTROLLER']}" for n in voters),
+            "controller.quorum.voters": ",".join(f"{n.node_id}@{HOST}:{n.ports['CONTROLLER']}" for n in voters),
             "log.dirs": self.folder / "data",
             **self._properties,
         }
@@ -173,12 +175,15 @@ class KafkaCluster(Server):
         self._authorizer = authorizer
 
     def start(self) -> None:
+        """Start every node that is not running."""
         in_parallel(node.start for node in self.nodes)
 
     def stop(self) -> None:
+        """Shut every node down cleanly."""
         in_parallel(node.stop for node in self.nodes)
 
     def kill(self) -> None:
+        """End every node at once, as in a crash."""
         in_parallel(node.kill for node in self.nodes)
 
     def _prepare(self) -> None:
@@ -186,12 +191,12 @@ class KafkaCluster(Server):
             node.password = self.password
             node.folder = self.folder / f"node-{node.node_id}"
             node.folder.mkdir()
-            node._claim_ports(self)
+            node.claim_ports(self)
         self.url = _joined(node.url for node in self.nodes)
         if self._authorizer:
             self.sasl_url = _joined(node.sasl_url for node in self.nodes)
         cluster_id = secrets.token_urlsafe(16)
-        in_parallel(partial(node._format, cluster_id, self.nodes) for node in self.nodes)
+        in_parallel(partial(node.format_storage, cluster_id, self.nodes) for node in self.nodes)
 
 
 def _joined(urls: Iterable[str]) -> str:

@@ -9,10 +9,12 @@ from tools.servers.process import output_of
 
 
 def java() -> Path:
+    """Returns the path of `java`, which is installed if need be."""
     return program("java", "openjdk", "21")
 
 
 def run_maven(pom: Path | str, *arguments: str) -> None:
+    """Runs Maven on a project file."""
     output_of(
         [program("mvn", "maven", "3"), "--batch-mode", "--quiet", "--file", pom, *arguments],
         env=os.environ | {"PATH": f"{os.environ['PATH']}{os.pathsep}{java().parent}"},

@@ -31,7 +31,7 @@ class PgBouncer(ProcessServer):
             root = installed("pgbouncer", _unpack_from_debian)
             self._program = str(root / "usr/sbin/pgbouncer")
             self._environment["LD_LIBRARY_PATH"] = str(root / "usr/lib" / sysconfig.get_config_var("MULTIARCH"))
-        self.port = self._claim_port()
+        self.port = self.claim_port()
         server = self._postgres
         self.url = server._replace(netloc=f"{server.username}@{HOST}:{self.port}").geturl()
         (self.folder / "users.txt").write_text(f'"{server.username}" "{server.password or ""}"\n')

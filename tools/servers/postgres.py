@@ -23,13 +23,16 @@ def unprivileged(folder: Path) -> dict[str, Any]:
 
 
 class Postgres(ProcessServer):
+    """A PostgreSQL server, whose `url` logs in as the superuser."""
+
     _ready_text = "database system is ready to accept connections"
     _stop_signal = signal.SIGINT  # SIGTERM would wait for clients to leave.
-    _kill_signal = signal.SIGQUIT  # Recovers like a crash, but strands no backend or shared memory as SIGKILL does.
+    # The server then recovers as after a crash, but no backend or shared memory is left behind, as with SIGKILL.
+    _kill_signal = signal.SIGQUIT
 
     def _prepare(self) -> None:
         self._bin = from_conda_forge("postgresql", VERSION) / "bin"
-        self.port = self._claim_port()
+        self.port = self.claim_port()
         self.url = f"postgresql://postgres@{HOST}:{self.port}/postgres"
         self._options: dict[str, Any] = {"cwd": self.folder, "env": {"PGDATA": "data", "PATH": os.defpath}}
         self._options |= unprivileged(self.folder)

@@ -12,7 +12,7 @@ from typing import Any
 Command = Sequence[str | Path]
 
 LOG_NAME = "server.log"
-PATIENCE = 150  # Seconds. Several servers may be starting on a small, busy machine.
+TIMEOUT = 150  # Seconds. Several servers may be starting on a small, busy machine.
 
 
 class ServerError(Exception):
@@ -52,24 +52,26 @@ class Daemon:
 
     @property
     def running(self) -> bool:
+        """Whether the process is still alive."""
         return self._process.poll() is None
 
     def wait_for_log(self, text: str) -> None:
-        deadline = time.monotonic() + PATIENCE
+        """Wait until the process has logged this text. Raises ServerError if it ends or takes too long."""
+        deadline = time.monotonic() + TIMEOUT
         while text not in self._output():
             if not self.running:
                 raise self._failure(f"ended with status {self._process.returncode} before it was ready")
             if time.monotonic() > deadline:
-                raise self._failure(f"was not ready after {PATIENCE} s")
+                raise self._failure(f"was not ready after {TIMEOUT} s")
             time.sleep(0.05)
 
     def end(self, number: signal.Signals) -> None:
         """Send the signal and wait until the process has gone."""
         self._process.send_signal(number)
         try:
-            self._process.wait(PATIENCE)
+            self._process.wait(TIMEOUT)
         except subprocess.TimeoutExpired:
-            raise self._failure(f"was still running {PATIENCE} s after {number.name}, and was killed") from None
+            raise self._failure(f"was still running {TIMEOUT} s after {number.name}, and was killed") from None
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(self.pid, signal.SIGKILL)

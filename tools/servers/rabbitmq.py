@@ -27,7 +27,7 @@ class _Network(ProcessServer):
     _ready_text = "epmd running"
 
     def _prepare(self) -> None:
-        self.port = self._claim_port()
+        self.port = self.claim_port()
         self.password = f"pw{secrets.token_hex(8)}"
         # Erlang reads its cookie from HOME. Nodes that start together would each write their own.
         cookie = self.folder / ".erlang.cookie"
@@ -47,7 +47,7 @@ class _Network(ProcessServer):
 
 
 class RabbitMQ(ProcessServer):
-    """`config` adds lines to rabbitmq.conf. The user in `url` is an administrator.
+    """A RabbitMQ node. `config` adds lines to rabbitmq.conf, and the user in `url` is an administrator.
 
     `tls` adds a listener at `tls_url`, signed by `certificates.ca`. With `client_certificates` as well, that listener
     demands `certificates.client_cert` and `certificates.client_key`.
@@ -76,7 +76,7 @@ class RabbitMQ(ProcessServer):
         self._sbin = _prefix() / "lib" / "rabbitmq" / "sbin"
         network = self._network or self._cleanup.enter_context(_Network())
         self.password = network.password
-        self.port = self._claim_port()
+        self.port = self.claim_port()
         self.url = self._url("amqp", self.port)
         config = [
             f"listeners.tcp.1 = {HOST}:{self.port}",
@@ -89,7 +89,7 @@ class RabbitMQ(ProcessServer):
         (self.folder / "rabbitmq.conf").write_text("\n".join(config) + "\n")
         self._environment = network.environment | {
             "RABBITMQ_NODENAME": self.name,
-            "RABBITMQ_DIST_PORT": str(self._claim_port()),
+            "RABBITMQ_DIST_PORT": str(self.claim_port()),
             "RABBITMQ_CONFIG_FILE": str(self.folder / "rabbitmq.conf"),
             "RABBITMQ_CONF_ENV_FILE": str(self.folder / "rabbitmq-env.conf"),
             "RABBITMQ_ENABLED_PLUGINS_FILE": str(self.folder / "enabled_plugins"),
@@ -101,7 +101,7 @@ class RabbitMQ(ProcessServer):
 
     def _prepare_tls(self) -> list[str]:
         self.certificates = Certificates(self.folder)
-        port = self._claim_port()
+        port = self.claim_port()
         self.tls_url = self._url("amqps", port)
         return [
             f"listeners.ssl.1 = {HOST}:{port}",
@@ -135,12 +135,15 @@ class RabbitMQCluster(Server):
         self._config = list(config)
 
     def start(self) -> None:
+        """Start every node that is not running."""
         in_parallel(node.start for node in self.nodes)  # A node is not ready until a majority is up.
 
     def stop(self) -> None:
+        """Shut every node down cleanly."""
         in_parallel(node.stop for node in self.nodes)
 
     def kill(self) -> None:
+        """End every node at once, as in a crash."""
         in_parallel(node.kill for node in self.nodes)
 
     def ctl(self, *arguments: str) -> str:

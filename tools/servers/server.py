@@ -27,7 +27,7 @@ def in_parallel(calls: Iterable[Callable[[], object]]) -> None:
 
 
 class Server(ABC):
-    """Entering installs and starts the server; leaving ends it and deletes its data."""
+    """A server for tests. Entering it installs and starts it; leaving ends it and deletes its data."""
 
     url: str
     folder: Path
@@ -61,14 +61,14 @@ class Server(ABC):
     def _prepare(self) -> None:
         """Install the programs, claim ports, set `url` and fill `folder`."""
 
-    def _claim_port(self) -> int:
+    def claim_port(self) -> int:
         """Find a free TCP port. Holding the UDP port of that number keeps other test runs off it until we leave."""
         for port in random.SystemRandom().sample(PORTS, 200):
             claim = socket.socket(type=socket.SOCK_DGRAM)
             try:
                 claim.bind((HOST, port))
-                with socket.socket() as trial:
-                    trial.bind((HOST, port))
+                with socket.socket() as listener:
+                    listener.bind((HOST, port))
             except OSError:
                 claim.close()
             else:
@@ -89,22 +89,27 @@ class ProcessServer(Server):
 
     @property
     def log(self) -> Path:
+        """The file that holds the process's output."""
         return self.folder / LOG_NAME
 
     @property
     def pid(self) -> int | None:
+        """The process's id, or `None` if it is not running."""
         return self._daemon.pid if self._daemon and self._daemon.running else None
 
     def start(self) -> None:
+        """Launch the process unless it is running, and wait until its log says that it is ready."""
         if self.pid is None:
-            self.kill()  # Tidies up if the process died by itself.
+            self.kill()  # This cleans up after a process that died by itself.
             self._daemon = self._launch()
             self._daemon.wait_for_log(self._ready_text)
 
     def stop(self) -> None:
+        """Shut the process down cleanly."""
         self._end(self._stop_signal)
 
     def kill(self) -> None:
+        """End the process at once, as in a crash."""
         self._end(self._kill_signal)
 
     def _end(self, number: signal.Signals) -> None:

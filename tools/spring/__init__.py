@@ -12,7 +12,7 @@ from pathlib import Path
 from tools.servers.install import from_conda_forge, installed
 from tools.servers.maven import java, run_maven
 
-# For a test, which waits for start-up. A benchmark needs the optimising compiler.
+# These JVM flags suit a test, which waits for start-up. A benchmark needs the optimising compiler.
 QUICK_START = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx256m")
 
 _PROJECT = Path(__file__).parent

@@ -23,7 +23,10 @@ _FORMS = "sqlite:///redrive.db, postgresql://HOST/DATABASE, kafka://HOST:PORT or
 
 
 def broker_url(given: str | None) -> str:
-    """There is no default, since an app that fell back to a local file in production would lose data."""
+    """Returns the checked broker URL, from the argument or from REDRIVE_BROKER.
+
+    There is no default, since an app that fell back to a local file in production would lose data.
+    """
     url = (given or os.environ.get("REDRIVE_BROKER", "")).strip()
     if not url:
         raise ConfigError(f"No broker was given. Pass --broker (broker= in Python) or set REDRIVE_BROKER to {_FORMS}.")
@@ -38,7 +41,7 @@ def broker_url(given: str | None) -> str:
 
 
 def broker_kind(url: str) -> str:
-    """The name under which an app gives this broker's options. `url` is `broker_url`'s."""
+    """Returns the name under which an app gives this broker's options. `url` comes from `broker_url`."""
     scheme = url.partition("://")[0]
     return _KINDS.get(scheme, scheme)
 
@@ -54,7 +57,10 @@ def state_url(given: str | None) -> str | None:
 
 
 def broker_identity(url: str) -> str:
-    """The URL without credentials or options: fit to show, and the same from any folder. `url` is `broker_url`'s."""
+    """Returns a URL from `broker_url` without credentials or options.
+
+    It is safe to show, and the same from any folder.
+    """
     scheme, _, rest = url.partition("://")
     if scheme == "sqlite":
         return f"sqlite:///{os.path.realpath(path_in(url))}"
@@ -68,9 +74,11 @@ def build_broker(
 ) -> Broker:
     """An unopened broker. `url` comes from `broker_url`, and `state` is a PostgreSQL URL for redrive's own records."""
     clock = Clock()
-    keeper = _adapter(state)(TransportSettings(state, {}, health, clock, declare)) if state else None
-    settings = TransportSettings(url, options, health, clock, declare, keeper.store if keeper else None)
-    return Broker(_adapter(url)(settings), settings, keeper)
+    state_transport = _adapter(state)(TransportSettings(state, {}, health, clock, declare)) if state else None
+    settings = TransportSettings(
+        url, options, health, clock, declare, state_transport.store if state_transport else None
+    )
+    return Broker(_adapter(url)(settings), settings, state_transport)
 
 
 def _adapter(url: str) -> type[Transport]:

@@ -34,7 +34,7 @@ class Tries(Struct, frozen=True, array_like=True, gc=False):
     inherited: int = 0
     # Times that the process died or stuck while running this message alone.
     crashes: int = 0
-    # Set on a message of a replay's trial batch, whose fate the consumer reports under this number.
+    # For a message in a replay's trial batch, the consumer reports the outcome under this number.
     ticket: int = 0
     # The identity of the rule that each count in `charged` belongs to. Without these, the counts go by position.
     rules: tuple[int, ...] = ()
@@ -47,11 +47,14 @@ class Tries(Struct, frozen=True, array_like=True, gc=False):
         return replace(self, charged=tuple(counts.get(rule, 0) for rule in rules), rules=rules)
 
     def climbed(self, rule: int) -> int:
-        """How many tries count under the rule at that position."""
+        """How many tries are charged under the rule at that position in the policy."""
         return self.inherited + (self.charged[rule] if rule < len(self.charged) else 0)
 
     def after_failure(self, rule: int | None, rules: tuple[int, ...] = ()) -> "Tries":
-        """One more failed try: charged under the rule at position `rule` of `rules`, or free."""
+        """Returns the counts with one more failed try.
+
+        It is charged to position `rule` of `rules`, or free if that is `None`.
+        """
         charged = list(self.charged)
         if rule is not None:
             charged += [0] * (rule + 1 - len(charged))
@@ -85,7 +88,7 @@ class Shard:
         self.retry = retry
         # The most deliveries that the broker lets be unsettled at once.
         self.max_unsettled = sys.maxsize
-        # The engine's: whether work may still start, and how much it holds.
+        # The engine keeps these: whether work may still start, and how many messages and bytes it holds.
         self.owned = True
         self.held_count = 0
         self.held_size = 0
@@ -109,11 +112,11 @@ class Delivery(Struct, gc=False, eq=False):
     position: int
     key: bytes | None
     body: bytes | None
-    # As first published: from a retry shard they come without the failure record.
+    # The headers as first published. A retry's failure record has been taken out of them.
     headers: HeaderPairs
     # Bytes of key, body and headers.
     size: int
-    # The adapter's own.
+    # The adapter keeps whatever it needs here.
     raw: Any = None
 
     # The feed sets these from the message's `History`.
@@ -121,7 +124,7 @@ class Delivery(Struct, gc=False, eq=False):
     # The epoch time before which it must not run, or 0. The engine does the waiting.
     due: float = 0.0
     replayed: bool = False
-    # It may be killing the process, and so must run alone.
+    # Whether the message is suspected of crashing the process, and so must run in isolation.
     suspect: bool = False
     origin: Origin | None = None
 
@@ -152,17 +155,17 @@ class Failure(Struct, frozen=True):
 
 
 def no_failure(ticket: int = 0) -> Failure:
-    """For a message that has to carry one and has not failed: a replay, or one published straight to a dead end."""
+    """Returns an empty failure, for a replay or a message that was published straight to a dead-letter queue."""
     return Failure("", "", "", "", Tries(ticket=ticket) if ticket else UNTRIED, None)
 
 
 class FailureRecord(Struct, frozen=True):
     """What travels with the copy of a failed or replayed message. Each adapter has its own encoding of it."""
 
-    # `None` in a record that another client, or the broker itself, wrote.
+    # This is `None` in a record that another client, or the broker itself, wrote.
     route: Route | None
     failure: Failure
-    # `None` when writing a replay, which keeps the origin that the letter has, and when reading a record without one.
+    # This is `None` when writing a replay, which keeps the letter's origin, and in a record that has no origin.
     origin: Origin | None = None
     # Whether the message has been replayed since it was published.
     replayed: bool = False
@@ -182,7 +185,7 @@ class History(Struct):
     suspect: bool = False
     # How many times a process has died, or been put out of its group, with this message unfinished.
     unclean_ends: int = 0
-    # It is a dead letter that another tool has sent back to the source.
+    # Whether it is a dead letter that another tool has sent back to the source.
     returned: bool = False
 
 
@@ -190,7 +193,7 @@ class Batch(NamedTuple):
     """What one fetch returns."""
 
     deliveries: Sequence[Delivery] = ()
-    # Of the few that have a past. That includes every message from a retry destination.
+    # Only deliveries that have a history are listed. That includes every message from a retry destination.
     histories: Sequence[tuple[Delivery, History]] = ()
 
 
@@ -201,7 +204,7 @@ class Letter(Struct, frozen=True):
     kind: LetterKind
     key: bytes | None
     body: bytes | None
-    # As first published, without failure metadata.
+    # The headers as first published, without the failure record.
     headers: HeaderPairs
     failure: Failure
     origin: Origin
@@ -212,11 +215,11 @@ class Letter(Struct, frozen=True):
 class RawLetter(Struct, gc=False):
     """A dead letter that has been fetched but not read, since reading it costs more than moving it."""
 
-    # The same in every scan.
+    # The id is the same in every scan.
     id: str
     # The kind of the destination that holds it.
     kind: LetterKind
-    # The adapter's own.
+    # The adapter keeps whatever it needs here.
     raw: Any
     # Whether other consumers may send their letters to that destination too.
     shared: bool = False
@@ -225,10 +228,10 @@ class RawLetter(Struct, gc=False):
 class LetterContent(NamedTuple):
     """What an adapter reads from a dead letter."""
 
-    # As first published, without the failure record.
+    # The message as first published, without the failure record.
     message: Record
     record: FailureRecord | None
     # The epoch time at which the broker stored the letter, if it says.
     stored_at: float | None = None
-    # For an adapter that overrides `Shard.message_id`: what that gave for the message.
+    # The message's id, which only an adapter that overrides `Shard.message_id` gives.
     message_id: str | None = None

@@ -13,18 +13,23 @@ class Endpoint(Protocol):
     """One broker's own kind of source or destination. Other brokers take it as the topic of that name."""
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The name of the queue or exchange."""
 
 
 Address = str | Endpoint
 
 
 def name_of(address: Address) -> str:
+    """Returns the name of a source or destination."""
     return address if isinstance(address, str) else address.name
 
 
 def checked_address(address: Address, what: str, hint: str = "") -> Address:
-    """A message's value may have a `name` too. In an address's place it must be neither obeyed nor quoted."""
+    """Returns a valid source or destination, or raises `ConfigError`.
+
+    A message's value that was passed here by mistake may have a `name` too. It is refused, and is not quoted.
+    """
     if isinstance(address, str):
         return checked_name(address, what)
     from redrive.rabbitmq import Exchange, Queue  # Most apps never load these.
@@ -38,11 +43,14 @@ def checked_address(address: Address, what: str, hint: str = "") -> Address:
 
 
 def checked_destination(destination: Address) -> Address:
+    """Returns a valid destination for a publish, or raises `ConfigError`."""
     return checked_address(destination, "The destination", " It comes before the value.")
 
 
 @dataclass(frozen=True, slots=True)
 class Subscription:
+    """The settings of one consumer that a broker needs: its source, group, ordering, limits and destinations."""
+
     source: Address
     group: str
     # "custom" is a function of the body, so a broker cannot tell which messages belong together.
@@ -71,26 +79,33 @@ class Subscription:
 
     @property
     def name(self) -> str:
+        """The source's name."""
         return name_of(self.source)
 
     @property
     def consumer(self) -> str:
+        """The consumer's name, which is SOURCE.GROUP."""
         return f"{self.name}.{self.group}"
 
     @property
     def audit(self) -> str:
-        """Where replays and discards are recorded."""
+        """The name of the log in which replays, discards and releases are recorded."""
         return f"{self.consumer}.audit"
 
     def destination(self, route: Route) -> Address:
+        """Returns where this route's messages go: the address that the user gave, or the default."""
         named = {"retry": self.retry, "invalid": self.invalid, "error": self.error}[route]
         return named or self.default_name(route)
 
     def default_name(self, route: Route) -> str:
+        """Returns the route's default destination, which is SOURCE.GROUP.ROUTE."""
         return f"{self.consumer}.{route}"
 
     def refuse_loops(self, identify: Callable[[Address], object] = lambda address: address) -> None:
-        """A broker that knows addresses only by name passes `name_of`."""
+        """Raises `ConfigError` if a failed message would be sent to where this consumer reads it again at once.
+
+        `identify` says which addresses are the same. A broker that knows them only by name passes `name_of`.
+        """
         retries = (self.destination("retry"), self.default_name("retry"))
         for route in get_args(Route):
             read = (self.source,) if route == "retry" else (self.source, *retries)

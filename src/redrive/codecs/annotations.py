@@ -32,6 +32,7 @@ def sole_type(kind: Any) -> Any:
 
 
 def allows_none(kind: Any) -> bool:
+    """Whether a resolved annotation accepts `None`."""
     return any(one is Any or one is types.NoneType for one in alternatives(kind))
 
 
@@ -42,7 +43,7 @@ def _evaluate(kind: Any, namespace: dict[str, Any]) -> Any:
 
 
 def _expand_aliases(kind: Any, enclosing: tuple[Any, ...]) -> Any:
-    """An alias that is among the `enclosing` ones refers to itself, and is left for the decoding library."""
+    """Expands `type` aliases. One that is among `enclosing` refers to itself, and is left for the decoding library."""
     origin = typing.get_origin(kind)
     # The class is known by its name, since `typing` and `typing_extensions` each have one.
     if type(alias := origin or kind).__name__ == "TypeAliasType":

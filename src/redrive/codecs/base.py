@@ -10,12 +10,14 @@ Decoder = Callable[[bytes, HeaderPairs], Any]
 
 @runtime_checkable
 class Codec(Protocol):
+    """A format for message bodies, which decodes them for handlers and encodes them for publishing."""
+
     def decoder(self, kind: Any) -> Decoder:
-        """Called once with the handler's annotation. Returns a function of a body and its headers.
+        """Returns a function that decodes a body and its headers. It is called once, with the handler's annotation.
 
         That function should raise `BadMessage` naming the field, never its value. Any other error becomes a
         `BadMessage` that gives only its type, except an outage (of a schema registry, say), which stays one.
         """
 
     def encode(self, value: Any) -> tuple[bytes, HeaderPairs]:
-        """The body, and any headers that belong to the format."""
+        """Returns a value's body, and any headers that belong to the format."""

@@ -13,8 +13,8 @@ import msgspec
 
 from redrive.codecs.annotations import allows_none, alternatives, resolve, sole_type
 from redrive.codecs.base import Codec, Decoder
-from redrive.codecs.json import BINARY_TYPES, Json, json_complaint
-from redrive.codecs.validation import complaint
+from redrive.codecs.json import BINARY_TYPES, Json, describe_json_error
+from redrive.codecs.validation import describe_error
 from redrive.errors import BadMessage
 from redrive.message import HeaderPairs
 
@@ -61,7 +61,9 @@ class CloudEvent(msgspec.Struct, Generic[T], kw_only=True, frozen=True):
 
 
 class CloudEvents:
-    """Reads both modes, and writes binary unless `structured`. `data` is the codec of the data within.
+    """The CloudEvents codec, which reads both modes and writes binary unless `structured`.
+
+    `data` is the codec of the data within.
 
     Publish a `CloudEvent`, or give `type` and `source` here and publish bare data.
     """
@@ -72,6 +74,7 @@ class CloudEvents:
         self._data, self._structured, self._type, self._source = data, structured, type, source
 
     def decoder(self, kind: Any) -> Decoder:
+        """Returns the function that decodes a message into a `CloudEvent[...]`, or into its data alone."""
         kind = resolve(kind)
         events = [one for one in alternatives(kind) if (typing.get_origin(one) or one) is CloudEvent]
         data_kind = next(iter(typing.get_args(events[0])), Any) if events else kind
@@ -102,7 +105,8 @@ class CloudEvents:
         return decode
 
     def encode(self, value: Any) -> tuple[bytes, HeaderPairs]:
-        event = value if isinstance(value, CloudEvent) else self._around(value)
+        """Encodes a `CloudEvent`, or bare data as an event with the codec's type and source."""
+        event = value if isinstance(value, CloudEvent) else self._event_for(value)
         data, headers = (b"", ()) if event.data is None else self._data.encode(event.data)
         attributes = _attributes_of(event, self._content_type(event.data))
         if self._structured:
@@ -110,7 +114,7 @@ class CloudEvents:
             return envelope, [*headers, ("content-type", b"application/cloudevents+json; charset=UTF-8")]
         return data, [*headers, *(_header(name, value) for name, value in attributes.items())]
 
-    def _around(self, data: Any) -> CloudEvent[Any]:
+    def _event_for(self, data: Any) -> CloudEvent[Any]:
         if not (self._type and self._source):
             raise TypeError("Publish a CloudEvent(...), or give the codec both type= and source=.")
         return CloudEvent(type=self._type, source=self._source, data=data)
@@ -165,7 +169,7 @@ def _read_envelope(body: bytes) -> tuple[dict[str, Any], bytes, bytes | None]:
             data = msgspec.json.decode(members.pop("data_base64"), type=bytes)
         attributes = {name: msgspec.json.decode(raw) for name, raw in members.items()}
     except msgspec.DecodeError as error:
-        raise BadMessage(f"The CloudEvent's envelope is not valid: {json_complaint(error, body)}") from None
+        raise BadMessage(f"The CloudEvent's envelope is not valid: {describe_json_error(error, body)}") from None
     if missing := [f"`{name}`" for name in _REQUIRED if name not in attributes]:
         raise BadMessage(f"The CloudEvent's envelope has no {', '.join(missing)}.")
     return attributes, data, quoted
@@ -176,7 +180,7 @@ def _checked(attributes: dict[str, Any]) -> CloudEvent[Any]:
     try:
         return msgspec.convert({**standard, "data": None, "extensions": attributes}, CloudEvent)
     except msgspec.ValidationError as error:
-        raise BadMessage(f"An attribute of the CloudEvent is not valid: {complaint(error)}") from None
+        raise BadMessage(f"An attribute of the CloudEvent is not valid: {describe_error(error)}") from None
 
 
 def _attributes_of(event: CloudEvent[Any], content_type: str | None) -> dict[str, Any]:
@@ -204,6 +208,6 @@ def _data_member(value: Any, data: bytes, attributes: dict[str, Any]) -> dict[st
     if isinstance(value, str) and data == value.encode():
         return {"data": value}
     if _JSON_TYPE.match(attributes["datacontenttype"]):
-        # Parsed, since bytes that only claim to be JSON would break the envelope or add members to it.
+        # The data is parsed first, since bytes that only claim to be JSON could break the envelope or add members.
         return {"data": msgspec.json.decode(data, type=msgspec.Raw)}
     return {"data_base64": base64.b64encode(data).decode()}

@@ -13,7 +13,7 @@ import msgspec
 from redrive.codecs.annotations import resolve, sole_type
 from redrive.codecs.base import Decoder
 from redrive.codecs.models import dump_json, is_model, replace_dataclasses
-from redrive.codecs.validation import check_decodable, complaint, converter, has_pydantic_model, pydantic_validator
+from redrive.codecs.validation import check_decodable, converter, describe_error, has_pydantic_model, pydantic_validator
 from redrive.errors import BadMessage, ConfigError
 from redrive.message import HeaderPairs
 
@@ -28,10 +28,13 @@ _find_non_finite = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]").search
 
 
 class Json:
+    """The default codec. Values are JSON, except that `bytes` and `str` pass as they are."""
+
     def __init__(self) -> None:
         self._encode = msgspec.json.Encoder(enc_hook=_embed_model).encode
 
     def decoder(self, kind: Any) -> Decoder:
+        """Returns the function that decodes a body into the annotated type."""
         kind = resolve(kind)
         wanted = sole_type(kind)
         if wanted is str or wanted in BINARY_TYPES:
@@ -44,6 +47,7 @@ class Json:
         return decode
 
     def encode(self, value: Any) -> tuple[bytes, HeaderPairs]:
+        """Encodes a value. It raises `ValueError` for one that would not read back the same, such as NaN."""
         if isinstance(value, BINARY_TYPES):
             return bytes(value), ()
         if isinstance(value, str):
@@ -57,8 +61,8 @@ class Json:
         return body, ()
 
 
-def json_complaint(error: msgspec.DecodeError, body: bytes) -> str:
-    """What is wrong with a body. It names the mistakes that other producers commonly make."""
+def describe_json_error(error: msgspec.DecodeError, body: bytes) -> str:
+    """Describes what is wrong with a body, naming the mistakes that other producers commonly make."""
     if malformed := _MALFORMED_AT.match(str(error)):
         if body.startswith((b"NaN", b"Infinity"), int(malformed[1])):
             return (
@@ -67,7 +71,7 @@ def json_complaint(error: msgspec.DecodeError, body: bytes) -> str:
             )
         if body.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) or b"\0" in body[:2]:
             return "The body is UTF-16 or binary, and JSON must be UTF-8. Take it as bytes, or pass codec=."
-    return complaint(error)
+    return describe_error(error)
 
 
 def _raw_decoder(kind: Any, wanted: type) -> Decoder:
@@ -91,7 +95,7 @@ def _string_choices(kind: Any) -> set[bytes]:
 
 
 def _choice_decoder(choices: set[bytes], from_text: Decoder, from_json: Decoder) -> Decoder:
-    """We publish a string as bare text, and other producers publish it as a JSON string."""
+    """Returns a decoder for a string that may be bare text, as we publish it, or a JSON string, as others do."""
 
     def decode(body: bytes, headers: HeaderPairs) -> Any:
         body = body.removeprefix(BOM_UTF8)
@@ -112,7 +116,7 @@ def _msgspec_decoder(kind: Any) -> Decoder:
         try:
             return parse(body.removeprefix(BOM_UTF8))
         except msgspec.DecodeError as error:
-            raise BadMessage(json_complaint(error, body.removeprefix(BOM_UTF8))) from None
+            raise BadMessage(describe_json_error(error, body.removeprefix(BOM_UTF8))) from None
 
     return decode
 
@@ -138,7 +142,7 @@ def _refuse_malformed(body: bytes) -> None:
     try:
         _check_syntax(body)
     except msgspec.DecodeError as error:
-        raise BadMessage(json_complaint(error, body)) from None
+        raise BadMessage(describe_json_error(error, body)) from None
 
 
 def _embed_model(value: Any) -> msgspec.Raw:
@@ -148,7 +152,7 @@ def _embed_model(value: Any) -> msgspec.Raw:
 
 
 def _may_hold_non_finite(value: Any) -> bool:
-    """Spares nearly every value a walk in Python, which takes many times as long as encoding it."""
+    """Whether the value may hold NaN or an infinity. This spares nearly every value a slow walk in Python."""
     try:
         return _find_non_finite(_to_msgpack(value)) is not None
     except OverflowError:  # MessagePack has no integer of over 64 bits.

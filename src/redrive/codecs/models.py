@@ -59,6 +59,7 @@ def _replace_models(value: Any, dump: Callable[[Any], Any]) -> Any:
 
 
 def dump_json(model: Any) -> bytes:
+    """Serializes a pydantic model as JSON, or raises `ValueError` if it would not read back the same."""
     if hasattr(model, "model_dump_json"):
         body: bytes = model.model_dump_json(by_alias=True).encode()
     else:
@@ -73,6 +74,7 @@ def dump_json(model: Any) -> bytes:
 
 
 def dump_python(model: Any) -> Any:
+    """Converts a pydantic model to plain values, or raises `ValueError` if it would not read back the same."""
     if hasattr(model, "model_dump"):
         plain = model.model_dump(by_alias=True)
     else:
@@ -86,7 +88,7 @@ _validator = lru_cache(1024)(pydantic_validator)
 
 
 def _needs_check(model: Any, json: bytes) -> bool:
-    """Reading a model back costs more than writing it, so it is done only where something could be lost."""
+    """Whether the model could lose something in writing. Only then is it read back, which costs more than writing."""
     always, null_floats, nested = _risks(model.__class__)
     for spelling in null_floats:
         if json.find(spelling) >= 0:
@@ -152,25 +154,15 @@ def _check(model: Any, read: Callable[[Any], Any], written: Any) -> None:
 
 
 def _differences(sent: Any, found: Any, path: str) -> Iterator[str]:
-    """Sentences that name a field and never a value or a mapping's key."""
+    """Describes how `found` differs from `sent`. It names fields, and never a value or a mapping's key."""
     if sent is found or sent == found:
         return
     if hasattr(sent, "get_secret_value"):
         yield f"the secret at `{path}` would be sent as asterisks"
     elif isinstance(sent, float) and not math.isfinite(sent):
-        if str(sent).lower()[:4] != str(found).lower()[:4]:
-            yield f"`{path}` is NaN or an infinity, and JSON has neither"
+        yield from _non_finite_differences(sent, found, path)
     elif (fields := _fields_of(sent)) is not None:
-        if isinstance(found, dict) and is_model(sent):
-            # The field is untyped, so its reader gets a mapping. The model must still be whole in it.
-            dump_json(sent)
-            return
-        found_fields = found if isinstance(found, dict) else _fields_of(found) or {}
-        for name, value in fields.items():
-            if name in found_fields:
-                yield from _differences(value, found_fields[name], f"{path}.{name}")
-            else:
-                yield f"`{path}.{name}` would be left out, since `{path}` is declared as a class without it"
+        yield from _field_differences(sent, fields, found, path)
     elif isinstance(sent, dict) and isinstance(found, dict) and len(sent) == len(found):
         for value, other in zip(sent.values(), found.values(), strict=True):
             yield from _differences(value, other, f"{path}.*")
@@ -182,6 +174,25 @@ def _differences(sent: Any, found: Any, path: str) -> Iterator[str]:
     # An untyped field gives a date or a UUID back as its text, which loses nothing.
     elif sys.modules["pydantic_core"].to_jsonable_python(sent, serialize_unknown=True) != found:
         yield f"`{path}` would read back as another value"
+
+
+def _non_finite_differences(sent: float, found: Any, path: str) -> Iterator[str]:
+    # NaN equals nothing, so the two are compared by their text.
+    if str(sent).lower()[:4] != str(found).lower()[:4]:
+        yield f"`{path}` is NaN or an infinity, and JSON has neither"
+
+
+def _field_differences(sent: Any, fields: dict[str, Any], found: Any, path: str) -> Iterator[str]:
+    if isinstance(found, dict) and is_model(sent):
+        # The field is untyped, so its reader gets a mapping. The model must still be whole in it.
+        dump_json(sent)
+        return
+    found_fields = found if isinstance(found, dict) else _fields_of(found) or {}
+    for name, value in fields.items():
+        if name in found_fields:
+            yield from _differences(value, found_fields[name], f"{path}.{name}")
+        else:
+            yield f"`{path}.{name}` would be left out, since `{path}` is declared as a class without it"
 
 
 def _fields_of(value: Any) -> dict[str, Any] | None:

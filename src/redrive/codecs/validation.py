@@ -10,15 +10,15 @@ import msgspec
 from redrive.codecs.annotations import alternatives, resolve
 from redrive.errors import BadMessage, ConfigError
 
-# msgspec's other complaints, about enums, tags and unknown fields, quote the value.
-_SAFE_COMPLAINT = re.compile(r"Expected `|Object missing required field|JSON is malformed|Input data was truncated")
+# msgspec's other errors, about enums, tags and unknown fields, quote the value.
+_SAFE_TEXT = re.compile(r"Expected `|Object missing required field|JSON is malformed|Input data was truncated")
 _PLAIN_TYPES = (dict, list, str, int, float)
 
 
-def complaint(error: msgspec.DecodeError) -> str:
-    """What is wrong and where, without the value."""
+def describe_error(error: msgspec.DecodeError) -> str:
+    """Describes what is wrong and where, without quoting the value."""
     text = str(error)
-    if _SAFE_COMPLAINT.match(text) and error.__cause__ is None:
+    if _SAFE_TEXT.match(text) and error.__cause__ is None:
         return text
     location = re.search(r" - at `\$[\w.\[\]]*`$", text)
     fault = "Object contains an unknown field" if text.startswith("Object contains unknown") else "Invalid value"
@@ -26,7 +26,10 @@ def complaint(error: msgspec.DecodeError) -> str:
 
 
 def check_decodable(kind: Any, format_name: str) -> None:
-    """msgspec accepts any class in an annotation, and would then find every message invalid."""
+    """Raises `ConfigError` for a type that no body can become.
+
+    msgspec would accept it, and then refuse every message.
+    """
     try:
         for needed in _needed_classes(msgspec.inspect.type_info(kind), set()):
             if not any(issubclass(plain, needed) for plain in _PLAIN_TYPES):
@@ -39,7 +42,10 @@ def check_decodable(kind: Any, format_name: str) -> None:
 
 
 def _needed_classes(node: object, seen: set[int]) -> Iterator[type]:
-    """A field that has a default may be one that no message sets."""
+    """Yields the custom classes that a body must supply.
+
+    A field with a default is skipped, since it may never be set.
+    """
     if isinstance(node, msgspec.inspect.CustomType):
         yield node.cls
     elif isinstance(node, msgspec.inspect.Field):
@@ -51,7 +57,7 @@ def _needed_classes(node: object, seen: set[int]) -> Iterator[type]:
 
 
 def has_pydantic_model(kind: Any) -> bool:
-    """`kind` is resolved."""
+    """Whether a resolved annotation holds a pydantic model at any depth."""
     return any(
         hasattr(one, "__pydantic_validator__") or any(map(has_pydantic_model, getattr(one, "__args__", ())))
         for one in alternatives(kind)
@@ -70,12 +76,13 @@ def converter(kind: Any, format_name: str) -> Callable[[Any], Any]:
             # Bytes come as bytes, so a string is never Base64.
             return msgspec.convert(value, kind, builtin_types=(bytes,))
         except msgspec.ValidationError as error:
-            raise BadMessage(complaint(error)) from None
+            raise BadMessage(describe_error(error)) from None
 
     return convert
 
 
 def pydantic_validator(kind: Any, method: Literal["validate_json", "validate_python"]) -> Callable[..., Any]:
+    """Returns a function that validates with pydantic, and raises a `BadMessage` that quotes no value."""
     pydantic = sys.modules["pydantic"]
     adapter = pydantic.TypeAdapter(kind)
     validate, declared = getattr(adapter.validator, method), set(_strings_in(adapter.core_schema))

@@ -1,4 +1,4 @@
-"""The guard as its user sees it."""
+"""The public `Guard` class, and the list of the guards in this process."""
 
 import functools
 import inspect
@@ -12,9 +12,9 @@ from typing import Any, ParamSpec, TypeVar, Unpack
 from redrive.clock import Clock
 from redrive.current import current_try
 from redrive.errors import ConfigError, GuardError
+from redrive.guard.core import GuardCore
 from redrive.guard.drivers.run_async import guard_async
 from redrive.guard.drivers.run_sync import guard_sync
-from redrive.guard.gate import Gate
 from redrive.guard.parts.bulkhead import Bulkhead
 from redrive.guard.settings import Layer, Options, Settings, resolve, updated
 from redrive.guard.snapshot import GuardSnapshot
@@ -23,15 +23,15 @@ P = ParamSpec("P")
 R = TypeVar("R")
 Fallback = Callable[[GuardError], Any]
 
-# Gates, since a guarded function keeps its gate alive but not its guard.
-_gates: weakref.WeakSet[Gate] = weakref.WeakSet()
+# This holds cores, because a guarded function keeps its core alive but not its `Guard`.
+_cores: weakref.WeakSet[GuardCore] = weakref.WeakSet()
 _lock = threading.RLock()
 
 
 def _after_fork() -> None:
     global _lock
     _lock = threading.RLock()
-    # A child's calls are no part of the try that forked it.
+    # A forked child's calls do not belong to the try that forked it.
     current_try.set(None)
 
 
@@ -40,10 +40,10 @@ if sys.platform != "win32":
 
 
 def live_guards() -> list[GuardSnapshot]:
-    """A snapshot of every guard in the process, by name."""
+    """Returns a snapshot of every guard in the process, sorted by name."""
     with _lock:
-        gates = list(_gates)
-    return [gate.snapshot() for gate in sorted(gates, key=lambda gate: gate.name)]
+        cores = list(_cores)
+    return [core.snapshot() for core in sorted(cores, key=lambda core: core.name)]
 
 
 class Guard:
@@ -59,48 +59,53 @@ class Guard:
         if not isinstance(name, str) or not name:
             raise ConfigError(f'A guard needs the name of its dependency, as in Guard("users", ...); got {name!r}.')
         self.name = name
-        self._fallback = None if fallback is None else _checked(fallback)
+        self._fallback = None if fallback is None else _checked_fallback(fallback)
         self._above: Layer = {}
         self._below: Layer = {}
         self.given: Layer = {}
-        self.given, settings = self._with(options)
-        self._gate = Gate(name, settings, clock)
+        self.given, settings = self._merged_with(options)
+        self._core = GuardCore(name, settings, clock)
         with _lock:
-            _gates.add(self._gate)
+            _cores.add(self._core)
 
     def __repr__(self) -> str:
         return f"Guard({self.name!r})"
 
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
+        """Wraps a function in this guard."""
         return self._wrap(function, self._fallback)
 
     def with_fallback(self, fallback: Fallback) -> Callable[[Callable[P, R]], Callable[P, R]]:
-        """A decorator whose calls return `fallback(failure)` where they would raise that `GuardError`."""
-        return functools.partial(self._wrap, fallback=_checked(fallback))
+        """Returns a decorator whose calls return `fallback(failure)` in place of raising that `GuardError`."""
+        return functools.partial(self._wrap, fallback=_checked_fallback(fallback))
 
     def configure(self, **options: Unpack[Options]) -> None:
-        """Changes these settings from the next call on. The breaker keeps its state, and calls their slots."""
+        """Changes these settings from the next call on.
+
+        The breaker keeps its state, and running calls keep their slots.
+        """
         with _lock:
-            self.given, settings = self._with(options)
-            self._gate.apply(settings)
+            self.given, settings = self._merged_with(options)
+            self._core.apply(settings)
 
     def overlay(self, above: Layer, below: Layer) -> None:
-        """Takes a settings file's values: those that beat the code's, and those that the code beats."""
+        """Applies a settings file's values: `above` overrides the code's settings, and `below` gives defaults."""
         with _lock:
-            self._gate.apply(resolve(below, self.given, above))
+            self._core.apply(resolve(below, self.given, above))
             self._above, self._below = above, below
 
     def reset(self) -> None:
         """Closes the circuit and forgets past calls, as a test may want."""
-        self._gate.reset()
+        self._core.reset()
 
     def snapshot(self) -> GuardSnapshot:
-        return self._gate.snapshot()
+        """Returns a read-only copy of the guard's settings, state and counts."""
+        return self._core.snapshot()
 
-    def _with(self, options: Options) -> tuple[Layer, Settings]:
+    def _merged_with(self, options: Options) -> tuple[Layer, Settings]:
         try:
             given = updated(self.given, options)
-            resolve(given)  # A fault that a file hides now would show when the file changed.
+            resolve(given)  # The code's settings are checked alone too, since the file may stop overriding a bad one.
             if options.get("queue") and not isinstance(given.get("concurrency"), int):
                 shared = isinstance(given.get("concurrency"), Bulkhead)
                 raise ConfigError("give queue= to its Bulkhead instead." if shared else "queue needs a concurrency.")
@@ -117,15 +122,15 @@ class Guard:
         if not is_async and _is_async(fallback):
             raise ConfigError(f"Guard {self.name!r}: a plain function cannot have an async fallback.")
         driver: Callable[..., Any] = guard_async if is_async else guard_sync
-        return functools.wraps(function)(driver(self._gate, function, fallback))
+        return functools.wraps(function)(driver(self._core, function, fallback))
 
 
 def _is_async(function: object) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
-def _checked(fallback: Fallback) -> Fallback:
-    """A wrong fallback would otherwise be found only in an outage."""
+def _checked_fallback(fallback: Fallback) -> Fallback:
+    """Checks a fallback's signature now, since a wrong one would otherwise be found only in an outage."""
     try:
         inspect.signature(fallback).bind(None)
     except TypeError:

@@ -5,21 +5,22 @@ from dataclasses import dataclass, fields
 from typing import Any, TypedDict
 
 from redrive.errors import ConfigError, Unavailable
-from redrive.guard.parts.breaker import Breaker, switch
+from redrive.guard.parts.breaker import Breaker, checked_bool
 from redrive.guard.parts.bulkhead import Bulkhead
 from redrive.guard.parts.rate import Rate, as_rate
 from redrive.policy.matchers import Match, Matcher, flatten
 from redrive.policy.steps import Retry
 from redrive.values import Duration, optional_seconds, whole_number
 
-# Names as in `Options`, except that "breaker" only says whether there is one, and "breaker.trials" is its `trials`.
+# One source's settings. The names are those of `Options`, except that "breaker" only says whether there is one, and
+# each of its fields has a name such as "breaker.open_for".
 Layer = Mapping[str, Any]
 
 BREAKER_FIELDS = tuple(field.name for field in fields(Breaker) if field.init)
 
 
 class Options(TypedDict, total=False):
-    """Each part is off unless it is given."""
+    """The keyword arguments of `Guard`. Each part is off unless it is given."""
 
     timeout: Duration | None
     concurrency: int | Bulkhead | None
@@ -34,6 +35,8 @@ class Options(TypedDict, total=False):
 
 @dataclass(frozen=True, slots=True)
 class Settings:
+    """A guard's checked settings, after all the layers have been merged."""
+
     timeout: float | None
     concurrency: int | Bulkhead | None
     queue: int
@@ -46,7 +49,7 @@ class Settings:
 
 
 def updated(layer: Layer, options: Options) -> Layer:
-    """The code's layer, after `options` have been given."""
+    """Returns the code's layer of settings with `options` applied to it."""
     if unknown := options.keys() - Options.__annotations__.keys():
         raise ConfigError(f"there is no setting {min(unknown)!r}. Choose from: {', '.join(Options.__annotations__)}.")
     if "breaker" not in options:
@@ -60,10 +63,10 @@ def updated(layer: Layer, options: Options) -> Layer:
 
 
 def resolve(*layers: Layer) -> Settings:
-    """Later layers beat earlier ones."""
+    """Merges layers into checked settings. A later layer overrides an earlier one."""
     layer: dict[str, Any] = {}
     for higher in layers:
-        if "retry" in higher:  # The whole beats the parts that lie under it.
+        if "retry" in higher:  # A whole `retry` overrides the single fields that lower layers gave.
             layer = {name: value for name, value in layer.items() if not name.startswith("retry.")}
         layer |= higher
     concurrency, retry, passthrough = layer.get("concurrency"), layer.get("retry"), layer.get("passthrough")
@@ -81,9 +84,9 @@ def resolve(*layers: Layer) -> Settings:
         concurrency=concurrency,
         queue=whole_number(layer.get("queue", 0), "queue", least=0),
         rate=as_rate(layer.get("rate")),
-        breaker=breaker if switch(layer.get("breaker", False), "breaker") else None,
+        breaker=breaker if checked_bool(layer.get("breaker", False), "breaker") else None,
         retry=retry,
         retry_on=flatten(layer.get("retry_on", Unavailable)),
         passthrough=flatten(passthrough) if passthrough else (),
-        fallback_enabled=switch(layer.get("fallback_enabled", True), "fallback_enabled"),
+        fallback_enabled=checked_bool(layer.get("fallback_enabled", True), "fallback_enabled"),
     )

@@ -13,14 +13,18 @@ _SUMMED_WAITS = 10_000
 
 @dataclass(frozen=True, slots=True)
 class GuardSnapshot:
-    """`counts` are totals since the guard was made: one outcome for each try, then "retry" and "fallback"."""
+    """A guard's settings, state and counts at one moment.
+
+    `counts` are totals since the guard was made. Each try adds to one outcome; "retry" and "fallback" are counted
+    besides.
+    """
 
     name: str
     settings: Settings
-    # None without a breaker.
+    # The circuit's state, or `None` if the guard has no breaker.
     state: State | None
     counts: Mapping[str, int]
-    # Of its bulkhead, which other guards may share.
+    # The calls in its bulkhead, which other guards may share.
     running: int
     queued: int
 
@@ -42,7 +46,7 @@ class GuardSnapshot:
 
     @property
     def longest_call(self) -> float:
-        """The same with every try queueing and timing out; infinite with no time-out."""
+        """The longest that one call can take if every try queues and times out. It is infinite with no time-out."""
         timeout, concurrency = self.settings.timeout, self.settings.concurrency
         if timeout is None or self.most_tries == math.inf:
             return math.inf

@@ -35,7 +35,7 @@ _LONGEST_CHAIN = 8
 
 
 class store_errors:
-    """`with store_errors():` raises `Contention`, `Unavailable` or `BadData` in place of the client's own error.
+    """A context manager that raises `Contention`, `Unavailable` or `BadData` in place of a database client's error.
 
     The new error gives the old one's type and code but not its text, which may quote a row. Others pass as they are.
     """
@@ -49,14 +49,14 @@ class store_errors:
         if not isinstance(error, Exception) or isinstance(error, Contention | Unavailable | BadMessage | GuardError):
             return
         for _ in range(_LONGEST_CHAIN):
-            found, code = _sort(error)
+            found, code = _classify(error)
             if found:
                 raise found(f"{_WORDS[found]}: {type(error).__name__} {code}".rstrip()) from None
-            if (error := _behind(error)) is None:
+            if (error := _underlying(error)) is None:
                 return
 
 
-def _sort(error: BaseException) -> tuple[_Kind | None, str]:
+def _classify(error: BaseException) -> tuple[_Kind | None, str]:
     found, code = None, ""
     if isinstance(error, sqlite3.Error):
         found, code = _SQLITE.get(getattr(error, "sqlite_errorcode", 0) & 0xFF), getattr(error, "sqlite_errorname", "")
@@ -68,7 +68,7 @@ def _sort(error: BaseException) -> tuple[_Kind | None, str]:
     return found or (Unavailable if is_unavailable(error) else None), code
 
 
-def _behind(error: BaseException) -> BaseException | None:
+def _underlying(error: BaseException) -> BaseException | None:
     # When Firestore cannot begin a transaction, its failure to roll that back hides the reason.
     hides = isinstance(error, ValueError) and "no transaction ID" in str(error)
     return error.__context__ if hides else error.__cause__

@@ -15,7 +15,7 @@ from redrive.message import HeadersLike
 from redrive.publishing import make_record
 from redrive.rabbitmq import Exchange, Queue
 
-# The same on every copy of an event, so that an inbox can tell a repeat.
+# This header is the same on every copy of an event, so that an inbox can recognise a repeat.
 ID_HEADER = "outbox-id"
 
 # "behind" waits for an earlier event of its key, which is "deferred", "set_aside" or "discarded".
@@ -38,7 +38,7 @@ class Outgoing(NamedTuple):
 
 
 class Payload(Struct, array_like=True, gc=False):
-    """The stored form relies on the order of the fields."""
+    """An event's destination and message, as they are stored. The stored form relies on the order of the fields."""
 
     kind: Literal["topic", "queue", "exchange"]
     # The topic's or queue's name, or the fields of the exchange as JSON.
@@ -48,10 +48,13 @@ class Payload(Struct, array_like=True, gc=False):
     body: bytes | None
 
     def destination(self) -> Address:
+        """Returns the address to publish to."""
         return self.target if self.kind == "topic" else _endpoint(self.kind, self.target)
 
 
 class Row(Struct, array_like=True, gc=False):
+    """A stored event, with its state."""
+
     id: int | str
     # A hash of the key. `None` for an event with no key, which has no order.
     lane: int | None
@@ -63,7 +66,7 @@ class Row(Struct, array_like=True, gc=False):
 
 
 class Hold(Struct, gc=False):
-    """Takes an event out of the flow, until `due` if that is given."""
+    """An instruction to stop sending an event, until `due` if that is given."""
 
     id: int | str
     lane: int | None
@@ -75,20 +78,25 @@ class Hold(Struct, gc=False):
 
 @dataclass(frozen=True, slots=True)
 class OutboxEvent:
+    """An unsent event, as an operator sees it."""
+
     id: str
     state: State
     destination: str
     created: float
     tries: int
     error: str | None
-    # Kept out of the repr, which ends up in logs.
+    # These stay out of the repr, which ends up in logs.
     key: bytes | None = field(repr=False)
     body: bytes | None = field(repr=False)
 
 
 @dataclass(frozen=True, slots=True)
 class OutboxSnapshot:
-    """`depth` counts every unsent event, those `deferred` and `set_aside` included. `oldest_age` is in seconds."""
+    """The counts of an outbox's unsent events at one moment.
+
+    `depth` counts them all, those `deferred` and `set_aside` included. `oldest_age` is in seconds.
+    """
 
     name: str
     depth: int
@@ -102,6 +110,7 @@ unpack = msgspec.json.Decoder(Payload).decode
 
 
 def pack(event: Outgoing) -> Packed:
+    """Encodes an event for storing, with its id in a header."""
     target = _target(cast(Any, checked_destination(event.destination)))
     record = make_record(event.value, event.key, event.headers, event.codec)
     # Headers passed on from another message hold its id, with which an inbox would drop this event as a repeat.
@@ -115,7 +124,8 @@ def _lane_of(key: bytes | None) -> int | None:
     return None if key is None else int.from_bytes(hashlib.blake2b(key, digest_size=8).digest(), signed=True)
 
 
-def shown(row: Row) -> OutboxEvent:
+def to_outbox_event(row: Row) -> OutboxEvent:
+    """Converts a stored row to what an operator sees."""
     try:
         payload = unpack(row.payload)
         destination, key, body = name_of(payload.destination()), payload.key, payload.body

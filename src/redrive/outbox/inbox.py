@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 from redrive.errors import BadMessage, ConfigError, Unavailable
 from redrive.message import Message
+from redrive.outbox.background import in_background, keep_trying
 from redrive.outbox.errors import Contention
 from redrive.outbox.events import ID_HEADER
 from redrive.outbox.stores import inbox_store
-from redrive.outbox.upkeep import in_background, persist
 from redrive.telemetry.health import Health
 from redrive.values import Duration, seconds
 
@@ -24,7 +24,9 @@ _PRUNE_AT_ONCE = 400
 
 
 class Inbox:
-    """`database` is as for `Outbox`. `name` is the consumer's: each name sees each message once.
+    """A record of the messages that a consumer has handled, kept in its own transactions.
+
+    `database` is as for `Outbox`. `name` is the consumer's: each name sees each message once.
 
     A mark lasts for `keep`. `async with inbox:` waits for the database, creates the table, and prunes while open.
     """
@@ -45,7 +47,7 @@ class Inbox:
             health = Health()
             stack.callback(health.close)
             stack.push_async_callback(self._store.close)
-            await persist(health, f"The start of {self._table}", self._store.prepare, (Contention, Unavailable))
+            await keep_trying(health, f"The start of {self._table}", self._store.prepare, (Contention, Unavailable))
             await stack.enter_async_context(in_background(self._keep_pruning(health)))
             self._open = stack.pop_all()
         return self
@@ -69,7 +71,7 @@ class Inbox:
         return await self._store.mark(transaction, self._digest(message), time.time() + self._keep)
 
     def first_time_sync(self, transaction: Any, message: Message | str | bytes) -> bool:
-        """`first_time` for sqlite3, and the blocking clients of SQLAlchemy and Firestore."""
+        """Does what `first_time` does, for sqlite3 and the blocking clients of SQLAlchemy and Firestore."""
         return self._store.mark_sync(transaction, self._digest(message), time.time() + self._keep)
 
     def _digest(self, message: Message | str | bytes) -> str:
@@ -84,5 +86,5 @@ class Inbox:
     async def _keep_pruning(self, health: Health) -> None:
         subject = f"The pruning of {self._table}"
         while True:
-            pruned = await persist(health, subject, lambda: self._store.prune(time.time(), _PRUNE_AT_ONCE))
+            pruned = await keep_trying(health, subject, lambda: self._store.prune(time.time(), _PRUNE_AT_ONCE))
             await asyncio.sleep(0.005 if pruned == _PRUNE_AT_ONCE else min(_PRUNE_EVERY, self._keep))

@@ -1,4 +1,4 @@
-"""The outbox as its user sees it."""
+"""The public `Outbox` class, and the list of the outboxes that this process is relaying."""
 
 import asyncio
 import time
@@ -11,11 +11,11 @@ from redrive.brokers.subscription import Address
 from redrive.codecs import Codec, Json
 from redrive.errors import ConfigError, Unavailable
 from redrive.message import HeadersLike
+from redrive.outbox.background import in_background, keep_trying
 from redrive.outbox.errors import Contention, store_errors
-from redrive.outbox.events import OutboxEvent, OutboxSnapshot, Outgoing, State, pack, shown
+from redrive.outbox.events import OutboxEvent, OutboxSnapshot, Outgoing, State, pack, to_outbox_event
 from redrive.outbox.relay import Relay
 from redrive.outbox.stores import outbox_store
-from redrive.outbox.upkeep import in_background, persist
 from redrive.telemetry.health import Health
 from redrive.values import Duration, seconds, whole_number
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 _JSON = Json()
 _MEASURE_EVERY = 2.0
-_PARTING = 3.0
+_SHUTDOWN_TIMEOUT = 3.0
 _TROUBLE_FIRST: tuple[State, ...] = ("set_aside", "deferred", "behind", "ready")
 
 _relaying: dict["Outbox", None] = {}
@@ -48,12 +48,18 @@ class Outbox:
         self._store = outbox_store(database, table)
         self._lease = self._store.lease if lease is None else seconds(lease, "lease")
         if self._lease < 1:
-            raise ConfigError(f"lease must be at least 1 second, or relays would depose each other; got {lease!r}.")
+            raise ConfigError(
+                f"lease must be at least 1 second, or relays would keep taking it from each other; got {lease!r}."
+            )
         self._relay: Relay | None = None
 
     async def __aenter__(self) -> Self:
-        with store_errors():
-            await self._store.prepare()
+        try:
+            with store_errors():
+                await self._store.prepare()
+        except BaseException:
+            await self._store.close()
+            raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -77,11 +83,14 @@ class Outbox:
         headers: HeadersLike | None = None,
         codec: Codec = _JSON,
     ) -> None:
-        """`app.publish`, deferred until `transaction` commits: one of asyncpg, async SQLAlchemy or Firestore."""
+        """Adds an event, to be published once `transaction` commits.
+
+        That is one of asyncpg, async SQLAlchemy or Firestore.
+        """
         await self.add_all(transaction, [Outgoing(destination, value, key, headers, codec)])
 
     async def add_all(self, transaction: Any, events: Iterable[Outgoing]) -> None:
-        """In SQL this is one statement, however many the events."""
+        """Adds several events. In SQL this is one statement, however many they are."""
         await self._store.add(transaction, [pack(event) for event in events])
         if relay := self._relay:
             relay.expect_events()
@@ -96,10 +105,11 @@ class Outbox:
         headers: HeadersLike | None = None,
         codec: Codec = _JSON,
     ) -> None:
-        """`add` for sqlite3, and the blocking clients of SQLAlchemy and Firestore. Any thread may call it."""
+        """Does what `add` does, for sqlite3 and the blocking clients of SQLAlchemy and Firestore, from any thread."""
         self.add_all_sync(transaction, [Outgoing(destination, value, key, headers, codec)])
 
     def add_all_sync(self, transaction: Any, events: Iterable[Outgoing]) -> None:
+        """Does what `add_all` does, for the clients that `add_sync` takes."""
         self._store.add_sync(transaction, [pack(event) for event in events])
         if relay := self._relay:
             relay.expect_events()
@@ -115,18 +125,18 @@ class Outbox:
         health = Health()
         relay = self._relay = Relay(self.name, self._store, app, health, self._lease)
         try:
-            await persist(health, f"The start of {self.name}", self._store.prepare, (Contention, Unavailable))
+            await keep_trying(health, f"The start of {self.name}", self._store.prepare, (Contention, Unavailable))
             _relaying[self] = None
             try:
                 sending = asyncio.ensure_future(relay.run())
                 async with in_background(relay.keep_lease(), self._keep_measuring(relay, health), _join(sending)):
                     yield self
                     relay.stop_when_empty()
-                    await asyncio.wait([sending], timeout=_PARTING)
+                    await asyncio.wait([sending], timeout=_SHUTDOWN_TIMEOUT)
             finally:
                 del _relaying[self]
                 with suppress(Exception):  # The lease then runs out by itself.
-                    await asyncio.wait_for(relay.resign(), _PARTING)
+                    await asyncio.wait_for(relay.resign(), _SHUTDOWN_TIMEOUT)
         finally:
             self._relay = None
             health.close()
@@ -147,7 +157,7 @@ class Outbox:
         with store_errors():
             for state in states or _TROUBLE_FIRST:
                 if len(found) < limit:
-                    found += map(shown, await self._store.oldest(state, limit - len(found)))
+                    found += map(to_outbox_event, await self._store.oldest(state, limit - len(found)))
         return found
 
     async def retry(self, id: str) -> bool:
@@ -163,7 +173,7 @@ class Outbox:
     async def _keep_measuring(self, relay: Relay, health: Health) -> None:
         while True:
             began = time.monotonic()
-            if not (await persist(health, f"The count of {self.name}", self.snapshot)).deferred:
+            if not (await keep_trying(health, f"The count of {self.name}", self.snapshot)).deferred:
                 health.clear(relay.refusals)
             # Counting a deep backlog must not take much time from sending it.
             await asyncio.sleep(

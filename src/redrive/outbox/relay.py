@@ -13,9 +13,9 @@ import msgspec
 
 from redrive.app import App
 from redrive.errors import Unavailable
+from redrive.outbox.background import keep_trying
 from redrive.outbox.events import Hold, Row, unpack
-from redrive.outbox.stores.base import Deposed, OutboxStore
-from redrive.outbox.upkeep import persist
+from redrive.outbox.stores.base import LeaseLost, OutboxStore
 from redrive.policy.backoff import Backoff
 from redrive.telemetry.health import Health
 from redrive.telemetry.redact import scrub
@@ -26,13 +26,15 @@ _SHORTEST_POLL = 0.002
 # Under load, fewer and fuller rounds leave the writers more of the database.
 _SHORTEST_ROUND = 0.025
 _DUE_POLL = 0.5
-_AGAIN = Backoff(0.5, max=15)
+_RETRY_BACKOFF = Backoff(0.5, max=15)
 # A key's events go one confirmation at a time. After this long, what has been sent is recorded.
-_LONGEST_BATCH = 0.5
+_BATCH_TIMEOUT = 0.5
 _LONGEST_ERROR = 500
 
 
 class Relay:
+    """The sender of one outbox's events. It sends only while it holds the outbox's lease."""
+
     def __init__(self, name: str, store: OutboxStore, app: App, health: Health, lease: float) -> None:
         self._name, self._store, self._app, self._health, self._lease = name, store, app, health, lease
         self._term = uuid.uuid4().hex
@@ -46,42 +48,46 @@ class Relay:
         self._settling = asyncio.Lock()
 
     def expect_events(self) -> None:
-        """Says, from any thread, that a commit is coming, so that the store is worth watching closely."""
+        """Makes the relay poll quickly, because a commit is coming. Any thread may call it."""
         slow, self._poll = self._poll > 2 * _SHORTEST_POLL, _SHORTEST_POLL
         if slow:
             with suppress(RuntimeError):  # The loop has closed.
                 self._loop.call_soon_threadsafe(self._woken.set)
 
     def stop_when_empty(self) -> None:
+        """Makes `run` return once no event is ready."""
         self._stopping = True
         self._woken.set()
 
     async def keep_lease(self) -> None:
+        """Keeps renewing the lease, or trying to take it, until it is cancelled."""
         while True:
             led = self._leading
-            self._leading = await persist(self._health, f"The lease of {self._name}", self._claim)
+            self._leading = await keep_trying(self._health, f"The lease of {self._name}", self._claim)
             if self._leading and not led:
                 self.expect_events()
             await asyncio.sleep(self._lease / 4)
 
     async def _claim(self) -> bool:
-        # A new name for each term, so that a batch from an earlier one can settle nothing.
+        # Each term of leadership has a new id, so that a batch from an earlier term can settle nothing.
         self._term = self._term if self._leading else uuid.uuid4().hex
-        async with self._settling:  # Both write the lease, and would only contend for it.
+        async with self._settling:  # Claiming and settling both write the lease's row, so they take turns.
             asked = self._loop.time()
             if leading := await self._store.lead(self._term, self._lease):
                 self._lease_ends = asked + self._lease
             return leading
 
     async def resign(self) -> None:
+        """Gives the lease up, so that another relay can take over at once."""
         await self._store.lead(self._term, 0)
 
     async def run(self) -> None:
+        """Sends events in rounds while this relay leads, and polls less often while there are none."""
         while True:
             last_round = self._stopping
             self._woken.clear()
             began = self._loop.time()
-            if self._leading and await persist(self._health, f"The relay of {self._name}", self._round):
+            if self._leading and await keep_trying(self._health, f"The relay of {self._name}", self._round):
                 self._poll = _SHORTEST_POLL
                 await asyncio.sleep(began + _SHORTEST_ROUND - self._loop.time())
                 continue
@@ -93,7 +99,7 @@ class Relay:
             timer.cancel()
 
     async def _round(self) -> bool:
-        """False if there was nothing to do."""
+        """Sends one batch and records the result. Returns False if there was nothing to do."""
         store, term = self._store, self._term
         rows = await store.oldest("ready", _BATCH)
         lanes = {row.lane for row in rows if row.lane is not None}
@@ -110,16 +116,16 @@ class Relay:
         sent, failed = await self._send([row for row in rows if row.state != "discarded"])
         freed = {row.lane for row in (*done, *sent)}
         holds = [hold for hold in holds if hold.lane not in freed]
-        # Repeated apart from the sending, or each failure of the store would send the batch again.
+        # Settling is retried by itself. Otherwise each failure of the store would send the batch again.
         settle = partial(self._settle, term, done + sent, holds + failed)
-        await persist(self._health, f"The relay of {self._name}", settle)
+        await keep_trying(self._health, f"The relay of {self._name}", settle)
         return True
 
     async def _settle(self, term: str, done: Sequence[Row], holds: Sequence[Hold]) -> None:
         try:
             async with self._settling:
                 await self._store.settle(term, done, holds)
-        except Deposed:
+        except LeaseLost:
             self._leading = self._leading and term != self._term
             return
         for hold in holds:
@@ -128,18 +134,21 @@ class Relay:
                 self._health.note(text, warning=True)
 
     async def _send(self, rows: list[Row]) -> tuple[list[Row], list[Hold]]:
-        """Only one event of a key is in flight, since the broker may refuse it and yet take the next."""
+        """Publishes rows, and returns those that were confirmed and the holds for those that failed.
+
+        Only one event of a key is in flight, since the broker may refuse it and yet take the next.
+        """
         lanes: dict[object, deque[Row]] = {}
         for row in rows:
             lanes.setdefault((row.id,) if row.lane is None else row.lane, deque()).append(row)
         waiting = list(lanes.values())
         sent: list[Row] = []
         failed: list[Hold] = []
-        deadline = self._loop.time() + _LONGEST_BATCH
+        deadline = self._loop.time() + _BATCH_TIMEOUT
         # A process that was frozen past its lease must not send old rows after its successor's newer ones.
         while waiting and self._leading and self._loop.time() < min(deadline, self._lease_ends):
             confirmations = [self._publish(lane[0]) for lane in waiting]
-            now = None  # One time for all, so that the store can record like failures together.
+            now = None  # Failures share one time, so that the store can record similar ones together.
             with ExitStack() as unawaited:
                 unawaited.callback(_close, confirmations)
                 for lane, confirmation in zip(waiting, confirmations, strict=True):
@@ -158,6 +167,7 @@ class Relay:
 
     @property
     def refusals(self) -> str:
+        """The subject under which the broker's refusals are reported to `Health`."""
         return f"The broker's refusal of events of {self._name}"
 
     def _publish(self, row: Row) -> _Confirmation:
@@ -184,5 +194,5 @@ def _close(confirmations: Sequence[_Confirmation]) -> None:
 def _hold(row: Row, error: BaseException, now: float) -> Hold:
     text = scrub(f"{type(error).__name__}: {error}")[:_LONGEST_ERROR].replace("\0", "")
     if isinstance(error, Unavailable):
-        return Hold(row.id, row.lane, "deferred", row.tries + 1, now + _AGAIN.delay(row.tries + 1), text)
+        return Hold(row.id, row.lane, "deferred", row.tries + 1, now + _RETRY_BACKOFF.delay(row.tries + 1), text)
     return Hold(row.id, row.lane, "set_aside", row.tries + 1, None, text)

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from redrive.errors import ConfigError
 from redrive.values import Duration, optional_seconds, seconds
 
-# Keeps a backoff with no `max` finite at any try number.
+# This cap keeps a backoff with no `max` finite at any try number.
 _CEILING = 365 * 24 * 3600.0
 
 
 @dataclass(frozen=True, slots=True, init=False)
 class Backoff:
-    """Waits `initial`, then `factor` times longer each time, up to `max`.
+    """A series of waits: first `initial`, then `factor` times longer each time, up to `max`.
 
-    `jitter` lengthens a wait by up to that fraction, so that messages that failed together do not return together.
-    At `max` it shortens the wait instead. No wait is under `initial` or over `max`.
+    `jitter` lengthens a wait by up to that fraction, so that messages that failed together do not return together. At
+    `max` it shortens the wait instead. No wait is under `initial` or over `max`.
     """
 
     initial: float
@@ -49,12 +49,12 @@ class Backoff:
             return self._cap if self.initial else 0.0
 
     def jittered(self, number: int, chance: float) -> float:
-        """The same wait with jitter; `chance` is a random number from 0 to 1."""
+        """The wait before retry `number`, with jitter. `chance` is a random number from 0 to 1."""
         longest = min(self.delay(number) * (1 + self.jitter), self._cap)
         shortest = max(longest / (1 + self.jitter), self.initial)
         return shortest + (longest - shortest) * chance
 
 
 def as_backoff(value: Backoff | Duration, name: str) -> Backoff:
-    """A bare duration is a fixed wait."""
+    """Converts a setting to a `Backoff`. A bare duration is a fixed wait."""
     return value if isinstance(value, Backoff) else Backoff(seconds(value, name), factor=1, jitter=0)

@@ -41,7 +41,8 @@ _OUTAGE_TYPES = {
     "urllib3.ProtocolError",
 }
 _UNREACHABLE = {errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETUNREACH, errno.EADDRNOTAVAIL}
-# Connection faults, exhausted resources, shutting down or starting, read-only after a failover, and a session cut off.
+# These SQLSTATEs mean a connection fault, exhausted resources, a server that is stopping or starting, a server that is
+# read-only after a failover, and a session that was cut off.
 _OUTAGE_SQLSTATES = ("08", "53", "57P01", "57P02", "57P03", "25006", "25P03")
 _STATEMENT_TIMEOUT = "57014"
 # A mistaken header must not hold a key for days.
@@ -49,23 +50,25 @@ LONGEST_RETRY_AFTER = 3600.0
 
 
 def is_timeout(error: BaseException) -> bool:
+    """Whether the error is a time-out from Python or from a well-known client."""
     error = _unwrapped(error)
     return (
-        not _TIMEOUT_TYPES.isdisjoint(_lineage(type(error)))
+        not _TIMEOUT_TYPES.isdisjoint(_base_names(type(error)))
         or _sqlstate(error) == _STATEMENT_TIMEOUT
         or _grpc_code(error) == "DEADLINE_EXCEEDED"
     )
 
 
 def is_unavailable(error: BaseException) -> bool:
+    """Whether the error says that a dependency is down, overloaded or too slow."""
     error = _unwrapped(error)
     return (
         isinstance(error, Unavailable)
-        or not _OUTAGE_TYPES.isdisjoint(_lineage(type(error)))
+        or not _OUTAGE_TYPES.isdisjoint(_base_names(type(error)))
         or is_timeout(error)
         or (status := http_status(error) or 0) in (408, 429)
         or status >= 500
-        or _is_garbled_answer(error)
+        or _is_malformed_response(error)
         or _is_unreachable(error)
         or _is_database_outage(error)
         or _grpc_code(error) in ("UNAVAILABLE", "RESOURCE_EXHAUSTED")
@@ -73,7 +76,8 @@ def is_unavailable(error: BaseException) -> bool:
 
 
 def http_status(error: BaseException) -> int | None:
-    if _is_garbled_answer(error):
+    """Returns the HTTP status that a client's error carries, if it has one."""
+    if _is_malformed_response(error):
         return None
     for holder in (error, getattr(error, "response", None)):
         for name in ("status", "status_code"):
@@ -107,20 +111,20 @@ def _names_of_bases(kind: type) -> frozenset[str]:
     return frozenset(f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in kind.__mro__)
 
 
-_lineage: Callable[[type], frozenset[str]] = lru_cache(maxsize=512)(_names_of_bases)
+_base_names: Callable[[type], frozenset[str]] = lru_cache(maxsize=512)(_names_of_bases)
 
 
 def _unwrapped(error: BaseException) -> BaseException:
-    """urllib keeps the socket's error in `reason`, not in `__cause__`."""
-    reason = getattr(error, "reason", None) if "urllib.URLError" in _lineage(type(error)) else None
+    """Returns the socket's error from inside urllib's, which keeps it in `reason` and not in `__cause__`."""
+    reason = getattr(error, "reason", None) if "urllib.URLError" in _base_names(type(error)) else None
     return reason if isinstance(reason, BaseException) else error
 
 
-def _is_garbled_answer(error: BaseException) -> bool:
-    """aiohttp gives the status 400 to an answer that it cannot parse, though no server said so."""
-    if "aiohttp.ClientResponseError" in _lineage(type(error)):
+def _is_malformed_response(error: BaseException) -> bool:
+    """Whether aiohttp could not parse the response. It reports that as status 400, though no server said so."""
+    if "aiohttp.ClientResponseError" in _base_names(type(error)):
         error = error.__cause__ or error
-    return "aiohttp.HttpProcessingError" in _lineage(type(error))
+    return "aiohttp.HttpProcessingError" in _base_names(type(error))
 
 
 def _is_unreachable(error: BaseException) -> bool:
@@ -135,12 +139,12 @@ def _sqlstate(error: BaseException) -> str:
 def _is_database_outage(error: BaseException) -> bool:
     if state := _sqlstate(error):
         return state.startswith(_OUTAGE_SQLSTATES)
-    lineage = _lineage(type(error))
-    if not lineage.isdisjoint(("asyncpg.InterfaceError", "psycopg.InterfaceError", "psycopg2.InterfaceError")):
+    bases = _base_names(type(error))
+    if not bases.isdisjoint(("asyncpg.InterfaceError", "psycopg.InterfaceError", "psycopg2.InterfaceError")):
         return "closed" in str(error)
-    return not lineage.isdisjoint(("psycopg.OperationalError", "psycopg2.OperationalError"))
+    return not bases.isdisjoint(("psycopg.OperationalError", "psycopg2.OperationalError"))
 
 
 def _grpc_code(error: BaseException) -> str | None:
-    code = getattr(error, "code", None) if "grpc.RpcError" in _lineage(type(error)) else None
+    code = getattr(error, "code", None) if "grpc.RpcError" in _base_names(type(error)) else None
     return getattr(code() if callable(code) else getattr(error, "grpc_status_code", None), "name", None)

@@ -13,31 +13,35 @@ from redrive.policy.rule import Rule
 
 
 def rule_ids(rules: Iterable[Rule]) -> tuple[int, ...]:
-    """A rule is known by what it matches, so changing its steps keeps its counts. Twins are numbered in order."""
+    """Returns a stable id for each rule.
+
+    The id depends only on what the rule matches, so changing its steps keeps its counts. Rules that match the same
+    errors are numbered in order.
+    """
     seen: Counter[str] = Counter()
     ids = []
     for rule in rules:
-        matched = ",".join(sorted(map(_spell_matcher, rule.matchers)))
+        matched = ",".join(sorted(map(_matcher_fingerprint, rule.matchers)))
         seen[matched] += 1
         ids.append(zlib.crc32(f"{matched}#{seen[matched]}".encode(errors="replace")))
     return tuple(ids)
 
 
-def _spell_matcher(matcher: Matcher) -> str:
+def _matcher_fingerprint(matcher: Matcher) -> str:
     if isinstance(matcher, Status):
         return repr(sorted(matcher.codes))
-    return _spell_predicate(matcher.predicate) if isinstance(matcher, When) else _spell(matcher)
+    return _predicate_fingerprint(matcher.predicate) if isinstance(matcher, When) else _fingerprint(matcher)
 
 
-def _spell_predicate(predicate: object) -> str:
-    """Every lambda has the same name, so a predicate is also known by its code and the values bound to it."""
+def _predicate_fingerprint(predicate: object) -> str:
+    """Describes a predicate by its code and the values bound to it, since every lambda has the same name."""
     if isinstance(predicate, partial):
-        return _spell_predicate(predicate.func) + _spell((*predicate.args, *predicate.keywords.values()))
+        return _predicate_fingerprint(predicate.func) + _fingerprint((*predicate.args, *predicate.keywords.values()))
     if (code := getattr(predicate, "__code__", None)) is None:
-        return _spell(type(predicate))
+        return _fingerprint(type(predicate))
     cells = getattr(predicate, "__closure__", None) or ()
     bound = (*(getattr(predicate, "__defaults__", None) or ()), *map(_contents, cells))
-    return _spell((code, bound))
+    return _fingerprint((code, bound))
 
 
 def _contents(cell: object) -> object:
@@ -47,18 +51,18 @@ def _contents(cell: object) -> object:
         return None
 
 
-def _spell(value: object) -> str:
-    """Leaves out whatever could be spelt differently in another process."""
+def _fingerprint(value: object) -> str:
+    """Describes a value, leaving out whatever could differ in another process."""
     if isinstance(value, type):
         return f"{value.__module__}.{value.__qualname__}"
     if isinstance(value, CodeType):
         # The bytecode tells `<` from `>=`. It changes with Python's version, which only starts the count again.
-        return _spell((value.co_name, value.co_code, value.co_names, value.co_consts))
+        return _fingerprint((value.co_name, value.co_code, value.co_names, value.co_consts))
     if isinstance(value, Enum):
-        return _spell((type(value), value.name))
+        return _fingerprint((type(value), value.name))
     if isinstance(value, re.Pattern):
-        return _spell(value.pattern)
+        return _fingerprint(value.pattern)
     if isinstance(value, tuple | list | set | frozenset):
-        parts = [part for part in map(_spell, value) if part]
+        parts = [part for part in map(_fingerprint, value) if part]
         return f"({','.join(sorted(parts) if isinstance(value, set | frozenset) else parts)})"
     return repr(value) if isinstance(value, str | bytes | int | float | range) else ""

@@ -43,6 +43,7 @@ Match: TypeAlias = "Matcher | tuple[Match, ...]"
 
 
 def flatten(match: Match) -> tuple[Matcher, ...]:
+    """Checks a matcher or nested tuples of them, and returns them as one flat tuple."""
     if isinstance(match, tuple) and match:
         return tuple(matcher for item in match for matcher in flatten(item))
     if isinstance(match, Status | When) or (isinstance(match, type) and issubclass(match, BaseException)):
@@ -66,7 +67,7 @@ def matches(matcher: Matcher, error: BaseException) -> bool:
 
 
 def chains(error: BaseException, outer: Chain = ()) -> Iterator[Chain]:
-    """One chain for a plain error, and one for each leaf of an exception group."""
+    """Yields an error's chains of causes: one for a plain error, and one for each leaf of an exception group."""
     link: BaseException | None = error
     while link is not None and not any(link is seen for seen in outer):
         outer += (link,)
@@ -79,6 +80,7 @@ def chains(error: BaseException, outer: Chain = ()) -> Iterator[Chain]:
 
 
 def describe(matcher: Matcher) -> str:
+    """Names a matcher as the user would have written it."""
     if isinstance(matcher, Status):
         codes = sorted(matcher.codes)
         unbroken = len(codes) > 3 and codes[-1] - codes[0] == len(codes) - 1

@@ -9,11 +9,14 @@ from redrive.policy.matchers import Chain, Match, Matcher, describe, flatten, ma
 from redrive.policy.steps import DeadLetter, Ending, Pause, Retry, RetryLater, Step
 
 # These say what should happen to the message, so only a rule that names them overrides that.
-_SELF_EXPLAINING = (BadMessage, Rejected, Skip)
+_CONTROL_ERRORS = (BadMessage, Rejected, Skip)
 
 
 class Rung(NamedTuple):
-    """A place on a ladder: retry `number` of `step`, or the ending. `pause` is set on a `Retry` that follows one."""
+    """A place on a rule's ladder: retry `number` of `step`, or the ending.
+
+    `pause` is set on a `Retry` that follows a `Pause`.
+    """
 
     step: Retry | RetryLater | Ending
     number: int = 0
@@ -22,6 +25,8 @@ class Rung(NamedTuple):
 
 @dataclass(frozen=True, slots=True, init=False)
 class Rule:
+    """One row of a policy: the errors that it matches, and the ladder of steps that follows them."""
+
     matchers: tuple[Matcher, ...]
     steps: tuple[Step, ...]
 
@@ -33,16 +38,18 @@ class Rule:
 
     @property
     def name(self) -> str:
+        """The rule's matchers, as text."""
         return ", ".join(map(describe, self.matchers))
 
     def applies_to(self, chain: Chain) -> bool:
+        """Whether the rule matches an error or one of its causes."""
         for depth, link in enumerate(chain):
-            if isinstance(link, _SELF_EXPLAINING):
-                return any(_names(matcher, link, chain[:depth]) for matcher in self.matchers)
+            if isinstance(link, _CONTROL_ERRORS):
+                return any(_names_explicitly(matcher, link, chain[:depth]) for matcher in self.matchers)
         return any(starmap(matches, product(self.matchers, chain)))
 
     def rung(self, climbed: int) -> Rung:
-        """Where a failure takes a message that has been charged `climbed` times under this rule."""
+        """Returns the next step for a message that has already been charged `climbed` tries under this rule."""
         pause = None
         for step in self.steps:
             if isinstance(step, Pause):
@@ -57,12 +64,12 @@ class Rule:
         return Rung(DeadLetter())
 
 
-def _names(matcher: Matcher, link: BaseException, wrappers: Chain) -> bool:
-    """Whether the matcher singles out a self-explaining error, or an error that was raised from it."""
+def _names_explicitly(matcher: Matcher, link: BaseException, wrappers: Chain) -> bool:
+    """Whether the matcher names one of `_CONTROL_ERRORS` itself, or an error that was raised from one."""
     if matcher in (Exception, BaseException):
         return False
     if isinstance(matcher, type) and isinstance(link, matcher):
-        return issubclass(matcher, _SELF_EXPLAINING)
+        return issubclass(matcher, _CONTROL_ERRORS)
     return any(matches(matcher, wrapper) for wrapper in wrappers)
 
 

@@ -16,7 +16,10 @@ _FEW = 5
 
 @dataclass(frozen=True, slots=True)
 class Stage:
-    """Tries `first` to `last` of a message; `last` is `None` if they never end. `wait` comes before `first`."""
+    """One line of a schedule: tries `first` to `last` of a message.
+
+    `last` is `None` if they never end. `wait` comes before `first`.
+    """
 
     first: int
     last: int | None
@@ -29,21 +32,24 @@ class Stage:
 
 @dataclass(frozen=True, slots=True)
 class Schedule:
-    """What follows the first try. A ladder that never gives up has no `ending`."""
+    """Everything that follows a message's first try. A ladder that never gives up has no `ending`."""
 
     stages: tuple[Stage, ...]
     ending: Ending | None
 
     @property
     def tries(self) -> int | None:
+        """The number of tries in all, or `None` if they never end."""
         return self.stages[-1].last if self.stages else 1
 
     @property
     def total(self) -> float:
+        """The sum of all the waits, in seconds."""
         return self.stages[-1].total if self.stages else 0.0
 
 
 def schedule(rule: Rule) -> Schedule:
+    """Works out a rule's schedule."""
     stages: list[Stage] = []
     tries, waited = 1, 0.0
     for step in rule.steps:

@@ -12,7 +12,10 @@ _PROBE_BACKOFF = Backoff(0.1, max=5)
 
 @dataclass(frozen=True, slots=True, init=False)
 class Retry:
-    """Up to `n` more tries in place; `None` never gives up. The key stays blocked, and the worker is free meanwhile."""
+    """A step that makes up to `n` more tries in place. `None` never gives up.
+
+    The key stays blocked, and the worker is free meanwhile.
+    """
 
     n: int | None
     backoff: Backoff
@@ -24,7 +27,7 @@ class Retry:
 
 @dataclass(frozen=True, slots=True, init=False)
 class RetryLater:
-    """Up to `n` more tries through the broker. Frees the key, and so gives up its order."""
+    """A step that makes up to `n` more tries through the broker. It frees the key, and so gives up its order."""
 
     n: int
     backoff: Backoff
@@ -36,10 +39,10 @@ class RetryLater:
 
 @dataclass(frozen=True, slots=True, init=False)
 class Pause:
-    """The error may be an outage, so the `Retry` that follows is spent only while other messages succeed.
+    """A step for errors that may be an outage: the `Retry` that follows is spent only while other messages succeed.
 
-    After `after` failures in a row the consumer runs one message at a time, `backoff` apart, until one succeeds.
-    Once a message has been held for `limit`, its tries are charged regardless.
+    After `after` failures in a row the consumer runs one message at a time, `backoff` apart, until one succeeds. Once a
+    message has been held for `limit`, its tries are charged regardless.
     """
 
     backoff: Backoff
@@ -56,22 +59,22 @@ class Pause:
 
 @dataclass(frozen=True, slots=True)
 class Invalid:
-    """The message can never succeed: send it to the invalid destination."""
+    """An ending for a message that can never succeed, which sends it to the invalid destination."""
 
 
 @dataclass(frozen=True, slots=True)
 class DeadLetter:
-    """Send the message to the error destination. A ladder that runs out ends here too."""
+    """An ending that sends the message to the error destination. A ladder that runs out ends here too."""
 
 
 @dataclass(frozen=True, slots=True)
 class Ignore:
-    """Log the failure and settle the message. It is gone for good."""
+    """An ending that logs the failure and settles the message, which is then gone for good."""
 
 
 @dataclass(frozen=True, slots=True)
 class Stop:
-    """Leave the message unsettled and stop the app with a non-zero exit status."""
+    """An ending that leaves the message unsettled and stops the app with a non-zero exit status."""
 
 
 Ending = Invalid | DeadLetter | Ignore | Stop

@@ -12,7 +12,7 @@ from redrive.policy.rule import Rule
 from redrive.policy.steps import DeadLetter, Ending, Ignore, Invalid, Pause, Retry, RetryLater, Stop
 
 DEFAULT_RULES = (
-    # These may be the message's own doing, so their ladder is short.
+    # The message itself may cause these errors, so their ladder is short.
     Rule((TimedOut, Status(500)), Pause(), Retry(5, Backoff(0.2, max=10)), DeadLetter()),
     Rule((Unavailable, Status(401)), Pause(), Retry(20, Backoff(0.2, max=60)), DeadLetter()),
     Rule(Exception, Retry(3, Backoff(0.2, max=10)), DeadLetter()),
@@ -20,7 +20,8 @@ DEFAULT_RULES = (
 _ANY_ERROR = DEFAULT_RULES[-1]
 _REFUSAL = Rule(Rejected, Retry(None, 0.001))
 _BUILT_IN_RULES = (Rule(BadMessage, Invalid()), Rule(Skip, Ignore()), _REFUSAL)
-_PATIENCE = (Ignore, Invalid, DeadLetter, RetryLater, Retry, Pause, Stop)
+# When the errors in an exception group lead to different steps, the one that is latest here wins.
+_PRECEDENCE = (Ignore, Invalid, DeadLetter, RetryLater, Retry, Pause, Stop)
 
 
 @dataclass(slots=True)
@@ -36,7 +37,7 @@ class Verdict:
     pause: Pause | None = None
     # The wait before repeating the try, should `pause` make it free. A first failure is never free.
     free_wait: float | None = None
-    # Set when a guard refused the call, so that there was no try to charge.
+    # This is set when a guard refused the call, so that there was no try to charge.
     refusal: Rejected | None = None
 
     @property
@@ -49,7 +50,7 @@ class Verdict:
 
 
 class Policy:
-    """The first rule that matches an error wins. Errors that none matches fall to the default rules."""
+    """A table of rules. The first that matches an error wins, and an unmatched error falls to the default rules."""
 
     __slots__ = ("_table", "rule_ids", "rules")
 
@@ -63,9 +64,12 @@ class Policy:
         self.rule_ids = rule_ids(self._table)
 
     def decide(self, error: BaseException, climbed: Callable[[int], int], now: float, chance: float) -> Verdict:
-        """`climbed(rule)` is how often the message has been charged under that rule. `now` is the epoch time."""
+        """Returns what to do after a failure.
+
+        `climbed(rule)` is how many tries the message has been charged under that rule. `now` is the epoch time.
+        """
         verdicts = [self._decide_leaf(chain, climbed, now, chance) for chain in chains(error)]
-        return verdicts[0] if len(verdicts) == 1 else max(verdicts, key=_patience)
+        return verdicts[0] if len(verdicts) == 1 else max(verdicts, key=_precedence)
 
     def later_delays(self) -> tuple[float, ...]:
         """Every delay that `RetryLater` can ask of the broker."""
@@ -80,15 +84,15 @@ class Policy:
 
     def _decide_leaf(self, chain: Chain, climbed: Callable[[int], int], now: float, chance: float) -> Verdict:
         number = self._rule_for(chain)
-        rule, height = self._table[number], climbed(number)
+        rule, charged = self._table[number], climbed(number)
         asked = max([retry_after(link, now) for link in chain])
 
-        step, retry_number, pause = rule.rung(height)
+        step, retry_number, pause = rule.rung(charged)
         verdict = Verdict(step, number, chain, pause=pause)
         if isinstance(step, Retry | RetryLater):
             verdict.delay = step.backoff.delay(retry_number)
             verdict.wait = max(step.backoff.jittered(retry_number, chance), asked)
-        if height and (last := rule.rung(height - 1)).pause and isinstance(last.step, Retry):
+        if charged and (last := rule.rung(charged - 1)).pause and isinstance(last.step, Retry):
             verdict.pause = last.pause
             verdict.free_wait = max(last.step.backoff.jittered(last.number, chance), asked)
         if rule is _REFUSAL:
@@ -96,10 +100,10 @@ class Policy:
         return verdict
 
 
-def _patience(verdict: Verdict) -> tuple[int, bool, float]:
-    step = _PATIENCE.index(type(verdict.step))
+def _precedence(verdict: Verdict) -> tuple[int, bool, float]:
+    step = _PRECEDENCE.index(type(verdict.step))
     # A real failure outranks a refusal beside it, or a message could fail for ever free of charge.
-    return max(step, _PATIENCE.index(Pause) if verdict.pause else 0), verdict.refusal is None, verdict.wait
+    return max(step, _PRECEDENCE.index(Pause) if verdict.pause else 0), verdict.refusal is None, verdict.wait
 
 
 def _distinct_delays(step: RetryLater) -> Iterator[float]:

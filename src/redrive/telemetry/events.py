@@ -13,10 +13,12 @@ Severity = Literal["notice", "unready", "dead"]
 
 
 class Event(Struct, frozen=True):
-    pass
+    """The base class of everything that the runtime reports."""
 
 
 class MessageEvent(Event, frozen=True):
+    """An event about one message."""
+
     consumer: str
     # The shard and position, as in "orders[3]@120".
     message: str
@@ -28,12 +30,16 @@ class Recovered(MessageEvent, frozen=True):
 
 
 class RetryScheduled(MessageEvent, frozen=True):
+    """A try failed or was refused, and the message will be tried again after `wait` seconds."""
+
     how: Literal["in_place", "later", "free", "refused"]
     wait: float
     error_type: str
 
 
 class GaveUp(MessageEvent, frozen=True):
+    """A message failed for the last time, and `outcome` says what became of it."""
+
     outcome: Literal["invalid", "error", "ignored", "stopped"]
     error_type: str
     error_message: str
@@ -49,18 +55,24 @@ class Noted(Event, frozen=True):
 
 
 class ProblemBegan(Event, frozen=True):
+    """A problem has appeared, such as a lost connection to the broker."""
+
     subject: str
     text: str
     severity: Severity
 
 
 class ProblemContinues(Event, frozen=True):
+    """A reminder that a problem has lasted for `lasted` seconds so far."""
+
     subject: str
     text: str
     lasted: float
 
 
 class ProblemEnded(Event, frozen=True):
+    """A problem is over, after `lasted` seconds."""
+
     subject: str
     lasted: float
 

@@ -1,4 +1,4 @@
-"""The problems that stand now. Each is announced when it begins, when it ends and at long intervals between."""
+"""The app's current problems. Each is logged when it begins, when it ends and at long intervals between."""
 
 import asyncio
 from dataclasses import dataclass
@@ -20,7 +20,10 @@ class _Problem:
 
 
 class Health:
-    """Use it on the event loop. Reporting a subject again only updates its text, so callers need not keep track."""
+    """The current problems of one run, from which readiness and liveness follow.
+
+    Use it on the event loop. Reporting a subject again only updates its text, so callers need not keep track.
+    """
 
     def __init__(self, emit: Emit = log_event, clock: Clock | None = None) -> None:
         self._emit = emit
@@ -28,7 +31,10 @@ class Health:
         self._problems: dict[str, _Problem] = {}
 
     def report(self, subject: str, text: str, severity: Severity = "unready") -> None:
-        """`subject` is a short noun, such as "broker connection". `text` is a sentence that stands alone."""
+        """Records a problem.
+
+        `subject` is a short noun, such as "broker connection". `text` is a sentence that stands alone.
+        """
         text = scrub(text)
         if problem := self._problems.get(subject):
             problem.text = text
@@ -37,11 +43,13 @@ class Health:
         self._emit(ProblemBegan(subject, text, severity))
 
     def clear(self, subject: str) -> None:
+        """Ends the problem with this subject, if there is one."""
         if problem := self._problems.pop(subject, None):
             problem.reminder.cancel()
             self._emit(ProblemEnded(subject, self._now() - problem.since))
 
     def note(self, text: str, *, warning: bool = False) -> None:
+        """Logs a line that is not a lasting problem."""
         self._emit(Noted(scrub(text), warning))
 
     def not_ready(self) -> list[str]:
@@ -53,6 +61,7 @@ class Health:
         return [problem.text for problem in self._problems.values() if problem.severity == "dead"]
 
     def close(self) -> None:
+        """Stops the reminders."""
         for problem in self._problems.values():
             problem.reminder.cancel()
 

@@ -1,4 +1,4 @@
-"""Words events for the standard `logging` module. A record's `fields` attribute holds the event's values."""
+"""Writes events to the standard `logging` module. A record's `fields` attribute holds the event's values."""
 
 import logging
 
@@ -26,11 +26,13 @@ _CONTROL_CODES = {code: repr(chr(code))[1:-1] for code in (*range(0x20), *range(
 
 
 def printable(text: str) -> str:
+    """Escapes the control codes in text, so that it stays on one line and cannot drive a terminal."""
     return text if text.isprintable() else text.translate(_CONTROL_CODES)
 
 
 def log_event(event: events.Event) -> None:
-    line = _word(event)
+    """Logs an event, if it is of a kind that has a log line."""
+    line = _log_line(event)
     if line and logger.isEnabledFor(line[0]):
         extra = {"fields": {"kind": type(event).__name__, **asdict(event)}}
         # `logger.log` would search the stack for its caller, which is always this line.
@@ -38,9 +40,9 @@ def log_event(event: events.Event) -> None:
         logger.handle(record)
 
 
-def _word(event: events.Event) -> tuple[int, str] | None:
+def _log_line(event: events.Event) -> tuple[int, str] | None:
     match event:
-        case events.RetryScheduled():  # Only counted: a message gets one line, when it ends.
+        case events.RetryScheduled():  # Retries are only counted. A message gets one line, when it ends.
             return None
         case events.Recovered():
             return logging.INFO, f"{event.message} succeeded after {spell_tries(event.tries)}"
@@ -56,6 +58,6 @@ def _word(event: events.Event) -> tuple[int, str] | None:
         case events.ProblemContinues():
             return logging.WARNING, f"Still, after {spell_duration(event.lasted)}: {event.text}"
         case events.ProblemEnded():
-            # At the level of the line that it answers, so that nobody sees a beginning without its end.
+            # This is a warning too, so that whoever saw the problem begin also sees it end.
             return logging.WARNING, f"{event.subject}: over after {spell_duration(event.lasted)}"
     return None

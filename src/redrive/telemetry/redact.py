@@ -7,9 +7,9 @@ from redrive.errors import ConfigError
 
 Redact = Callable[[str], str] | str | re.Pattern[str] | Iterable[str | re.Pattern[str]]
 
-# Up to the last "@" of the URL, since passwords come with unescaped "@" and "/" in them.
+# The match runs to the URL's last "@", since passwords come with unescaped "@" and "/" in them.
 _CREDENTIALS = re.compile(r"://(?:[^\s/@:]*:\S{0,1024}|[^\s/]{1,1024})@")
-# A "?" inside a word opens a query string, on a URL or a bare path. One that ends a word is a question's.
+# A "?" inside a word opens a query string, on a URL or a bare path. One that ends a word is a question mark.
 _QUERY = re.compile(r"""(?<=[^\s(,=?'"])\?(?!\.(?:\s|$))[^\s'",)](?:[^\s'"]|['"](?=[^\s'",)\]}]))*""")
 
 
@@ -21,7 +21,7 @@ def scrub(text: str) -> str:
 
 
 def redactor(extra: Redact | None) -> Callable[[str], str]:
-    """`scrub`, and then the user's function or regular expressions."""
+    """Returns a function that applies `scrub`, and then the user's function or regular expressions."""
     if extra is None:
         return scrub
     if callable(extra):

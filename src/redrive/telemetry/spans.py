@@ -20,12 +20,17 @@ _HEADERS = frozenset(_W3C.fields)
 
 
 class Spans:
+    """The maker of redrive's spans for publishing, handling and moving messages."""
+
     def __init__(self) -> None:
         self._tracer = trace.get_tracer("redrive")
 
     def sending(self, destination: str, headers: HeaderPairs) -> tuple[Span, HeaderPairs]:
-        """A span for the caller to end, and the headers that carry it. With no current span it joins the headers'."""
-        parent = None if trace.get_current_span().get_span_context().is_valid else _carried(headers)
+        """Starts a publish's span, and returns it with the headers that carry it. The caller ends it.
+
+        If no span is current, it joins the trace that the headers already carry.
+        """
+        parent = None if trace.get_current_span().get_span_context().is_valid else _extract_context(headers)
         attributes = _messaging("send", destination)
         span = self._tracer.start_span(f"send {destination}", parent, SpanKind.PRODUCER, attributes)
         carrier: dict[str, str] = {}
@@ -35,9 +40,10 @@ class Spans:
 
     @contextmanager
     def processing(self, source: str, headers: HeaderPairs, attributes: Attributes) -> Iterator[Span]:
+        """Makes a try's span current for the block, in the trace that the message carries."""
         with self._tracer.start_as_current_span(
             f"process {source}",
-            _carried(headers),
+            _extract_context(headers),
             SpanKind.CONSUMER,
             {**_messaging("process", source), **attributes},
             record_exception=False,
@@ -46,12 +52,13 @@ class Spans:
             yield span
 
     def moving(self, destination: str, headers: HeaderPairs, attributes: Attributes) -> Span:
-        """For a failed message's copy, which keeps its headers as they are. The caller ends it."""
+        """Starts the span for a failed message's copy, whose headers stay as they are. The caller ends it."""
         attributes = {**_messaging("send", destination), **attributes}
-        return self._tracer.start_span(f"send {destination}", _carried(headers), SpanKind.PRODUCER, attributes)
+        return self._tracer.start_span(f"send {destination}", _extract_context(headers), SpanKind.PRODUCER, attributes)
 
     @staticmethod
     def fail(span: Span, error_type: str, redacted_text: str | None = None) -> None:
+        """Marks a span as failed."""
         span.set_attribute("error.type", error_type)
         span.set_status(StatusCode.ERROR, redacted_text)
 
@@ -64,6 +71,6 @@ def _messaging(operation: str, destination: str) -> Attributes:
     }
 
 
-def _carried(headers: HeaderPairs) -> Context:
+def _extract_context(headers: HeaderPairs) -> Context:
     carrier = {name.lower(): value.decode("latin-1") for name, value in headers if value and name.lower() in _HEADERS}
     return _W3C.extract(carrier, Context())

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
 
 
 def spans_if_wanted() -> "Spans | None":
+    """Returns a maker of spans if the app has set up a tracer provider, and otherwise `None`."""
     trace = sys.modules.get("opentelemetry.trace")
     if trace is None or isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider):
         return None

@@ -9,7 +9,10 @@ from redrive.values import Duration, seconds, whole_number
 
 
 class Fault:
-    """Lasts until it has struck `times` times, `duration` has passed, `end` is called or its `with` block is left."""
+    """An injected fault.
+
+    It lasts until it has struck `times` times, `duration` has passed, `end` is called or its `with` block is left.
+    """
 
     def __init__(self, now: Callable[[], float], times: int | None = None, duration: Duration | None = None) -> None:
         self.strikes = 0
@@ -21,6 +24,7 @@ class Fault:
 
     @property
     def active(self) -> bool:
+        """Whether the fault still lasts."""
         return self.strikes < self._times and self._now() < self._until
 
     def strike(self) -> bool:
@@ -31,6 +35,7 @@ class Fault:
         return applies
 
     def end(self) -> None:
+        """Ends the fault now."""
         self._times = 0
 
     def __enter__(self) -> Self:

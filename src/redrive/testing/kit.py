@@ -1,4 +1,4 @@
-"""What a test holds: it publishes, injects faults, moves time and looks at what happened."""
+"""The test kit, with which a test publishes, injects faults, moves time and looks at what happened."""
 
 import asyncio
 from collections import ChainMap
@@ -17,7 +17,7 @@ from redrive.publishing import Publisher, make_record
 from redrive.telemetry.health import Health
 from redrive.testing.faults import Fault
 from redrive.testing.members import Member, kill_process
-from redrive.testing.memory.cluster import Trouble
+from redrive.testing.memory.cluster import FaultKind
 from redrive.testing.memory.topics import Published
 from redrive.testing.stalls import describe_stall
 from redrive.testing.tries import Injection, Try
@@ -33,14 +33,14 @@ class NeverIdle(AssertionError):
     """A run did not reach what it was waiting for. The text lists what is held."""
 
 
-class Lasting(TypedDict, total=False):
-    """With neither, a fault lasts until it is ended."""
+class FaultLimits(TypedDict, total=False):
+    """How long a fault lasts. With neither setting, it lasts until it is ended."""
 
     times: int | None
     duration: Duration | None
 
 
-class Aimed(Lasting, total=False):
+class FaultTarget(FaultLimits, total=False):
     """Which tries a fault strikes; by default, all."""
 
     key: str | bytes | None
@@ -49,10 +49,12 @@ class Aimed(Lasting, total=False):
 
 
 class Kit:
-    """Runs `members` processes of each app. Time moves only in the `run` methods, so call it from a plain test.
+    """A test rig that runs `members` processes of each app on an in-memory broker, in virtual time.
 
-    Without a `seed`, every wait with jitter is its shortest. `patience` is how many real seconds the clock waits for
-    a thread before taking it as hung.
+    Time moves only in the `run` methods, so use it from a plain test.
+
+    Without a `seed`, every wait with jitter is its shortest. `patience` is how many real seconds the clock waits for a
+    thread before taking it as hung.
     """
 
     def __init__(
@@ -89,16 +91,17 @@ class Kit:
         headers: HeadersLike | None = None,
         codec: Codec = _JSON,
     ) -> None:
-        """As `App.publish`, but at once and untouched by faults."""
+        """Publishes as `App.publish` does, but at once and untouched by faults."""
         destination = checked_destination(destination)
         record = make_record(value, key, headers, codec)
         self.server.store(name_of(destination), Published(record.key, record.body, Headers(record.headers)))
 
     def published(self, destination: Address) -> list[Published]:
+        """Returns every message that has been published to the destination, in order."""
         return list(self.server.topic(name_of(destination)).messages)
 
     def dead_letters(self) -> list[Letter]:
-        """Those of every consumer, invalid ones included, that have not been replayed."""
+        """Returns the dead letters of every consumer, invalid ones included, that have not been replayed."""
         letters = {letter.id: letter for found in self._subscriptions() for letter in self.server.letters(found)}
         return sorted(letters.values(), key=lambda letter: letter.failure.failed_at or 0)
 
@@ -133,15 +136,20 @@ class Kit:
     # Time.
 
     def run_for(self, duration: Duration) -> None:
+        """Runs the app for this much virtual time."""
         self._world.run(bool, seconds(duration, "duration"))
 
     def run_until_idle(self, *, limit: Duration = _WEEK, max_tries: int | None = None) -> None:
-        """Until every message is settled and committed, retries included. One parked behind a dead letter counts."""
+        """Runs until every message is settled and committed, retries included.
+
+        A message that is parked behind a dead letter counts as settled.
+        """
         self._run_or_fail(self._is_idle, "The app is not idle", limit, max_tries)
 
     def run_until(
         self, condition: Callable[[], object], *, limit: Duration = _WEEK, max_tries: int | None = None
     ) -> None:
+        """Runs until `condition()` is true, or raises `NeverIdle` at `limit` or `max_tries`."""
         self._run_or_fail(condition, "The condition is not met", limit, max_tries)
 
     def run(self, coroutine: Coroutine[Any, Any, _T], *, limit: Duration = _WEEK) -> _T:
@@ -157,7 +165,8 @@ class Kit:
 
     # Faults in handlers. Each takes the place of the handler's call.
 
-    def fail(self, error: BaseException | Callable[[], BaseException], **aim: Unpack[Aimed]) -> Fault:
+    def fail(self, error: BaseException | Callable[[], BaseException], **target: Unpack[FaultTarget]) -> Fault:
+        """Makes tries raise `error` in place of calling the handler."""
         if not (isinstance(error, BaseException) or callable(error)):
             raise TypeError(f"fail() takes an exception, or a class or function that makes one; got {error!r}.")
 
@@ -167,34 +176,38 @@ class Kit:
                 raise TypeError(f"The function given to fail() must return an exception; got {made!r}.")
             return _raise(made.with_traceback(None))
 
-        return self._inject(raising, **aim)
+        return self._inject(raising, **target)
 
-    def hang(self, **aim: Unpack[Aimed]) -> Fault:
-        return self._inject(lambda: asyncio.Event().wait(), **aim)
+    def hang(self, **target: Unpack[FaultTarget]) -> Fault:
+        """Makes tries wait for ever in place of calling the handler."""
+        return self._inject(lambda: asyncio.Event().wait(), **target)
 
-    def crash(self, **aim: Unpack[Aimed]) -> Fault:
-        """The try kills its process."""
-        return self._inject(kill_process, **aim)
+    def crash(self, **target: Unpack[FaultTarget]) -> Fault:
+        """Makes tries kill their process in place of calling the handler."""
+        return self._inject(kill_process, **target)
 
     # Faults in the broker.
 
-    def refuse_publishes(self, destination: Address | None = None, **lasting: Unpack[Lasting]) -> Fault:
-        return self._trouble("refuse", destination, lasting)
+    def refuse_publishes(self, destination: Address | None = None, **limits: Unpack[FaultLimits]) -> Fault:
+        """Makes the broker refuse publishes to one destination, or to all."""
+        return self._inject_in_broker("refuse", destination, limits)
 
-    def lose_confirms(self, destination: Address | None = None, **lasting: Unpack[Lasting]) -> Fault:
-        """The message is stored, but its publisher gets `PublishTimedOut`."""
-        return self._trouble("lose confirm", destination, lasting)
+    def lose_confirms(self, destination: Address | None = None, **limits: Unpack[FaultLimits]) -> Fault:
+        """Makes the broker store messages without confirming them, so that publishers get `PublishTimedOut`."""
+        return self._inject_in_broker("lose confirm", destination, limits)
 
-    def fail_commits(self, **lasting: Unpack[Lasting]) -> Fault:
-        return self._trouble("fail commit", None, lasting)
+    def fail_commits(self, **limits: Unpack[FaultLimits]) -> Fault:
+        """Makes the consumers' commits fail."""
+        return self._inject_in_broker("fail commit", None, limits)
 
     def broker_down(self, duration: Duration | None = None) -> Fault:
+        """Makes the broker stop answering anyone."""
         return self.server.go_down(Fault(self.clock.now, duration=duration))
 
     # Processes.
 
     def start_member(self, app: App | None = None) -> Member:
-        """One more process of `app`, by default the first. Its groups rebalance."""
+        """Starts one more process of `app`, by default the first. Its groups rebalance."""
         return self._world.start_member(app or self._apps[0])
 
     def stop(self) -> None:
@@ -202,10 +215,11 @@ class Kit:
         self._world.stop()
 
     def restart(self) -> None:
-        """A deploy: every member shuts down cleanly, and then as many start."""
+        """Acts out a deploy: every member shuts down cleanly, and then as many start."""
         self._world.restart()
 
     def close(self) -> None:
+        """Stops the members and closes the kit's event loop."""
         if self._world.loop.is_closed():
             return
         try:
@@ -222,13 +236,13 @@ class Kit:
         self.close()
 
     async def _open_for_publishing(self) -> None:
-        """Members run copies of an app, but its handlers publish through the original."""
+        """Gives each app a publisher. Members run copies of an app, but handlers publish through the original."""
         for app in self._apps:
             app._publisher = Publisher(self.server.connect(Health()))
 
     def _run_or_fail(self, done: Callable[[], object], text: str, limit: Duration, max_tries: int | None) -> None:
         began, tries = self.now, len(self.tries)
-        # Enough for a day of probes, and for every waiting message to climb a long ladder.
+        # The default budget is enough for a day of probes, and for every waiting message to climb a long ladder.
         budget = 20_000 + 50 * self._backlog() if max_tries is None else max_tries
         self._world.run(lambda: done() or len(self.tries) - tries >= budget, seconds(limit, "limit"))
         if not done():
@@ -256,24 +270,24 @@ class Kit:
             if letter.origin.source == subscription.name and (not letters or letter in letters)
         ]
 
-    def _inject(self, act: Callable[[], Coroutine[Any, Any, object]], **aim: Unpack[Aimed]) -> Fault:
-        if unknown := aim.keys() - Aimed.__optional_keys__:
+    def _inject(self, act: Callable[[], Coroutine[Any, Any, object]], **target: Unpack[FaultTarget]) -> Fault:
+        if unknown := target.keys() - FaultTarget.__optional_keys__:
             raise TypeError(f"Unknown argument {min(unknown)!r}: use key, source, when, times or duration.")
-        key, source, when = to_bytes(aim.get("key"), "A key"), aim.get("source"), aim.get("when")
+        key, source, when = to_bytes(target.get("key"), "A key"), target.get("source"), target.get("when")
         if source is not None and name_of(source) not in [found.name for found in self._subscriptions()]:
             raise ConfigError(f"No consumer reads {name_of(source)!r}, so this fault would never strike.")
 
         def applies(attempt: Try) -> object:
-            aimed = key in (None, attempt.key) and (source is None or name_of(source) == attempt.source)
-            return aimed and (when is None or when(attempt))
+            targeted = key in (None, attempt.key) and (source is None or name_of(source) == attempt.source)
+            return targeted and (when is None or when(attempt))
 
-        fault = Fault(self.clock.now, aim.get("times"), aim.get("duration"))
+        fault = Fault(self.clock.now, target.get("times"), target.get("duration"))
         self._world.log.injections.append(Injection(fault, applies, act))
         return fault
 
-    def _trouble(self, trouble: Trouble, destination: Address | None, lasting: Lasting) -> Fault:
+    def _inject_in_broker(self, fault_kind: FaultKind, destination: Address | None, limits: FaultLimits) -> Fault:
         name = None if destination is None else name_of(destination)
-        return self.server.inject(trouble, name, Fault(self.clock.now, **lasting))
+        return self.server.inject(fault_kind, name, Fault(self.clock.now, **limits))
 
 
 async def _raise(error: BaseException) -> None:

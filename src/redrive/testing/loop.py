@@ -19,16 +19,18 @@ class Process:
     def __init__(self, loop: "VirtualLoop") -> None:
         self.loop = loop
         self.frozen = False
-        # Its jobs on executor threads, less its threads that are waiting for the loop.
+        # The number of its jobs on executor threads, less the number of its threads that are waiting for the loop.
         self.thread_balance = 0
         self.deferred: list[Callable[[], object]] = []
 
     def start(self, coroutine: Coroutine[Any, Any, _T]) -> asyncio.Task[_T]:
+        """Runs a coroutine as a task of this process."""
         context = copy_context()
         context.run(current_process.set, self)
         return self.loop.create_task(coroutine, context=context)
 
     def thaw(self) -> None:
+        """Unfreezes the process, and schedules the callbacks that were held back."""
         self.frozen = False
         while self.deferred:
             self.deferred.pop(0)()
@@ -46,7 +48,7 @@ def block_on(coroutine: Coroutine[Any, Any, _T]) -> _T:
 
 
 class _Selector(selectors.DefaultSelector):
-    """The loop would sleep in `select`, so that is where the clock moves."""
+    """A selector that moves the virtual clock where the loop would have slept."""
 
     def __init__(self, wait: Callable[[float | None], None]) -> None:
         super().__init__()
@@ -62,12 +64,15 @@ class _Selector(selectors.DefaultSelector):
 
 
 class VirtualLoop(asyncio.SelectorEventLoop):
-    """The clock stands still while `busy_threads()` is positive, for up to `patience` real seconds."""
+    """An event loop with a virtual clock.
 
-    def __init__(self, busy_threads: Callable[[], int], patience: float) -> None:
+    The clock stands still while `busy_threads()` is positive, for up to `thread_timeout` real seconds.
+    """
+
+    def __init__(self, busy_threads: Callable[[], int], thread_timeout: float) -> None:
         self._virtual_time = 0.0
         self._busy_threads = busy_threads
-        self._patience = patience
+        self._thread_timeout = thread_timeout
         self._hung_threads = 0
         self._turns = 0
         self._called_by_thread = False
@@ -76,10 +81,14 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         super().__init__(self._waiter)
 
     def time(self) -> float:
+        """Returns the virtual time."""
         return self._virtual_time
 
     def run_until(self, done: Callable[[], object], deadline: float) -> None:
-        """`done` is asked whenever all that can happen at the present time has happened."""
+        """Runs until `done()` is true or the clock reaches `deadline`.
+
+        `done` is asked whenever all that can happen at the present time has happened.
+        """
         self._until = done, deadline
         self.run_forever()
 
@@ -103,7 +112,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
 
     def _wait_for_threads(self) -> bool:
         busy = max(self._busy_threads(), 0)
-        if busy > self._hung_threads and self._waiter.block(self._patience):
+        if busy > self._hung_threads and self._waiter.block(self._thread_timeout):
             return True
         self._hung_threads = busy
         return False
@@ -111,16 +120,19 @@ class VirtualLoop(asyncio.SelectorEventLoop):
     # Every callback passes through `_unless_frozen`.
 
     def call_soon(self, callback: Callable[..., object], *args: Any, context: Context | None = None) -> asyncio.Handle:  # type: ignore[override]
+        """Schedules a callback, which waits while its process is frozen."""
         return super().call_soon(self._unless_frozen, callback, args, context, context=context)
 
     def call_at(  # type: ignore[override]
         self, when: float, callback: Callable[..., object], *args: Any, context: Context | None = None
     ) -> asyncio.TimerHandle:
+        """Schedules a timer, which waits while its process is frozen."""
         return super().call_at(when, self._unless_frozen, callback, args, context, context=context)
 
     def call_soon_threadsafe(  # type: ignore[override]
         self, callback: Callable[..., object], *args: Any, context: Context | None = None
     ) -> asyncio.Handle:
+        """Schedules a callback from a thread, which waits while its process is frozen."""
         return super().call_soon_threadsafe(
             self._unless_frozen, self._for_thread, (callback, args), context, context=context
         )
@@ -143,12 +155,14 @@ class VirtualLoop(asyncio.SelectorEventLoop):
             self._called_by_thread = False
 
     def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
+        """Creates a task. A thread that asked for it counts as waiting for the loop until the task ends."""
         task = super().create_task(coro, **options)
         if self._called_by_thread:
             _count_while_pending(task, -1)
         return task
 
     def run_in_executor(self, executor: Any, func: Callable[..., _T], *args: Any) -> asyncio.Future[_T]:  # type: ignore[override]
+        """Runs a function on a thread, which counts as busy until it returns."""
         future = super().run_in_executor(executor, func, *args)
         _count_while_pending(future, 1)
         return future

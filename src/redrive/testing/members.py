@@ -17,7 +17,10 @@ from redrive.values import Duration
 
 
 class Member(Process):
-    """`runtime` is what `app.running()` gives: ask it what is `held()` and why it is `not_ready()`."""
+    """One simulated process of an app.
+
+    `runtime` is what `app.running()` gives: ask it what is `held()` and why it is `not_ready()`.
+    """
 
     def __init__(
         self,
@@ -45,7 +48,7 @@ class Member(Process):
         own.consumers = [log.watching(consumer, name) for consumer in app.consumers]
         self.runtime = app.runtime = own.runtime_on(self._connect, clock)
         self.runtime.stop_when_stuck = True
-        self._task = self.start(self._live())
+        self._task = self.start(self._run())
 
     def __repr__(self) -> str:
         return f"<Member {self.name}: {self.ending or self.runtime.state}>"
@@ -57,7 +60,7 @@ class Member(Process):
             self.loop.call_soon(self._task.cancel)
 
     def kill(self) -> None:
-        """As `kill -9` does: nothing more runs, and what was not committed is forgotten. The kit restarts it."""
+        """Kills it as `kill -9` would: nothing more runs, and what was not committed is lost. The kit restarts it."""
         self._end("killed")
 
     def disconnect(self, duration: Duration | None = None) -> Fault:
@@ -67,11 +70,12 @@ class Member(Process):
         return fault
 
     def busy_threads(self) -> int:
+        """Returns how many of its threads are working, and not waiting for the loop."""
         plain = [engine for engine in self.runtime.engines if not engine.consumer.binding.is_async]
         return self.thread_balance + sum(attempt.on_thread for engine in plain for attempt in engine.running())
 
     def silence(self) -> None:
-        """Before an ended member is thawed to be unwound: it must neither handle nor report anything more."""
+        """Stops an ended member from handling or reporting anything while its tasks are being cancelled."""
         self.runtime.listeners.clear()
         for engine in self.runtime.engines:
             engine.abort()
@@ -80,7 +84,7 @@ class Member(Process):
         self._broker = self._server.connect(health)
         return self._broker
 
-    async def _live(self) -> None:
+    async def _run(self) -> None:
         try:
             async with self.runtime:
                 await self._stop.wait()
@@ -99,7 +103,7 @@ class Member(Process):
 
 
 async def kill_process() -> None:
-    """Await it in a handler, in place of `os._exit` or a segmentation fault."""
+    """Kills the member that runs this handler. Await it in place of `os._exit` or a segmentation fault."""
     member = current_process.get()
     if not isinstance(member, Member):
         raise RuntimeError("kill_process() works only in a handler that a Kit is running.")

@@ -10,6 +10,6 @@ from redrive.testing.kit import Kit
 
 @pytest.fixture
 def redrive_kit() -> Iterator[Callable[..., Kit]]:
-    """Call it as you would `redrive.testing.Kit`. The kits that it makes are closed after the test."""
+    """A factory that takes the arguments of `redrive.testing.Kit`. Its kits are closed after the test."""
     with ExitStack() as stack:
         yield lambda *apps, **options: stack.enter_context(Kit(*apps, **options))

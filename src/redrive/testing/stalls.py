@@ -11,6 +11,7 @@ _SHOWN = 10
 
 
 def describe_stall(server: MemoryServer, members: Sequence[Member], tries: Sequence[Try]) -> str:
+    """Lists what is unsettled, parked, running or held, for the text of `NeverIdle`."""
     lines = [
         f"{source}.{name}: {group.backlog} not settled"
         for (source, name), group in server.groups.items()

@@ -26,7 +26,7 @@ class Try:
     key: bytes | None
     body: bytes | None
     attempt: int
-    # "cancelled" is by a time-out, a shutdown or a rebalance; "killed" is with its process.
+    # A time-out, a shutdown or a rebalance cancels a try. It is "killed" when its process is.
     outcome: Literal["running", "succeeded", "skipped", "failed", "cancelled", "killed"] = "running"
     error: BaseException | None = None
     ended_at: float | None = None
@@ -34,13 +34,17 @@ class Try:
 
 @dataclass(frozen=True, slots=True)
 class Injection:
+    """A fault, the tries that it applies to, and what it does to them."""
+
     fault: Fault
     applies: Callable[[Try], object]
-    # Makes what runs in the handler's place.
+    # This makes the coroutine that runs in the handler's place.
     act: Callable[[], Coroutine[Any, Any, object]]
 
 
 class TryLog:
+    """The record of every try in a kit, and the faults that are injected into them."""
+
     def __init__(self, now: Callable[[], float], on_mistake: Callable[[Exception], None]) -> None:
         self.tries: list[Try] = []
         self.injections: list[Injection] = []
@@ -48,6 +52,7 @@ class TryLog:
         self._on_mistake = on_mistake
 
     def watching(self, consumer: Consumer, member: str) -> Consumer:
+        """Returns a copy of the consumer whose calls are recorded, and meet the injected faults."""
         call = consumer.binding.call
 
         async def call_async(delivery: Delivery) -> object:
@@ -71,6 +76,7 @@ class TryLog:
         return replace(consumer, binding=binding)
 
     def killed(self, member: str) -> None:
+        """Marks the member's running tries as killed."""
         for attempt in self.tries:
             if attempt.outcome == "running" and attempt.member == member:
                 attempt.outcome, attempt.ended_at = "killed", self._now()
@@ -80,7 +86,8 @@ class TryLog:
             try:
                 if found.fault.active and found.applies(attempt) and found.fault.strike():
                     return found.act()
-            except Exception as mistake:  # The test's own, which must not pass for a failure of the handler.
+            # This is a mistake in the test, which must not pass for a failure of the handler.
+            except Exception as mistake:
                 found.fault.end()
                 self._on_mistake(mistake)
         return None

@@ -21,14 +21,16 @@ _TIME_TO_CLOSE = 3600.0
 
 
 class World:
-    def __init__(self, partitions: int, seed: int | None, patience: float) -> None:
+    """The virtual loop, the broker and the members of one kit."""
+
+    def __init__(self, partitions: int, seed: int | None, thread_timeout: float) -> None:
         chance = (lambda: 0.0) if seed is None else random.Random(seed).random
         self.clock = Clock(lambda: self.loop.time(), lambda: _EPOCH + self.loop.time(), chance)
-        # Before the loop, which would be left open if `partitions` were refused.
+        # The server is made before the loop, which would be left open if `partitions` were refused.
         self.server = MemoryServer(partitions=partitions, clock=self.clock)
-        self.loop = VirtualLoop(self._busy_threads, patience)
+        self.loop = VirtualLoop(self._busy_threads, thread_timeout)
         self.loop.set_exception_handler(self._callback_failed)
-        # Runs the test's own coroutines.
+        # This process runs the test's own coroutines.
         self.test = Process(self.loop)
         self._errors: list[BaseException] = []
         self.log = TryLog(lambda: self.now, self._errors.append)
@@ -39,15 +41,17 @@ class World:
 
     @property
     def now(self) -> float:
+        """The virtual time in seconds, to the millisecond."""
         return round(self.loop.time(), 3)
 
     def run(self, done: Callable[[], object], duration: float) -> None:
-        """Raises the first error of a member or a callback, as soon as there is one."""
+        """Runs until `done()` or for `duration`. Raises the first error of a member or a callback at once."""
         self.loop.run_until(lambda: self._errors or done(), self.loop.time() + duration)
         if self._errors:
             raise self._errors.pop(0)
 
     def start_member(self, app: App) -> Member:
+        """Starts one more process of the app."""
         name = f"{app.name}-{len(self.members) + len(self.ended) + 1}"
         member = Member(app, name, self.loop, self.server, self.clock, self.log, self._member_ended)
         member.runtime.listeners.append(lambda event: self.events.append((self.now, event)))
@@ -55,18 +59,20 @@ class World:
         return member
 
     def stop(self) -> None:
+        """Shuts every member down cleanly."""
         for member in self.members:
             member.stop()
         self.run(self._none_left, _TIME_TO_CLOSE)
 
     def restart(self) -> None:
+        """Shuts every member down cleanly, and starts as many again."""
         apps = [member.app for member in (*self.members, *self._restarts)]
         self.stop()
         for app in apps:
             self.start_member(app)
 
     def unwind(self) -> None:
-        """Lets the tasks of dead members end, which the collector would otherwise do at any moment."""
+        """Ends the tasks of dead members and closes the loop. The collector would otherwise end them at any moment."""
         for member in list(self.members):
             member.kill()
         self._none_left()
@@ -96,7 +102,7 @@ class World:
         self.start_member(member.app)
 
     def _none_left(self) -> bool:
-        """Also keeps a member that dies during a shutdown from being restarted."""
+        """Cancels pending restarts, and returns whether every member has ended."""
         while self._restarts:
             self._restarts.popitem()[1].cancel()
         return not self.members

@@ -18,6 +18,7 @@ _LARGEST_BODY = 64 * 1024
 
 
 def service(options: ServiceOptions) -> Service:
+    """Builds the service from the environment and the command line's options."""
     settings = read_settings(os.environ, options)
     guard = user_guard()
     live = LiveSettings(settings.files, guard, overrides=settings.properties, if_missing=SHIPPED_PROPERTIES)

@@ -1,4 +1,4 @@
-"""`/api/v1/ads`."""
+"""The routes under `/api/v1/ads`."""
 
 import re
 from typing import Annotated
@@ -17,11 +17,12 @@ _PAGE_SIZE = 20
 _LONGEST_TITLE = 255
 _INT64 = 2**63
 
-# Read as text, since the router answers 404 where a number does not parse.
+# A number in a path is read as text, since the router would answer 404 to one that does not parse.
 Number = Annotated[str, PathParameter(description="A whole number", schema_extra={"pattern": "^-?[0-9]+$"})]
 
 
 def error_body(status: int, message: str, path: str) -> ErrorBody:
+    """Builds an error's body in the original's shape."""
     return ErrorBody(Error(status, message, path, [Detail(message)]))
 
 
@@ -37,12 +38,13 @@ async def first_page(request: AnyRequest) -> Response[Page]:
 
 @get("/pages/{number:str}", media_type=JSON, responses=_errors({400: "Not a page number"}))
 async def page(request: AnyRequest, number: Number) -> Response[Page]:
-    """Pages count from 0. The Link header names the previous and the next."""
+    """One page of advertisements. Pages count from 0, and the Link header names the previous and the next."""
     return await _page(request, _not_negative(number, "page number"))
 
 
 @get("/{id:str}", media_type=JSON, responses=_errors({400: "Not an id", 404: "No such advertisement"}))
 async def read(request: AnyRequest, id: Number) -> Ad:
+    """One advertisement."""
     number = _not_negative(id, "id")
     if ad := await _store(request).get(number):
         return ad
@@ -51,7 +53,7 @@ async def read(request: AnyRequest, id: Number) -> Ad:
 
 @post(media_type=JSON, responses=_errors({400: "A bad title, or an id", 403: "The user is not known to be premium"}))
 async def create(request: AnyRequest, data: JSONBody[GivenAd]) -> Response[Ad]:
-    """Only a premium user may advertise."""
+    """Adds an advertisement. Only a premium user may advertise."""
     title = _title(data)
     if data.id:
         raise refuse(400, "Leave out the id: the server gives it.")
@@ -81,6 +83,7 @@ async def update(request: AnyRequest, id: Number, data: JSONBody[GivenAd]) -> Ad
 
 @delete("/{id:str}", responses=_errors({400: "Not an id", 404: "No such advertisement"}))
 async def remove(request: AnyRequest, id: Number) -> None:
+    """Deletes one advertisement."""
     number = _whole(id, "id")
     if not await _store(request).delete(number):
         raise _unknown(number)
@@ -88,10 +91,12 @@ async def remove(request: AnyRequest, id: Number) -> None:
 
 @delete()
 async def remove_all(request: AnyRequest) -> None:
+    """Deletes every advertisement."""
     await _store(request).delete_all()
 
 
 def ads_routes() -> Router:
+    """Returns the router for `/api/v1/ads`."""
     handlers = [first_page, page, read, create, update, remove, remove_all]
     return Router(_PATH, route_handlers=handlers, before_request=_check_accept)
 

@@ -20,6 +20,8 @@ SHIPPED_PROPERTIES = {"hystrix.command.User.getById.execution.isolation.thread.t
 
 @dataclass(frozen=True, slots=True)
 class Settings:
+    """The checked settings of the advertisements service."""
+
     user_route: str = field(repr=False)
     proxy: str | None
     store: SqliteFile | PostgresUrl
@@ -34,6 +36,7 @@ class _Binding(msgspec.Struct):
 
 
 def read_settings(environment: Mapping[str, str], options: ServiceOptions) -> Settings:
+    """Reads the settings, and raises `ConfigError` for one that cannot work."""
     properties = _system_properties(environment)
     return Settings(
         user_route=_user_route(environment.get("USER_ROUTE", "").strip()),

@@ -7,6 +7,8 @@ from redrive_services.common.web import JSON
 
 
 def status_routes(instance_index: str) -> Router:
+    """Returns the router for the greeting, instance and health routes."""
+
     @get("/")
     async def root() -> str:
         return "ok"

@@ -28,16 +28,17 @@ class _User(msgspec.Struct, rename="camel"):
 
 
 class _BadRequest(Exception):
-    """A 4xx. aiohttp's own error will not do, since it also gives the status 400 to a reply that is not HTTP."""
+    """A 4xx response. aiohttp's own error will not do, since it also gives status 400 to a reply that is not HTTP."""
 
 
 def user_guard() -> Guard:
-    """Its time-out, breaker and sizes are Hystrix's defaults, which come with the properties file."""
+    """Returns the User service's guard. Its time-out, breaker and sizes come from the Hystrix properties."""
     return Guard("User.getById", concurrency=Bulkhead(name="User"), passthrough=_BadRequest)
 
 
 @asynccontextmanager
 async def open_users(settings: Settings, guard: Guard) -> AsyncIterator[IsPremium]:
+    """Opens an HTTP session, and yields the function that asks whether the user is premium."""
     url = f"{settings.user_route}/api/v1.0/users/{_USER_ID}"
 
     @guard.with_fallback(lambda failure: False)

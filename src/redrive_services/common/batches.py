@@ -12,10 +12,12 @@ R = TypeVar("R")
 
 
 class Batches(Generic[T, R]):
-    """`work` gives a result or an error for each item, or `None` if there is nothing to give.
+    """A queue whose items are handed to `work` in batches.
 
-    What it raises goes to every item. After `BadData`, with which it must have changed nothing, each is tried alone.
-    If all meet an outage, so do those for whom the batch had no room: a stalled store must not build up a queue.
+    `work` returns a result or an error for each item, or `None` if there is nothing to return. An error that it raises
+    goes to every item. After `BadData`, with which it must have changed nothing, each item is tried alone.
+
+    If a whole batch meets an outage, the items still queued fail with it, so that a stalled store builds up no queue.
     """
 
     def __init__(
@@ -26,12 +28,14 @@ class Batches(Generic[T, R]):
         self._worker: asyncio.Task[None] | None = None
 
     def submit(self, item: T) -> asyncio.Future[R]:
+        """Queues an item, and returns the future of its result."""
         done: asyncio.Future[R] = asyncio.get_running_loop().create_future()
         self._waiting.append((item, done))
         self._worker = self._worker or asyncio.create_task(self._run_all())
         return done
 
     async def drain(self) -> None:
+        """Waits until every queued item has its result."""
         if self._worker:
             await self._worker
 

@@ -12,7 +12,7 @@ from redrive import ConfigError, Unavailable
 from redrive.postgres import PostgresDatabase, where_relation_exists
 from redrive_services.common.versions import VERSIONS, refuse_newer
 
-_PATIENCE = 10.0
+_TIMEOUT = 10.0
 _CREATED_RELATION = re.compile(r"CREATE (?:TABLE|INDEX) IF NOT EXISTS (\w+)")
 _OUTAGES = (
     OSError,
@@ -20,21 +20,24 @@ _OUTAGES = (
     asyncpg.OperatorInterventionError,
     asyncpg.InsufficientResourcesError,
     asyncpg.IdleInTransactionSessionTimeoutError,
-    # asyncpg raises this once it has read the server's farewell, until it sees the connection close.
+    # asyncpg raises this between the server's notice of a shutdown and the closing of the connection.
     asyncpg.InternalClientError,
     asyncpg.ReadOnlySQLTransactionError,
 )
 
 
 class Postgres:
+    """A connection pool that reports outages as `Unavailable`."""
+
     def __init__(self, pool: "asyncpg.Pool[Any]") -> None:
         self._pool = pool
 
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[Any]:
+        """Lends a connection for the block."""
         connection = None
         try:
-            async with self._pool.acquire(timeout=_PATIENCE) as connection:
+            async with self._pool.acquire(timeout=_TIMEOUT) as connection:
                 yield connection
         except (*_OUTAGES, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
             if connection is not None and not _is_outage(error):
@@ -43,6 +46,7 @@ class Postgres:
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Any]:
+        """Lends a connection for the block, inside a READ COMMITTED transaction."""
         async with self.connection() as connection, _transaction(connection):
             yield connection
 
@@ -64,18 +68,20 @@ async def _transaction(connection: Any) -> AsyncIterator[None]:
     # Each statement must see what was committed while the one before it waited for a lock.
     async with connection.transaction(isolation="read_committed"):
         # The server ends the session of an instance that freezes here, which frees its locks for the others.
-        await connection.execute(f"SET LOCAL idle_in_transaction_session_timeout = '{_PATIENCE}s'")
+        await connection.execute(f"SET LOCAL idle_in_transaction_session_timeout = '{_TIMEOUT}s'")
         yield
 
 
 @asynccontextmanager
 async def open_postgres(url: str, owner: str, schema: Sequence[str], version: int | None) -> AsyncIterator[Postgres]:
-    """`schema` runs at every start, one instance at a time, so it must be safe to repeat.
+    """Opens a pool, and creates `owner`'s tables.
+
+    `schema` runs at every start, one instance at a time, so it must be safe to repeat.
 
     `version` is `None` for tables whose format is not ours to change.
     """
     try:
-        pool = await PostgresDatabase(url, command_timeout=_PATIENCE).pool()
+        pool = await PostgresDatabase(url, command_timeout=_TIMEOUT).pool()
     except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
         cause = getattr(error, "strerror", None) or str(error) or "no answer"
         raise ConfigError(f"Cannot connect to PostgreSQL: {cause}. Check the store's URL and the server.") from None
@@ -84,7 +90,7 @@ async def open_postgres(url: str, owner: str, schema: Sequence[str], version: in
         yield Postgres(pool)
     finally:
         try:
-            await asyncio.wait_for(pool.close(), _PATIENCE)
+            await asyncio.wait_for(pool.close(), _TIMEOUT)
         except TimeoutError:
             pool.terminate()
 

@@ -12,11 +12,15 @@ _UNITS = {"ms": 0.001, "": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
 def letters(name: str) -> str:
+    """Returns a property's name in capitals and without punctuation, which is how names are compared."""
     return re.sub("[-_.]", "", name).upper()
 
 
 class Properties:
-    """An empty value counts as unset, except to `text`. With `exact`, a name has only its own spelling."""
+    """Settings that are read by name, with a `ConfigError` for a bad value.
+
+    An empty value counts as unset, except to `text`. With `exact`, a name has only its own spelling.
+    """
 
     def __init__(self, environment: Mapping[str, str], *, exact: bool = False) -> None:
         self._key: Callable[[str], str] = str if exact else letters
@@ -25,15 +29,18 @@ class Properties:
             self._values[self._key(name)][name] = value
 
     def given_under(self, prefix: str) -> list[str]:
+        """Returns the names of the given settings that start with this prefix."""
         return [name for key, names in self._values.items() if key.startswith(self._key(prefix)) for name in names]
 
     def text(self, name: str, default: str = "") -> str:
+        """Returns a setting as text, without spaces at its ends."""
         found = self._values.get(self._key(name), {})
         if len(set(found.values())) > 1:
             raise ConfigError(f"{' and '.join(found)} are the same setting, with different values. Keep one.")
         return next(iter(found.values())).strip() if found else default
 
     def number(self, name: str, default: float, least: float, most: float = 1e9) -> float:
+        """Returns a setting that must be a number from `least` to `most`."""
         text = self.text(name)
         try:
             value = float(text or default)
@@ -44,20 +51,24 @@ class Properties:
         return value
 
     def whole(self, name: str, default: int, least: int, most: int = 10**9) -> int:
+        """Returns a setting that must be a whole number from `least` to `most`."""
         if (value := self.number(name, default, least, most)) % 1:
             raise self._fault(name, "a whole number")
         return int(value)
 
     def switch(self, name: str, default: bool) -> bool:
+        """Returns a setting that must be true or false."""
         return SWITCHES[self.choice(name, str(default).lower(), *SWITCHES)]
 
     def choice(self, name: str, default: str, *others: str) -> str:
+        """Returns a setting that must be `default` or one of `others`, in lower case."""
         value = self.text(name).lower() or default
         if value not in (default, *others):
             raise self._fault(name, f"one of {', '.join(dict.fromkeys((default, *others)))}")
         return value
 
     def duration(self, name: str, default: str) -> float:
+        """Returns a duration such as 30s or 500ms, in seconds."""
         if not (found := re.fullmatch(r"([0-9]{1,9})(ms|s|m|h|)", self.text(name).lower() or default)):
             raise self._fault(name, "a duration such as 30s or 500ms")
         return int(found[1]) * _UNITS[found[2]]

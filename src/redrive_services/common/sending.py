@@ -6,19 +6,19 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from redrive import App, BrokerUnreachable, PublishError, Runtime
 
-_PATIENCE = 30
+_CONNECT_TIMEOUT = 30
 
 
 @asynccontextmanager
 async def connected(app: App, broker: str) -> AsyncIterator[Runtime]:
-    """Gives up on a broker that does not answer, where a service would wait."""
+    """Runs an app for a command. Unlike a service, it gives up on a broker that does not answer."""
     runtime = app.running(broker)
     async with AsyncExitStack() as stack:
         try:
-            async with asyncio.timeout(_PATIENCE):
+            async with asyncio.timeout(_CONNECT_TIMEOUT):
                 await stack.enter_async_context(runtime)
         except TimeoutError:
-            raise BrokerUnreachable(f"The broker did not answer within {_PATIENCE} s. Check --broker.") from None
+            raise BrokerUnreachable(f"The broker did not answer within {_CONNECT_TIMEOUT} s. Check --broker.") from None
         yield runtime
 
 

@@ -16,13 +16,15 @@ from redrive_services.common.versions import VERSIONS, refuse_newer
 T = TypeVar("T")
 _Change = Callable[[sqlite3.Connection], Any]
 
-_LOCK_WAIT = 10.0
+_LOCK_TIMEOUT = 10.0
 _LARGEST_BATCH = 1000
-# Enough for the upper pages of a few million rows, and for all that one batch changes.
+# The cache holds the upper B-tree pages of a few million rows, and all that one batch changes.
 _CACHE_KIB = 8192
 
 
 class Sqlite:
+    """An open SQLite file, with a connection for reading and a thread for writing."""
+
     def __init__(self, reader: sqlite3.Connection, writer: sqlite3.Connection, thread: ThreadPoolExecutor) -> None:
         self._reader, self._writer = reader, writer
         loop = asyncio.get_running_loop()
@@ -31,7 +33,10 @@ class Sqlite:
         )
 
     def read(self, query: str, *values: object) -> list[Any]:
-        """Committed rows. It never waits for a writer, but it runs on the event loop: keep to indexed queries."""
+        """Returns committed rows.
+
+        It never waits for a writer, but it runs on the event loop: keep to indexed queries.
+        """
         try:
             return self._reader.execute(query, values).fetchall()
         except sqlite3.OperationalError as error:
@@ -43,10 +48,11 @@ class Sqlite:
         return result
 
     async def execute(self, statement: str, *values: object) -> list[Any]:
-        """`write` for one statement. Returns its RETURNING rows."""
+        """Writes with one statement, and returns its RETURNING rows."""
         return await self.write(lambda connection: connection.execute(statement, values).fetchall())
 
     async def drain(self) -> None:
+        """Waits until every queued write has ended."""
         await self._writes.drain()
 
     def _commit(self, changes: list[_Change]) -> list[object]:
@@ -72,7 +78,10 @@ class Sqlite:
 
 @asynccontextmanager
 async def open_sqlite(path: Path, owner: str, migrations: Sequence[Sequence[str]]) -> AsyncIterator[Sqlite]:
-    """Each migration is a list of statements. Their count is the version of `owner`'s tables, so only append."""
+    """Opens a file, and brings `owner`'s tables up to date.
+
+    Each migration is a list of statements. Their count is the tables' version, so only append to them.
+    """
     try:
         writer = await asyncio.to_thread(_prepare, path, owner, migrations)
     except sqlite3.Error as error:
@@ -87,14 +96,14 @@ async def open_sqlite(path: Path, owner: str, migrations: Sequence[Sequence[str]
 
 
 def _connect(path: Path) -> sqlite3.Connection:
-    connection = sqlite3.connect(path, timeout=_LOCK_WAIT, isolation_level=None, check_same_thread=False)
+    connection = sqlite3.connect(path, timeout=_LOCK_TIMEOUT, isolation_level=None, check_same_thread=False)
     connection.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
     return connection
 
 
 def _use_wal(connection: sqlite3.Connection) -> None:
     # This statement does not wait for its lock, which another instance holds if both meet a new file.
-    deadline = time.monotonic() + _LOCK_WAIT
+    deadline = time.monotonic() + _LOCK_TIMEOUT
     while True:
         try:
             connection.execute("PRAGMA journal_mode = WAL")

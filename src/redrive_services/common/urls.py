@@ -15,15 +15,20 @@ _FORMS = "sqlite:///PATH (four slashes for an absolute path) or postgresql://HOS
 
 @dataclass(frozen=True, slots=True)
 class SqliteFile:
+    """The location of a store in SQLite."""
+
     path: Path
 
 
 @dataclass(frozen=True, slots=True)
 class PostgresUrl:
+    """The location of a store in PostgreSQL."""
+
     url: str = field(repr=False)
 
 
 def parse_store(url: str) -> SqliteFile | PostgresUrl:
+    """Parses a store's URL, or raises `ConfigError`."""
     if is_postgres_url(url):
         return PostgresUrl("postgresql://" + url.strip().partition("://")[2])
     scheme, separator, rest = url.strip().partition("://")
@@ -32,24 +37,25 @@ def parse_store(url: str) -> SqliteFile | PostgresUrl:
     raise ConfigError(f"The store must be {_FORMS}.")
 
 
-def parse_url(text: str, complaint: str) -> URL:
-    """One that names a host."""
+def parse_url(text: str, error_text: str) -> URL:
+    """Parses a URL that must name a host, or raises `ConfigError` with `error_text`."""
     try:
         if (url := URL(text)).host:
             return url
     except ValueError:
         pass
-    raise ConfigError(complaint)
+    raise ConfigError(error_text)
 
 
 def base_url(text: str, setting: str) -> str:
-    """An HTTP address to which paths can be appended."""
-    complaint = f"{setting} must be http[s]://HOST[:PORT][/PATH], with no user, password or query."
-    url = parse_url(text, complaint)
+    """Checks an HTTP address, and returns it in a form to which paths can be appended."""
+    error_text = f"{setting} must be http[s]://HOST[:PORT][/PATH], with no user, password or query."
+    url = parse_url(text, error_text)
     if url.scheme not in ("http", "https") or url.user or url.password or url.query_string or url.fragment:
-        raise ConfigError(complaint)
+        raise ConfigError(error_text)
     return str(url).rstrip("/")
 
 
 def kafka_url(bootstrap_servers: str) -> str:
+    """Converts Kafka's `bootstrap.servers` to a broker URL."""
     return "kafka://" + ",".join(server.strip().removeprefix("PLAINTEXT://") for server in bootstrap_servers.split(","))

@@ -26,7 +26,7 @@ ErrorBody = Callable[[int, str, str], object]
 
 
 def refuse(status: int, message: str) -> HTTPException:
-    """Raise the result. The client sees `message`."""
+    """Returns an HTTP error for the caller to raise. The client sees `message`."""
     return HTTPException(detail=message, status_code=status)
 
 
@@ -34,7 +34,7 @@ class _JsonRequest(AnyRequest):
     async def body(self) -> bytes:
         try:
             return await super().body()
-        except InternalServerException:  # Litestar's word for a client that has hung up.
+        except InternalServerException:  # Litestar raises this when the client has hung up.
             raise refuse(400, "The body ended early.") from None
 
     async def json(self) -> Any:
@@ -84,7 +84,10 @@ def web_app(
     largest_body: int = LARGEST_BODY,
     described: bool = True,
 ) -> Litestar:
-    """If `described`, it serves its own description at `/openapi.json`. `Unavailable` is answered with 503."""
+    """Builds a service's web application, which answers `Unavailable` with 503.
+
+    If `described`, it serves its own description at `/openapi.json`.
+    """
 
     def answer(request: AnyRequest, error: Exception) -> Response[bytes]:
         status, message = _explain(error, largest_body)
@@ -111,7 +114,9 @@ def _explain(error: Exception, largest_body: int) -> tuple[int, str]:
         if error.status_code == 413:
             return 413, f"The body is over the limit of {largest_body} bytes."
         cause = error.__cause__
-        return error.status_code, _word_fault(cause) if isinstance(cause, msgspec.ValidationError) else error.detail
+        return error.status_code, _describe_invalid(cause) if isinstance(
+            cause, msgspec.ValidationError
+        ) else error.detail
     if isinstance(error, Unavailable):
         logger.warning("A request was answered with 503: %s", error)
         return 503, "The service cannot reach something that it depends on. Try again shortly."
@@ -119,8 +124,11 @@ def _explain(error: Exception, largest_body: int) -> tuple[int, str]:
     return 500, "The request failed on the server. The cause is in its log."
 
 
-def _word_fault(fault: msgspec.ValidationError) -> str:
-    """Litestar calls the body "data", and its own wording cuts that out of names such as "metadata.version" too."""
+def _describe_invalid(fault: msgspec.ValidationError) -> str:
+    """Describes a validation error.
+
+    Litestar's own text will not do: it calls the body "data", and cuts that out of names such as "metadata.version".
+    """
     problem, _, place = str(fault).partition(" - at `$.")
     if problem.endswith("`data`") and not place:
         return "The request needs a JSON body."

@@ -35,6 +35,7 @@ _JSON = "application/json"
 
 
 def policy_for(strategy: str, settings: Settings) -> Policy:
+    """Returns the policy for a channel's `failure-strategy`."""
     waiting = Retry(None, Backoff(settings.delay, max=settings.longest_delay, jitter=0))
     anything = (BadMessage, Exception)
     rules = {
@@ -48,6 +49,7 @@ def policy_for(strategy: str, settings: Settings) -> Policy:
 
 
 def service(options: ServiceOptions) -> Service:
+    """Builds the service from its properties and the command line's options."""
     settings = read_settings(read_properties(os.environ), options)
     planner, events = Planner(settings.mapbox), CloudEvents()
 
@@ -58,7 +60,7 @@ def service(options: ServiceOptions) -> Service:
 
     @asynccontextmanager
     async def lifespan() -> AsyncIterator[None]:
-        if logging.root.level == logging.INFO:  # Otherwise --log-level has spoken.
+        if logging.root.level == logging.INFO:  # Any other level was set with --log-level, which wins.
             logging.root.setLevel(settings.log_level)
         async with open_store(settings.store_to_run_on()) as dispatch.store, planner.in_use():
             yield

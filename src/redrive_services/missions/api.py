@@ -1,4 +1,4 @@
-"""`/api/missions`, and health as MicroProfile words it."""
+"""The routes under `/api/missions`, and health checks in MicroProfile's format."""
 
 import asyncio
 import logging
@@ -20,34 +20,37 @@ T = TypeVar("T")
 logger = logging.getLogger("redrive.services")
 
 _JSON = "application/json"
-_PATIENCE = 30
+_TIMEOUT = 30
 
 
-async def _in_time(call: Awaitable[T], who: str = "The store") -> T:
+async def _with_timeout(call: Awaitable[T], who: str = "The store") -> T:
     try:
-        async with asyncio.timeout(_PATIENCE):
+        async with asyncio.timeout(_TIMEOUT):
             return await call
     except TimeoutError:
-        raise Unavailable(f"{who} did not answer within {_PATIENCE} s.") from None
+        raise Unavailable(f"{who} did not answer within {_TIMEOUT} s.") from None
 
 
-def _gives(kind: object, description: str) -> ResponseSpec:
+def _response_spec(kind: object, description: str) -> ResponseSpec:
     return ResponseSpec(kind, generate_examples=False, description=description)  # type: ignore[arg-type]
 
 
 def _listing(store: Store) -> ASGIApp:
-    """Sent as it is read. A failure after the first page drops the connection, so a part cannot pass for the whole."""
+    """Streams every mission as a JSON array.
+
+    A failure after the first page drops the connection, so that a part cannot pass for the whole.
+    """
 
     async def respond(scope: Scope, receive: Receive, send: Send) -> None:
         async def write(text: bytes, *, more: bool = True) -> None:
-            await _in_time(send({"type": "http.response.body", "body": text, "more_body": more}), "The client")
+            await _with_timeout(send({"type": "http.response.body", "body": text, "more_body": more}), "The client")
 
         async with aclosing(store.pages()) as pages:
-            page = await _in_time(anext(pages, []))
+            page = await _with_timeout(anext(pages, []))
             await send({"type": "http.response.start", "status": 200, "headers": [(b"content-type", _JSON.encode())]})
             try:
                 await write(b"[" + b",".join(page))
-                while page := await _in_time(anext(pages, [])):
+                while page := await _with_timeout(anext(pages, [])):
                     await write(b",".join([b"", *page]))
                 await write(b"]", more=False)
             except Unavailable as error:
@@ -57,26 +60,31 @@ def _listing(store: Store) -> ASGIApp:
 
 
 def web_application(app: App, channels: list[str], store: Callable[[], Store]) -> Litestar:
-    @get("/api/missions", responses={200: _gives(list[Mission], "Every mission, in no set order")})
+    """Builds the service's web application."""
+
+    @get("/api/missions", responses={200: _response_spec(list[Mission], "Every mission, in no set order")})
     async def all_missions() -> ASGIApp:
         return _listing(store())
 
     @get(
         "/api/missions/responders/{id:str}",
-        responses={200: _gives(Mission, "A mission that is CREATED or UPDATED"), 204: _gives(None, "There is none")},
+        responses={
+            200: _response_spec(Mission, "A mission that is CREATED or UPDATED"),
+            204: _response_spec(None, "There is none"),
+        },
     )
     async def active_mission(id: FromPath[str]) -> Response[bytes]:
-        document = await _in_time(store().active_document(id))
+        document = await _with_timeout(store().active_document(id))
         return Response(document or b"", status_code=200 if document else 204, media_type=_JSON)
 
     @post("/api/missions/clear", status_code=204)
     async def clear() -> None:
         """Deletes every mission, and publishes no event."""
-        await _in_time(store().clear())
+        await _with_timeout(store().clear())
 
     @get(["/health", "/health/live", "/health/ready"])
     async def health(request: AnyRequest) -> Response[dict[str, object]]:
-        """A paused partition is not a fault: a restart would not help it."""
+        """Reports liveness and readiness. A paused partition is not a fault, since a restart would not help it."""
         runtime = app.runtime
         live = runtime is not None and not runtime.not_live()
         ready = runtime is not None and runtime.broker_reachable()
@@ -84,19 +92,23 @@ def web_application(app: App, channels: list[str], store: Callable[[], Store]) -
         states = {"liveness": live} if wanted == "live" else {"readiness": ready}
         states |= {"liveness": live} if wanted == "health" else {}
         checks = [
-            {"name": f"Messaging {name} check", "status": _word(up), "data": dict.fromkeys(channels, _mark(up))}
+            {
+                "name": f"Messaging {name} check",
+                "status": _status_text(up),
+                "data": dict.fromkeys(channels, _channel_text(up)),
+            }
             for name, up in states.items()
         ]
         up = all(states.values())
-        return Response({"status": _word(up), "checks": checks}, status_code=200 if up else 503)
+        return Response({"status": _status_text(up), "checks": checks}, status_code=200 if up else 503)
 
     routes = [all_missions, active_mission, clear, health]
     return web_app("Missions", routes, error_body=lambda status, message, path: {"status": status, "message": message})
 
 
-def _word(up: bool) -> str:
+def _status_text(up: bool) -> str:
     return "UP" if up else "DOWN"
 
 
-def _mark(up: bool) -> str:
+def _channel_text(up: bool) -> str:
     return "[OK]" if up else "[KO]"

@@ -26,18 +26,21 @@ from redrive_services.missions.planner import Planner
 from redrive_services.missions.stores import Store
 
 EVENTS = {CREATED: "MissionStartedEvent", UPDATED: "MissionPickedUpEvent", COMPLETED: "MissionCompletedEvent"}
-# What a responder's status makes of a mission, and the states that it comes too late for.
+# Each responder status maps to the mission's new status, and to the statuses in which it comes too late.
 TRANSITIONS = {"PICKEDUP": (UPDATED, (UPDATED, COMPLETED)), "DROPPED": (COMPLETED, (COMPLETED,))}
 
 _LONGEST_KEY = 1000
 _LARGEST_COORDINATE = 10**9
 
-# Takes the event's type, its id and the mission.
+# This function takes the event's type, its id and the mission.
 Publish = Callable[[str, str, Mission], Awaitable[None]]
 
 
 class Dispatch:
-    """A change that calls for an event is stored with a note that the event is owed, until the broker has it."""
+    """The handlers of commands and location updates.
+
+    A change that calls for an event is stored with a note that the event is unsent, until the broker has confirmed it.
+    """
 
     store: Store
 
@@ -46,26 +49,28 @@ class Dispatch:
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def create_mission(self, command: CloudEvent[CreateMissionCommand]) -> None:
+        """Plans, stores and announces a mission. A repeated command only sends an event that is still unsent."""
         mission = _mission_of(command)
         async with self._locks.setdefault(mission.key, asyncio.Lock()):
             stored = await self.store.get(mission.key)
             if stored and stored.trip == mission.trip and (command.data.id is None or stored.id == mission.id):
                 if stored.id != mission.id:
-                    # Or, redelivered after the stored mission has been replaced, this repeat would pass for new.
-                    await self.store.add_note(_spent(mission))
-                if not await self.store.has_note(_owed(stored, CREATED)):
+                    # Without this note, the repeat would pass for new if it came again after a later mission.
+                    await self.store.add_note(_replaced_note(mission))
+                if not await self.store.has_note(_unsent_note(stored, CREATED)):
                     raise Skip
                 mission = stored
-            elif stored and await self.store.has_note(_spent(mission)):
+            elif stored and await self.store.has_note(_replaced_note(mission)):
                 raise Skip
             else:
                 mission.steps += await self._planner.steps(mission.trip)
                 if stored:
-                    await self.store.add_note(_spent(stored))
-                await self.store.put(mission, note=_owed(mission, CREATED))
+                    await self.store.add_note(_replaced_note(stored))
+                await self.store.put(mission, note=_unsent_note(mission, CREATED))
             await self._announce(mission, CREATED)
 
     async def update_location(self, event: CloudEvent[ResponderLocationUpdatedEvent]) -> None:
+        """Adds a location to a mission's history, and announces a pick-up or a drop-off."""
         update = event.data
         key = _checked_key(f"{update.incident_id}:{update.responder_id}")
         status, too_late = TRANSITIONS.get(update.status, (None, ()))
@@ -76,9 +81,9 @@ class Dispatch:
             if status and mission.status.upper() not in too_late:
                 mission.responder_location_history.append(location)
                 mission.status = status
-                await self.store.put(mission, note=_owed(mission, status))
+                await self.store.put(mission, note=_unsent_note(mission, status))
                 await self._announce(mission, status)
-            elif status and await self.store.has_note(_owed(mission, status)):
+            elif status and await self.store.has_note(_unsent_note(mission, status)):
                 await self._announce(mission, status)
             else:
                 mission.responder_location_history.append(location)
@@ -86,9 +91,9 @@ class Dispatch:
 
     async def _announce(self, mission: Mission, status: str) -> None:
         # The note's name is the event's id too, so that consumers can tell a repeat.
-        owed = _owed(mission, status)
-        await self._publish(EVENTS[status], owed, msgspec.structs.replace(mission, status=status))
-        await self.store.drop_note(owed)
+        note = _unsent_note(mission, status)
+        await self._publish(EVENTS[status], note, msgspec.structs.replace(mission, status=status))
+        await self.store.drop_note(note)
 
 
 def _mission_of(command: CloudEvent[CreateMissionCommand]) -> Mission:
@@ -98,7 +103,7 @@ def _mission_of(command: CloudEvent[CreateMissionCommand]) -> Mission:
     if not all(number.is_finite() and number.copy_abs() < _LARGEST_COORDINATE for number in coordinates):
         raise BadMessage(f"A coordinate is not a number, or is {_LARGEST_COORDINATE:,} or more.")
     fields.update(
-        # From the command, so that two processes which both get it make the same mission.
+        # The id is derived from the command, so that two processes which both get it make the same mission.
         id=_uuid_of(command.source, command.id, given) if given.id is None else str(given.id),
         incident_id=str(given.incident_id),
         responder_id=str(given.responder_id),
@@ -116,12 +121,13 @@ def _checked_key(key: str) -> str:
     return key
 
 
-def _owed(mission: Mission, status: str) -> str:
+def _unsent_note(mission: Mission, status: str) -> str:
+    """Returns the note which says that this status's event has not been confirmed yet."""
     return _uuid_of("owed", mission.key, mission.id, mission.trip, status)
 
 
-def _spent(mission: Mission) -> str:
-    """Says that the mission's command must not replace another."""
+def _replaced_note(mission: Mission) -> str:
+    """Returns the note which says that this mission has been replaced, so its command must not replace another."""
     return _uuid_of("replaced", mission.key, mission.id, mission.trip)
 
 

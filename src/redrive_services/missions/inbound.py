@@ -9,21 +9,22 @@ from redrive.codecs import CloudEvent, CloudEvents, Decoder, NotACloudEvent
 
 
 class Skipped(BadMessage):
-    """Logged and acknowledged, with nothing more done."""
+    """A record that is not meant for the channel. It is logged and acknowledged, and nothing more is done."""
 
 
 class Unreadable(BadMessage):
-    """It is meant for the channel, so it is kept, though it cannot be acted on."""
+    """A record that is meant for the channel but cannot be read. It is kept as invalid."""
 
 
 class Channel(CloudEvents):
-    """Takes `CloudEvent[Payload]`, where the payload's class is named after the channel's event type."""
+    """The codec of a channel. It decodes `CloudEvent[Payload]`, where the class is named after the event's type."""
 
     def __init__(self, *, quoted: bool = False) -> None:
         super().__init__()
         self._quoted = quoted
 
     def decoder(self, kind: Any) -> Decoder:
+        """Returns a decoder that raises `Skipped` for another channel's record, and `Unreadable` for a bad one."""
         (payload,) = kind.__args__
         read_event, read_payload = super().decoder(CloudEvent[bytes | None]), Json().decoder(payload)
 

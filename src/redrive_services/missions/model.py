@@ -19,6 +19,8 @@ encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
 class Step(Struct, rename="camel", gc=False):
+    """One point of a mission's route."""
+
     lat: float
     lon: float
     way_point: bool = False
@@ -26,12 +28,16 @@ class Step(Struct, rename="camel", gc=False):
 
 
 class Location(Struct, gc=False):
+    """Where a responder was at one time, in epoch milliseconds."""
+
     lat: float
     lon: float
     timestamp: int
 
 
 class Mission(Struct, rename="camel"):
+    """A responder's journey to an incident and on to a destination, as it is stored and served."""
+
     id: str
     incident_id: str
     responder_id: str
@@ -47,14 +53,17 @@ class Mission(Struct, rename="camel"):
 
     @property
     def key(self) -> str:
+        """The mission's key in the store, which is INCIDENT:RESPONDER."""
         return f"{self.incident_id}:{self.responder_id}"
 
     @property
     def is_active(self) -> bool:
+        """Whether the mission has yet to be completed."""
         return self.status.upper() in (CREATED, UPDATED)
 
     @property
     def trip(self) -> tuple[Point, Point, Point]:
+        """The start, the incident and the destination."""
         return (
             (self.responder_start_long, self.responder_start_lat),
             (self.incident_long, self.incident_lat),
@@ -63,6 +72,8 @@ class Mission(Struct, rename="camel"):
 
 
 class CreateMissionCommand(Struct, rename="camel"):
+    """The payload of a command to start a mission."""
+
     incident_id: Word | int | float
     responder_id: Word | int | float
     responder_start_lat: Decimal
@@ -77,6 +88,8 @@ class CreateMissionCommand(Struct, rename="camel"):
 
 
 class ResponderLocationUpdatedEvent(Struct, rename="camel"):
+    """The payload of a report of where a responder is."""
+
     responder_id: Word
     mission_id: Word
     incident_id: Word
@@ -91,6 +104,7 @@ _decode = msgspec.json.Decoder(Mission).decode
 
 
 def parse_stored(document: str | bytes) -> Mission | None:
+    """Decodes a stored mission. Anything else is logged, and gives `None`."""
     try:
         return _decode(document)
     except (msgspec.DecodeError, UnicodeDecodeError):

@@ -45,22 +45,25 @@ class _Directions(msgspec.Struct):
 
 
 class Planner:
-    """With no `mapbox`, every trip is its three points."""
+    """The route planner. With no `mapbox`, a trip's steps are just its three points."""
 
     def __init__(self, mapbox: MapBox | None) -> None:
         self._mapbox = mapbox
         rate = Rate(mapbox.calls_a_minute, per=_RATE_PERIOD) if mapbox else None
         self._guarded = Guard("mapbox", timeout=30, rate=rate)(self._routes)
-        # Were `driving` asked again whenever the rate limit refused `cycling`, it could take every free call.
+        # Trips with no driving route are remembered. If `driving` were asked again whenever the rate limit refused
+        # `cycling`, it could take every free call.
         self._undrivable: deque[str] = deque(maxlen=1000)
 
     @asynccontextmanager
     async def in_use(self) -> AsyncIterator[None]:
+        """Keeps the HTTP session open for the block."""
         limits = aiohttp.ClientTimeout(sock_connect=10, sock_read=10)
         async with aiohttp.ClientSession(timeout=limits, cookie_jar=aiohttp.DummyCookieJar()) as self._session:
             yield
 
     async def steps(self, trip: Sequence[Point]) -> list[Step]:
+        """Returns the steps of a trip by car, or else by bicycle, or else its own three points."""
         path = ";".join(",".join(map(_spell, point)) for point in trip)
         if self._mapbox and (route := await self._best_route(self._mapbox, path)):
             return _steps_along(route)

@@ -15,6 +15,7 @@ _REFERENCE = re.compile(r"\$\{([^}:]+)(?::((?:\$\{[^}]*\}|[^}])*))?\}")
 
 
 def read_properties(environment: Mapping[str, str]) -> Properties:
+    """Reads the properties file, if there is one, under the active profile and the environment."""
     try:
         written = javaproperties.loads(FILE.read_text("utf-8-sig")) if FILE.exists() else {}
     except (OSError, ValueError) as error:
@@ -27,7 +28,7 @@ def read_properties(environment: Mapping[str, str]) -> Properties:
 
 
 class _Expanding(Properties):
-    """A value's references are followed when it is read, so a setting that we do not use cannot stop the start."""
+    """Properties whose references are followed only when read, so that an unused one cannot stop start-up."""
 
     def __init__(self, written: Mapping[str, str], environment: Mapping[str, str]) -> None:
         self._environment, self._overridden = Properties(environment), set(map(letters, environment))
@@ -43,7 +44,7 @@ class _Expanding(Properties):
             name, default = found.groups()
             if text := self._environment.text(name):
                 return text
-            # By its exact name, since `a.b=${A_B:default}` means the variable, not the setting itself.
+            # The name must match exactly, since `a.b=${A_B:default}` means the variable and not the setting itself.
             if text := self._written.get(name, "").strip():
                 if name in trail:
                     raise ConfigError(f"{name} in {FILE} refers to itself.")

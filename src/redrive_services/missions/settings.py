@@ -34,6 +34,8 @@ _LOG_LEVELS = {
 
 @dataclass(frozen=True, slots=True)
 class MapBox:
+    """The settings for MapBox Directions."""
+
     url: str
     token: str = field(repr=False)
     calls_a_minute: int
@@ -41,6 +43,8 @@ class MapBox:
 
 @dataclass(frozen=True, slots=True)
 class Cache:
+    """The location of a store in Infinispan."""
+
     servers: list[str]
     username: str
     password: str = field(repr=False)
@@ -50,6 +54,8 @@ class Cache:
 
 @dataclass(frozen=True, slots=True)
 class Incoming:
+    """The settings of one incoming channel."""
+
     name: str
     topic: str
     group: str
@@ -59,6 +65,8 @@ class Incoming:
 
 @dataclass(frozen=True, slots=True)
 class Settings:
+    """The checked settings of the missions service."""
+
     broker: str
     offset_reset: str
     commands: Incoming
@@ -73,7 +81,10 @@ class Settings:
     log_level: int
 
     def store_to_run_on(self) -> Cache | SqliteFile | PostgresUrl:
-        """Only running needs a token and a store: `explain`, `topology` and `dlq` do without."""
+        """Returns the store, having checked what only running needs.
+
+        `explain`, `topology` and `dlq` need no store or token.
+        """
         if self.mapbox and not self.mapbox.token:
             raise ConfigError(_TOKEN_ADVICE)
         if self.store is None:
@@ -82,6 +93,7 @@ class Settings:
 
 
 def read_settings(given: Properties, options: ServiceOptions) -> Settings:
+    """Reads the settings, and raises `ConfigError` for one that cannot work."""
     events = "mp.messaging.outgoing.mission-event"
     delay = given.whole(f"{_DELAY}.delay", 10_000, 1)
     longest_delay = given.whole(f"{_DELAY}.max.delay", 300_000, 1)
@@ -103,6 +115,7 @@ def read_settings(given: Properties, options: ServiceOptions) -> Settings:
 
 
 def broker_of(given: Properties) -> str:
+    """Returns the broker URL that the Kafka properties give."""
     servers = given.text("kafka.bootstrap.servers") or given.text(f"{_CONNECTOR}.bootstrap.servers")
     return kafka_url(servers or "localhost:9092")
 
@@ -113,6 +126,7 @@ def _name_for(given: Properties, channel: str, setting: str) -> str:
 
 
 def incoming(given: Properties, channel: str) -> Incoming:
+    """Reads one incoming channel's settings, which default to the connector's."""
     name = partial(_name_for, given, channel)
     strategy = given.choice(name("failure-strategy"), "pause", "ignore", "fail", "dead-letter-queue")
     dead_letters = given.text(name("dead-letter-queue.topic")) or f"dead-letter-topic-{channel}"
@@ -126,7 +140,7 @@ def incoming(given: Properties, channel: str) -> Incoming:
 
 
 def _offset_reset(given: Properties) -> str:
-    """The client's options are the same for both channels, and starting early loses nothing."""
+    """Returns "earliest" if either channel asks for it. They share one client, and starting early loses nothing."""
     names = (_name_for(given, channel, "auto.offset.reset") for channel in (COMMANDS, UPDATES))
     return min(given.choice(name, "latest", "earliest") for name in names)
 

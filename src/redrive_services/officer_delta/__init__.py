@@ -21,6 +21,7 @@ async def _healthcheck() -> dict[str, str]:
 
 
 def service(options: ServiceOptions) -> Service:
+    """Builds the service from the environment."""
     settings = read_settings(os.environ)
     api = Appointments(settings)
 

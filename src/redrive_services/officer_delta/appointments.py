@@ -16,11 +16,14 @@ REFUSALS = (400, 409)
 
 
 class Appointments:
+    """The client of the company appointments API."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
+        """Keeps the HTTP session open for the block."""
         login = base64.b64encode(f"{self._settings.api_key}:".encode()).decode()
         async with aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
@@ -32,7 +35,7 @@ class Appointments:
             yield
 
     async def send(self, call: Call) -> None:
-        """Raises for anything but a 2xx. The error holds nothing that the API said except the status."""
+        """Makes a call, and raises for anything but a 2xx. The error holds nothing of the reply except its status."""
         url = URL(self._settings.api_url + call.path, encoded=True)
         try:
             async with self._session.request(
@@ -44,5 +47,5 @@ class Appointments:
             # aiohttp gives an answer that is not HTTP the status 400, which would blame the delta.
             raise Unavailable(f"The API's answer was malformed or cut short: {type(error).__name__}") from None
         if not 200 <= response.status < 300:
-            # Without its headers, since the delay between tries is fixed whatever Retry-After asks.
+            # The headers are left out, since the delay between tries is fixed whatever Retry-After asks.
             raise aiohttp.ClientResponseError(response.request_info, (), status=response.status, message=call.method)

@@ -11,12 +11,14 @@ from redrive_services.officer_delta.delta import Deletion, Envelope, Officer, re
 from redrive_services.officer_delta.mapping.transform import full_record
 from redrive_services.officer_delta.mapping.values import hashed, required
 
-# Anything else could lead the call, with our key, to another path.
+# Any other character could send the call, with our API key, to another path.
 _COMPANY_NUMBER = re.compile(r"[A-Za-z0-9_-]{1,100}")
 _LONGEST_HEADER = 4096
 
 
 class Call(NamedTuple):
+    """One HTTP request to the appointments API."""
+
     method: str
     path: str
     headers: dict[str, str]
@@ -24,7 +26,10 @@ class Call(NamedTuple):
 
 
 def calls_for(envelope: Envelope, ids: dict[str, object]) -> Iterator[Call]:
-    """Lazy, since the officers before a bad one are still sent. Keeps the ids of the one in hand in `ids`, for logs."""
+    """Yields a delta's calls one at a time, so that the officers before a bad one are still sent.
+
+    It keeps the current officer's ids in `ids`, for logs.
+    """
     delta = read_delta(envelope)
     common = {"X-Request-Id": _header(envelope.context_id, "context_id")}
     if isinstance(delta, Deletion):
@@ -41,7 +46,7 @@ def calls_for(envelope: Envelope, ids: dict[str, object]) -> Iterator[Call]:
 
 
 def company_of(envelope: Envelope) -> str | None:
-    """That of its first officer. `None` if it has none or is unreadable, which its handler will then report."""
+    """Returns the company number of a delta's first officer, or `None` if there is none or the delta is unreadable."""
     try:
         delta = read_delta(envelope)
     except BadMessage:

@@ -24,6 +24,7 @@ from redrive_services.officer_delta.settings import Settings
 
 
 def policy_for(settings: Settings) -> Policy:
+    """Returns the original's retry policy, with a pause for outages if that is switched on."""
     retries, delay = settings.tries - 1, settings.delay
     outage = Rule((Unavailable, Status(401, 403)), Pause(), Retry(max(retries, 1), delay), DeadLetter())
     return Policy(
@@ -34,6 +35,7 @@ def policy_for(settings: Settings) -> Policy:
 
 
 def add_consumer(app: App, settings: Settings, send: Callable[[Call], Awaitable[None]]) -> None:
+    """Registers the handler, which makes each delta's calls through `send`."""
     topic = settings.topic
 
     @app.consumer(
@@ -59,4 +61,4 @@ def add_consumer(app: App, settings: Settings, send: Callable[[Call], Awaitable[
                 await send(call)
                 called = True
         if not called:
-            raise Skip  # It says nothing about the API, so it must not end a pause.
+            raise Skip  # A delta with no calls says nothing about the API, so it must not end a pause.

@@ -33,6 +33,8 @@ else:
 
 
 class Envelope(Struct, kw_only=True):
+    """The Avro record around a delta, whose JSON is in `data`."""
+
     data: str
     attempt: int = 0
     context_id: str
@@ -40,6 +42,8 @@ class Envelope(Struct, kw_only=True):
 
 
 class Address(Struct):
+    """A postal address in a delta."""
+
     premise: Text | None = None
     care_of_name: Text | None = None
     address_line_1: Text | None = None
@@ -54,12 +58,16 @@ class Address(Struct):
 
 
 class PreviousName(Struct):
+    """A name that an officer used to have."""
+
     previous_forename: Text | None = None
     previous_surname: Text | None = None
     previous_timestamp: Text | None = None
 
 
 class Registration(Struct):
+    """Where and how a corporate officer is registered."""
+
     legal_authority: Text | None = None
     legal_form: Text | None = None
     place_registered: Text | None = None
@@ -68,6 +76,8 @@ class Registration(Struct):
 
 
 class Identification(Struct):
+    """A corporate officer's registration, under the key for its type."""
+
     EEA: Registration | None = None
     other_corporate_body_or_firm: Registration | None = None
     non_EEA: Registration | None = None
@@ -77,6 +87,8 @@ class Identification(Struct):
 
 
 class Verification(Struct):
+    """The details of the check of an officer's identity."""
+
     appointment_verification_start_on: Text | None = None
     appointment_verification_end_on: Text | None = None
     appointment_verification_statement_due_on: Text | None = None
@@ -88,14 +100,20 @@ class Verification(Struct):
 
 
 class Contact(Struct):
+    """Whom to contact at a corporate officer."""
+
     contact_name: Text | None = None
 
 
 class Contribution(Struct):
+    """One kind of thing that a partner has contributed."""
+
     sub_type: Text | None = None
 
 
 class Officer(Struct):
+    """One appointment of an officer, as the register sends it."""
+
     internal_id: Text | None = None
     officer_id: Text | None = None
     previous_officer_id: Text | None = None
@@ -137,12 +155,16 @@ class Officer(Struct):
 
 
 class Upsert(Struct):
+    """A delta that adds or changes appointments."""
+
     officers: list[Officer | None]
     delta_at: Text | None = None
     CreatedTime: Text | None = None
 
 
 class Deletion(Struct):
+    """A delta that deletes one appointment."""
+
     internal_id: Text | None = None
     company_number: Text | None = None
     officer_id: Text | None = None
@@ -163,6 +185,7 @@ _DELETION = msgspec.json.Decoder(Deletion, dec_hook=_as_text, float_hook=str)
 
 
 def read_delta(envelope: Envelope) -> Upsert | Deletion:
+    """Decodes the JSON in an envelope, or raises `BadMessage`."""
     try:
         return _DELETION.decode(envelope.data) if envelope.is_delete else _UPSERT.decode(envelope.data)
     except msgspec.DecodeError as error:

@@ -27,6 +27,7 @@ class RecordLog:
         }
 
     def info(self, text: str) -> None:
+        """Logs a line with the record's context."""
         logger.info(text, extra=self.context)
 
     def __enter__(self) -> "RecordLog":
@@ -52,6 +53,7 @@ class RecordLog:
 
 @asynccontextmanager
 async def logging_set_up(settings: Settings) -> AsyncIterator[None]:
+    """Exports logs over OTLP during the block, if that is switched on, and logs the start-up line."""
     async with _exporting(settings.otlp_url) if settings.otlp_url else nullcontext():
         logger.info("Sending to %s", settings.api_url, extra={"request_id": "uninitialised"})
         yield

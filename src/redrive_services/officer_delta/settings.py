@@ -14,6 +14,8 @@ _DAY_MS = 86_400_000
 
 @dataclass(frozen=True, slots=True)
 class Settings:
+    """The checked settings of the officer-delta service."""
+
     broker: str
     topic: str
     group: str
@@ -29,6 +31,7 @@ class Settings:
 
 
 def read_settings(environment: Mapping[str, str]) -> Settings:
+    """Reads the settings, and raises `ConfigError` for one that cannot work."""
     given = Properties(environment, exact=True)
     if "," in (topic := given.text("KAFKA_TOPICS_LIST") or "officer-delta"):
         raise ConfigError("KAFKA_TOPICS_LIST takes one topic, despite its name. Run one service for each.")

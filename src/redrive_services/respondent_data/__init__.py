@@ -12,6 +12,7 @@ from redrive_services.respondent_data.web.api import web_application
 
 
 def service(options: ServiceOptions) -> Service:
+    """Builds the service from the environment and the command line's options."""
     settings = read_settings(os.environ, options)
     backend = Backend(settings)
 

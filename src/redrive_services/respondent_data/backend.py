@@ -13,7 +13,7 @@ from redrive_services.respondent_data.clients.limiter import Limiter
 from redrive_services.respondent_data.clients.notify import Notify
 from redrive_services.respondent_data.domain.products import Catalogue
 from redrive_services.respondent_data.domain.refusals import Refusal
-from redrive_services.respondent_data.settings import FirestoreProject, Protection, Settings
+from redrive_services.respondent_data.settings import FirestoreProject, GuardSettings, Settings
 from redrive_services.respondent_data.stores import open_store
 from redrive_services.respondent_data.stores.base import Store
 
@@ -26,11 +26,13 @@ async def _call(function: Callable[[*Ts], Awaitable[T]], *arguments: *Ts) -> T:
     return await function(*arguments)
 
 
-def _guard(name: str, protection: Protection) -> Guard:
-    return Guard(name, timeout=protection.timeout, breaker=protection.breaker)
+def _guard(name: str, settings: GuardSettings) -> Guard:
+    return Guard(name, timeout=settings.timeout, breaker=settings.breaker)
 
 
 class Backend:
+    """The store, the product catalogue and the clients of other services."""
+
     store: Store
     limiter: Limiter
     notify: Notify
@@ -39,17 +41,17 @@ class Backend:
         self.settings = settings
         self.products = Catalogue(settings.products)
         # A busy Firestore also answers with the codes of an outage.
-        patient = isinstance(settings.store, FirestoreProject)
-        retry_on = (Contention, Unavailable) if patient else (Contention,)
+        is_firestore = isinstance(settings.store, FirestoreProject)
+        retry_on = (Contention, Unavailable) if is_firestore else (Contention,)
         self.write = Guard("store", retry=settings.contention, retry_on=retry_on, passthrough=Refusal)(_call)
-        self._limiter_guard = _guard("rate-limiter", settings.limiter.protection)
-        self._notify_guard = _guard("notify", settings.notify.protection)
+        self._limiter_guard = _guard("rate-limiter", settings.limiter.guard)
+        self._notify_guard = _guard("notify", settings.notify.guard)
         self._users = 0
         self._open = AsyncExitStack()
 
     @asynccontextmanager
     async def in_use(self) -> AsyncIterator[None]:
-        """The first user opens everything, and the last closes it."""
+        """Keeps everything open for the block. The first user opens it, and the last closes it."""
         if not self._users:
             await self._connect()
         self._users += 1
@@ -66,7 +68,7 @@ class Backend:
             logger.warning("These settings have no effect in this service: %s", ", ".join(settings.retired))
         async with AsyncExitStack() as stack:
             self.store = await stack.enter_async_context(open_store(settings.store))
-            # A pool each, so that a stalled limiter cannot keep e-mail from going out.
+            # Each has its own pool, so that a stalled limiter cannot keep e-mail from going out.
             limiter, notify = [await stack.enter_async_context(aiohttp.ClientSession()) for _ in range(2)]
             self.limiter = Limiter(settings.limiter, self._limiter_guard, limiter)
             self.notify = Notify(settings.notify, self._notify_guard, notify)

@@ -38,13 +38,18 @@ _Source = Literal[
 
 
 class Header(Shape):
+    """The `event` part of an inbound event: its type, sender and time."""
+
     type: _Type | None = None
     source: _Source | None = None
     channel: Literal["AD", "AR", "CC", "EQ", "FIELD", "PPO", "PQRS", "QM", "RH", "RM", "RO"] | None = None
     date_time: datetime | None = None
 
     def time(self) -> int | None:
-        """A time that is plainly wrong would otherwise make every later event stale."""
+        """Returns the event's time in epoch milliseconds.
+
+        A time over a day ahead counts as now, since it would otherwise make every later event stale.
+        """
         if self.date_time is None:
             return None
         stated, now = milliseconds(self.date_time), time.time_ns() // 1_000_000
@@ -56,6 +61,8 @@ class _CasePayload(Shape):
 
 
 class CaseEvent(Shape):
+    """An event that creates or updates a case."""
+
     event: Header
     payload: _CasePayload
 
@@ -65,12 +72,18 @@ class _UacPayload(Shape):
 
 
 class UacEvent(Shape):
+    """An event that creates or updates a UAC."""
+
     event: Header
     payload: _UacPayload
 
 
 class Envelopes(Json):
+    """The codec of inbound events."""
+
     def decoder(self, kind: Any) -> Callable[[bytes, Sequence[tuple[str, bytes | None]]], Any]:
+        """Returns a decoder that reads JSON as leniently as the original does."""
+
         def decode(body: bytes, headers: Sequence[tuple[str, bytes | None]]) -> Any:
             for name, value in headers:
                 if name == "content-type" and b"json" not in (value or b"").lower() and value not in _CONTENT_TYPES:
@@ -86,7 +99,7 @@ class Envelopes(Json):
 
 
 def queue(name: str, routing_key: str) -> Queue:
-    """Exactly as the platform declares it."""
+    """Describes an inbound queue exactly as the platform declares it."""
     return Queue(
         name,
         type="classic",
@@ -97,21 +110,27 @@ def queue(name: str, routing_key: str) -> Queue:
 
 
 def add_consumers(app: App, settings: InboundSettings, backend: Backend) -> None:
+    """Registers the handlers that store cases and UACs."""
     policy = Policy(
         Rule(Contention, settings.retry, DeadLetter()),
         Rule(Unavailable, Pause(), settings.retry, DeadLetter()),
         Rule(Exception, settings.retry, DeadLetter()),
     )
     # As in the original, a record's later events go on past its dead letter.
-    alike: dict[str, Any] = {"policy": policy, "concurrency": settings.concurrency, "codec": Envelopes(), "park_for": 0}
+    shared: dict[str, Any] = {
+        "policy": policy,
+        "concurrency": settings.concurrency,
+        "codec": Envelopes(),
+        "park_for": 0,
+    }
 
-    @app.consumer(queue(settings.case_queue, CASE_KEY), order=lambda it: it.payload.collection_case.id, **alike)
+    @app.consumer(queue(settings.case_queue, CASE_KEY), order=lambda it: it.payload.collection_case.id, **shared)
     async def store_case(update: CaseEvent) -> None:
         case = update.payload.collection_case
         _check_key(case.id, "id")
         await backend.write(backend.store.put_case, case, update.event.time())
 
-    @app.consumer(queue(settings.uac_queue, UAC_KEY), order=lambda it: it.payload.uac.uac_hash, **alike)
+    @app.consumer(queue(settings.uac_queue, UAC_KEY), order=lambda it: it.payload.uac.uac_hash, **shared)
     async def store_uac(update: UacEvent) -> None:
         uac = update.payload.uac
         if len(qid := uac.questionnaire_id or "") > 2 and qid[:2] in settings.dropped_prefixes:

@@ -12,7 +12,7 @@ from redrive_services.respondent_data.domain.products import BUNDLED
 
 NOTIFY_API = "https://api.notifications.service.gov.uk"
 _LISTENER = "messaging.uac-case-listener"
-# The outbox and the runtime's own reconnecting have taken their place.
+# These settings have no effect. The outbox and the runtime's own reconnecting have taken their place.
 _RETIRED = (
     "event-publisher-circuit-breaker",
     "messaging.publish",
@@ -24,6 +24,8 @@ _RETIRED = (
 
 @dataclass(frozen=True, slots=True)
 class FirestoreProject:
+    """The location of a store in Firestore: its project and collections."""
+
     project: str
     cases: str
     uacs: str
@@ -33,31 +35,39 @@ class FirestoreProject:
 
 
 @dataclass(frozen=True, slots=True)
-class Protection:
+class GuardSettings:
+    """The time-out and breaker for the calls to one other service."""
+
     timeout: float
     breaker: Breaker
 
 
 @dataclass(frozen=True, slots=True)
 class LimiterSettings:
+    """The settings for the rate limiter's client."""
+
     # `None` turns the limiter off.
     url: str | None
     credentials: tuple[str, str] | None = field(repr=False)
     modulus: int
-    protection: Protection
+    guard: GuardSettings
 
 
 @dataclass(frozen=True, slots=True)
 class NotifySettings:
+    """The settings for sending e-mail through GOV.UK Notify."""
+
     url: str
     api_key: str = field(repr=False)
     template_id: str
     addresses: Mapping[str, str]
-    protection: Protection
+    guard: GuardSettings
 
 
 @dataclass(frozen=True, slots=True)
 class InboundSettings:
+    """The settings of the two consumers."""
+
     case_queue: str
     uac_queue: str
     dropped_prefixes: frozenset[str]
@@ -68,6 +78,8 @@ class InboundSettings:
 
 @dataclass(frozen=True, slots=True)
 class Settings:
+    """The checked settings of the respondent-data service."""
+
     broker: str = field(repr=False)
     # `None` is an error only once the store is needed, so that `redrive explain` works without one.
     store: SqliteFile | PostgresUrl | FirestoreProject | None
@@ -84,6 +96,7 @@ class Settings:
 
 
 def read_settings(environment: Mapping[str, str], options: ServiceOptions) -> Settings:
+    """Reads the settings, and raises `ConfigError` for one that cannot work."""
     given = Properties(environment)
     host = environment.get("HOSTNAME") or "unknown-host"
     store = _store(given, options.store or environment.get("REDRIVE_STORE", "").strip(), host)
@@ -157,7 +170,7 @@ def _inbound(given: Properties, concurrency: int) -> InboundSettings:
     )
 
 
-def _protection(given: Properties, prefix: str, timeout: float) -> Protection:
+def _guard_settings(given: Properties, prefix: str, timeout: float) -> GuardSettings:
     size = given.whole(f"{prefix}.sliding-window-size", 100, 1)
     counted = given.choice(f"{prefix}.sliding-window-type", "count_based", "time_based") == "count_based"
     least = given.whole(f"{prefix}.min-number-of-calls", 100, 1)
@@ -171,7 +184,7 @@ def _protection(given: Properties, prefix: str, timeout: float) -> Protection:
         slow_after=given.number(f"{prefix}.slow-call-duration-seconds-threshold", 60, 0),
         slow_rate=given.number(f"{prefix}.slow-call-rate-threshold", 100, 1, 100) / 100,
     )
-    return Protection(given.number(f"{prefix}.timeout", timeout, 0.001), breaker)
+    return GuardSettings(given.number(f"{prefix}.timeout", timeout, 0.001), breaker)
 
 
 def _limiter(given: Properties) -> LimiterSettings:
@@ -183,7 +196,7 @@ def _limiter(given: Properties) -> LimiterSettings:
         url=url if given.switch("rate-limiter.enabled", True) else None,
         credentials=(user, password) if user and password else None,
         modulus=given.whole("loadshedding.modulus", 10, 1),
-        protection=_protection(given, "envoy-limiter-circuit-breaker", 4),
+        guard=_guard_settings(given, "envoy-limiter-circuit-breaker", 4),
     )
 
 
@@ -197,5 +210,5 @@ def _notify(given: Properties) -> NotifySettings:
             "EN": given.text("webform.email-en") or simulator.format(""),
             "CY": given.text("webform.email-cy") or simulator.format("-2"),
         },
-        protection=_protection(given, "webform-circuit-breaker", 3),
+        guard=_guard_settings(given, "webform-circuit-breaker", 3),
     )

@@ -239,6 +239,6 @@ async def test_fault_9_a_request_is_answered_when_the_store_fails_or_hangs(rig, 
     monkeypatch.setattr(SqliteMissions, "pages", pages_then_outage())
     fail(monkeypatch, SqliteMissions, "clear")
     monkeypatch.setattr(SqliteMissions, "active_document", lambda *_: asyncio.Event().wait())
-    monkeypatch.setattr(api, "_PATIENCE", 0.01)
+    monkeypatch.setattr(api, "_TIMEOUT", 0.01)
     for method, path in ("GET", ""), ("POST", "/clear"), ("GET", "/responders/r"):
         assert (await rig.http.request(method, f"/api/missions{path}")).status_code == 503

@@ -248,7 +248,7 @@ async def test_a_cache_that_stops_reading_a_large_mission_is_an_outage(monkeypat
             await over.wait()
 
     over = asyncio.Event()
-    monkeypatch.setattr("redrive_services.missions.stores.cache._LONGEST_UPLOAD", 0.2)
+    monkeypatch.setattr("redrive_services.missions.stores.cache._UPLOAD_TIMEOUT", 0.2)
     async with await asyncio.start_server(freeze, "127.0.0.1", 0) as server:
         cache = Cache([f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"], "", "")
         try:

@@ -24,9 +24,9 @@ def test_the_defaults_are_the_originals():
     assert (found.store.cases, found.store.uacs, found.store.backups) == ("p-case", "p-uac", "p-event-backup")
     assert found.contention.n == 29 and round(sum(map(found.contention.backoff.delay, range(1, 30)))) == 98
     assert found.inbound.retry.n == 2 and [found.inbound.retry.backoff.delay(n) for n in (1, 2)] == [5, 15]
-    breaker = found.limiter.protection.breaker
+    breaker = found.limiter.guard.breaker
     assert (breaker.last_calls, breaker.minimum_calls, breaker.open_for, breaker.trials) == (100, 100, 60, 10)
-    assert (found.limiter.protection.timeout, found.notify.protection.timeout) == (4, 3)
+    assert (found.limiter.guard.timeout, found.notify.guard.timeout) == (4, 3)
 
 
 @pytest.mark.parametrize("name", ["CLOUDSTORAGE_BACKOFF_MAXATTEMPTS", "CLOUD_STORAGE_BACKOFF_MAX_ATTEMPTS"])

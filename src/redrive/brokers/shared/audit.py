@@ -1,4 +1,4 @@
-"""The entries of a letter box's log, which operators and consumers both write. They are stored as MessagePack."""
+"""The entries of a consumer's audit log, which operators and consumers both write. They are stored as MessagePack."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -20,9 +20,9 @@ class Action(Struct, frozen=True, tag="action"):
 
     verb: Verb
     by: str
-    # Epoch time.
+    # When it happened, in epoch time.
     at: float
-    # The same for every batch of one command.
+    # An id that all the batches of one command share.
     run: str
     ids: list[str]
     # For an edit: the body as it was, and the error that it met.
@@ -31,7 +31,7 @@ class Action(Struct, frozen=True, tag="action"):
 
 
 class Receipt(Struct, frozen=True, tag="receipt"):
-    """A consumer's word on a message of a trial batch."""
+    """A consumer's report of what became of one message of a replay's trial batch."""
 
     ticket: int
     fate: Fate
@@ -39,19 +39,20 @@ class Receipt(Struct, frozen=True, tag="receipt"):
 
 
 class Release(Struct, frozen=True, tag="release"):
-    """Frees the keys that these dead letters hold."""
+    """An instruction to free the keys that these dead letters hold."""
 
     hold_ids: list[str]
-    # Epoch time.
+    # When it happened, in epoch time.
     at: float
 
 
 def encode(entry: Action | Receipt | Release) -> bytes:
+    """Encodes an entry, with the format's version."""
     return msgspec.msgpack.encode((_VERSION, entry))
 
 
 def decode(entries: Iterable[bytes]) -> Iterator[Action | Receipt | Release]:
-    """Passes over whatever another program has published there."""
+    """Decodes entries, and skips whatever another program has published to the log."""
     for data in entries:
         with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             version, entry = msgspec.msgpack.decode(data, type=tuple[int, msgspec.Raw])

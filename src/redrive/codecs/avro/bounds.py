@@ -1,4 +1,4 @@
-"""Walks a body before fastavro reads it, since that trusts every length, count, index and depth that it is given."""
+"""Checks a body before fastavro reads it, since fastavro trusts every length, count, index and depth in it."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from redrive.errors import BadMessage
 
-DEEPEST = 100
+MAX_DEPTH = 100
 # Nulls and empty records take no bytes, so the body's size does not limit how many it can claim.
 SPARE_ITEMS = 100_000
 # Turning bytes into a decimal takes quadratic time.
@@ -16,7 +16,7 @@ _WIDTHS = {"null": 0, "boolean": 1, "float": 4, "double": 8}
 _TOO_SOON = "it ends too soon"
 _LONG_DECIMAL = f"a decimal is over {LONGEST_DECIMAL} bytes"
 
-# Passes over one value. It takes the body, a place in it, the depth and the items left, and returns the next place.
+# A step skips one value. It takes the body, an offset, the depth and the items left, and returns the next offset.
 _Step = Callable[[bytes, int, int, list[int]], int]
 
 
@@ -25,13 +25,17 @@ class _Fault(Exception):
 
 
 class Bounds:
-    """`schema` is as fastavro parses it, and `named` holds the types that it refers to."""
+    """A check that a body's lengths, counts and depth are safe to decode with one schema.
+
+    `schema` is as fastavro parses it, and `named` holds the types that it refers to.
+    """
 
     def __init__(self, schema: Any, named: Mapping[str, Any]) -> None:
         self._named = {name: self._step(definition) for name, definition in named.items()}
         self._walk = self._step(schema)
 
     def check(self, body: bytes, start: int) -> None:
+        """Raises `BadMessage` unless the value at offset `start` is within the limits."""
         try:
             self._walk(body, start, 0, [len(body) + SPARE_ITEMS])
         except _Fault as fault:
@@ -59,13 +63,13 @@ class Bounds:
                 return _blocks(self._step("string"), self._step(schema["values"]))
             case _ if kind in _WIDTHS:
                 return _fixed(_WIDTHS[kind])
-        # Looked up late, since a type may refer to itself.
+        # A named type is looked up only when it is met, since it may refer to itself.
         return lambda *place: self._named[kind](*place)
 
 
 def _sized(longest: float) -> _Step:
     def step(body: bytes, at: int, depth: int, items_left: list[int]) -> int:
-        length, at = _number(body, at)
+        length, at = _read_varint(body, at)
         if length > longest:
             raise _Fault(_LONG_DECIMAL)
         if length < 0 or at + length > len(body):
@@ -86,7 +90,7 @@ def _fixed(width: int) -> _Step:
 
 def _whole(limit: int) -> _Step:
     def step(body: bytes, at: int, depth: int, items_left: list[int]) -> int:
-        number, at = _number(body, at)
+        number, at = _read_varint(body, at)
         if not -limit <= number < limit:
             raise _Fault("an int is out of range")
         return at
@@ -96,7 +100,7 @@ def _whole(limit: int) -> _Step:
 
 def _choice(members: list[_Step]) -> _Step:
     def step(body: bytes, at: int, depth: int, items_left: list[int]) -> int:
-        index, at = _number(body, at)
+        index, at = _read_varint(body, at)
         if not 0 <= index < len(members):
             raise _Fault("a union or enum has no such member")
         return members[index](body, at, depth, items_left)
@@ -108,7 +112,7 @@ def _record(fields: list[tuple[str, _Step]]) -> _Step:
     def step(body: bytes, at: int, depth: int, items_left: list[int]) -> int:
         for name, field in fields:
             try:
-                at = field(body, at, depth + 1 if depth < DEEPEST else _too_deep(), items_left)
+                at = field(body, at, depth + 1 if depth < MAX_DEPTH else _too_deep(), items_left)
             except _Fault as fault:
                 fault.where = f".{name}{fault.where}"
                 raise
@@ -120,15 +124,15 @@ def _record(fields: list[tuple[str, _Step]]) -> _Step:
 def _blocks(*parts: _Step) -> _Step:
     def step(body: bytes, at: int, depth: int, items_left: list[int]) -> int:
         while True:
-            count, at = _number(body, at)
+            count, at = _read_varint(body, at)
             if not count:
                 return at
             if count < 0:
-                _, at = _number(body, at)  # The block's size in bytes, which readers need not use.
+                _, at = _read_varint(body, at)  # The block's size in bytes, which readers need not use.
             items_left[0] -= abs(count)
             if items_left[0] < 0:
                 raise _Fault("it claims more items than it can hold")
-            inner = depth + 1 if depth < DEEPEST else _too_deep()
+            inner = depth + 1 if depth < MAX_DEPTH else _too_deep()
             for _ in range(abs(count)):
                 for part in parts:
                     at = part(body, at, inner, items_left)
@@ -141,11 +145,11 @@ def _long_decimal(*place: object) -> NoReturn:
 
 
 def _too_deep() -> NoReturn:
-    raise _Fault(f"it is nested over {DEEPEST} deep")
+    raise _Fault(f"it is nested over {MAX_DEPTH} deep")
 
 
-def _number(body: bytes, at: int) -> tuple[int, int]:
-    """A number, and the place after it."""
+def _read_varint(body: bytes, at: int) -> tuple[int, int]:
+    """Reads a zigzag varint, and returns it with the offset after it."""
     try:
         zigzag = byte = body[at]
         shift = 7

@@ -21,9 +21,9 @@ from redrive.codecs.validation import converter
 from redrive.errors import BadMessage, ConfigError
 from redrive.message import HeaderPairs
 
-# A zero byte, then the schema's id in four bytes.
+# Confluent's frame is a zero byte, then the schema's id in four bytes.
 _FRAME = 5
-# The byte 1, then the schema's GUID.
+# Its newer frame is the byte 1, then the schema's GUID.
 _GUID_FRAME = 17
 # Confluent's serializers may put either frame in this header, and then leave the body bare.
 _SCHEMA_HEADER = "__value_schema_id"
@@ -31,11 +31,11 @@ _NATIVE = (bytes, datetime.datetime, datetime.date, datetime.time, decimal.Decim
 
 
 class Avro:
-    """`schema` is JSON text, its parsed form, or the `Path` of an .avsc file.
+    """The Avro codec. `schema` is JSON text, its parsed form, or the `Path` of an .avsc file.
 
     With a `registry`, bodies carry Confluent's frame. They are read with their writer's schema, and resolved to
-    `schema` if there is one. Publishing then needs `schema` and `subject`. If `schema` uses types that other
-    subjects define, `references` lists them as the registry does: each has a `name`, a `subject` and a `version`.
+    `schema` if there is one. Publishing then needs `schema` and `subject`. If `schema` uses types that other subjects
+    define, `references` lists them as the registry does: each has a `name`, a `subject` and a `version`.
     """
 
     def __init__(
@@ -62,10 +62,12 @@ class Avro:
         self._schema = _parse(self._text) if self._text and not references else None
 
     def decoder(self, kind: Any) -> Decoder:
+        """Returns the function that decodes a body into the annotated type."""
         convert = converter(kind, "Avro")
         return lambda body, headers: convert(self._read(body, headers))
 
     def encode(self, value: Any) -> tuple[bytes, HeaderPairs]:
+        """Encodes a value with the codec's schema, behind Confluent's frame if there is a registry."""
         if (self._registry and not self._subject) or (schema := self._own_schema()) is None:
             raise ConfigError("To publish through a registry, give Avro a schema and subject=, such as 'orders-value'.")
         plain = dump_python(value) if is_model(value) else replace_dataclasses(value, dump_python)
@@ -92,7 +94,7 @@ class Avro:
         try:
             reader = self._own_schema()
         except ConfigError as error:
-            # The fault is not this message's, and whoever registers the missing subject mends it.
+            # The message is not at fault, so it waits until someone registers the missing subject.
             raise NotAnswering(str(error), retry_after=1) from None
         return self._registry.schema(schema_id).read_framed(body, 0 if in_header else length, reader)
 

@@ -1,4 +1,4 @@
-"""Lets a codec, which cannot await, ask a server: each question runs on a thread, and its answer is kept."""
+"""A cache of a server's answers, for a codec that cannot await. Each request runs on a thread."""
 
 import logging
 import threading
@@ -13,15 +13,15 @@ T = TypeVar("T")
 logger = logging.getLogger("redrive")
 
 # How long callers, the event loop among them, wait for a server that answered last time.
-_PATIENCE = 1.0
-# How long a failure stands before the question is asked again.
-_REST = 1.0
-_AT_ONCE = 4
-_KEPT = 10_000
+_WAIT_TIMEOUT = 1.0
+# How long a failure is cached before the request is made again.
+_ERROR_TTL = 1.0
+_MAX_REQUESTS = 4
+_CACHE_SIZE = 10_000
 
 
 class NotAnswering(Rejected, Unavailable):
-    """As a refusal it costs the message no try under any policy, however many others succeed meanwhile."""
+    """The schema registry is down or slow. This is a refusal, so it costs the message no try under any policy."""
 
     retry_after: float
 
@@ -40,6 +40,8 @@ class _Lookup:
 
 
 class Lookups:
+    """The cached answers of one server, and its requests in progress."""
+
     def __init__(self, server: str) -> None:
         self._server = server
         self._known: dict[Hashable, _Lookup] = {}
@@ -50,22 +52,25 @@ class Lookups:
         """A forked child keeps the answers, but has none of the threads that were asking or held the lock."""
         self._known = {question: lookup for question, lookup in self._known.items() if lookup.ended.is_set()}
         self._lock = threading.Lock()
-        self._slots = threading.Semaphore(_AT_ONCE)
+        self._slots = threading.Semaphore(_MAX_REQUESTS)
         self._down = False
 
     def answer(self, question: Hashable, ask: Callable[[], T]) -> T:
-        """`ask` raises `BadMessage` or `ConfigError` for a definite no. Any other error is an outage."""
+        """Returns the cached result of `ask`, or raises `NotAnswering` if it does not come soon.
+
+        `ask` raises `BadMessage` or `ConfigError` for a definite no. Any other error is an outage.
+        """
         lookup = self._lookup(question, ask)
-        patience = 0 if lookup is None or self._down else lookup.began + _PATIENCE - time.monotonic()
-        # An ended lookup is not waited for, since a fork may have copied its event's lock held.
-        if lookup is None or not (lookup.ended.is_set() or lookup.ended.wait(max(patience, 0))):
-            if patience:
+        wait = 0 if lookup is None or self._down else lookup.began + _WAIT_TIMEOUT - time.monotonic()
+        # An ended lookup is not waited for, since its event's lock may have been held when the process forked.
+        if lookup is None or not (lookup.ended.is_set() or lookup.ended.wait(max(wait, 0))):
+            if wait:
                 self._mark(down=True, why="it is slow")
-            raise NotAnswering(f"{self._server} has not answered yet", retry_after=_REST / 4)
+            raise NotAnswering(f"{self._server} has not answered yet", retry_after=_ERROR_TTL / 4)
         if isinstance(lookup.error, BadMessage | ConfigError):
             raise type(lookup.error)(*lookup.error.args)
         if lookup.error:
-            raise NotAnswering(f"{self._server} is not answering: {lookup.error}", retry_after=_REST / 2)
+            raise NotAnswering(f"{self._server} is not answering: {lookup.error}", retry_after=_ERROR_TTL / 2)
         value: T = lookup.value
         return value
 
@@ -76,7 +81,7 @@ class Lookups:
                 return lookup
             if not self._slots.acquire(blocking=False):
                 return None
-            if len(self._known) >= _KEPT:
+            if len(self._known) >= _CACHE_SIZE:
                 del self._known[next(iter(self._known))]
             lookup = self._known[question] = _Lookup()
         threading.Thread(target=self._run, args=(lookup, ask), name="redrive-registry", daemon=True).start()
@@ -86,7 +91,7 @@ class Lookups:
         try:
             lookup.value = ask()
         except Exception as error:
-            lookup.error, lookup.expires = error, time.monotonic() + _REST
+            lookup.error, lookup.expires = error, time.monotonic() + _ERROR_TTL
         answered = lookup.error is None or isinstance(lookup.error, BadMessage | ConfigError)
         self._mark(down=not answered, why=str(lookup.error))
         self._slots.release()

@@ -43,7 +43,10 @@ class _Refused(Exception):
 
 
 class SchemaRegistry:
-    """`url` may hold a user and password. With `register=False`, publishing only looks its schema up."""
+    """A client of a Confluent schema registry, which caches its answers.
+
+    `url` may hold a user and password. With `register=False`, publishing only looks its schema up.
+    """
 
     def __init__(self, url: str, *, register: bool = True, tls: ssl.SSLContext | None = None) -> None:
         try:
@@ -61,9 +64,11 @@ class SchemaRegistry:
         self._lookups = Lookups(f"The schema registry at {self._url}")
 
     def schema(self, schema_id: int | UUID) -> Schema:
+        """Returns the schema with this id or GUID."""
         return self._lookups.answer(schema_id, lambda: self._fetch(schema_id))
 
     def id_of(self, subject: str, text: str, references: tuple[Reference, ...] = ()) -> int:
+        """Returns a schema's id under the subject, and registers it first unless `register` is off."""
         return self._lookups.answer((subject, text, references), lambda: self._find_id(subject, text, references))
 
     def definitions(self, references: tuple[Reference, ...]) -> list[str]:

@@ -14,22 +14,27 @@ from fastavro.validation import ValidationError
 from redrive.codecs.avro.bounds import Bounds
 from redrive.errors import BadMessage
 
-# fastavro meets a malformed schema with any of these.
+# fastavro may raise any of these for a malformed schema.
 SCHEMA_FAULTS = (SchemaParseException, UnknownType, ValueError, KeyError, TypeError, AttributeError, RecursionError)
 _BOX = "redrive_box"
 
 
 class Schema:
+    """A parsed Avro schema."""
+
     def __init__(self, text: str, references: Sequence[str] = ()) -> None:
-        """`references` define the names that it uses, each before its own users."""
+        """Parses `text`. `references` define the names that it uses, each before its own users."""
         self._text, self._references = text, references
-        self._boxed, named = self._parse()
-        value_type = self._boxed["fields"][0]["type"]
+        self.boxed, named = self._parse()
+        value_type = self.boxed["fields"][0]["type"]
         self._is_bytes = (value_type["type"] if isinstance(value_type, dict) else value_type) == "bytes"
         self._bounds = Bounds(value_type, named)
 
     def read_framed(self, body: bytes, start: int, reader: "Schema | None") -> Any:
-        """In Confluent's frame, a value whose whole schema is `bytes` has no length before it."""
+        """Decodes what follows Confluent's frame.
+
+        There, a value whose whole schema is `bytes` has no length before it.
+        """
         if not self._is_bytes:
             return self.read(body, start, reader)
         stream = io.BytesIO()
@@ -37,17 +42,17 @@ class Schema:
         return self.read(stream.getvalue(), 0, reader)
 
     def write_framed(self, value: Any) -> bytes:
-        """What follows Confluent's frame."""
+        """Encodes a value to follow Confluent's frame."""
         body = self.write(value)
         return cast(bytes, fastavro.schemaless_reader(io.BytesIO(body), "bytes", None)) if self._is_bytes else body
 
     def read(self, body: bytes, start: int = 0, reader: "Schema | None" = None) -> Any:
-        """Bytes after the value are ignored, as Java's readers ignore them."""
+        """Decodes a value, and resolves it to `reader` if that is given. Bytes after it are ignored, as in Java."""
         self._bounds.check(body, start)
         stream = io.BytesIO(body)
         stream.seek(start)
         try:
-            box: Any = fastavro.schemaless_reader(stream, self._boxed, reader._boxed if reader else None)
+            box: Any = fastavro.schemaless_reader(stream, self.boxed, reader.boxed if reader else None)
             return box["value"]
         except SchemaResolutionError:
             raise BadMessage("The body was written with a schema that does not resolve to the codec's.") from None
@@ -57,6 +62,7 @@ class Schema:
             raise BadMessage("The body is not Avro of its schema: a date, time, UUID or decimal is invalid.") from None
 
     def write(self, value: Any) -> bytes:
+        """Encodes a value, or raises `ValueError` if it does not fit the schema."""
         stream, box = io.BytesIO(), {"value": value}
         try:
             # The writer alone would let an int overflow, and would not name the field.

@@ -1,1 +1,1 @@
-"""What takes a call through a gate, and does the waiting: one for async functions and one for plain ones."""
+"""What takes a call through a core, and does the waiting: one for async functions and one for plain ones."""

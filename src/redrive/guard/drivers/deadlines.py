@@ -9,7 +9,11 @@ from typing import Any
 
 
 def loop_clock(loop: asyncio.AbstractEventLoop) -> Callable[[], float]:
-    """Monotonic time, unless the loop keeps a time of its own, such as virtual time. That starts from the present."""
+    """Returns the clock for a loop's calls.
+
+    That is monotonic time, unless the loop has its own, such as virtual time. Its own is shifted to start from the
+    present.
+    """
     if (getattr(loop.time, "__module__", None) or "").startswith(("asyncio.", "uvloop.")):
         return time.monotonic
     offset = time.monotonic() - loop.time()
@@ -27,6 +31,7 @@ class Deadlines:
         self.pending: dict[object, tuple[float, asyncio.Task[Any]]] = {}
 
     def watch(self, call: object, task: asyncio.Task[Any], began: float) -> None:
+        """Cancels `task` if `call` is still pending when its time-out ends."""
         deadline = began + self._timeout
         self.pending[call] = deadline, task
         if not self._timer_set:
@@ -34,7 +39,7 @@ class Deadlines:
 
     def _set_timer(self, deadline: float) -> None:
         self._timer_set = True
-        # An empty context, or the timer would keep one caller's context variables alive.
+        # The timer gets an empty context, so that it does not keep one caller's context variables alive.
         self._loop.call_later(deadline - self.now(), self._expire, deadline, context=contextvars.Context())
 
     def _expire(self, due: float) -> None:

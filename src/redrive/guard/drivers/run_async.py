@@ -1,4 +1,4 @@
-"""Runs an async function through a gate, in the caller's own task."""
+"""Runs an async function through a guard, in the caller's own task."""
 
 import asyncio
 import inspect
@@ -7,12 +7,15 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from redrive.errors import GuardError
-from redrive.guard.gate import Gate, worth_reporting
+from redrive.guard.core import GuardCore, error_to_report
 
 AsyncFunction = Callable[..., Coroutine[Any, Any, Any]]
 
 
-def guard_async(gate: Gate, function: AsyncFunction, fallback: Callable[[GuardError], Any] | None) -> AsyncFunction:
+def guard_async(
+    core: GuardCore, function: AsyncFunction, fallback: Callable[[GuardError], Any] | None
+) -> AsyncFunction:
+    """Wraps an async function in a guard's parts."""
     has_fallback = fallback is not None
 
     async def guarded(*args: Any, **kwargs: Any) -> Any:
@@ -21,22 +24,22 @@ def guard_async(gate: Gate, function: AsyncFunction, fallback: Callable[[GuardEr
         reported: GuardError | None = None
         while True:
             tries += 1
-            plan, now, deadlines = gate.plan.on_loop.get(loop) or gate.meet_loop(loop)
+            plan, now, deadlines = core.plan.on_loop.get(loop) or core.register_loop(loop)
             bulkhead, began = plan.bulkhead, now()
-            ticket = gate.admit(plan, began, has_fallback)
+            generation = core.admit(plan, began, has_fallback)
             failure: GuardError | None = None
 
-            if not isinstance(ticket, int):
-                failure, ticket = ticket, 0
+            if not isinstance(generation, int):
+                failure, generation = generation, 0
             elif bulkhead is not None and not bulkhead.take(began):
                 try:
                     got_slot = await bulkhead.wait(plan.settings.timeout)
                 except BaseException:
-                    gate.cancelled(plan, ticket)
+                    core.cancelled(plan, generation)
                     raise
                 admitted, began = began, now()
                 if not got_slot:
-                    failure = gate.full(plan, ticket, admitted, began, has_fallback)
+                    failure = core.full(plan, generation, admitted, began, has_fallback)
 
             if failure is None:
                 task, error, late = None, None, False
@@ -56,25 +59,25 @@ def guard_async(gate: Gate, function: AsyncFunction, fallback: Callable[[GuardEr
                     late = task.uncancel() <= cancellations or not isinstance(error, CancelledError)
 
                 if late and (error is None or isinstance(error, Exception | CancelledError)):
-                    failure = gate.timed_out(plan, ticket, began, ended)
+                    failure = core.timed_out(plan, generation, began, ended)
                     failure.__context__ = error  # Its traceback shows where the call hung.
                 elif error is None:
-                    gate.succeeded(plan, ticket, began, ended)
+                    core.succeeded(plan, generation, began, ended)
                     if reported is not None:
-                        gate.journal.recovered(tries, reported)
+                        core.log.recovered(tries, reported)
                     return result
                 elif not isinstance(error, Exception):
-                    gate.cancelled(plan, ticket)
+                    core.cancelled(plan, generation)
                     raise error
-                elif (failure := gate.failed(plan, ticket, error, began, ended)) is None:
+                elif (failure := core.failed(plan, generation, error, began, ended)) is None:
                     raise error
 
-            reported = failure if reported is None else worth_reporting(reported, failure)
-            if (wait := gate.retry_wait(failure, tries)) is None:
+            reported = failure if reported is None else error_to_report(reported, failure)
+            if (wait := core.retry_wait(failure, tries)) is None:
                 break
             await asyncio.sleep(wait)
 
-        if not gate.falls_back(reported, tries, now, has_fallback) or fallback is None:
+        if not core.falls_back(reported, tries, now, has_fallback) or fallback is None:
             try:
                 raise reported
             finally:
@@ -83,7 +86,7 @@ def guard_async(gate: Gate, function: AsyncFunction, fallback: Callable[[GuardEr
             result = fallback(reported)
             return await result if inspect.isawaitable(result) else result
         except Exception as raised:
-            gate.fallback_failed(raised, reported, now())
+            core.fallback_failed(raised, reported, now())
             raise
 
     return guarded

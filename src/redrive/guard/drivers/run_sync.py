@@ -1,4 +1,4 @@
-"""Runs a plain function through a gate: on the caller's thread, or on another if it has a time-out."""
+"""Runs a plain function through a guard: on the caller's thread, or on another if it has a time-out."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -7,24 +7,25 @@ from threading import TIMEOUT_MAX
 from typing import Any
 
 from redrive.errors import ConfigError, GuardError
+from redrive.guard.core import GuardCore, Now, error_to_report
 from redrive.guard.drivers import threads
-from redrive.guard.gate import Gate, Now, worth_reporting
 from redrive.guard.parts.bulkhead import Bulkhead
 
 Function = Callable[..., Any]
 # A try's result or error, and when it ended.
 _Outcome = tuple[Any, BaseException | None, float]
 # Stands in for the error of a try that has not ended in time. It is never raised.
-_LATE = TimeoutError()
+_TIMED_OUT = TimeoutError()
 
 
-def guard_sync(gate: Gate, function: Function, fallback: Callable[[GuardError], Any] | None) -> Function:
+def guard_sync(core: GuardCore, function: Function, fallback: Callable[[GuardError], Any] | None) -> Function:
+    """Wraps a plain function in a guard's parts."""
     has_fallback = fallback is not None
-    # The latest type of result that was no awaitable. Asking about each result is measurably slow.
+    # This caches the last result type that was not awaitable, since checking every result is measurably slow.
     plain: type | None = None
 
     def work(args: Any, kwargs: Any, bulkhead: Bulkhead | None, now: Now, began: float) -> _Outcome:
-        """It holds its bulkhead slot until the function really ends, whether or not anyone still waits."""
+        """Makes one call. It keeps its bulkhead slot until the function ends, even if the caller has timed out."""
         try:
             result, error = function(*args, **kwargs), None
         except BaseException as raised:
@@ -46,7 +47,7 @@ def guard_sync(gate: Gate, function: Function, fallback: Callable[[GuardError], 
         try:
             return reply.get(timeout=timeout if timeout < TIMEOUT_MAX else None)
         except Empty:
-            return None, _LATE, now()
+            return None, _TIMED_OUT, now()
 
     def guarded(*args: Any, **kwargs: Any) -> Any:
         nonlocal plain
@@ -54,22 +55,22 @@ def guard_sync(gate: Gate, function: Function, fallback: Callable[[GuardError], 
         reported: GuardError | None = None
         while True:
             tries += 1
-            plan, now = gate.for_thread()
+            plan, now = core.for_thread()
             bulkhead, timeout, began = plan.bulkhead, plan.settings.timeout, now()
-            ticket = gate.admit(plan, began, has_fallback)
+            generation = core.admit(plan, began, has_fallback)
             failure: GuardError | None = None
 
-            if not isinstance(ticket, int):
-                failure, ticket = ticket, 0
+            if not isinstance(generation, int):
+                failure, generation = generation, 0
             elif bulkhead is not None and not bulkhead.take(began):
                 try:
                     got_slot = bulkhead.wait_sync(timeout)
                 except BaseException:
-                    gate.cancelled(plan, ticket)
+                    core.cancelled(plan, generation)
                     raise
                 admitted, began = began, now()
                 if not got_slot:
-                    failure = gate.full(plan, ticket, admitted, began, has_fallback)
+                    failure = core.full(plan, generation, admitted, began, has_fallback)
 
             if failure is None:
                 try:
@@ -78,30 +79,30 @@ def guard_sync(gate: Gate, function: Function, fallback: Callable[[GuardError], 
                     else:
                         result, error, ended = work_within(timeout, args, kwargs, bulkhead, now, began)
                     if error is None and type(result) is not plain:
-                        plain = _type_of_plain(result, gate)
+                        plain = _type_of_plain(result, core)
                 except BaseException:
-                    gate.cancelled(plan, ticket)
+                    core.cancelled(plan, generation)
                     raise
 
                 if error is None:
-                    gate.succeeded(plan, ticket, began, ended)
+                    core.succeeded(plan, generation, began, ended)
                     if reported is not None:
-                        gate.journal.recovered(tries, reported)
+                        core.log.recovered(tries, reported)
                     return result
-                if error is _LATE:
-                    failure = gate.timed_out(plan, ticket, began, ended)
+                if error is _TIMED_OUT:
+                    failure = core.timed_out(plan, generation, began, ended)
                 elif not isinstance(error, Exception):
-                    gate.cancelled(plan, ticket)
+                    core.cancelled(plan, generation)
                     raise error
-                elif (failure := gate.failed(plan, ticket, error, began, ended)) is None:
+                elif (failure := core.failed(plan, generation, error, began, ended)) is None:
                     raise error
 
-            reported = failure if reported is None else worth_reporting(reported, failure)
-            if (wait := gate.retry_wait(failure, tries)) is None:
+            reported = failure if reported is None else error_to_report(reported, failure)
+            if (wait := core.retry_wait(failure, tries)) is None:
                 break
             time.sleep(wait)
 
-        if not gate.falls_back(reported, tries, now, has_fallback) or fallback is None:
+        if not core.falls_back(reported, tries, now, has_fallback) or fallback is None:
             try:
                 raise reported
             finally:
@@ -109,17 +110,17 @@ def guard_sync(gate: Gate, function: Function, fallback: Callable[[GuardError], 
         try:
             return fallback(reported)
         except Exception as raised:
-            gate.fallback_failed(raised, reported, now())
+            core.fallback_failed(raised, reported, now())
             raise
 
     return guarded
 
 
-def _type_of_plain(result: Any, gate: Gate) -> type:
+def _type_of_plain(result: Any, core: GuardCore) -> type:
     if not isinstance(result, Awaitable):
         return type(result)
     getattr(result, "close", lambda: None)()
     raise ConfigError(
-        f"Guard {gate.name!r} was given a plain function that returns an awaitable, whose work it cannot protect. "
+        f"Guard {core.name!r} was given a plain function that returns an awaitable, whose work it cannot protect. "
         "Guard an `async def` that awaits it."
     )

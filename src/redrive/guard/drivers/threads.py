@@ -19,7 +19,10 @@ if hasattr(os, "register_at_fork"):
 
 
 def start(function: Callable[..., _T], *args: Any) -> SimpleQueue[_T]:
-    """The result comes only once its thread is free for more, so calls in a row share one thread."""
+    """Runs a function on an idle or new thread, and returns the queue that will receive its result.
+
+    The result comes only once the thread is idle again, so calls in a row share one thread.
+    """
     try:
         inbox = _idle.pop()
     except IndexError:

@@ -37,7 +37,7 @@ def _strategy(text: str) -> str:
 
 _STRATEGY, _SEMAPHORE = "execution.isolation.strategy", "execution.isolation.semaphore.maxConcurrentRequests"
 _OVERRIDE = "threadPoolKeyOverride"
-# Hystrix's name, then ours and how to read it.
+# Each Hystrix property maps to our name for it and the function that reads its value.
 _COMMAND: dict[str, tuple[str, Callable[[str], Any]]] = {
     "execution.isolation.thread.timeoutInMilliseconds": ("timeout", _whole(1, per=1000)),
     "execution.timeout.enabled": ("timeout_enabled", _boolean),
@@ -65,6 +65,7 @@ _BUILT_IN_POOL = {"limit": 10, "maximum": 10, "may_grow": False, "queue": -1, "t
 
 
 def parse(text: str) -> dict[str, str]:
+    """Parses the text of a Java properties file."""
     with needs_extra("settings"):
         import javaproperties
     try:
@@ -74,7 +75,7 @@ def parse(text: str) -> dict[str, str]:
 
 
 class _Properties:
-    """Keeps track of which Hystrix keys have not been asked for."""
+    """A properties file that keeps track of the Hystrix keys that nothing has read."""
 
     def __init__(self, document: Mapping[str, str]) -> None:
         self._document = document
@@ -94,20 +95,23 @@ class _Properties:
 
     def pool(self, name: str, given: Mapping[str, int]) -> Overlay:
         named = self.under(f"threadpool.{name}", _POOL)
-        # A queue in the code is the whole of it, with no lower threshold.
+        # A queue length that the code gives is not cut down by Hystrix's default rejection threshold.
         code = {**given, "threshold": given["queue"]} if given.get("queue") else given
         pool = {**_BUILT_IN_POOL, **self.under("threadpool.default", _POOL), **code, **named}
         size = {
             "limit": max(pool["limit"], pool["maximum"]) if pool["may_grow"] else pool["limit"],
             "queue": max(min(pool["queue"], pool["threshold"]), 0),
         }
-        # A value that the code gave, and that stands, is left for the code to change.
+        # A value of the code's that the file leaves alone is not overridden, so `configure` can still change it.
         above = {key: value for key, value in size.items() if key in given and given[key] != value}
         return above, size
 
 
 def interpret(document: Mapping[str, str], guards: Sequence[Guard], pools: dict[str, Bulkhead]) -> FileValues:
-    """`pools` gains those that only the file names, so that they outlast a reload."""
+    """Works out each guard's and bulkhead's settings from Hystrix properties.
+
+    A pool that only the file names is added to `pools`, so that it outlasts a reload.
+    """
     properties, values = _Properties(document), FileValues()
     for guard in guards:
         below = _BUILT_IN_COMMAND | properties.under("command.default", _COMMAND)

@@ -25,7 +25,8 @@ _TABLES: dict[str, tuple[type, str]] = {
 
 
 def parse(text: str) -> dict[str, Any]:
-    import tomllib  # Here, since every app imports this module.
+    """Parses the text of a TOML file."""
+    import tomllib  # It is imported late, since every app imports this module.
 
     try:
         return tomllib.loads(text)
@@ -34,6 +35,7 @@ def parse(text: str) -> dict[str, Any]:
 
 
 def interpret(document: Mapping[str, Any], guards: Sequence[Guard], pools: dict[str, Bulkhead]) -> FileValues:
+    """Works out each guard's and bulkhead's settings from a TOML document."""
     if unknown := document.keys() - {"defaults", "guards", "bulkheads"}:
         raise ConfigError(f"{min(unknown)}: settings belong under [defaults], [guards.NAME] or [bulkheads.NAME].")
     defaults = _guard_layer("defaults", document.get("defaults", {}))
@@ -44,12 +46,12 @@ def interpret(document: Mapping[str, Any], guards: Sequence[Guard], pools: dict[
         {pool: (sizes.get(name, {}), {}) for name, pool in pools.items()},
         {f"guards.{name}" for name in named.keys() - {guard.name for guard in guards}}
         | {f"bulkheads.{name}" for name in sizes.keys() - pools.keys()}
-        | {key for guard in guards for key in _idle_keys(guard, named.get(guard.name, {}), defaults)},
+        | {key for guard in guards for key in _keys_without_effect(guard, named.get(guard.name, {}), defaults)},
     )
 
 
-def _idle_keys(guard: Guard, own: Layer, defaults: Layer) -> Iterator[str]:
-    """Those that adjust a part which the guard does not have."""
+def _keys_without_effect(guard: Guard, own: Layer, defaults: Layer) -> Iterator[str]:
+    """Yields the keys that adjust a part which the guard does not have."""
     settings = resolve(defaults, guard.given, own)
     if "queue" in own and not isinstance(settings.concurrency, int):
         yield f"guards.{guard.name}.queue"
@@ -78,7 +80,7 @@ def _guard_layer(path: str, table: object) -> dict[str, Any]:
             flat[key] = value
     layer = {}
     for key, value in flat.items():
-        with _blaming(f"{path}.{key}"):
+        with _naming_in_errors(f"{path}.{key}"):
             layer[key] = _value(key, value)
     return layer
 
@@ -104,7 +106,7 @@ def _value(key: str, value: Any) -> Any:
 def _size(path: str, table: object) -> dict[str, int]:
     size: dict[str, int] = {}
     for key, value in _table(path, table).items():
-        with _blaming(f"{path}.{key}"):
+        with _naming_in_errors(f"{path}.{key}"):
             if key not in ("limit", "queue"):
                 raise ConfigError("no such setting. Choose from: limit, queue.")
             size |= checked_size(**{key: value})
@@ -112,7 +114,7 @@ def _size(path: str, table: object) -> dict[str, int]:
 
 
 @contextmanager
-def _blaming(key: str) -> Iterator[None]:
+def _naming_in_errors(key: str) -> Iterator[None]:
     try:
         yield
     except (ConfigError, OverflowError) as error:

@@ -9,17 +9,17 @@ from typing import Any, Self
 from redrive.errors import ConfigError
 from redrive.forks import reset_in_child
 from redrive.guard.guard import Guard
-from redrive.guard.journal import note
 from redrive.guard.live import hystrix_format, toml_format
+from redrive.guard.logs import note
 from redrive.guard.parts.bulkhead import Bulkhead
 
 _FORMATS = {".toml": toml_format, ".properties": hystrix_format}
-_LARGEST = 2**20
+_MAX_FILE_BYTES = 2**20
 _POLL_INTERVAL = 0.2
-_SETTLING = 0.05
+_DEBOUNCE = 0.05
 
 PathName = str | os.PathLike[str]
-# For each file, its bytes or why it cannot be read. `None` if it does not exist.
+# Each file's bytes, or the reason why it cannot be read, or `None` if it does not exist.
 _Contents = list[bytes | str | None]
 
 
@@ -74,17 +74,17 @@ class LiveSettings:
 
     def reload(self) -> None:
         """Applies the file now, if it has changed."""
-        self._take(self._read())
+        self._apply_if_changed(self._read())
 
     def _watch(self) -> None:
         # Reading by name sees every way in which a file is replaced, on any file system.
         while not self._stop.wait(_POLL_INTERVAL):
             contents = self._read()
             # An editor may be half-way through writing.
-            if contents != self._seen and not self._stop.wait(_SETTLING) and contents == self._read():
-                self._take(contents)
+            if contents != self._seen and not self._stop.wait(_DEBOUNCE) and contents == self._read():
+                self._apply_if_changed(contents)
 
-    def _take(self, contents: _Contents) -> None:
+    def _apply_if_changed(self, contents: _Contents) -> None:
         with self._lock:
             if contents == self._seen:
                 return
@@ -143,9 +143,9 @@ def _named_bulkheads(guards: Sequence[Guard]) -> dict[str, Bulkhead]:
 def _read(path: Path) -> bytes | str | None:
     try:
         with path.open("rb") as file:
-            content = file.read(_LARGEST + 1)
+            content = file.read(_MAX_FILE_BYTES + 1)
     except FileNotFoundError:
         return None
     except OSError as error:
         return error.strerror or "it cannot be read"
-    return content if len(content) <= _LARGEST else "it is over the limit of 1 MiB"
+    return content if len(content) <= _MAX_FILE_BYTES else "it is over the limit of 1 MiB"

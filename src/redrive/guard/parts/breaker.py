@@ -9,11 +9,12 @@ from redrive.values import Duration, optional_seconds, seconds, whole_number
 
 @dataclass(frozen=True, kw_only=True, init=False)
 class Breaker:
-    """Opens when `failure_rate` of at least `minimum_calls` calls in the last `window` seconds have failed.
+    """The settings of a circuit breaker. Each guard that is given them has a circuit of its own.
 
-    With `last_calls`, the window is that many calls instead. With `slow_after`, it also opens when `slow_rate` of
-    them took longer than that. After `open_for` it lets `trials` calls through, and judges them by the same rates.
-    These are only settings: each guard has a circuit of its own.
+    The circuit opens when `failure_rate` of at least `minimum_calls` calls in the last `window` seconds have failed.
+    With `last_calls`, the window is that many calls instead. With `slow_after`, it also opens when `slow_rate` of them
+    took longer than that. After `open_for` it lets probe calls through, as many as `trials`, and judges them by the
+    same rates.
     """
 
     failure_rate: float
@@ -26,10 +27,11 @@ class Breaker:
     slow_rate: float
     force_open: bool
     force_closed: bool
-    # What the code spelt out, which a settings file's defaults do not override.
+    # The names of the arguments that were passed. A settings file's defaults do not override these.
     given: frozenset[str] = field(init=False, repr=False, compare=False)
 
     def __new__(cls, **given: Any) -> Self:
+        """Records which arguments were passed, which `__init__` cannot tell from its defaults."""
         breaker = super().__new__(cls)
         vars(breaker)["given"] = frozenset(given)
         return breaker
@@ -57,14 +59,15 @@ class Breaker:
             trials=whole_number(trials, "Breaker's trials", least=1),
             slow_after=optional_seconds(slow_after, "Breaker's slow_after"),
             slow_rate=_fraction(slow_rate, "Breaker's slow_rate"),
-            force_open=switch(force_open, "Breaker's force_open"),
-            force_closed=switch(force_closed, "Breaker's force_closed"),
+            force_open=checked_bool(force_open, "Breaker's force_open"),
+            force_closed=checked_bool(force_closed, "Breaker's force_closed"),
         )
         if not self.window:
             raise ConfigError("Breaker's window must be longer than zero, or it would hold no calls.")
 
 
-def switch(value: object, name: str) -> bool:
+def checked_bool(value: object, name: str) -> bool:
+    """Returns a setting that must be a boolean, or raises `ConfigError`."""
     if not isinstance(value, bool):
         raise ConfigError(f"{name} must be true or false; got {value!r}.")
     return value

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from redrive.errors import ConfigError
-from redrive.guard.parts.turns import Turns
+from redrive.guard.parts.stagger import Stagger
 from redrive.values import Duration, seconds, whole_number
 
 _HORIZON = 60.0
@@ -14,7 +14,7 @@ _HORIZON = 60.0
 
 @dataclass(frozen=True, slots=True, init=False)
 class Rate:
-    """No more than `calls` calls begin in any `per` seconds."""
+    """A rate limit: no more than `calls` calls begin in any `per` seconds."""
 
     calls: int
     per: float
@@ -25,44 +25,51 @@ class Rate:
 
 
 def as_rate(value: Rate | float | None) -> Rate | None:
-    """A bare number is calls a second."""
+    """Converts the `rate` setting to a `Rate`. A bare number is calls a second."""
     if value is None or isinstance(value, Rate):
         return value
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
         raise ConfigError(f"rate must be calls a second, above zero, or Rate(calls, per); got {value!r}.")
-    calls = math.ceil(value)  # Rounded down, the period would be under a second, and a second would hold two bursts.
+    # Rounding down would make the period shorter than a second, and so let two bursts into one second.
+    calls = math.ceil(value)
     return Rate(calls, calls / value)
 
 
 class Limiter:
-    """Keeps the times of recent calls. A token bucket would let twice the limit through in its first period."""
+    """A sliding-window rate limiter. A token bucket would let twice the limit through in its first period."""
 
     def __init__(self) -> None:
         self._began: deque[float] = deque()
-        self._turns = Turns(_HORIZON)
+        self._stagger = Stagger(_HORIZON)
         self._promised = -math.inf
 
     def has_room(self, rate: Rate, now: float) -> bool:
+        """Whether another call may begin now."""
         began = self._began
         while began and (began[0] + rate.per <= now or len(began) > rate.calls):
             began.popleft()
         return len(began) < rate.calls
 
     def take(self, now: float) -> None:
+        """Counts a call that begins now."""
         self._began.append(now)
 
     def give_back(self, taken_at: float) -> None:
-        """For a call that was not made after all."""
+        """Uncounts the latest call, which was not made after all."""
         if self._began and self._began[-1] == taken_at:
             self._began.pop()
 
     def retry_after(self, rate: Rate, now: float, chance: Callable[[], float] | None) -> float:
-        """Without `chance` the caller will not return, and is given no turn."""
+        """Returns how long a refused caller should wait.
+
+        `chance` is `None` for a caller that will not come back, and then no time is reserved for it.
+        """
         opening = self._began[0] + rate.per
         if chance is None:
             return opening - now
-        # One caller is sent to the very next opening, lest it go unused because its owner came a moment early.
+        # One caller is always sent to the very next opening. Otherwise it could go unused, because the caller that had
+        # reserved it came a moment early.
         if opening != self._promised:
             self._promised = opening
             return opening - now
-        return self._turns.book(now, opening - now, rate.per / rate.calls, chance)
+        return self._stagger.reserve(now, opening - now, rate.per / rate.calls, chance)

@@ -9,7 +9,10 @@ _BUCKETS = 20
 
 
 class Window:
-    """The last `last_calls` calls, or else those of `window` seconds, which expire a twentieth at a time."""
+    """A sliding window of results: the last `last_calls` calls, or else those of the last `window` seconds.
+
+    A window of time expires a twentieth at a time.
+    """
 
     __slots__ = (
         "_buckets",
@@ -28,13 +31,14 @@ class Window:
         self._by_count = breaker.last_calls is not None
         self._span = breaker.last_calls or breaker.window
         self._width = 1 if self._by_count else breaker.window / _BUCKETS
-        # `failed` and `slow` are of the calls that have been added and have not expired.
+        # `failed` and `slow` count only the calls that are still in the window.
         self.added = self.expired = self.failed = self.slow = 0
-        # For each: where it begins, how many calls came before it, and its failed and its slow calls.
+        # Each bucket holds where it begins, how many calls came before it, and its counts of failed and slow calls.
         self._buckets: deque[tuple[float, int, list[int]]] = deque()
         self._ends = self._next_move = -math.inf
 
     def add(self, now: float, failed: bool, slow: bool) -> None:
+        """Adds one call's result, and expires the results that have left the window."""
         position = self.added if self._by_count else now
         if position >= self._next_move:
             self._move_to(position)

@@ -14,6 +14,7 @@ from redrive.postgres import is_postgres_url
 
 
 def outbox_store(database: Any, table: str) -> OutboxStore:
+    """Returns the outbox store for a database URL or a Firestore client."""
     if not _is_firestore(database):
         return SqlOutbox(_driver(database), table)
     from redrive.outbox.stores.firestore import FirestoreOutbox
@@ -22,6 +23,7 @@ def outbox_store(database: Any, table: str) -> OutboxStore:
 
 
 def inbox_store(database: Any, table: str) -> InboxStore:
+    """Returns the inbox store for a database URL or a Firestore client."""
     if not _is_firestore(database):
         return SqlInbox(_driver(database), table)
     from redrive.outbox.stores.firestore import FirestoreInbox

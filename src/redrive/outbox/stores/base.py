@@ -15,12 +15,12 @@ VERSION = 1
 BATCH_BYTES = 8 * 2**20
 
 
-class Deposed(Exception):
+class LeaseLost(Exception):
     """Another process has become the leader."""
 
 
 class Store(ABC):
-    """Building one does no I/O. Times are seconds since the epoch."""
+    """One table or collection of redrive's. Building one does no I/O, and its times are epoch seconds."""
 
     @abstractmethod
     async def prepare(self) -> None:
@@ -31,23 +31,28 @@ class Store(ABC):
         """Lets go of connections. The store opens them again when next used."""
 
     def ddl(self) -> list[str]:
+        """Returns the SQL statements that create the tables."""
         raise ConfigError(_NO_TABLES)
 
     def sqlalchemy_table(self, metadata: "MetaData") -> "Table":
+        """Adds the tables to `metadata`, and returns this store's own."""
         raise ConfigError(_NO_TABLES)
 
 
 class OutboxStore(Store):
+    """A store of unsent events, and of their relay's lease."""
+
     # The longest pause between two looks for new events, and the default length of a lease.
     longest_poll: float
     lease: float
 
     @abstractmethod
     async def add(self, transaction: Any, events: Sequence[Packed]) -> None:
-        """Events of one lane must be fetched in the order in which their transactions commit."""
+        """Adds events in the user's transaction. A lane's events must be fetched in the order of their commits."""
 
     @abstractmethod
-    def add_sync(self, transaction: Any, events: Sequence[Packed]) -> None: ...
+    def add_sync(self, transaction: Any, events: Sequence[Packed]) -> None:
+        """Does what `add` does, with a blocking client."""
 
     @abstractmethod
     async def lead(self, term: str, seconds: float) -> bool:
@@ -55,10 +60,11 @@ class OutboxStore(Store):
 
     @abstractmethod
     async def oldest(self, state: State, limit: int) -> list[Row]:
-        """In order, and not many more than `BATCH_BYTES` of them."""
+        """Returns the oldest events in this state, in order, and not many more than `BATCH_BYTES` of them."""
 
     @abstractmethod
-    async def due(self, now: float, limit: int) -> list[Row]: ...
+    async def due(self, now: float, limit: int) -> list[Row]:
+        """Returns the events whose time to be retried or discarded has come."""
 
     @abstractmethod
     async def blocked(self, lanes: Collection[int]) -> set[int]:
@@ -68,7 +74,7 @@ class OutboxStore(Store):
     async def settle(self, term: str, done: Sequence[Row], holds: Sequence[Hold]) -> None:
         """Deletes `done`, having first made ready whatever waited behind them, and applies `holds`.
 
-        Raises `Deposed`, and changes nothing more, once the lease is another's.
+        Raises `LeaseLost`, and changes nothing more, once the lease is another's.
         """
 
     @abstractmethod
@@ -81,12 +87,18 @@ class OutboxStore(Store):
 
 
 class InboxStore(Store):
-    @abstractmethod
-    async def mark(self, transaction: Any, digest: str, expires: float) -> bool:
-        """False if the mark is already there. Of two transactions that make one mark, only one commits it."""
+    """A store of the marks of handled messages."""
 
     @abstractmethod
-    def mark_sync(self, transaction: Any, digest: str, expires: float) -> bool: ...
+    async def mark(self, transaction: Any, digest: str, expires: float) -> bool:
+        """Adds a mark in the user's transaction, and returns False if it is already there.
+
+        Of two transactions that make one mark, only one commits it.
+        """
+
+    @abstractmethod
+    def mark_sync(self, transaction: Any, digest: str, expires: float) -> bool:
+        """Does what `mark` does, with a blocking client."""
 
     @abstractmethod
     async def prune(self, now: float, limit: int) -> int:

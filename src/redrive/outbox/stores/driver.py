@@ -11,6 +11,8 @@ Statement = tuple[str, Values]
 
 
 class Driver(ABC):
+    """A connection to one kind of SQL database, with the fragments of SQL that are particular to it."""
+
     identity: str
     now: str
     # Selects the lane, time, size and payload of new events, once other transactions have done with their lanes.
@@ -23,15 +25,15 @@ class Driver(ABC):
 
     @abstractmethod
     def values_of(self, events: Sequence[Packed]) -> Values:
-        """For `new_events`."""
+        """Returns the values for the placeholders of `new_events`."""
 
     @abstractmethod
     def among(self, name: str) -> str:
-        """Tests the value before it against the list of integers in the placeholder `name`."""
+        """Returns SQL that tests the value before it against the list of integers in the placeholder `name`."""
 
     @abstractmethod
     async def read(self, columns: str, source: str, values: Values) -> list[Sequence[Any]]:
-        """`SELECT columns FROM source`, in no particular order."""
+        """Returns the rows of `SELECT columns FROM source`, in no particular order."""
 
     @abstractmethod
     async def write(self, *statements: Statement) -> int:
@@ -54,4 +56,5 @@ class Driver(ABC):
         """Guards and comments a table that has no comment, if this role is allowed to."""
 
     @abstractmethod
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        """Closes the connections. The driver opens them again when it is next used."""

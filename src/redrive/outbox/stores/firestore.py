@@ -12,7 +12,7 @@ from google.cloud.firestore_v1 import DELETE_FIELD, SERVER_TIMESTAMP, FieldFilte
 from google.cloud.firestore_v1.base_batch import BaseBatch
 
 from redrive.outbox.events import Hold, Packed, Row, State
-from redrive.outbox.stores.base import BATCH_BYTES, VERSION, Deposed, InboxStore, OutboxStore, Store
+from redrive.outbox.stores.base import BATCH_BYTES, VERSION, InboxStore, LeaseLost, OutboxStore, Store
 from redrive.values import refuse_newer
 
 # The client would otherwise retry by itself, for up to five minutes.
@@ -43,7 +43,7 @@ class _Collection(Store):
 
 
 class FirestoreOutbox(_Collection, OutboxStore):
-    """Only ready events have the field `ready`, so ordering by it passes over the others."""
+    """An outbox in Firestore. Only ready events have the field `ready`, so ordering by it skips the others."""
 
     longest_poll = 1.0
     lease = 15.0
@@ -121,7 +121,7 @@ class FirestoreOutbox(_Collection, OutboxStore):
     async def _change(self, term: str, changes: dict[Any, Any], discardable: Sequence[Any] = ()) -> None:
         async def apply(transaction: Any) -> None:
             if (await self._about.get(transaction=transaction, **_ONCE)).get("leader") != term:
-                raise Deposed
+                raise LeaseLost
             discarded = set()
             if references := [self._documents.document(id) for id in discardable]:
                 current = self._client.get_all(references, ["state"], transaction=transaction, **_ONCE)
@@ -152,6 +152,8 @@ class FirestoreOutbox(_Collection, OutboxStore):
 
 
 class FirestoreInbox(_Collection, InboxStore):
+    """An inbox in Firestore, with a document for each mark."""
+
     async def mark(self, transaction: Any, digest: str, expires: float) -> bool:
         if not asyncio.iscoroutinefunction(getattr(transaction, "get", None)):
             raise TypeError(f"Give an AsyncTransaction, not a {type(transaction).__name__}; or use first_time_sync.")

@@ -21,11 +21,13 @@ _LOCK_FOR_DDL = "pg_advisory_xact_lock(hashtext('redrive_tables'))"
 
 
 class PostgresDriver(Driver):
+    """The `Driver` for PostgreSQL, on asyncpg."""
+
     identity = "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY"
     now = "CAST(extract(epoch FROM clock_timestamp()) AS DOUBLE PRECISION)"
     # Transactions that lock lanes in one order cannot deadlock.
     new_events = f"""SELECT lane, {now}, octet_length(payload), payload
-        FROM (SELECT count(pg_advisory_xact_lock(turn)) FROM unnest(CAST(:turns AS BIGINT[])) AS turn) AS locked,
+        FROM (SELECT count(pg_advisory_xact_lock(lock_id)) FROM unnest(CAST(:locks AS BIGINT[])) AS lock_id) AS locked,
             unnest(CAST(:lanes AS BIGINT[]), CAST(:payloads AS TEXT[])) WITH ORDINALITY AS new (lane, payload, place)
         ORDER BY place"""
     find_table = where_relation_exists(":name")
@@ -43,8 +45,8 @@ class PostgresDriver(Driver):
 
     def values_of(self, events: Sequence[Packed]) -> Values:
         lanes = [lane for lane, _ in events]
-        turns = sorted({lane for lane in lanes if lane is not None})
-        return {"turns": turns, "lanes": lanes, "payloads": [payload for _, payload in events]}
+        locks = sorted({lane for lane in lanes if lane is not None})
+        return {"locks": locks, "lanes": lanes, "payloads": [payload for _, payload in events]}
 
     def among(self, name: str) -> str:
         return f"= ANY(CAST(:{name} AS BIGINT[]))"

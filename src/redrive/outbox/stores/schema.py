@@ -14,6 +14,8 @@ COMMENT = "Used by redrive."
 
 
 class Column(NamedTuple):
+    """One column of a table."""
+
     name: str
     type: Literal["IDENTITY", "BIGINT", "INTEGER", "DOUBLE PRECISION", "TEXT"]
     nullable: bool = False
@@ -21,6 +23,8 @@ class Column(NamedTuple):
 
 
 class Index(NamedTuple):
+    """An index, which is partial if it has `where`."""
+
     name: str
     columns: tuple[str, ...]
     where: str | None = None
@@ -36,6 +40,7 @@ class TableSchema:
     is_queue: bool = False
 
     def ddl(self, driver: Driver) -> list[str]:
+        """Returns the statements that create the table and its indexes."""
         key, *others = self.columns
         columns = [f"{key.name} {driver.identity if key.type == 'IDENTITY' else f'{key.type} NOT NULL PRIMARY KEY'}"]
         for column in others:
@@ -49,6 +54,7 @@ class TableSchema:
         return statements + driver.comment_on(self.name, COMMENT)
 
     def sqlalchemy_table(self, metadata: "MetaData") -> "Table":
+        """Adds the table to `metadata`, and returns it."""
         import sqlalchemy as sa
 
         # SQLite counts up only a key of the type INTEGER.
@@ -92,6 +98,7 @@ REGISTRY = TableSchema(
 
 
 def outbox_schema(name: str) -> TableSchema:
+    """Describes an outbox's table."""
     columns = (
         Column("id", "IDENTITY"),
         Column("lane", "BIGINT", nullable=True),
@@ -113,5 +120,6 @@ def outbox_schema(name: str) -> TableSchema:
 
 
 def inbox_schema(name: str) -> TableSchema:
+    """Describes an inbox's table."""
     columns = (Column("digest", "TEXT"), Column("expires", "DOUBLE PRECISION"))
     return TableSchema(name, columns, (Index(f"{name}_expires", ("expires",)),))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from redrive.errors import ConfigError
 from redrive.outbox.events import Hold, Packed, Row, State
-from redrive.outbox.stores.base import BATCH_BYTES, VERSION, Deposed, InboxStore, OutboxStore, Store
+from redrive.outbox.stores.base import BATCH_BYTES, VERSION, InboxStore, LeaseLost, OutboxStore, Store
 from redrive.outbox.stores.driver import Driver, Statement
 from redrive.outbox.stores.schema import BLOCKING, COMMENT, REGISTRY, TableSchema, inbox_schema, outbox_schema
 from redrive.outbox.stores.transactions import execute, execute_sync
@@ -88,6 +88,8 @@ class _Table(Store):
 
 
 class SqlOutbox(_Table, OutboxStore):
+    """An outbox in a SQL table."""
+
     longest_poll = 0.05
     lease = 5.0
 
@@ -110,7 +112,7 @@ class SqlOutbox(_Table, OutboxStore):
         return bool(await self._driver.write((claim, {"term": term, "seconds": seconds, "name": self._name})))
 
     async def oldest(self, state: State, limit: int) -> list[Row]:
-        # A range, so that only the index on both columns gives this order.
+        # The test is a range, so that the planner must use the index on both columns to get this order.
         return await self._rows("state BETWEEN :state AND :state ORDER BY state, id", limit, state=state)
 
     async def due(self, now: float, limit: int) -> list[Row]:
@@ -149,7 +151,7 @@ class SqlOutbox(_Table, OutboxStore):
         # whether the lease was ours.
         fence = ("UPDATE redrive_tables SET leader = leader WHERE name = :name AND leader = :term", lease)
         if not await self._driver.write(fence, *fenced, fence):
-            raise Deposed
+            raise LeaseLost
 
     async def decide(self, id: str, state: State) -> bool:
         if not re.fullmatch(r"[0-9]{1,18}", id):
@@ -168,6 +170,8 @@ class SqlOutbox(_Table, OutboxStore):
 
 
 class SqlInbox(_Table, InboxStore):
+    """An inbox in a SQL table."""
+
     def __init__(self, driver: Driver, name: str) -> None:
         super().__init__(driver, inbox_schema(name))
         self._insert = f"INSERT INTO {self._table} (digest, expires) VALUES (:digest, :expires) ON CONFLICT DO NOTHING"

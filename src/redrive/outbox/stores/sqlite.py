@@ -19,6 +19,8 @@ _T = TypeVar("_T")
 
 
 class SqliteDriver(Driver):
+    """The `Driver` for SQLite."""
+
     identity = "INTEGER PRIMARY KEY AUTOINCREMENT"
     now = "(julianday('now') - 2440587.5) * 86400"
     new_events = f"""SELECT json_extract(value, '$[0]'), {now}, json_extract(value, '$[1]'), json_extract(value, '$[2]')
@@ -45,7 +47,7 @@ class SqliteDriver(Driver):
         return f"IN (SELECT value FROM json_each(:{name}))"
 
     async def read(self, columns: str, source: str, values: Values) -> list[Sequence[Any]]:
-        # As one row, since the thread must win the interpreter back from a busy event loop after each.
+        # The result comes as one row, since after each row the thread must win the GIL back from a busy event loop.
         query = f"SELECT json_group_array(json_array({columns})) FROM {source}"
         (rows,) = await self._run(lambda connection: connection.execute(query, _bindable(values)).fetchall()[0])
         return msgspec.json.decode(rows)  # type: ignore[no-any-return]

@@ -41,7 +41,7 @@ def _literal(value: str | float | list[int] | None) -> str:
 
 
 async def execute(transaction: Any, statement: str, values: Values) -> int:
-    """Returns the number of rows written."""
+    """Runs a statement in an async client's transaction, and returns the number of rows written."""
     if hasattr(transaction, "is_in_transaction"):
         if not transaction.is_in_transaction():
             raise RuntimeError(_NO_TRANSACTION + "Use `async with connection.transaction():`.")
@@ -52,6 +52,7 @@ async def execute(transaction: Any, statement: str, values: Values) -> int:
 
 
 def execute_sync(transaction: Any, statement: str, values: Values) -> int:
+    """Runs a statement in a blocking client's transaction, and returns the number of rows written."""
     if isinstance(transaction, sqlite3.Connection | sqlite3.Cursor):
         connection = transaction.connection if isinstance(transaction, sqlite3.Cursor) else transaction
         begins_itself = connection.isolation_level is not None and getattr(connection, "autocommit", None) is not True

@@ -23,7 +23,7 @@ from redrive.testing.memory.topics import Published, Topic
 from redrive.values import whole_number
 
 UNREACHABLE = "The in-memory broker does not answer"
-Trouble = Literal["refuse", "lose confirm", "fail commit"]
+FaultKind = Literal["refuse", "lose confirm", "fail commit"]
 
 
 class Cluster:
@@ -33,8 +33,8 @@ class Cluster:
         self.clock = clock or Clock()
         self.partitions = whole_number(partitions, "partitions", least=1)
         self.max_message_bytes = 2**20
-        # In seconds: a publish or a commit; how long settlements wait to be committed; the wait for a confirmation
-        # that never comes; and how long a dead member keeps its partitions.
+        # These are in seconds: how long a publish or a commit takes, how long settlements wait to be committed, how
+        # long a publisher waits for a confirmation, and how long a dead member keeps its partitions.
         self.latency: Callable[[], float] = lambda: 0.0
         self.commit_interval = 0.05
         self.confirm_timeout = 30.0
@@ -43,36 +43,41 @@ class Cluster:
         self.groups: dict[tuple[str, str], Group] = {}
         self.unconfirmed: deque[tuple[str, Published, asyncio.Future[None]]] = deque()
         self._outages: list[Fault] = []
-        self._troubles: list[tuple[Trouble, str | None, Fault]] = []
+        self._faults: list[tuple[FaultKind, str | None, Fault]] = []
         self.removed_letters: set[str] = set()
         self.leases: set[str] = set()
 
     # Faults.
 
-    def inject(self, trouble: Trouble, destination: str | None, fault: Fault) -> Fault:
-        self._troubles.append((trouble, destination, fault))
+    def inject(self, fault_kind: FaultKind, destination: str | None, fault: Fault) -> Fault:
+        """Adds a fault of this kind, at one destination or at all."""
+        self._faults.append((fault_kind, destination, fault))
         return fault
 
-    def strikes(self, trouble: Trouble, destination: str | None = None) -> bool:
-        return any(kind == trouble and name in (None, destination) and f.strike() for kind, name, f in self._troubles)
+    def strikes(self, fault_kind: FaultKind, destination: str | None = None) -> bool:
+        """Whether a fault of this kind applies now. If so, that is counted."""
+        return any(kind == fault_kind and name in (None, destination) and f.strike() for kind, name, f in self._faults)
 
     def go_down(self, fault: Fault) -> Fault:
+        """Makes the broker unreachable while the fault lasts."""
         self._outages.append(fault)
         return fault
 
     @property
     def down(self) -> bool:
+        """Whether the broker is unreachable now."""
         return any(fault.active for fault in self._outages)
 
     # Topics and groups.
 
     def topic(self, name: str, partitions: int | None = None) -> Topic:
+        """Returns the topic, which is created on first use."""
         if name not in self.topics:
             self.topics[name] = Topic(name, partitions or self.partitions)
         return self.topics[name]
 
     def group(self, subscription: Subscription) -> Group:
-        """Creates what the subscription needs. The delays of an earlier policy are still read."""
+        """Returns the subscription's group, creating the topics that it needs. An earlier policy's delays are kept."""
         group = self.groups.setdefault((subscription.name, subscription.group), Group())
         group.read(self.topic(subscription.name), retry=False)
         retries = self.topic(name_of(subscription.destination("retry")), 1)
@@ -82,6 +87,7 @@ class Cluster:
         return group
 
     def store(self, destination: str, message: Published) -> None:
+        """Appends a message to a topic at once, and wakes its readers."""
         topic = self.topic(destination)
         topic.append(replace(message, at=round(self.clock.now(), 3)))
         topic.wake_readers()
@@ -99,10 +105,11 @@ class Cluster:
         return confirmation
 
     def later(self, delay: float, action: Callable[[], object]) -> None:
-        """The server's own timer, which runs on when the client that caused it is dead."""
+        """Sets a timer of the server's own, which fires even if the client that caused it is dead."""
         self._loop.call_later(delay, action, context=Context())
 
     def attach(self) -> None:
+        """Binds the broker to the running event loop."""
         self._loop = asyncio.get_running_loop()
 
     def _receive(self) -> None:
@@ -129,6 +136,7 @@ class Cluster:
     # Dead letters.
 
     def letters(self, subscription: Subscription) -> list[Letter]:
+        """Returns the consumer's dead letters that have not been removed."""
         kinds: tuple[LetterKind, ...] = ("invalid", "error")
         # Both kinds may share one destination.
         topics = {name_of(subscription.destination(kind)): kind for kind in kinds}
@@ -152,6 +160,7 @@ class Cluster:
         self.store(subscription.audit, Published(None, audit.encode(release), Headers(())))
 
     def replay(self, subscription: Subscription, letter: Letter) -> None:
+        """Moves a dead letter to its consumer's retry topic."""
         copy = Published(letter.key, letter.body, Headers(letter.headers), None, letter.origin, replayed=True)
         self.store(name_of(subscription.destination("retry")), copy)
         self.removed_letters.add(letter.id)

@@ -8,9 +8,13 @@ from redrive.testing.memory.topics import Topic
 
 
 class GroupMember(Protocol):
-    def group_changed(self) -> None: ...
+    """What a group needs from each of its members."""
 
-    def messages_arrived(self) -> None: ...
+    def group_changed(self) -> None:
+        """Tells the member that the membership or a partition's owner has changed."""
+
+    def messages_arrived(self) -> None:
+        """Tells the member that there are new messages to fetch."""
 
 
 class Progress:
@@ -30,12 +34,15 @@ class Progress:
 
     @property
     def backlog(self) -> int:
+        """The number of messages that have not been committed."""
         return len(self.log) - self.lowest_unfinished - len(self.finished_beyond)
 
     def is_finished(self, position: int) -> bool:
+        """Whether the message at this position has been committed."""
         return position < self.lowest_unfinished or position in self.finished_beyond
 
     def finish(self, position: int) -> None:
+        """Commits the message at this position."""
         if not self.is_finished(position):
             self.finished_beyond.add(position)
         while self.lowest_unfinished in self.finished_beyond:
@@ -44,7 +51,7 @@ class Progress:
 
 
 class Group:
-    """A partition moves only when its owner has released it, or the owner's session has expired."""
+    """A consumer group. A partition moves only when its owner has released it, or the owner's session has expired."""
 
     def __init__(self) -> None:
         self.members: list[GroupMember] = []
@@ -53,27 +60,32 @@ class Group:
 
     @property
     def backlog(self) -> int:
+        """The number of messages that have not been committed, in all its partitions."""
         return sum(progress.backlog for progress in self.progress)
 
     def read(self, topic: Topic, *, retry: bool) -> None:
-        """Takes in the partitions that it does not yet read."""
+        """Subscribes the group to those of the topic's partitions that it does not yet read."""
         numbers = range(self.topics.get(topic, 0), len(topic.partitions))
         self.progress += [Progress(topic, number, retry=retry) for number in numbers]
         self.topics[topic] = len(topic.partitions)
 
-    def due_to(self, member: GroupMember) -> list[Progress]:
+    def assignment_of(self, member: GroupMember) -> list[Progress]:
+        """Returns the partitions that the member should own."""
         return self.progress[self.members.index(member) :: len(self.members)] if member in self.members else []
 
     def join(self, member: GroupMember) -> None:
+        """Adds a member, and starts a rebalance."""
         self.members.append(member)
         self._announce()
 
     def leave(self, member: GroupMember) -> None:
+        """Removes a member, and starts a rebalance."""
         if member in self.members:
             self.members.remove(member)
         self._announce()
 
     def release(self, partitions: list[Progress]) -> None:
+        """Frees partitions for their next owners."""
         for progress in partitions:
             progress.owner = None
         self._announce()

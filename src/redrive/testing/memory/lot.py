@@ -11,7 +11,10 @@ from redrive.testing.memory.cluster import UNREACHABLE, Cluster
 
 
 class MemoryLot(ParkingLot):
-    """Faults strike it under the name `CONSUMER.parked`. Like Kafka's, it takes writes from a former owner too."""
+    """A parking lot in memory.
+
+    Faults strike it under the name `CONSUMER.parked`. Like Kafka's, it takes writes from a former owner too.
+    """
 
     def __init__(self, cluster: Cluster, consumer: str, records: dict[bytes, bytes]) -> None:
         self._cluster = cluster
@@ -46,7 +49,7 @@ class MemoryLot(ParkingLot):
         return [self._records.get(key) for key in keys]
 
     async def delete(self, keys: Sequence[bytes]) -> None:
-        # One at a time, so that a crash can come between two.
+        # Keys are deleted one at a time, so that a crash can come between two.
         for key in keys:
             await self._reach(1 / len(keys))
             self._records.pop(key, None)

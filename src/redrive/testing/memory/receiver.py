@@ -23,11 +23,11 @@ _LAST_COMMIT_TIMEOUT = 30.0
 class _Assignment(Shard):
     def __init__(self, progress: Progress) -> None:
         super().__init__(progress.topic.name, progress.partition, retry=progress.retry)
-        # Weak, since the collector cannot see a cycle through the deliveries that a killed member still holds.
+        # The reference is weak, since the collector cannot see a cycle through a killed member's deliveries.
         self._progress = weakref.ref(progress)
         self.next = progress.lowest_unfinished
         self.paused = False
-        # Not yet committed, and so forgotten in a crash.
+        # These are not yet committed, so a crash forgets them.
         self.settled: list[int] = []
         self.annotations: dict[int, tuple[Tries, bool]] = {}
 
@@ -61,7 +61,7 @@ class _Assignment(Shard):
 
 
 class MemoryReceiver(Receiver):
-    """Reads the source and the retries as one member, and commits lazily."""
+    """A group member that reads both the source and the retries, and commits lazily."""
 
     def __init__(self, cluster: Cluster, subscription: Subscription, listener: Listener, health: Health) -> None:
         self._cluster = cluster
@@ -123,7 +123,7 @@ class MemoryReceiver(Receiver):
         self._changed.set()
 
     def cut_off(self) -> None:
-        """The broker cannot tell this from a crash. It frees the partitions when the session expires."""
+        """Drops the member as a crash would. The broker frees its partitions when the session expires."""
         if self not in self._group.members:
             return
         lost, self._shards = self._shards, []
@@ -136,7 +136,7 @@ class MemoryReceiver(Receiver):
     async def _follow_group(self) -> None:
         while await self._changed.wait():
             self._changed.clear()
-            due = self._group.due_to(self)
+            due = self._group.assignment_of(self)
             if arriving := [_Assignment(progress) for progress in due if progress.owner is None]:
                 for shard in arriving:
                     shard.progress.owner = self

@@ -23,7 +23,7 @@ class _MemoryLease:
 
 
 class MemoryStore(Store):
-    """Each log is a topic."""
+    """A store that keeps each log in a topic of the in-memory broker."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster

@@ -16,7 +16,7 @@ class Published(msgspec.Struct, frozen=True):
     key: bytes | None
     body: bytes | None
     headers: Headers
-    # Set on the copies at retry, invalid and error destinations.
+    # These are set on the copies at retry, invalid and error destinations.
     failure: Failure | None = None
     origin: Origin | None = None
     replayed: bool = False
@@ -26,6 +26,7 @@ class Published(msgspec.Struct, frozen=True):
 
     @property
     def size(self) -> int:
+        """The bytes in its key, body and headers."""
         headers = sum(len(name) + len(value or b"") for name, value in self.headers)
         return len(self.key or b"") + len(self.body or b"") + headers
 
@@ -37,10 +38,13 @@ class Published(msgspec.Struct, frozen=True):
         return FailureRecord(None, self.failure or no_failure(), self.origin, self.replayed, self.sender or "")
 
     def json(self) -> Any:
+        """Decodes the body as JSON."""
         return msgspec.json.decode(self.body or b"")
 
 
 class Topic:
+    """A topic of the in-memory broker, with its messages in the order of storing and by partition."""
+
     def __init__(self, name: str, partitions: int) -> None:
         self.name = name
         self.messages: list[Published] = []
@@ -55,20 +59,22 @@ class Topic:
         await stored
 
     def wake_readers(self) -> None:
-        """Call after storing a message."""
+        """Wakes everyone in `wait_for_message`. Call it after storing a message."""
         while self._readers:
             if not (stored := self._readers.pop()).done():
                 stored.set_result(None)
 
     def add_delay(self, delay: float) -> None:
+        """Gives a retry topic a partition for this delay, unless it has one."""
         if delay not in self.delays:
             self.delays.append(delay)
             self.partitions += [[] for _ in range(len(self.delays) - len(self.partitions))]
 
     def append(self, message: Published) -> None:
+        """Adds a message to the partition for its delay or its key."""
         if self.delays:
-            spread = self.delays.index(message.failure.delay) if message.failure and message.failure.due else 0
+            partition = self.delays.index(message.failure.delay) if message.failure and message.failure.due else 0
         else:
-            spread = len(self.messages) if message.key is None else zlib.crc32(message.key)
-        self.partitions[spread % len(self.partitions)].append(message)
+            partition = len(self.messages) if message.key is None else zlib.crc32(message.key)
+        self.partitions[partition % len(self.partitions)].append(message)
         self.messages.append(message)

@@ -18,7 +18,7 @@ _BATCH = 1000
 
 
 class MemoryTransport(Transport):
-    """Topics exist as soon as they are named, so there is no topology to get wrong."""
+    """The adapter for the in-memory broker. Topics exist as soon as they are named."""
 
     name = "memory"
     capabilities = Capabilities(spans_processes=False)

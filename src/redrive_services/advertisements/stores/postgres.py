@@ -44,6 +44,8 @@ def _ad(row: Any) -> Ad:
 
 
 class PostgresAds:
+    """The `Store` of advertisements in PostgreSQL."""
+
     def __init__(self, database: Postgres) -> None:
         self._fetch = database.fetch
         # The counter's row is locked until each commit, so ads that come together share one.

@@ -28,6 +28,8 @@ def _now() -> str:
 
 
 class SqliteAds:
+    """The `Store` of advertisements in SQLite."""
+
     def __init__(self, database: Sqlite) -> None:
         self._database = database
 

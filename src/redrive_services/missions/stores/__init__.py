@@ -16,29 +16,39 @@ from redrive_services.missions.stores.sqlite import MIGRATIONS, SqliteMissions
 
 
 class Store(Protocol):
-    """Missions by key, and a set of notes, each a UUID. A store that is down raises `Unavailable`, never misses."""
+    """A store of missions by key, and of notes, each a UUID. While it is down it raises `Unavailable`."""
 
-    async def get(self, key: str) -> Mission | None: ...
+    async def get(self, key: str) -> Mission | None:
+        """Returns the mission, or `None` if there is none."""
 
     async def put(self, mission: Mission, note: str | None = None) -> None:
-        """The note is stored no later than the mission."""
+        """Stores a mission and a note. The note is stored no later than the mission."""
 
-    async def add_note(self, note: str) -> None: ...
+    async def add_note(self, note: str) -> None:
+        """Stores a note."""
 
-    async def has_note(self, note: str) -> bool: ...
+    async def has_note(self, note: str) -> bool:
+        """Whether the note is stored."""
 
-    async def drop_note(self, note: str) -> None: ...
+    async def drop_note(self, note: str) -> None:
+        """Deletes a note, if it is stored."""
 
     def pages(self) -> AsyncGenerator[list[bytes]]:
-        """Every mission as JSON, a few at a time and never none. One that is stored throughout comes exactly once."""
+        """Yields every mission as JSON, in pages that are never empty.
 
-    async def active_document(self, responder_id: str) -> bytes | None: ...
+        One that is stored throughout comes exactly once.
+        """
 
-    async def clear(self) -> None: ...
+    async def active_document(self, responder_id: str) -> bytes | None:
+        """Returns the JSON of one of the responder's active missions, or `None` if there is none."""
+
+    async def clear(self) -> None:
+        """Deletes every mission and note."""
 
 
 @asynccontextmanager
 async def open_store(where: Cache | SqliteFile | PostgresUrl) -> AsyncIterator[Store]:
+    """Opens the store, and creates its cache or tables if need be."""
     if isinstance(where, Cache):
         async with open_cache(where) as cache:
             yield InfinispanMissions(cache)

@@ -1,6 +1,7 @@
 """An Infinispan cache of strings, over REST, in the form that the Java client gives them."""
 
 import asyncio
+import io
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
@@ -20,10 +21,11 @@ _ENTRY = {"Key-Content-Type": f"{_WRAPPED}; encoding=hex", "Content-Type": _WRAP
 _JSON = {"Content-Type": "application/json", "Accept": "application/json"}
 _LAYOUT = b'{"distributed-cache": {"mode": "SYNC", "owners": 2}}'
 _CONNECTIONS = 32
-_LONGEST_SILENCE = 10
-# aiohttp counts silence only once the body is sent. A list has no such limit, since its reader sets the pace.
-_LONGEST_UPLOAD = 60
-# Comes between two listed entries, and nowhere else, since a quotation mark in a string is escaped.
+_READ_TIMEOUT = 10
+# aiohttp's read time-out starts only once the body is sent, so an upload needs a total limit too. A listing has none,
+# since its reader sets the pace.
+_UPLOAD_TIMEOUT = 60
+# These bytes come between two listed entries and nowhere else, since quotation marks in strings are escaped.
 _NEXT_ENTRY = b',{"key":'
 
 
@@ -44,7 +46,7 @@ class _Entry(msgspec.Struct):
     value: Any = None
 
     def text(self) -> bytes:
-        """A cache with no encoding lists hexadecimal, and one with an encoding lists objects."""
+        """Returns the entry's string. A cache with no encoding lists it in hexadecimal, and others as an object."""
         if isinstance(self.value, str) and self.value.startswith("0x"):
             return _unwrap(bytes.fromhex(self.value[2:]))
         return str(self.value.get("_value") if isinstance(self.value, dict) else self.value).encode()
@@ -54,6 +56,8 @@ _read_entries = msgspec.json.Decoder(list[_Entry]).decode
 
 
 class RestCache:
+    """A client of one Infinispan cache, which moves on to the next server when one fails."""
+
     def __init__(self, cache: Cache, session: aiohttp.ClientSession) -> None:
         self._session = session
         self._urls = deque(f"{server}/rest/v2/caches/{quote(cache.name, safe='')}" for server in cache.servers)
@@ -77,7 +81,7 @@ class RestCache:
         await self._entry("DELETE", key)
 
     async def values(self) -> AsyncGenerator[list[bytes]]:
-        """All of them, as they arrive. It holds one of the connections until it is closed."""
+        """Yields all the values, in pages as they arrive. It holds one of the connections until it is closed."""
         async with self._call("GET", "?action=entries&content-negotiation=true&limit=-1", _JSON) as reply:
             listed = bytearray()
             try:
@@ -116,7 +120,7 @@ class RestCache:
     async def _call(
         self, method: str, path: str, headers: dict[str, str], body: bytes | None = None
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """The reply is a success, or says that there is no such entry."""
+        """Makes a request whose reply is a success, or says that there is no such entry. Any other raises."""
         if not self._exists:
             await self.create()
         async with self._send(method, path, headers, body) as reply:
@@ -136,11 +140,13 @@ class RestCache:
         logins, base = await self._logins.get(), self._urls[0]
         url, login = URL(base + path, encoded=True), [logins[base]] if logins else []
         limits = aiohttp.ClientTimeout(
-            total=_LONGEST_UPLOAD if body else None, sock_connect=_LONGEST_SILENCE, sock_read=_LONGEST_SILENCE
+            total=_UPLOAD_TIMEOUT if body else None, sock_connect=_READ_TIMEOUT, sock_read=_READ_TIMEOUT
         )
+        # As a stream, a large body is sent in pieces and does not hold up the event loop.
+        data = None if body is None else io.BytesIO(body)
         try:
             async with self._session.request(
-                method, url, headers=headers, data=body, middlewares=login, timeout=limits
+                method, url, headers=headers, data=data, middlewares=login, timeout=limits
             ) as reply:
                 if reply.status in (401, 403):
                     raise Unavailable(f"Infinispan answered {reply.status}. Check auth-username and auth-password.")
@@ -158,6 +164,7 @@ class RestCache:
 
 @asynccontextmanager
 async def open_cache(cache: Cache) -> AsyncIterator[RestCache]:
+    """Opens the cache, and creates it now unless it is set to be lazy."""
     async with aiohttp.ClientSession(skip_auto_headers=["Accept-Encoding"]) as session:
         opened = RestCache(cache, session)
         for others in reversed(range(0 if cache.lazy else len(cache.servers))):

@@ -11,18 +11,20 @@ from redrive_services.missions.stores.cache import RestCache
 
 # A mission's key has a colon, and a note's has none.
 _NOTE_KEY, _NOTE = "redrive-note-1-{}", b"redrive-note"
-_MOST_LEADS = 100_000
+_MOST_HINTS = 100_000
 # Slow readers of the list must leave connections for the consumers.
 _MOST_LISTS = 8
-_MOST_SOUGHT = 10_000
+_SEARCH_BATCH = 10_000
 
 
 class InfinispanMissions:
+    """The `Store` of missions in Infinispan."""
+
     def __init__(self, cache: RestCache) -> None:
         self._cache = cache
         # The key at which each responder was last seen to have an active mission. It is checked before it is believed.
-        self._leads: OrderedDict[str, str] = OrderedDict()
-        self._searches = Batches[str, bytes | None](self._search, _MOST_SOUGHT)
+        self._hints: OrderedDict[str, str] = OrderedDict()
+        self._searches = Batches[str, bytes | None](self._search, _SEARCH_BATCH)
         self._lists = asyncio.Semaphore(_MOST_LISTS)
 
     async def get(self, key: str) -> Mission | None:
@@ -51,18 +53,18 @@ class InfinispanMissions:
                     yield documents
 
     async def active_document(self, responder_id: str) -> bytes | None:
-        if key := self._leads.get(responder_id):
+        if key := self._hints.get(responder_id):
             mission = _mission_in(document := await self._cache.get(key))
             if mission and mission.is_active and mission.responder_id == responder_id:
                 return document
-            self._leads.pop(responder_id, None)
+            self._hints.pop(responder_id, None)
         return await self._searches.submit(responder_id)
 
     async def clear(self) -> None:
         await self._cache.clear()
 
     async def _search(self, responder_ids: list[str]) -> list[bytes | None]:
-        """One pass over the cache serves all who are waiting, and gives leads to the others."""
+        """Finds all these responders' active missions in one pass over the cache, and keeps hints for the others."""
         found: dict[str, bytes | None] = dict.fromkeys(responder_ids)
         async with aclosing(self._cache.values()) as pages:
             async for page in pages:
@@ -75,10 +77,10 @@ class InfinispanMissions:
 
     def _remember(self, mission: Mission) -> None:
         if mission.is_active:
-            self._leads[mission.responder_id] = mission.key
-            self._leads.move_to_end(mission.responder_id)
-            if len(self._leads) > _MOST_LEADS:
-                self._leads.popitem(last=False)
+            self._hints[mission.responder_id] = mission.key
+            self._hints.move_to_end(mission.responder_id)
+            if len(self._hints) > _MOST_HINTS:
+                self._hints.popitem(last=False)
 
 
 def _mission_in(value: bytes | None) -> Mission | None:

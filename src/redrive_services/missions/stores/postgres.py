@@ -10,7 +10,7 @@ from redrive_services.common.postgres import Postgres
 from redrive_services.missions.model import Mission, encode, parse_stored
 
 SCHEMA = [
-    # Text, since jsonb would reorder the fields.
+    # Documents are text, since jsonb would reorder their fields.
     "CREATE TABLE IF NOT EXISTS missions (key TEXT PRIMARY KEY, active_responder TEXT, document TEXT NOT NULL)",
     "CREATE INDEX IF NOT EXISTS missions_active ON missions (active_responder) WHERE active_responder IS NOT NULL",
     "CREATE TABLE IF NOT EXISTS mission_notes (note TEXT PRIMARY KEY)",
@@ -21,6 +21,8 @@ _PUT = """
 
 
 class PostgresMissions:
+    """The `Store` of missions in PostgreSQL."""
+
     def __init__(self, database: Postgres) -> None:
         self._database = database
 

@@ -18,6 +18,8 @@ _ADD_NOTE = "INSERT OR IGNORE INTO mission_notes VALUES (?)"
 
 
 class SqliteMissions:
+    """The `Store` of missions in SQLite."""
+
     def __init__(self, database: Sqlite) -> None:
         self._database = database
 
@@ -51,7 +53,7 @@ class SqliteMissions:
         ):
             yield [document for _, document in rows]
             last = rows[-1][0]
-            await asyncio.sleep(0)  # Reads do not leave the loop, which has consumers to run.
+            await asyncio.sleep(0)  # Reads run on the event loop, so the consumers need a turn between pages.
 
     async def active_document(self, responder_id: str) -> bytes | None:
         rows = self._database.read("SELECT document FROM missions WHERE active_responder = ? LIMIT 1", responder_id)

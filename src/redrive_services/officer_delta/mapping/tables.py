@@ -80,6 +80,8 @@ TRUTH = {
 
 
 class Role(NamedTuple):
+    """An officer's role: its name in the API, the details that it keeps, and its sort orders."""
+
     name: str
     flags: str
     active_order: int

@@ -18,6 +18,7 @@ _VERIFICATION_DATES = (
 
 
 def full_record(officer: Officer, delta_at: str | None) -> Json:
+    """Returns the body of the PUT for one officer, or raises `BadMessage`."""
     role = _role(officer)
     status = tables.COMPANY_STATUSES.get(required(officer.status, "status"))
     if status is None:

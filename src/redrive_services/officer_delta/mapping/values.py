@@ -22,22 +22,25 @@ _FORMATS = {
 
 
 def required(value: T | None, key: str) -> T:
+    """Returns a value that must be present, or raises `BadMessage`."""
     if value is None:
         raise BadMessage(f"{key} is absent")
     return value
 
 
 def hashed(value: str | None) -> str:
-    """The API knows the hash of an absent value as "no previous officer"."""
+    """Returns the API's hash of an id. The hash of an absent value means "no previous officer"."""
     digest = hashlib.sha1(f"{'null' if value is None else value}{_SALT}".encode(), usedforsecurity=False).digest()
     return base64.urlsafe_b64encode(digest).rstrip(b"=").decode()
 
 
 def date(value: str | None, key: str) -> list[int] | None:
+    """Reads yyyyMMdd as [year, month, day]."""
     return None if value is None else _numbers(value, key, "yyyyMMdd")
 
 
 def day(value: str | None, key: str) -> list[int]:
+    """Reads yyyyMMddHHmmss as [year, month, day]. The hour 24 belongs to the next day."""
     year, month, day, hour, *_ = _numbers(value, key, "yyyyMMddHHmmss")
     if hour < 24:
         return [year, month, day]
@@ -47,15 +50,18 @@ def day(value: str | None, key: str) -> list[int]:
 
 
 def instant(value: str | None, key: str) -> float:
+    """Reads yyyyMMddHHmmssSSS, in UTC, as epoch seconds."""
     *time, milliseconds = _numbers(value, key, "yyyyMMddHHmmssSSS")
     return (calendar.timegm(tuple(time)) * 1000 + milliseconds) / 1000
 
 
 def is_yes(value: str | None) -> bool:
+    """Whether a flag is Y, in either case."""
     return value in ("Y", "y")
 
 
 def truth(value: str | None) -> bool | None:
+    """Reads a word such as "yes" or "off" as a boolean, and any other as `None`."""
     return None if value is None else TRUTH.get(value.lower())
 
 

@@ -15,6 +15,8 @@ _Descriptor = dict[str, str | None]
 
 
 class Limiter:
+    """The client of the rate limiter. Each check raises `TooMany` if the request is over a limit."""
+
     def __init__(self, settings: LimiterSettings, guard: Guard, session: aiohttp.ClientSession) -> None:
         self._url, self._modulus, self._session = settings.url, settings.modulus, session
         token = settings.credentials and base64.b64encode(":".join(settings.credentials).encode()).decode()
@@ -22,6 +24,7 @@ class Limiter:
         self._allows = guard.with_fallback(lambda _: True)(self._ask)
 
     async def fulfilment(self, product: Product, case: Case, tel_no: str | None, client_ip: str | None) -> None:
+        """Checks an order against the limits for its address, phone number and IP address."""
         channel: _Descriptor = {"deliveryChannel": product.delivery_channel}
         individual = str(bool(product.individual)).lower()
         kind = channel | {"productGroup": product.product_group, "individual": individual, "caseType": case.case_type}
@@ -31,14 +34,16 @@ class Limiter:
         )
 
     async def survey_launch(self, client_ip: str | None) -> None:
+        """Checks a survey's launch against the load-shedding limit."""
         if address := _ipv4(client_ip):
             await self._check({"request": "EQLAUNCH", "modulo": str(int(address.rpartition(".")[2]) % self._modulus)})
 
     async def webform(self, client_ip: str | None) -> None:
+        """Checks a web form against the limit for its IP address."""
         await self._check({"request": "WEBFORM", "ipAddress": _ipv4(client_ip)})
 
     async def _check(self, *descriptors: _Descriptor) -> None:
-        """Leaves out any descriptor that lacks a value."""
+        """Asks the limiter about the descriptors, leaving out any that lacks a value."""
         complete = [
             {"entries": [{"key": key, "value": value} for key, value in descriptor.items()]}
             for descriptor in descriptors
@@ -52,7 +57,7 @@ class Limiter:
         async with self._session.post(url, json=body, headers=self._headers, allow_redirects=False) as reply:
             if reply.status != 429:
                 reply.raise_for_status()
-                await reply.read()  # Or the connection could not be used again.
+                await reply.read()  # An unread body would keep the connection from being used again.
             return reply.status != 429
 
 

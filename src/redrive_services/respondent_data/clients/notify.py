@@ -14,6 +14,8 @@ from redrive_services.respondent_data.settings import NOTIFY_API, NotifySettings
 
 
 class Notify:
+    """The client of GOV.UK Notify. Its `send` e-mails one web form, through the guard."""
+
     def __init__(self, settings: NotifySettings, guard: Guard, session: aiohttp.ClientSession) -> None:
         self._settings, self._session = settings, session
         self.send = guard(self._send)

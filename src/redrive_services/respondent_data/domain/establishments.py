@@ -15,8 +15,10 @@ CASE_TYPES = {code: case_type for case_type, codes in _CODES.items() for code in
 
 
 def code_of(text: str) -> str:
+    """Returns the platform's code for a kind of establishment, or OTHER if it is unknown."""
     return code if (code := text.upper()) in CASE_TYPES else OTHER
 
 
 def name_of(text: str) -> str:
+    """Returns a kind of establishment as the API names it, such as CARE_HOME."""
     return code_of(text).replace(" ", "_").replace("/", "_OR_")

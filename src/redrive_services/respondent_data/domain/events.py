@@ -20,6 +20,7 @@ EXCHANGE = "events"
 
 
 def json_to(routing_key: str) -> Exchange:
+    """Returns the destination for JSON events with this routing key."""
     return Exchange(EXCHANGE, routing_key, content_type="application/json", content_encoding="UTF-8")
 
 
@@ -31,31 +32,37 @@ HEADERS = {
 
 
 def envelope(type: str, payload: object, source: str = "RESPONDENT_HOME", channel: str = "RH") -> dict[str, Any]:
+    """Wraps a payload in the platform's event header, with the time and a new transaction id."""
     now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
     header = {"type": type, "source": source, "channel": channel, "dateTime": now, "transactionId": str(uuid.uuid4())}
     return {"event": header, "payload": payload}
 
 
 def _event(type: str, key: str | None, payload: object, channel: str = "RH") -> Outgoing:
-    """Events with one key are sent in order. The key travels with them, so it is never a UAC's hash."""
+    """Builds an event for the outbox.
+
+    Events with one key are sent in order. The key travels with them, so it is never a UAC's hash.
+    """
     body = envelope(type, payload, channel=channel)
     # A write whose answer was lost is made again, and its second copy of the event must pass for a repeat.
     return Outgoing(DESTINATIONS[type], body, key, HEADERS[type], id=body["event"]["transactionId"])
 
 
 def respondent_authenticated(uac: Uac, case: Case | None, *, after: Case | None = None) -> Outgoing:
-    """`after` is another case, whose events this one must follow."""
+    """Builds the event that a UAC was used. `after` is another case, whose events this one must follow."""
     response = {"questionnaireId": uac.questionnaire_id, "caseId": case and case.id}
     key = about.id if (about := after or case) else None
     return _event("RESPONDENT_AUTHENTICATED", key, {"response": response})
 
 
 def survey_launched(questionnaire_id: str, case_id: str, agent_id: str) -> Outgoing:
+    """Builds the event that a questionnaire was opened."""
     response = {"questionnaireId": questionnaire_id, "caseId": case_id, "agentId": agent_id}
     return _event("SURVEY_LAUNCHED", case_id, {"response": response}, "AD" if agent_id else "RH")
 
 
 def questionnaire_linked(uac: Uac, primary: Case, individual: Case | None) -> Outgoing:
+    """Builds the event that a UAC was linked to a case."""
     link = {
         "questionnaireId": uac.questionnaire_id,
         "caseId": primary.id,
@@ -65,6 +72,7 @@ def questionnaire_linked(uac: Uac, primary: Case, individual: Case | None) -> Ou
 
 
 def new_address_reported(case: Case, capacity: int | None) -> Outgoing:
+    """Builds the event that a case was created for a new address."""
     reported = {
         "id": case.id,
         "caseType": case.case_type,
@@ -78,6 +86,7 @@ def new_address_reported(case: Case, capacity: int | None) -> Outgoing:
 
 
 def address_modified(case: Case, new: Address) -> Outgoing:
+    """Builds the event that a respondent has corrected a case's address."""
     modification = {
         "collectionCase": {"id": case.id, "caseType": None, "ceExpectedCapacity": None},
         "originalAddress": _short(case.address),
@@ -87,6 +96,7 @@ def address_modified(case: Case, new: Address) -> Outgoing:
 
 
 def fulfilment_requested(code: str, case: Case, contact: Contact, *, individual: bool) -> Outgoing:
+    """Builds the event that a product was ordered."""
     request = {
         "fulfilmentCode": code,
         "caseId": case.id,

@@ -28,7 +28,7 @@ class Found:
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    """`case` is the answer. With `relink`, the UAC is to point at it."""
+    """What a store is to write, and the case to answer with. With `relink`, the UAC is to point at that case."""
 
     case: Case
     uac: Uac | None = None
@@ -38,6 +38,7 @@ class Change:
 
 
 def create(form: AddressForm, exercise: str, found: Found) -> Change:
+    """Returns the address's latest case, or the change that creates one."""
     if case := latest(found.cases_at_address, valid_only=False):
         return Change(case)
     case_type = _case_type(form)
@@ -46,6 +47,7 @@ def create(form: AddressForm, exercise: str, found: Found) -> Change:
 
 
 def link(form: AddressForm, exercise: str, found: Found) -> Change:
+    """Returns the change that links a UAC to a case at the address, creating cases where needed."""
     uac, current = found.uac, found.case_of_uac
     if uac is None:
         raise NotFound(NO_UAC)

@@ -8,10 +8,12 @@ from msgspec import Meta, Struct, field
 
 
 class Shape(Struct, rename="camel", gc=False):
-    pass
+    """The base class of structs whose fields are in camel case in JSON."""
 
 
 class ShortAddress(Shape):
+    """The fields of an address that an ADDRESS_MODIFIED event carries."""
+
     address_line1: str | None = None
     address_line2: str | None = None
     address_line3: str | None = None
@@ -24,6 +26,8 @@ class ShortAddress(Shape):
 
 
 class Address(ShortAddress):
+    """A case's whole address."""
+
     latitude: str | None = None
     longitude: str | None = None
     estab_uprn: str | None = None
@@ -32,6 +36,8 @@ class Address(ShortAddress):
 
 
 class Contact(Shape):
+    """A respondent's name and phone number."""
+
     title: str | None = None
     forename: str | None = None
     surname: str | None = None
@@ -39,6 +45,8 @@ class Contact(Shape):
 
 
 class Case(Shape):
+    """A household, establishment or individual from which the census expects a response."""
+
     id: str
     case_ref: str | None = None
     case_type: str | None = None
@@ -54,6 +62,8 @@ class Case(Shape):
 
 
 class Uac(Shape):
+    """A unique access code, which is known only by its hash, and the case that it opens."""
+
     uac_hash: str
     active: str | None = None
     questionnaire_id: str | None = None
@@ -68,7 +78,7 @@ def is_key(text: str) -> bool:
 
 
 def latest(cases: Iterable[Case], *, valid_only: bool) -> Case | None:
-    """Among an address's cases. One with no creation time counts as the oldest."""
+    """Returns the newest of an address's cases, other than individuals'. One with no creation time is the oldest."""
     eligible = (case for case in cases if case.case_type != "HI" and not (valid_only and case.address_invalid))
     return min(eligible, key=_newest_first, default=None)
 

@@ -18,6 +18,8 @@ Group = Literal["EASY_READ", "INVITE", "QUESTIONNAIRE", "CONTINUATION", "UAC", "
 
 
 class Product(Shape):
+    """Something that a respondent can order, such as a paper questionnaire."""
+
     fulfilment_code: str
     product_group: Group | None = None
     description: str | None = None
@@ -34,6 +36,8 @@ class _Audience(Shape):
 
 
 class Filter(Shape):
+    """The conditions of a search for products. `None` matches anything."""
+
     case_type: CaseType | None = None
     region: Region | None = None
     delivery_channel: Channel | None = None
@@ -42,6 +46,8 @@ class Filter(Shape):
 
 
 class Catalogue:
+    """The products in a JSON file that can be ordered through this service."""
+
     def __init__(self, path: Path) -> None:
         try:
             text = path.read_bytes().removeprefix(codecs.BOM_UTF8)
@@ -63,6 +69,7 @@ class Catalogue:
         }
 
     def search(self, wanted: Filter) -> list[Product]:
+        """Returns the products that match, in the file's order."""
         return [
             product
             for product in self._products.values()
@@ -74,5 +81,6 @@ class Catalogue:
         ]
 
     def compatible(self, code: str, channel: Channel, region: str | None) -> Product | None:
+        """Returns the product with this code, if it is delivered by this channel in this region."""
         product = self._products.get(code)
         return product if product and product.delivery_channel == channel and region in product.regions else None

@@ -19,11 +19,11 @@ _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 class Unreadable(Exception):
-    """Names the field, and never its value."""
+    """A value that does not fit its struct. The text names the field, and never its value."""
 
 
 def read(kind: type[S], value: object) -> S:
-    """A null counts as absent."""
+    """Converts a JSON value to a struct, or raises `Unreadable`. A null counts as absent."""
     try:
         return msgspec.convert(_coerced(kind, value), kind)
     except msgspec.ValidationError as error:
@@ -31,6 +31,7 @@ def read(kind: type[S], value: object) -> S:
 
 
 def as_uprn(value: object) -> str:
+    """Returns a property reference number (UPRN) without leading zeros, or raises `ValueError`."""
     text = str(value) if type(value) is int else value
     if isinstance(text, str) and not text.strip():
         return "0"
@@ -40,12 +41,14 @@ def as_uprn(value: object) -> str:
 
 
 def as_uuid(value: object) -> str:
+    """Returns a UUID in lower case, or raises `ValueError`."""
     if not isinstance(value, str) or not _UUID.fullmatch(value.lower()):
         raise ValueError("a UUID")
     return value.lower()
 
 
 def milliseconds(time: datetime) -> int:
+    """Converts a time to epoch milliseconds."""
     return (time - _EPOCH) // _MILLISECOND
 
 
@@ -100,17 +103,17 @@ def _coerced(kind: type[Struct], value: object) -> object:
 def _plan(kind: type[Struct]) -> list[tuple[str, type | None, _Coerce]]:
     """Each field's name in JSON, the type that it takes as it is, and what to do with any other."""
     hints = get_type_hints(kind, include_extras=True)
-    return [(field.encode_name, *_treatment(hints[field.name])) for field in msgspec.structs.fields(kind)]
+    return [(field.encode_name, *_coercion_for(hints[field.name])) for field in msgspec.structs.fields(kind)]
 
 
-def _treatment(hint: Any) -> tuple[type | None, _Coerce]:
+def _coercion_for(hint: Any) -> tuple[type | None, _Coerce]:
     origin, parts = get_origin(hint), get_args(hint)
     if origin is Annotated:
-        return (None, parts[1]) if callable(parts[1]) else _treatment(parts[0])
+        return (None, parts[1]) if callable(parts[1]) else _coercion_for(parts[0])
     if origin in (Union, UnionType):
-        return _treatment(next(part for part in parts if part is not NoneType))
+        return _coercion_for(next(part for part in parts if part is not NoneType))
     if origin is list:
-        _, each = _treatment(parts[0])
+        _, each = _coercion_for(parts[0])
         return None, lambda value: [each(item) for item in value] if isinstance(value, list) else value
     if isinstance(hint, type) and issubclass(hint, Struct):
         return None, lambda value: _coerced(hint, value)

@@ -2,11 +2,15 @@
 
 
 class Refusal(Exception):
+    """The base class of errors that are answered with their own status and code."""
+
     status: int
     code: str
 
 
 class Malformed(Refusal):
+    """The request's JSON or path does not parse, or a field is not valid."""
+
     status, code = 400, "VALIDATION_FAILED"
 
     def __init__(self, cause: object = None) -> None:
@@ -14,12 +18,18 @@ class Malformed(Refusal):
 
 
 class BadRequest(Refusal):
+    """The request is well formed, but breaks one of the service's rules."""
+
     status, code = 400, "BAD_REQUEST"
 
 
 class NotFound(Refusal):
+    """There is no such case or UAC."""
+
     status, code = 404, "RESOURCE_NOT_FOUND"
 
 
 class TooMany(Refusal):
+    """The rate limiter refused the request."""
+
     status, code = 429, "TOO_MANY_REQUESTS"

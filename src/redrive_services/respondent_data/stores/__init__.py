@@ -10,6 +10,7 @@ from redrive_services.respondent_data.stores.base import Store
 
 
 def open_store(place: SqliteFile | PostgresUrl | FirestoreProject | None) -> AbstractAsyncContextManager[Store]:
+    """Returns the context manager that opens the store at this location."""
     if place is None:
         raise ConfigError(
             "There is no store. Give --store sqlite:///census.db or --store postgresql://HOST/DATABASE, "

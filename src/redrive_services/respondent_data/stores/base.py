@@ -11,7 +11,9 @@ Decide = Callable[[Found], Change]
 
 
 class Store(ABC):
-    """Failures are `Contention`, `Unavailable` or `BadData`. Ids and hashes must pass `is_key`.
+    """A store of cases and UACs, with an outbox.
+
+    Its failures are `Contention`, `Unavailable` or `BadData`. Ids and hashes must pass `is_key`.
 
     `time` is that of the event, in milliseconds. A write older than the document's last one changes nothing.
     """
@@ -19,22 +21,24 @@ class Store(ABC):
     outbox: Outbox
 
     @abstractmethod
-    async def case(self, id: str) -> Case | None: ...
+    async def case(self, id: str) -> Case | None:
+        """Returns the case, or `None` if there is none."""
 
     @abstractmethod
     async def cases_at(self, uprn: str) -> Sequence[Case]:
-        """May leave out individual cases."""
+        """Returns the cases at an address. It may leave out individuals' cases."""
 
     @abstractmethod
     async def uac(self, uac_hash: str) -> tuple[Uac | None, Case | None]:
-        """With the case that it points at."""
+        """Returns the UAC and the case that it points at. Either is `None` if it is not stored."""
 
     @abstractmethod
-    async def put_case(self, case: Case, time: int | None) -> None: ...
+    async def put_case(self, case: Case, time: int | None) -> None:
+        """Stores a case."""
 
     @abstractmethod
     async def put_uac(self, uac: Uac, time: int | None) -> None:
-        """One with no case id keeps the link that is stored."""
+        """Stores a UAC. One with no case id keeps the link that is stored."""
 
     @abstractmethod
     async def announce(self, events: Sequence[Outgoing]) -> None:

@@ -25,15 +25,18 @@ ONCE: dict[str, Any] = {"retry": None, "timeout": 10}
 
 @contextmanager
 def firestore_errors() -> Iterator[None]:
+    """Turns Firestore's errors inside the block into `Contention`, `Unavailable` or `BadData`."""
     try:
         with store_errors():
             yield
     except (GoogleAPIError, GoogleAuthError) as error:
-        # Such as a lost permission, which is no message's fault. The text may name a document, and so a UAC's hash.
+        # An error such as a lost permission is no message's fault. Its text is left out, since it may name a document
+        # and so a UAC's hash.
         raise Unavailable(f"The store is unavailable: {type(error).__name__}") from None
 
 
 def connect(place: FirestoreProject) -> AsyncClient:
+    """Returns a client for the project, or raises `ConfigError` if there are no credentials."""
     try:
         return AsyncClient(project=place.project)
     except GoogleAuthError as error:
@@ -42,6 +45,7 @@ def connect(place: FirestoreProject) -> AsyncClient:
 
 @asynccontextmanager
 async def opened(place: FirestoreProject) -> AsyncIterator[Store]:
+    """Opens the store, and checks that it can be written to unless that check is off."""
     client = connect(place)
     if place.check_as:
         await _check_writing(client, place.project, place.check_as)
@@ -59,6 +63,8 @@ async def _check_writing(client: AsyncClient, project: str, host: str) -> None:
 
 
 class FirestoreStore(Store):
+    """The `Store` of cases and UACs in Firestore."""
+
     def __init__(self, client: Any, place: FirestoreProject) -> None:
         self._client = client
         self._cases, self._uacs = client.collection(place.cases), client.collection(place.uacs)
@@ -115,7 +121,7 @@ class FirestoreStore(Store):
 
     async def change(self, uprn: str, uac_hash: str | None, decide: Decide) -> Change:
         async def work(transaction: Any) -> Change:
-            # One document for rivals to meet on, whether or not the address has a case yet.
+            # Concurrent changes conflict on this one document, whether or not the address has a case yet.
             lock = self._addresses.document(uprn)
             await lock.get(transaction=transaction, **ONCE)
             cases = await self.cases_at(uprn, transaction)

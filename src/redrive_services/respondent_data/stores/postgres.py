@@ -33,11 +33,14 @@ _RELINK = "UPDATE uacs SET case_id = $2 WHERE hash = $1"
 
 @asynccontextmanager
 async def opened(server: PostgresUrl) -> AsyncIterator[Store]:
+    """Opens the store and its outbox, and creates their tables if need be."""
     async with open_postgres(server.url, tables.OWNER, _SCHEMA, version=1) as database, Outbox(server.url) as outbox:
         yield PostgresStore(database, outbox)
 
 
 class PostgresStore(Store):
+    """The `Store` of cases and UACs in PostgreSQL."""
+
     def __init__(self, database: Postgres, outbox: Outbox) -> None:
         self._database, self.outbox = database, outbox
         self._cases = Batches[tables.Row, None](partial(self._upsert, PUT_CASE))

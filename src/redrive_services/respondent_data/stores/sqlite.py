@@ -35,6 +35,7 @@ def _free_place(table: str, number: str) -> str:
 
 
 def checksum(uac_hash: str) -> int:
+    """Returns the number that decides a UAC's place in its table."""
     return crc32(uac_hash.encode())
 
 
@@ -71,6 +72,7 @@ _RELINK = f"UPDATE uacs SET case_id = ?2, case_place = {_CASE_PLACE} WHERE hash 
 
 @asynccontextmanager
 async def opened(file: SqliteFile) -> AsyncIterator[Store]:
+    """Opens the store and its outbox, and creates their tables if need be."""
     async with (
         open_sqlite(file.path, tables.OWNER, [_SCHEMA]) as database,
         Outbox(f"sqlite:///{quote(str(file.path))}") as outbox,
@@ -79,6 +81,8 @@ async def opened(file: SqliteFile) -> AsyncIterator[Store]:
 
 
 class SqliteStore(Store):
+    """The `Store` of cases and UACs in SQLite."""
+
     def __init__(self, database: Sqlite, outbox: Outbox) -> None:
         self._database, self.outbox = database, outbox
         self._cases = Batches[Sequence[object], None](partial(self._upsert, _PUT_CASE))

@@ -19,6 +19,7 @@ _read_uac = msgspec.json.Decoder(Uac).decode
 
 
 def case_row(case: Case, time: int | None) -> Row:
+    """Returns a case's row. Its UPRN is `None` if no look-up by address should find it."""
     uprn = case.address.uprn or ""
     # An address may have thousands of individual cases, and no look-up wants them.
     findable = case.case_type != "HI" and len(uprn) <= 13 and uprn.isdecimal() and uprn == str(int(uprn))
@@ -26,14 +27,17 @@ def case_row(case: Case, time: int | None) -> Row:
 
 
 def uac_row(uac: Uac, time: int | None) -> Row:
+    """Returns a UAC's row."""
     return uac.uac_hash, uac.case_id, time, _encode(uac).decode()
 
 
 def cases_of(rows: Sequence[Any]) -> list[Case]:
+    """Decodes the cases in a query's rows."""
     return [_read_case(row[0]) for row in rows]
 
 
 def uac_of(rows: Sequence[Any]) -> tuple[Uac | None, Case | None]:
+    """Decodes the UAC and its case from a query's row, if there is one."""
     if not rows:
         return None, None
     document, case_id, case = rows[0]

@@ -14,7 +14,10 @@ _FAILED, _SENT = "messageFailureDateTimeInMillis", "messageSentDateTimeInMillis"
 
 
 async def send_backups(place: FirestoreProject, app: App) -> tuple[int, Counter[str]]:
-    """Oldest first. Each is marked once it is confirmed. Returns how many were sent, and why the others were not."""
+    """Sends the backed-up events, oldest first, and marks each once it is confirmed.
+
+    Returns how many were sent, and why the others were not.
+    """
     client: Any = connect(place)
     query = client.collection(place.backups).order_by(_FAILED).limit(_PAGE)
     sent, left = 0, Counter[str]()

@@ -24,6 +24,7 @@ Seconds = Annotated[float, Parameter(validator=cyclopts.validators.Number(gte=0)
 
 
 def settings_for(broker: str | None = None, store: str | None = None) -> Settings:
+    """Returns the service's settings, with a command's own broker and store."""
     settings = read_settings(os.environ, ServiceOptions(broker, store))
     if isinstance(settings.store, FirestoreProject):  # The start-up check is the service's own.
         return replace(settings, store=replace(settings.store, check_as=None))
@@ -31,6 +32,7 @@ def settings_for(broker: str | None = None, store: str | None = None) -> Setting
 
 
 def run(work: Coroutine[Any, Any, T]) -> T:
+    """Runs a command's coroutine, and exits with a plain message if a publish or the store fails."""
     try:
         return asyncio.run(work)
     except BrokerUnreachable:
@@ -42,6 +44,8 @@ def run(work: Coroutine[Any, Any, T]) -> T:
 
 
 def with_store(url: str | None, work: Callable[[Store], Awaitable[T]]) -> T:
+    """Runs `work` on the opened store, and returns its result."""
+
     async def in_store() -> T:
         async with open_store(settings_for(store=url).store) as store:
             return await work(store)
@@ -50,8 +54,10 @@ def with_store(url: str | None, work: Callable[[Store], Awaitable[T]]) -> T:
 
 
 def print_line(value: object) -> None:
+    """Prints a value as one line of JSON."""
     print((value if isinstance(value, bytes) else msgspec.json.encode(value)).decode(), flush=True)
 
 
 def say(text: str) -> None:
+    """Prints a remark on standard error."""
     print(text, file=sys.stderr)

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import msgspec
 from litestar import Litestar, Router, get, post, put
+from litestar.handlers import HTTPRouteHandler
 from litestar.params import FromPath
 from litestar.types import ASGIApp, Receive, Scope, Send
 
@@ -24,9 +25,7 @@ _AboutCase = TypeVar("_AboutCase", bound=forms.AddressChange | forms.Fulfilment)
 _encode = msgspec.json.Encoder().encode
 
 
-def web_application(backend: Backend, broker_is_up: Callable[[], bool]) -> Litestar:
-    build = {"name": "rhsvc", "version": version("redrive"), **backend.settings.build}
-
+def _uac_and_case_routes(backend: Backend) -> list[HTTPRouteHandler]:
     @get("/uacs/{uac_hash:str}")
     async def authenticate(uac_hash: FromPath[str]) -> ASGIApp:
         return _reply(await operations.authenticate(backend, uac_hash))
@@ -57,6 +56,13 @@ def web_application(backend: Backend, broker_is_up: Callable[[], bool]) -> Lites
         await operations.order_by_post(backend, await _case_form(request, case_id, forms.PostFulfilment))
         return _reply(None)
 
+    return [authenticate, link, find_case, create_case, change_address, order_by_sms, order_by_post]
+
+
+def web_application(backend: Backend, broker_is_up: Callable[[], bool]) -> Litestar:
+    """Builds the service's web application."""
+    build = {"name": "rhsvc", "version": version("redrive"), **backend.settings.build}
+
     @get("/fulfilments")
     async def products(request: AnyRequest) -> ASGIApp:
         return _reply(backend.products.search(_filter(request)))
@@ -79,10 +85,9 @@ def web_application(backend: Backend, broker_is_up: Callable[[], bool]) -> Lites
     async def health() -> ASGIApp:
         return _reply({"status": "UP"}) if broker_is_up() else _reply({"status": "DOWN"}, 503)
 
-    of_cases = [find_case, create_case, change_address, order_by_sms, order_by_post]
     router = Router(
         "/",
-        route_handlers=[authenticate, link, *of_cases, products, launch_survey, send_webform, info, health],
+        route_handlers=[*_uac_and_case_routes(backend), products, launch_survey, send_webform, info, health],
         exception_handlers=HANDLERS,
     )
     lifespan = [lambda _: backend.in_use()]
@@ -97,7 +102,7 @@ def web_application(backend: Backend, broker_is_up: Callable[[], bool]) -> Lites
 
 
 def _reply(value: object, status: int = 200) -> ASGIApp:
-    """As plain ASGI, since building one of Litestar's responses costs more than a look-up."""
+    """Returns a JSON response as plain ASGI, since building one of Litestar's costs more than a look-up."""
     body = b"" if value is None else _encode(value)
     headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
 

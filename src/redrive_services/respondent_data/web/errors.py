@@ -21,7 +21,7 @@ def _refused(_: AnyRequest, refusal: Refusal) -> Response[object]:
 
 
 def _failed(request: AnyRequest, error: Exception) -> Response[object]:
-    # The handler's name, since the path may hold a UAC's hash.
+    # The log names the handler and not the path, which may hold a UAC's hash.
     logger.error("%s failed: %s", request.route_handler.handler_name, error)
     body = _error("SYSTEM_ERROR", "The request failed on the server. The cause is in its log.")
     return Response(body, status_code=500, media_type="application/json")
@@ -32,7 +32,7 @@ def _error(code: str, message: str) -> object:
 
 
 def error_body(status: int, message: str, path: str) -> object:
-    """For what goes wrong before, or apart from, an operation."""
+    """Builds the body of an error that no operation raised, such as an unknown path."""
     if status == 404:
         now = datetime.now(UTC).isoformat(timespec="milliseconds")
         return {"timestamp": now, "status": 404, "error": HTTPStatus.NOT_FOUND.phrase, "message": "", "path": path}
@@ -43,6 +43,6 @@ def error_body(status: int, message: str, path: str) -> object:
 
 HANDLERS: dict[Any, Any] = {
     Refusal: _refused,
-    # Never 503, after which the web client would repeat a POST that may have had its effect.
+    # These are answered with 500. After a 503 the web client would repeat a POST that may have had its effect.
     **dict.fromkeys((GuardError, Unavailable, Contention, BadData, Unreadable), _failed),
 }

@@ -22,6 +22,7 @@ from redrive_services.respondent_data.web.views import View, case_view, plain_up
 
 
 async def authenticate(backend: Backend, uac_hash: str) -> View:
+    """Looks a UAC up, and announces that it was used."""
     uac, case = await backend.store.uac(uac_hash) if is_key(uac_hash) else (None, None)
     if uac is None:
         raise NotFound(linking.NO_UAC)
@@ -30,6 +31,7 @@ async def authenticate(backend: Backend, uac_hash: str) -> View:
 
 
 async def link(backend: Backend, uac_hash: str, form: AddressForm) -> View:
+    """Links a UAC to a case at the address, creating cases where needed."""
     if not is_key(uac_hash):
         raise NotFound(linking.NO_UAC)
     decide = partial(linking.link, form, backend.settings.collection_exercise_id)
@@ -39,18 +41,20 @@ async def link(backend: Backend, uac_hash: str, form: AddressForm) -> View:
 
 
 async def find_case(backend: Backend, uprn: str) -> View:
+    """Returns the latest valid case at an address."""
     if case := latest(await backend.store.cases_at(uprn), valid_only=True):
         return case_view(case)
     raise NotFound("Failed to retrieve Case")
 
 
 async def create_case(backend: Backend, form: AddressForm) -> View:
+    """Returns the address's latest case, which is created if there is none."""
     decide = partial(linking.create, form, backend.settings.collection_exercise_id)
     return case_view((await backend.write(backend.store.change, form.uprn, None, decide)).case)
 
 
 async def change_address(backend: Backend, form: AddressChange) -> View:
-    """The platform decides whether to accept the change, so the store is left as it is."""
+    """Announces a corrected address. The platform decides whether to accept it, so the store is left as it is."""
     if not (case := await backend.store.case(form.case_id)):
         raise NotFound("Failed to retrieve Case for caseId: {}")
     if plain_uprn(case.address.uprn) != form.uprn:
@@ -61,10 +65,12 @@ async def change_address(backend: Backend, form: AddressChange) -> View:
 
 
 async def order_by_sms(backend: Backend, form: SmsFulfilment) -> None:
+    """Orders products to be sent by text message."""
     await _order(backend, form, "SMS", Contact(tel_no=form.tel_no))
 
 
 async def order_by_post(backend: Backend, form: PostFulfilment) -> None:
+    """Orders products to be sent by post."""
     await _order(backend, form, "POST", Contact(form.title, form.forename, form.surname))
 
 
@@ -90,11 +96,13 @@ async def _order(backend: Backend, form: Fulfilment, channel: Channel, contact: 
 
 
 async def launch_survey(backend: Backend, form: SurveyLaunch) -> None:
+    """Announces that a questionnaire was opened, unless load is being shed."""
     await backend.limiter.survey_launch(form.client_ip)
     launched = events.survey_launched(form.questionnaire_id, form.case_id, form.agent_id)
     await backend.write(backend.store.announce, [launched])
 
 
 async def send_webform(backend: Backend, form: Webform) -> None:
+    """E-mails a web form, unless its sender is over the rate limit."""
     await backend.limiter.webform(form.client_ip)
     await backend.notify.send(form)

@@ -10,6 +10,7 @@ View = dict[str, Any]
 
 
 def uac_view(uac: Uac, case: Case | None) -> View:
+    """Returns the reply's body for a UAC and its case."""
     return {
         "uacHash": uac.uac_hash,
         "active": (uac.active or "").lower() == "true",
@@ -27,6 +28,7 @@ def uac_view(uac: Uac, case: Case | None) -> View:
 
 
 def case_view(case: Case) -> View:
+    """Returns the reply's body for a case."""
     address = case.address
     unstated = "HOUSEHOLD" if case.case_type == "HH" else establishments.OTHER
     return {
@@ -42,7 +44,7 @@ def case_view(case: Case) -> View:
 
 
 def plain_uprn(stored: str | None) -> str | None:
-    """Without leading zeros; or as it is stored, if it is no number."""
+    """Returns a stored UPRN without leading zeros, or unchanged if it is not a number."""
     try:
         return as_uprn(stored)
     except ValueError:

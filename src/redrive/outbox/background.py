@@ -12,17 +12,17 @@ from redrive.telemetry.health import Health
 
 _T = TypeVar("_T")
 _BACKOFF = Backoff(0.05, max=2)
-# Contention is only news once it has lasted.
+# Contention is reported only after this many tries.
 _QUIET_TRIES = 5
 
 
-async def persist(
+async def keep_trying(
     health: Health,
     subject: str,
     action: Callable[[], Awaitable[_T]],
     despite: tuple[type[Exception], ...] = (Exception,),
 ) -> _T:
-    """Repeats `action` until it works."""
+    """Repeats `action` until it works, and reports the errors in `despite` to `health` meanwhile."""
     tries = 0
     while True:
         try:
@@ -30,9 +30,9 @@ async def persist(
                 result = await action()
         except despite as error:
             tries += 1
-            sorted_error = isinstance(error, Contention | Unavailable)
+            classified = isinstance(error, Contention | Unavailable)
             if tries > _QUIET_TRIES or not isinstance(error, Contention):
-                cause = error if sorted_error else f"{type(error).__name__}: {error}"
+                cause = error if classified else f"{type(error).__name__}: {error}"
                 health.report(subject, f"{subject} is held up, and keeps trying. {cause}", "notice")
             await asyncio.sleep(_BACKOFF.delay(tries))
         else:
@@ -42,6 +42,7 @@ async def persist(
 
 @asynccontextmanager
 async def in_background(*jobs: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    """Runs the jobs as tasks during the block. It then cancels them, and raises any error that they met."""
     tasks = [asyncio.create_task(job) for job in jobs]
     try:
         yield

@@ -6,16 +6,19 @@ from collections.abc import Callable
 _QUIET_SPELL = 1.0
 
 
-class Turns:
-    """Gives each caller a time `gap` after the last one's. Past `horizon`, times are drawn by chance within it."""
+class Stagger:
+    """A schedule that staggers the return of refused callers.
+
+    Each is given a time `gap` after the previous one's. Once `horizon` is full, times within it are drawn at random.
+    """
 
     def __init__(self, horizon: float) -> None:
         self._horizon = horizon
         self._next = self._last_asked = -math.inf
 
-    def book(self, now: float, soonest: float, gap: float, chance: Callable[[], float]) -> float:
-        """Returns the wait, which is at least `soonest`."""
-        # Many callers never come back. After a spell with no refusal, their turns are given out again.
+    def reserve(self, now: float, soonest: float, gap: float, chance: Callable[[], float]) -> float:
+        """Reserves a time for one caller and returns its wait, which is at least `soonest`."""
+        # Many callers never come back, so the reservations are dropped after a spell with no refusal.
         if abs(now - self._last_asked) > max(_QUIET_SPELL, 8 * gap):
             self._next = -math.inf
         self._last_asked = now

@@ -167,6 +167,7 @@ class Listener(Protocol):
 
         Unless the order is "none", each shard of the source comes with its lot, which nobody else may now use. It must
         work until `revoked` or `lost` has returned. Without `Subscription.parks`, a lot that is missing is left out.
+        With the order "none", give the lots that an earlier order has left records in, and the engine empties them.
         """
 
     async def revoked(self, shards: Collection[Shard]) -> None:

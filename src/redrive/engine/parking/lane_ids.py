@@ -1,7 +1,6 @@
 """Names a parked lane in bytes that every process derives alike from its key, or from its order function's value."""
 
 import dataclasses
-import hashlib
 from collections.abc import Hashable
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -9,8 +8,9 @@ from enum import Enum
 from fractions import Fraction
 
 from redrive.brokers.records import Delivery
+from redrive.brokers.shared.parking.formats import id_of_key
 
-_LONGEST_ID = 64
+_MOST_DIGITS = 64
 
 
 class LaneIds:
@@ -39,11 +39,6 @@ class LaneIds:
             self._ids.pop(self._values.pop(lane_id), None)
 
 
-def id_of_key(key: bytes) -> bytes:
-    """A short key stands for itself, so that looking it up costs no hashing of ours."""
-    return key if len(key) <= _LONGEST_ID else hashlib.blake2b(key, digest_size=32).digest()
-
-
 def id_of_value(value: Hashable) -> bytes:
     """Values that are equal get one id, as `1`, `1.0` and `True` do. Text and bytes get the id of that key."""
     if isinstance(value, bytes):
@@ -69,7 +64,7 @@ def _spell(value: object) -> str:
 
 
 def _spell_number(value: float | Decimal | Fraction) -> str:
-    if isinstance(value, Decimal) and value.is_finite() and abs(value.adjusted()) > _LONGEST_ID:
+    if isinstance(value, Decimal) and value.is_finite() and abs(value.adjusted()) > _MOST_DIGITS:
         return str(value)  # As a fraction, it could take all the memory there is.
     try:
         numerator, denominator = value.as_integer_ratio()

@@ -50,7 +50,8 @@ class ParkedLanes:
         self._feed = feed
         self._queues = queues
         self._budget = Budget(consumer.subscription, self._room_made)
-        self._waits = Waits(consumer.subscription.park_for, context.clock.wall)
+        # With no order, a key that an earlier order blocked is freed at once.
+        self._waits = Waits(consumer.subscription.park_for if self._blocks else 0, context.clock.wall)
         self._releases = Releases(consumer, context, store, self._waits.released, feed.settle)
         self._lots: dict[Shard, tuple[Lot, asyncio.Task[None]]] = {}
         self._ids = LaneIds(by_value=self._order == "custom")
@@ -143,7 +144,7 @@ class ParkedLanes:
 
     def same_lane(self, head: Delivery) -> Callable[[Delivery], bool]:
         """Tells which of the messages queued behind `head` are parked with it."""
-        shard, key, any_key = head.shard, head.key, self._order == "custom"
+        shard, key, any_key = head.shard, head.key, self._order == "custom" or head.parked_in
         return lambda other: (
             other.shard is shard and other.parked_in is head.parked_in and (any_key or other.key == key)
         )
@@ -168,7 +169,7 @@ class ParkedLanes:
         """Whether a held message's lane may move out of memory."""
         if head.parked_in:
             return True
-        if (self._order == "custom" and head.lane is None) or head.replayed:
+        if self._order == "none" or (self._order == "custom" and head.lane is None) or head.replayed:
             return False
         return head.shard in self._lots and self.lane_count < MAX_PARKED_KEYS // 4 * 3
 
@@ -230,11 +231,13 @@ class ParkedLanes:
 
     def read_back(self, lane: ParkedLane, deliveries: list[Delivery]) -> None:
         """Gives parked messages to the scheduler."""
+        # They must finish in order, even if they were parked under another order and their keys differ. The order
+        # function is not asked again, since decoding may fail or kill the process.
+        first = deliveries[0]
+        by_key = self._order == "key" and first.key is not None and all(each.key == first.key for each in deliveries)
+        shared_lane = first.key if by_key else first.shard if self._order == "partition" else lane
         for delivery in deliveries:
-            # The order function is not asked again, since decoding may fail or kill the process.
-            delivery.lane = (
-                delivery.key if self._order == "key" else lane if self._order == "custom" else delivery.shard
-            )
+            delivery.lane = shared_lane
         self._queues().admit_parked(deliveries, lane)
 
     def lane_ended(self, lane: ParkedLane) -> None:

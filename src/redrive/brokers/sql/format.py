@@ -1,6 +1,6 @@
 """The values that are stored in the broker's tables. docs/sqlite.md describes the tables."""
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 
 import msgspec
 from msgspec import Struct
@@ -8,7 +8,6 @@ from msgspec import Struct
 from redrive.brokers.records import Failure, Origin
 from redrive.errors import ConfigError
 
-VERSION = 1
 DEFAULT_RETENTION = 7 * 86400
 
 # A row's id is its topic's id times this, plus its offset. That keeps each topic together and in order.
@@ -58,14 +57,24 @@ def first_row(row: int, moved: StoredFailure | None) -> int | None:
     return (moved and moved.first_row) or row
 
 
-def check_format(place: object, version: object, found: Set[str], expected: Set[str]) -> None:
-    """Raises `ConfigError` unless the tables that were found are all there, in this release's format."""
-    if isinstance(version, int) and version > VERSION:
+def moved_message_id(source: str, row: int, moved: StoredFailure | None) -> str:
+    """The `Message.id` of the message in this row of a failure destination."""
+    if first := first_row(row, moved):
+        return f"{source}:{first // TOPIC_SPAN}:{first % TOPIC_SPAN}"
+    assert moved
+    return f"{source}:0:{moved.origin.position}"
+
+
+def check_format(place: object, version: object, found: Set[str], formats: Mapping[int, Set[str]]) -> int:
+    """Returns the version, or raises `ConfigError` unless the tables found are all those of one of the formats."""
+    latest = max(formats)
+    if isinstance(version, int) and version > latest:
         raise ConfigError(
-            f"{place} was written by a newer redrive (format {version}; this release reads {VERSION}). Upgrade redrive."
+            f"{place} was written by a newer redrive (format {version}; this release reads {latest}). Upgrade redrive."
         )
-    if version != VERSION or found != expected:
+    if not isinstance(version, int) or found != formats.get(version):
         raise ConfigError(
             f"{place} has tables with the broker's names ({', '.join(sorted(found))}) that are incomplete or are "
             "another program's. Use another database."
         )
+    return version

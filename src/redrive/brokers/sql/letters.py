@@ -6,7 +6,7 @@ from contextlib import aclosing
 from redrive.brokers.records import FailureRecord, LetterContent, LetterKind, Origin, RawLetter, Record, no_failure
 from redrive.brokers.shared.letter_ids import IdRanges
 from redrive.brokers.sql.database import Database
-from redrive.brokers.sql.format import NO_SENDER, TOPIC_SPAN, decode_message
+from redrive.brokers.sql.format import NO_SENDER, TOPIC_SPAN, decode_message, moved_message_id
 from redrive.brokers.sql.pruning import SETTLED_BY_ALL
 from redrive.brokers.sql.reading import offsets_of, read_topic
 from redrive.brokers.subscription import Subscription, name_of
@@ -30,13 +30,14 @@ async def scan_letters(
 
 def read_letter(subscription: Subscription, letter: RawLetter) -> LetterContent:
     """Decodes a letter. One that was published straight to its destination has no failure."""
-    _, route, record = letter.raw
+    row, route, record = letter.raw
     stored = decode_message(record)
     if moved := stored.moved:
         failure = FailureRecord(route, moved.failure, moved.origin, moved.replayed)
     else:
         failure = FailureRecord(None, no_failure(), Origin(subscription.name, published_at=stored.published_at))
-    return LetterContent(Record(stored.body, stored.key, stored.headers), failure, stored.published_at)
+    message_id = moved_message_id(subscription.name, row, moved)
+    return LetterContent(Record(stored.body, stored.key, stored.headers), failure, stored.published_at, message_id)
 
 
 async def delete_letters(database: Database, letters: Sequence[RawLetter]) -> None:

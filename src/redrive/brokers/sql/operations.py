@@ -95,6 +95,26 @@ class Loaded(NamedTuple):
 
 
 @dataclass(slots=True)
+class LotChanges:
+    """Records to put in parking lots, and then records to delete from them."""
+
+    # Each record's slot, its start in `data`, and the lengths of its key and of the value that follows it.
+    put: list[tuple[int, int, int, int]] = field(default_factory=list)
+    deleted: list[tuple[int, int, int, int]] = field(default_factory=list)
+    data: bytearray = field(default_factory=bytearray)
+
+    def add(self, slot: int, key: bytes, value: bytes | None) -> None:
+        """Adds a record to put, or one to delete if there is no value."""
+        (self.deleted if value is None else self.put).append((slot, len(self.data), len(key), len(value or b"")))
+        self.data += key
+        self.data += value or b""
+
+    def as_arguments(self) -> tuple[str, str, bytearray]:
+        """The last three arguments of a save statement."""
+        return as_json(self.put), as_json(self.deleted), self.data
+
+
+@dataclass(slots=True)
 class Changes:
     """What a member has done to pending messages since its last write."""
 
@@ -106,3 +126,4 @@ class Changes:
     annotated: dict[int, tuple[int, Tries, bool]] = field(default_factory=dict)
     settled: list[int] = field(default_factory=list)
     released: list[int] = field(default_factory=list)
+    lots: LotChanges = field(default_factory=LotChanges)

@@ -1,7 +1,7 @@
 """The broker port, on the tables of a database."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Collection, Sequence
+from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 from contextlib import aclosing
 
 from redrive.brokers.port import Capabilities, Findings, Lag, Listener, Receiver, Resource, Transport
@@ -13,6 +13,7 @@ from redrive.brokers.sql.consuming.receiver import SqlReceiver
 from redrive.brokers.sql.database import Database
 from redrive.brokers.sql.format import NO_SENDER, TOPIC_SPAN, StoredFailure, StoredMessage, decode_message, first_row
 from redrive.brokers.sql.letters import delete_letters, read_letter, scan_letters
+from redrive.brokers.sql.parking import read_lots
 from redrive.brokers.sql.publisher import Publisher, Target
 from redrive.brokers.sql.store import SqlStore
 from redrive.brokers.subscription import Address, Subscription, name_of
@@ -126,6 +127,12 @@ class SqlTransport(Transport):
         async with aclosing(scan_letters(self.database, subscription, sender, ids)) as batches:
             async for batch in batches:
                 yield batch
+
+    async def read_lots(
+        self, subscription: Subscription, wanted: Collection[bytes] = ()
+    ) -> Sequence[Mapping[bytes, bytes]]:
+        queue = await self._find_queue(subscription)
+        return await read_lots(self.database, queue.id, wanted) if queue else []
 
     def read(self, subscription: Subscription, letter: RawLetter) -> LetterContent:
         return read_letter(subscription, letter)

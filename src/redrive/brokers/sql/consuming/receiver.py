@@ -8,13 +8,15 @@ from typing import Any
 
 from redrive.brokers.port import Listener, Receiver
 from redrive.brokers.records import Batch, Delivery, Shard
-from redrive.brokers.sql.consuming.group import GroupMember
+from redrive.brokers.sql.consuming.group import GroupMember, slots_in
 from redrive.brokers.sql.consuming.lookahead import LookAhead
+from redrive.brokers.sql.consuming.lots import SqlLot
 from redrive.brokers.sql.consuming.shards import Shards
 from redrive.brokers.sql.consuming.window import PERIOD, Window
 from redrive.brokers.sql.consuming.writer import ChangeWriter
 from redrive.brokers.sql.database import EVICTED, GROUP_CHANGED, NEW_MESSAGES, Database
 from redrive.brokers.sql.format import ALL_SLOTS
+from redrive.brokers.sql.parking import parked_keys
 from redrive.brokers.subscription import Subscription
 from redrive.errors import BrokerUnreachable, ConfigError
 
@@ -171,9 +173,7 @@ class SqlReceiver(Receiver):
                 return self._end()
             held, surplus = slots
             if gained := held & ~look_ahead.slots & ~leaving:
-                look_ahead.add_slots(gained)
-                self._listener.assigned(self._shards.assign(gained))
-                self._listener.arrived()
+                await self._take_over(gained)
             if surplus := surplus & look_ahead.slots:
                 self._leaving_slots |= surplus
                 look_ahead.drop_slots(surplus)
@@ -182,6 +182,22 @@ class SqlReceiver(Receiver):
             with suppress(TimeoutError):
                 async with asyncio.timeout(_REBALANCE_INTERVAL):
                     await self._group_changed.wait()
+
+    async def _take_over(self, slots: int) -> None:
+        database, holder = self._database, self._member.holder
+        found = await database.retrying(parked_keys, database, holder.queue, slots_in(slots))
+        if self._ended:
+            return
+        self._look_ahead.add_slots(slots)
+        shards = self._shards.assign(slots)
+        lots = {
+            shard: SqlLot(database, holder, self._writer, shard.partition, found)
+            for shard in shards
+            # With no order nothing is parked, but what an earlier order parked has yet to run.
+            if not shard.retry and (self._subscription.order != "none" or shard.partition in found)
+        }
+        self._listener.assigned(shards, lots)
+        self._listener.arrived()
 
     async def _hand_over(self, slots: int) -> None:
         await self._listener.revoked(self._shards.of(slots))

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from redrive.brokers.records import Batch, Delivery, FailureRecord, History, Shard
 from redrive.brokers.sql.consuming.group import EXCLUSIVE_ORDERS, slots_in
 from redrive.brokers.sql.consuming.lookahead import LookAhead
-from redrive.brokers.sql.format import TOPIC_SPAN, first_row
+from redrive.brokers.sql.format import TOPIC_SPAN, moved_message_id
 from redrive.brokers.sql.operations import Loaded
 from redrive.brokers.subscription import Subscription
 
@@ -20,9 +20,9 @@ class _Slot(Shard):
     def message_id(self, delivery: Delivery) -> str:
         """The id leaves out the slot, which changes with the consumer's order."""
         row, stored = delivery.raw
-        if self.retry and (first := first_row(row, stored.moved)):
-            return f"{self._topic}:{first // TOPIC_SPAN}:{first % TOPIC_SPAN}"
-        return f"{self._topic}:0:{stored.moved.origin.position if self.retry else delivery.position}"
+        if self.retry:
+            return moved_message_id(self._topic, row, stored.moved)
+        return f"{self._topic}:0:{delivery.position}"
 
 
 class Shards:

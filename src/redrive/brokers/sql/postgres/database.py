@@ -12,7 +12,7 @@ from redrive.brokers.sql.operations import Append, Changes, Found, Holder, Loade
 from redrive.brokers.sql.options import Options
 from redrive.brokers.sql.postgres.functions import NOW, SCHEMA, as_runs
 from redrive.brokers.sql.postgres.heartbeat import Heartbeat, alive
-from redrive.brokers.sql.postgres.schema import INSTALL, TABLES
+from redrive.brokers.sql.postgres.schema import INSTALL, TABLES, VERSION
 from redrive.brokers.sql.postgres.server import TIMEOUT, Server
 from redrive.errors import ConfigError
 
@@ -92,7 +92,8 @@ class PostgresBrokerDatabase(Database):
     async def save(self, holder: Holder, changes: Changes) -> bool:
         lists = (as_runs(sorted(ids)) for ids in (changes.leased, changes.deferred, changes.settled, changes.released))
         annotated = as_json(list(changes.annotated.values()))
-        return bool((await self._call("save", holder.member, holder.queue, changes.number, *lists, annotated))[0])
+        arguments = (holder.member, holder.queue, changes.number, *lists, annotated, *changes.lots.as_arguments())
+        return bool((await self._call("save", *arguments))[0])
 
     async def backlog(self, queue: int) -> int:
         return int((await self._server.fetch(_BACKLOG, queue))[0][0])
@@ -130,4 +131,5 @@ class PostgresBrokerDatabase(Database):
                 raise ConfigError(f"{self._server.name} holds no broker yet. {HOW_TO_CREATE}")
             await self._server.execute(INSTALL)
         versions = await self.query("SELECT version FROM redrive_broker") if "broker" in found else []
-        check_format(self._server.name, versions[0][0] if versions else None, found & TABLES.keys(), TABLES.keys())
+        version = versions[0][0] if versions else None
+        check_format(self._server.name, version, found & TABLES.keys(), {VERSION: TABLES.keys()})

@@ -52,6 +52,14 @@ def _listed(runs: str) -> str:
     return f"ctid = ANY (ARRAY(SELECT place FROM {_pending_in(runs, 'ctid AS place')}))"
 
 
+def _lot_records(entries: str) -> str:
+    """The slot, key and value of each entry of a `LotChanges`."""
+    slot, start, key_length, value_length = (f"(entry -> {index})::integer" for index in range(4))
+    return f"""SELECT {slot} AS slot, substring(data FROM {start} + 1 FOR {key_length}) AS key,
+        substring(data FROM {start} + {key_length} + 1 FOR {value_length}) AS value
+        FROM jsonb_array_elements({entries}::jsonb) entry"""
+
+
 def _as_pending(lane: str) -> str:
     return f"coalesce(json_agg(ARRAY[message, {_SLOT}, {lane}, size]), '[]')"
 
@@ -131,7 +139,7 @@ END $$;"""
 
 _SAVE = f"""CREATE FUNCTION {SCHEMA}.save(
     member bigint, queue_id bigint, number bigint, leased text, deferred text, settled text, released text,
-    annotated text)
+    annotated text, put text, deleted text, data bytea)
 RETURNS boolean {_SETTINGS} AS $$
 DECLARE annotation json; removed bigint;
 BEGIN
@@ -150,6 +158,14 @@ BEGIN
     UPDATE pending SET holder = NULL WHERE {_listed("released")};
     IF removed > 0 THEN
         INSERT INTO backlog_changes VALUES (queue_id, -(member % 64), -removed) {_ADD_TO_BACKLOG};
+    END IF;
+    IF length(data) > 0 THEN
+        -- A lot's confirmation promises as much as a publish's does.
+        IF current_setting('synchronous_commit') = 'off' THEN SET LOCAL synchronous_commit = on; END IF;
+        INSERT INTO parked SELECT queue_id, * FROM ({_lot_records("put")}) listed ON CONFLICT DO NOTHING;
+        DELETE FROM parked WHERE ctid = ANY (ARRAY(SELECT place FROM ({_lot_records("deleted")}) listed, LATERAL (
+            SELECT ctid AS place FROM parked WHERE queue = queue_id AND slot = listed.slot AND key = listed.key
+            OFFSET 0) found));
     END IF;
     RETURN true;
 END $$;"""

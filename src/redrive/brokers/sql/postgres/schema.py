@@ -1,7 +1,9 @@
 """The broker's tables, in a schema of their own. They match SQLite's, and docs/postgres.md describes the extra ones."""
 
-from redrive.brokers.sql.format import DEFAULT_RETENTION, VERSION
+from redrive.brokers.sql.format import DEFAULT_RETENTION
 from redrive.brokers.sql.postgres.functions import FUNCTIONS, SCHEMA
+
+VERSION = 1
 
 # Every message leaves two dead rows in the pending table, so it is vacuumed whatever its size, and at full speed.
 _VACUUM_EAGERLY = """autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 10000,
@@ -30,6 +32,9 @@ TABLES = {
         id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, queue bigint NOT NULL, presence text NOT NULL,
         ordering text NOT NULL, lease float8 NOT NULL, slots bigint NOT NULL DEFAULT 0,
         last_write bigint NOT NULL DEFAULT 0) WITH ({_UPDATED_OFTEN})""",
+    "parked": f"""(
+        queue bigint, slot integer, key bytea, value bytea NOT NULL,
+        PRIMARY KEY (queue, slot, key)) WITH ({_VACUUM_EAGERLY})""",
     # Publishers and consumers count in separate rows, so that they do not wait for one another's commits.
     "backlog_changes": f"""(
         queue bigint, writer bigint, change bigint NOT NULL, PRIMARY KEY (queue, writer)) WITH ({_UPDATED_OFTEN})""",

@@ -84,9 +84,9 @@ class SqliteDatabase(Database):
 
     async def save(self, holder: Holder, changes: Changes) -> bool:
         lists = (changes.leased, changes.deferred, [*changes.annotated.values()], changes.settled, changes.released)
+        arguments = (holder.queue, holder.member, *map(as_json, lists), *changes.lots.as_arguments())
         try:
-            values = "VALUES ($1, $2, $3, $4, $5, $6, $7)"
-            await self.query(f"INSERT INTO redrive_save {values}", holder.queue, holder.member, *map(as_json, lists))
+            await self.query("INSERT INTO redrive_save VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)", *arguments)
         except ConfigError as error:
             if str(error.__cause__) == EVICTED_ERROR:
                 return False

@@ -64,20 +64,23 @@ def explain(error: sqlite3.Error, path: Path) -> BrokerUnreachable | ConfigError
 
 
 def open_file(path: Path, retention: float | None, *, create: bool) -> sqlite3.Connection:
-    """Connects to the file, after creating it and its tables if need be and if told to."""
+    """Connects to the file, after creating it and its tables if need be and if told to. An old file is migrated."""
     _check_path(path, create=create)
     with ExitStack() as on_failure:
         connection = sqlite3.connect(path, timeout=_BUSY_TIMEOUT, isolation_level=None)
         on_failure.enter_context(closing(connection))
         # A file that we refuse is left exactly as it was, so look before switching its journal.
-        if not schema.is_installed(connection, path) and not create:
+        with connection:
+            # Its reads share one snapshot, since another process may be migrating the file.
+            connection.execute("BEGIN")
+            version = schema.installed_version(connection, path)
+        if not version and not create:
             raise ConfigError(f"{path} holds no broker yet. {HOW_TO_CREATE}")
         if _switch_to_wal(connection) != "wal":
             raise ConfigError(f"{path} cannot use a write-ahead log. Put it on a local disk.")
         connection.executescript(_PRAGMAS)
         with transaction(connection):
-            if not schema.is_installed(connection, path):
-                schema.install(connection)
+            schema.bring_up_to_date(connection, path)
             connection.execute("UPDATE redrive_broker SET retention = ?1 WHERE retention != ?1", (retention,))
         connection.executescript(TRIGGERS)
         on_failure.pop_all()

@@ -3,9 +3,12 @@
 import sqlite3
 from pathlib import Path
 
-from redrive.brokers.sql.format import DEFAULT_RETENTION, DEFERRED, VERSION, check_format
+from redrive.brokers.sql.format import DEFAULT_RETENTION, DEFERRED, check_format
 from redrive.errors import ConfigError
 
+VERSION = 2
+
+# These are the tables of format 1. A new file starts with them, and is migrated like an old one.
 _TABLES = {
     "redrive_broker": "(version INTEGER NOT NULL, retention REAL NOT NULL, probes INTEGER NOT NULL DEFAULT 0)",
     "redrive_topics": "(id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, published INTEGER NOT NULL DEFAULT 0)",
@@ -32,26 +35,40 @@ _INDEXES = (
     f"redrive_pending_parked ON redrive_pending (queue, lane, message) WHERE holder = {DEFERRED}",
     "redrive_pending_due ON redrive_pending (queue, due, message, holder) WHERE due IS NOT NULL",
 )
+# What brings a file to each later format from the one before.
+_MIGRATIONS = {
+    2: """CREATE TABLE redrive_parked (
+        queue INTEGER NOT NULL, slot INTEGER NOT NULL, key BLOB NOT NULL, value BLOB NOT NULL,
+        UNIQUE (queue, slot, key))""",
+}
+_TABLE_NAMES = {1: {*_TABLES}, 2: {*_TABLES, "redrive_parked"}}
 
 
-def is_installed(connection: sqlite3.Connection, path: Path) -> bool:
-    """Whether the file has the tables. Raises if it has tables with their names that this release cannot use."""
+def installed_version(connection: sqlite3.Connection, path: Path) -> int | None:
+    """The file's format, if it has the tables. Raises if it has tables with their names that we cannot use."""
     if connection.execute("PRAGMA encoding").fetchone()[0] != "UTF-8":
         raise ConfigError(f"{path} is a UTF-16 database, and the SQLite broker needs UTF-8. Use another file.")
-    found = {name.lower() for (name,) in connection.execute("SELECT name FROM sqlite_master")} & _TABLES.keys()
-    if not found:
-        return False
+    names = {name.lower() for (name,) in connection.execute("SELECT name FROM sqlite_master")}
+    if not (found := names & _TABLE_NAMES[VERSION]):
+        return None
     version = None
     if connection.execute("SELECT 1 FROM pragma_table_info('redrive_broker') WHERE name = 'version'").fetchall():
         version = connection.execute("SELECT max(version) FROM redrive_broker").fetchone()[0]
-    check_format(path, version, found, _TABLES.keys())
-    return True
+    return check_format(path, version, found, _TABLE_NAMES)
 
 
-def install(connection: sqlite3.Connection) -> None:
-    """Creates the tables."""
+def bring_up_to_date(connection: sqlite3.Connection, path: Path) -> None:
+    """Creates or migrates the tables. Call it inside a transaction."""
+    if not (version := installed_version(connection, path)):
+        _install_first_format(connection)
+    for later in range((version or 1) + 1, VERSION + 1):
+        connection.execute(_MIGRATIONS[later])
+        connection.execute("UPDATE redrive_broker SET version = ?", (later,))
+
+
+def _install_first_format(connection: sqlite3.Connection) -> None:
     for name, columns in _TABLES.items():
         connection.execute(f"CREATE TABLE {name} {columns}")
     for index in _INDEXES:
         connection.execute(f"CREATE INDEX {index}")
-    connection.execute("INSERT INTO redrive_broker (version, retention) VALUES (?, ?)", (VERSION, DEFAULT_RETENTION))
+    connection.execute("INSERT INTO redrive_broker (version, retention) VALUES (1, ?)", (DEFAULT_RETENTION,))

@@ -12,6 +12,9 @@ EVICTED_ERROR = "redrive: evicted"
 _LAST_ID = f"(SELECT id * {TOPIC_SPAN} + published FROM redrive_topics WHERE id = NEW.topic)"
 _TOPIC_END = f"(NEW.topic + 1) * {TOPIC_SPAN}"
 _COUNT_UNCLEAN = f"unclean = unclean + (coalesce(holder, {DEFERRED}) NOT IN ({DEFERRED}, NEW.member))"
+# These are the fields of an entry of `LotChanges`.
+_SLOT, _START, _KEY_LENGTH, _VALUE_LENGTH = (f"json_extract(entry.value, '$[{index}]')" for index in range(4))
+_KEY = f"substr(NEW.data, {_START} + 1, {_KEY_LENGTH})"
 
 
 def _listed(column: str) -> str:
@@ -38,8 +41,8 @@ CREATE TEMP TRIGGER redrive_on_append INSTEAD OF INSERT ON redrive_append BEGIN
     UPDATE redrive_topics SET published = published + json_array_length(NEW.entries) WHERE id = NEW.topic;
 END;
 
-CREATE TEMP VIEW redrive_save (queue, member, leased, deferred, annotated, settled, released)
-AS SELECT 0, 0, 0, 0, 0, 0, 0;
+CREATE TEMP VIEW redrive_save (queue, member, leased, deferred, annotated, settled, released, parked, unparked, data)
+AS SELECT 0, 0, 0, 0, 0, 0, 0, 0, 0, 0;
 CREATE TEMP TRIGGER redrive_on_save INSTEAD OF INSERT ON redrive_save BEGIN
     SELECT RAISE(ABORT, '{EVICTED_ERROR}') WHERE NOT EXISTS (SELECT 1 FROM redrive_members WHERE id = NEW.member);
     UPDATE redrive_pending SET {_COUNT_UNCLEAN}, holder = {DEFERRED} WHERE {_listed("deferred")};
@@ -54,6 +57,12 @@ CREATE TEMP TRIGGER redrive_on_save INSTEAD OF INSERT ON redrive_save BEGIN
     DELETE FROM redrive_pending WHERE {_listed("settled")};
     UPDATE redrive_queues SET backlog = backlog - changes() WHERE id = NEW.queue;
     UPDATE redrive_pending SET holder = NULL WHERE {_listed("released")};
+    INSERT OR IGNORE INTO redrive_parked (queue, slot, key, value)
+    SELECT NEW.queue, {_SLOT}, {_KEY}, substr(NEW.data, {_START} + {_KEY_LENGTH} + 1, {_VALUE_LENGTH})
+    FROM json_each(NEW.parked) entry;
+    DELETE FROM redrive_parked WHERE rowid IN (
+        SELECT p.rowid FROM json_each(NEW.unparked) entry CROSS JOIN redrive_parked p
+        WHERE p.queue = NEW.queue AND p.slot = {_SLOT} AND p.key = {_KEY});
 END;
 """
 

@@ -15,6 +15,10 @@ from tests.docs.test_examples import ROOT, blocks
 PAGE = ROOT / "docs" / "adding-a-broker.md"
 
 
+def reasons(skipped):
+    return {need for reason in skipped for need in reason.removeprefix("It needs a broker that ")[:-1].split(" and ")}
+
+
 @pytest.fixture
 def run_suite(tmp_path, postgres_database):
     """Lays the adapter out as an installer would, away from this repository and its pytest settings."""
@@ -48,7 +52,7 @@ def test_an_adapter_that_leases_messages_and_holds_no_store_passes(run_suite):
     done, passed, skipped = run_suite("leasebox://fifo", "-k", f"not ({slow})")
     assert done.returncode == 0, done.stdout
     assert len(passed) >= 50
-    assert skipped == {"It needs a broker that another process can reach."}
+    assert reasons(skipped) == {"another process can reach", "parks"}
 
 
 @pytest.mark.soak

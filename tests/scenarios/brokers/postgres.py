@@ -18,14 +18,20 @@ class PostgresHarness(Harness):
         super().__init__(request, folder)
         self.url = request.getfixturevalue("postgres_database")
 
+    def refusing(self, destination):
+        return self._refusing("messages", f"NEW.{_IN_TOPIC.format(destination)}")
+
+    def refusing_to_park(self):
+        return self._refusing("parked", "true")
+
     @asynccontextmanager
-    async def refusing(self, destination):
+    async def _refusing(self, table, condition):
         self._execute(
             f"""CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-                IF NEW.{_IN_TOPIC.format(destination)} THEN RAISE 'refused'; END IF;
+                IF {condition} THEN RAISE 'refused'; END IF;
                 RETURN NEW;
             END $$;
-            CREATE TRIGGER refuse BEFORE INSERT ON redrive_broker.messages FOR EACH ROW EXECUTE FUNCTION refuse()"""
+            CREATE TRIGGER refuse BEFORE INSERT ON redrive_broker.{table} FOR EACH ROW EXECUTE FUNCTION refuse()"""
         )
         yield
         self._execute("DROP FUNCTION refuse CASCADE")

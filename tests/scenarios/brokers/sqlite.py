@@ -18,10 +18,16 @@ class SqliteHarness(Harness):
         self._path = folder / "broker.db"
         self.url = f"sqlite:///{self._path}"
 
+    def refusing(self, destination):
+        return self._refusing("messages", f"NEW.{_IN_TOPIC.format(destination)}")
+
+    def refusing_to_park(self):
+        return self._refusing("parked", "true")
+
     @asynccontextmanager
-    async def refusing(self, destination):
+    async def _refusing(self, table, condition):
         self._execute(
-            f"""CREATE TRIGGER refuse BEFORE INSERT ON redrive_messages WHEN NEW.{_IN_TOPIC.format(destination)}
+            f"""CREATE TRIGGER refuse BEFORE INSERT ON redrive_{table} WHEN {condition}
             BEGIN SELECT RAISE(ABORT, 'refused'); END"""
         )
         yield

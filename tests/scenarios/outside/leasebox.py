@@ -167,6 +167,7 @@ class LeaseboxTransport(Transport):
         self.capabilities = Capabilities(
             keeps_order=settings.url != "leasebox://standard",
             keeps_tries=False,
+            parks=False,
             spans_processes=False,
             max_delay=900,
             no_store_because="its queues cannot be read twice",

@@ -27,6 +27,14 @@ class _UnorderedApp(App):
         return super().consumer(*arguments, **settings)
 
 
+class _AppWithoutParking(App):
+    """An app for a broker that cannot park, on which the default of `park_for` would be refused."""
+
+    def consumer(self, *arguments: Any, **settings: Any) -> Any:
+        settings.setdefault("park_for", 0)
+        return super().consumer(*arguments, **settings)
+
+
 class Harness(ABC):
     """One test's way to a broker. A subclass sets `url` in its `__init__`, where it may ask `request` for fixtures."""
 
@@ -56,6 +64,10 @@ class Harness(ABC):
     def refusing(self, destination: str) -> AbstractAsyncContextManager[None]:
         """A context, entered once the apps have started, in which the destination takes no message."""
 
+    def refusing_to_park(self) -> AbstractAsyncContextManager[None]:
+        """As `refusing`, for the parking lots. Override it unless they are a destination named `CONSUMER.parked`."""
+        return self.refusing(f"{self.topic}.{self.group}.parked")
+
     @abstractmethod
     def stored_size(self, destination: str) -> int:
         """The bytes of the destination's first message as the broker holds it, metadata included."""
@@ -73,7 +85,10 @@ class Harness(ABC):
         try:
             async with self.running(self._tool) as runtime:
                 self._adapter = self.client_of(runtime)
-                self._app_type = App if self.capabilities.keeps_order else _UnorderedApp
+                if not self.capabilities.keeps_order:
+                    self._app_type = _UnorderedApp
+                elif not self.capabilities.parks:
+                    self._app_type = _AppWithoutParking
                 yield
         finally:
             await asyncio.to_thread(self.clean_up)

@@ -27,6 +27,7 @@ def needs_delay(seconds: float) -> Callable[[_Scenario], _Scenario]:
 
 
 needs_order = needs("keeps order", lambda can: can.keeps_order)
+needs_parking = needs("parks", lambda can: can.parks and can.keeps_order)
 needs_processes = needs("another process can reach", lambda can: can.spans_processes)
 
 

@@ -44,6 +44,7 @@ class Processes:
             "group": harness.group,
             "options": {harness.kind: harness.options},
             "folder": str(self._folder),
+            "park_for": None if harness.capabilities.parks else 0,
         }
         command = [sys.executable, "-m", "redrive", "run", "worker:app", "--broker", harness.url, *arguments]
         environment = os.environ | {"SCENARIO": json.dumps(scenario | behaviour), "REDRIVE_STATE": harness.state or ""}

@@ -1,8 +1,8 @@
 """The app that scenarios run in processes of their own, under the default policy. Its messages are numbers.
 
-SCENARIO may list numbers that `hang`, that `fail`, that `kill` the process, that `flush` what has been settled, that
-are `gated` until the test opens the gate, and that last `until_stopping`. It may give the seconds of `work` for each
-message, the `grace` period, the `timeout`, and `unordered`.
+SCENARIO may list numbers that `hang`, that `fail`, that are `bad`, that `kill` the process, that `flush` what has been
+settled, that are `gated` until the test opens the gate, and that last `until_stopping`. It may give the seconds of
+`work` for each message, the `grace` period, the `timeout`, and `unordered`.
 
 A killer takes the `ways` in turn, one for each death. With numbers that `stick`, it runs on threads.
 """
@@ -17,7 +17,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from redrive import App, Message, Unavailable
+from redrive import App, BadMessage, Message, Unavailable
 
 scenario = json.loads(os.environ["SCENARIO"])
 folder = Path(scenario["folder"])
@@ -51,6 +51,8 @@ async def handle(number: int, message: Message) -> None:
     if number in scenario.get("fail", ()):
         note("failed", number, message)
         raise Unavailable("not now", retry_after=3600)
+    if number in scenario.get("bad", ()):
+        raise BadMessage("it has no price")
     if number in scenario.get("hang", ()):
         await asyncio.Event().wait()
     while number in scenario.get("gated", ()) and not (folder / "gate").exists():
@@ -73,5 +75,8 @@ def handle_on_a_thread(number: int, message: Message) -> None:
 
 
 app.consumer(
-    scenario["topic"], order=None if scenario.get("unordered") else "key", timeout=scenario.get("timeout", 300)
+    scenario["topic"],
+    order=None if scenario.get("unordered") else "key",
+    timeout=scenario.get("timeout", 300),
+    park_for=scenario["park_for"],
 )(handle_on_a_thread if "stick" in scenario else handle)

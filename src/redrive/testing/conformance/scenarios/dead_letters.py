@@ -18,7 +18,7 @@ ALL = Filter()
 
 async def test_a_replay_is_exact_and_reaches_only_the_consumer_that_failed(broker: Harness) -> None:
     shared = f"{broker.topic}-dead"
-    billing = Shop(broker, policy=Policy(Rule(Exception, Retry(1, Backoff(0)), DeadLetter())), error=shared)
+    billing = Shop(broker, policy=Policy(Rule(Exception, Retry(1, Backoff(0)), DeadLetter())), error=shared, order=None)
     shipping = Shop(broker, "shipping", error=shared)
     shipping.fixed = True
     headers = [("a", b"\xff\x00"), ("b", None), ("a", b"2"), ("x-death", b"mine"), ("retry_topic-attempts", b"9")]
@@ -93,7 +93,8 @@ async def test_overlapping_replays_send_each_letter_once(broker: Harness) -> Non
 
 @needs_order
 async def test_chosen_letters_leave_the_rest_in_order_and_are_on_record(broker: Harness) -> None:
-    shop = Shop(broker)
+    # One key is what puts the letters in a known order, so it must go on past each.
+    shop = Shop(broker, park_for=0)
     began = time.time()
     await shop.fail(8, key="k")
     ids = [letter.id for letter in await shop.listed()]

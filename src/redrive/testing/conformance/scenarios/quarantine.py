@@ -6,6 +6,7 @@ from typing import Any
 
 import pytest
 
+from redrive.deadletters import DeadLetters, Filter
 from redrive.testing.conformance.harness import Harness
 from redrive.testing.conformance.keys import among, by_key, first_times
 from redrive.testing.conformance.needs import long_run, needs_order, needs_processes
@@ -13,7 +14,8 @@ from redrive.testing.conformance.processes import Processes
 from redrive.testing.conformance.waiting import until
 
 MOST_RESTARTS = 8
-key = among(100)
+KEYS = 100
+key = among(KEYS)
 
 
 async def hunt(
@@ -25,10 +27,18 @@ async def hunt(
     letters = sorted((int(letter.body or b""), letter.failure.error_type) for letter in await broker.letters(app))
     assert letters == [(killer, "Crashed") for killer in killers]
     others = [number for number in range(count) if number not in killers]
-    assert by_key(first_times(processes.numbers("succeeded")), key) == by_key(others, key)
+    waiting = [
+        number for killer in killers for number in range(killer + KEYS, count, KEYS) if broker.capabilities.parks
+    ]
+    free = [number for number in others if number not in waiting]
+    assert by_key(first_times(processes.numbers("succeeded")), key) == by_key(free, key)
     deaths = len({entry.pid for entry in processes.entries("killing")})
     print(f"\n{broker.kind}: {deaths} restarts; {processes.lone_runs()} ran alone")
     assert deaths <= MOST_RESTARTS * len(killers)
+
+    await DeadLetters(broker.client, app.consumers).discard(Filter(), by="ann")
+    assert await processes.finish() == 0
+    assert by_key(first_times(processes.numbers("succeeded")), key) == by_key(others, key)
 
 
 @needs_processes

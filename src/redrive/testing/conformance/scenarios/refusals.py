@@ -7,6 +7,7 @@ import pytest
 from redrive import ConfigError, Policy, RetryLater, Rule
 from redrive.rabbitmq import Queue
 from redrive.testing.conformance.harness import Harness
+from redrive.testing.conformance.needs import needs_order
 
 DAY = 86400
 
@@ -18,6 +19,13 @@ def refused_if(refused: object, saying: str) -> AbstractContextManager[object]:
 async def test_key_order_needs_a_broker_that_keeps_order(broker: Harness) -> None:
     app = broker.idle_app(order="key")
     with refused_if(not broker.capabilities.keeps_order, "order=None"):
+        await broker.declare(app)
+
+
+@needs_order
+async def test_a_broker_that_cannot_park_needs_park_for_zero(broker: Harness) -> None:
+    app = broker.idle_app(park_for=None)
+    with refused_if(not broker.capabilities.parks, "park_for=0"):
         await broker.declare(app)
 
 

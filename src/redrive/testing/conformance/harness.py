@@ -14,6 +14,7 @@ from redrive.app import App
 from redrive.brokers.port import Capabilities
 from redrive.brokers.records import Letter
 from redrive.brokers.shared.broker import Broker
+from redrive.deadletters import DeadLetters, Filter
 from redrive.errors import ConfigError
 from redrive.runtime import Runtime
 from redrive.testing.conformance.waiting import PATIENCE, eventually, until
@@ -171,6 +172,11 @@ class Harness(ABC):
         """The dead letters of the app's consumers."""
         boxes = [self.client.letter_box(consumer.subscription) for consumer in app.consumers]
         return [box.read(letter) for box in boxes async for batch in box.scan() for letter in batch]
+
+    async def go_past_letters(self, app: App) -> None:
+        """Releases the keys of the app's dead letters, and runs it until it has settled everything."""
+        await DeadLetters(self.client, app.consumers).release(Filter(), by="ann")
+        await self.run(app)
 
     async def until_shared(self, *runtimes: Runtime) -> None:
         """Returns once each member has its part of the source, where members get parts."""

@@ -91,5 +91,6 @@ async def test_a_refused_copy_holds_the_original_and_readiness_says_why(
             await until(lambda: names_the_destination(runtime))
         await broker.idle(runtime)
         await until(lambda: not runtime.not_ready())
+    await broker.go_past_letters(app)
     letters = [(letter.kind, letter.body) for letter in await broker.letters(app)]
     assert (sorted(tries), letters) == (([0, 0, 0, 1], []) if route == "retry" else ([0, 0, 1], [(route, b"0")]))

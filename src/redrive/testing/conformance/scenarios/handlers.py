@@ -86,6 +86,7 @@ async def test_a_handler_that_never_returns_is_routed_by_its_time_out(broker: Ha
     await broker.run(app, range(3), key="k")
     (letter,) = await broker.letters(app)
     assert (letter.body, letter.failure.error_type, letter.failure.tries.failed) == (b"0", "TimedOut", 2)
+    await broker.go_past_letters(app)
     assert handled == [1, 2]
 
 
@@ -108,6 +109,7 @@ async def test_a_stuck_thread_keeps_its_key_and_fails_liveness_with_its_position
         await broker.idle(runtime)
         assert not runtime.not_live()
     assert [letter.body for letter in await broker.letters(app)] == [b"0"]
+    await broker.go_past_letters(app)
     assert [message.body for message in began] == [b"0", b"1"]
 
 

@@ -25,7 +25,8 @@ async def test_a_body_that_does_not_decode_is_set_aside_byte_for_byte(broker: Ha
     app, handled = broker.app(), []
     bad = [b"\xff\xfe\x00{", b'{"pence": "4111-1111"}', b'{"pence": 1']
 
-    @app.consumer(broker.topic)
+    # One key is what puts the letters in a known order, so it must go on past each.
+    @app.consumer(broker.topic, park_for=0)
     async def handle(order: Order) -> None:
         handled.append(order)
 

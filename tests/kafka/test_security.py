@@ -121,7 +121,7 @@ async def test_the_documented_acls_are_enough_for_an_app_and_for_the_dlq_command
     await rig.create(rig.topic)
     for body in (b"{}", b"not json"):
         await rig.produce(rig.topic, body, key=body)
-    await rig.produce(rig.topic, b'{"second": 1}', key=b"{}")
+    await rig.produce(rig.topic, b'{"second": 1}', key=b"not json")
     await rig.grant(rig.topic, "READ", "DESCRIBE_CONFIGS")
     await rig.grant(rig.group, "READ", kind=ResourceType.GROUP)
     await rig.grant(own, "CREATE", "WRITE", "DESCRIBE_CONFIGS", prefix=True)
@@ -133,11 +133,16 @@ async def test_the_documented_acls_are_enough_for_an_app_and_for_the_dlq_command
     @app.consumer(rig.topic, policy=Policy(Rule(Exception, RetryLater(1, 0.1), DeadLetter())))
     async def handle(order: dict):
         tries.append(order)
-        raise ValueError("no price")
+        if not order:
+            raise ValueError("no price")
 
     async with app.running(rig.server.sasl_url, options=rig.server.sasl_options) as runtime:
         await asyncio.wait_for(runtime.until_idle(), DEADLINE)
-    assert len(tries) == 2
+        assert tries == [{}, {}]
+        box = runtime.broker.letter_box(app.consumers[0].subscription)
+        await box.free_holds(list((await box.parking()).blocked))
+        await asyncio.wait_for(runtime.until_idle(), DEADLINE)
+    assert tries == [{}, {}, {"second": 1}]
     await answer(rig.admin.create_partitions([NewPartitions(rig.topic, 2)]))
     await until(lambda: len(rig.admin.list_topics(timeout=DEADLINE).topics[rig.topic].partitions) == 2)
     assert not (await (await rig.user()).apply([app.consumers[0].subscription])).faults
@@ -203,7 +208,7 @@ async def test_a_running_app_holds_a_failed_message_until_it_may_write_its_dead_
 
     async with app.running(rig.server.sasl_url, options=rig.server.sasl_options) as runtime:
         await until(lambda: rig.name("error") in " ".join(runtime.health.not_ready()))
-        await rig.grant(rig.name("error"), "WRITE")
+        await rig.grant(rig.name(""), "WRITE", prefix=True)
         await asyncio.wait_for(runtime.until_idle(), DEADLINE)
     assert [record.value() for record in await rig.read(rig.name("error"), 1)] == [b"0"]
 

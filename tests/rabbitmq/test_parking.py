@@ -158,6 +158,22 @@ async def test_a_letter_that_loops_back_through_a_dead_letter_exchange_frees_its
     assert len({message.id for message in app.seen[:-1]}) == 1
 
 
+async def test_it_waits_for_a_consumer_that_knows_no_lot_and_then_parks(other):
+    """So it is beside a process of the release before parking."""
+    app = failing(other, {b"1"}, Queue(other.name))
+    async with other.broker() as broker:
+        await broker.apply([app.subscription])
+    async with AsyncExitStack() as running:
+        with other.channel() as earlier:
+            deliveries = earlier.consume(other.name, inactivity_timeout=0.01)
+            next(deliveries)
+            await running.enter_async_context(app.running(other.url))
+            publish(other, other.name, b"0", b"1", b"2")
+            earlier.basic_ack(next(method for method, _, _ in deliveries if method).delivery_tag)
+        await parked(other, app, 1)
+    assert bodies(app) == [b"1"]
+
+
 async def test_what_is_parked_outlasts_a_cut_connection_and_can_be_read_with_no_owner(other):
     bad = {b"1"}
     app = failing(other, bad, Queue(other.name))

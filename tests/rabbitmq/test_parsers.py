@@ -11,15 +11,16 @@ from pika.frame import Method
 from redrive import ConfigError
 from redrive.brokers.rabbitmq import envelope, failures
 from redrive.brokers.rabbitmq.settings import Options, Settings
+from redrive.brokers.rabbitmq.topology.layout import Layout
 from redrive.brokers.rabbitmq.wire import properties
 from redrive.brokers.rabbitmq.wire.frames import CONSUMER_TAG
-from redrive.brokers.records import Delivery, Failure, FailureRecord, Origin, Record, Shard, Tries
+from redrive.brokers.records import Failure, FailureRecord, Origin, Record, Tries
 from redrive.brokers.subscription import Subscription
 
 SPECIAL = [b"redrive-key", b"redrive-exact", b"redrive-failure", b"redrive-original-CC", b"CC", b"x-death"]
 SPECIAL += [b"x-exception-message", b"x-exception-stacktrace", b"x-original-routingKey", b"x-delivery-count"]
 SPECIAL += [b"redrive-due", b"redrive-replayed", b"x-original-exchange"]
-SUBSCRIPTION = Subscription("s", "g")
+LAYOUT = Layout(Subscription("s", "g"), with_logs=False)
 DELIVER = Method(1, pika.spec.Basic.Deliver(CONSUMER_TAG.format(0), 1, False, "exchange", "key")).marshal()[7:-1]
 
 names = st.sampled_from(SPECIAL) | st.binary(max_size=5)
@@ -58,16 +59,15 @@ def fields_of(message):
 
 
 def read(message):
-    return failures.read_letter(message, SUBSCRIPTION, "s.g", "s.g.retry")
+    return failures.read_letter(message, LAYOUT)
 
 
 def digest(message, *, retry):
-    key, body, headers = envelope.unwrap(*properties.read_table(message[1]), message[2], failed=retry)
-    return failures.content_digest(Delivery(Shard("s", retry=retry), 1, key, body, headers, 0, message))
+    return failures.message_id(message, LAYOUT, has_failed=retry)
 
 
 def copy_of(message, record, *, retried):
-    return content(failures.copy_properties(message, record, SUBSCRIPTION, retried=retried, offset=None)[0], b"x")
+    return content(failures.copy_properties(message, record, LAYOUT, retried=retried, offset=None)[0], b"x")
 
 
 @given(st.dictionaries(names, values | lookalikes, max_size=6), st.booleans())
@@ -92,5 +92,8 @@ def test_any_message_keeps_its_digest_and_counts_through_a_retry_and_a_replay(he
         retry = copy_of(message, FailureRecord("retry", failure), retried=False)
         assert failures.retry_record(fields_of(retry), "s", due).failure == failure
         letter = copy_of(retry, FailureRecord("error", failure), retried=True)
-        replay = content(failures.replay_properties(letter, fields_of(letter), FailureRecord("retry", failure)), b"x")
+        record = FailureRecord("retry", failure)
+        replay = content(failures.replay_properties(letter, fields_of(letter), record, LAYOUT, edited=False), b"x")
+        edited = content(failures.replay_properties(letter, fields_of(letter), record, LAYOUT, edited=True), b"y")
+        assert read(letter).message_id == digest(edited, retry=True) == digest(message, retry=False)
         assert digest(message, retry=False) == digest(retry, retry=True) == digest(replay, retry=True)

@@ -19,7 +19,7 @@ async def test_a_classic_queue_works_and_says_what_it_gives_up(other, settings, 
     runtime = app.running(other.url)
     said = texts(runtime)
     async with runtime:
-        await fill(app, other.name, 20)
+        await fill(app, other.name, 20, keys=20)
         await runtime.until_idle()
     assert len(await other.letters(app)) == 20
     assert any(words in text for text in said)
@@ -113,7 +113,7 @@ async def test_one_process_reads_a_stream_and_the_next_takes_over(other):
         await fill(first, stream, 10)
         await leader.until_idle()
         await leader.__aexit__(None, None, None)
-        await fill(second, stream, 1, start=10)
+        await fill(second, stream, 1, start=10, keys=11)
         await until(lambda: second.seen)
     assert numbers(second) == [10]
     assert sorted(letter.origin.position for letter in await other.letters(first)) == list(range(10))

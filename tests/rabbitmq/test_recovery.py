@@ -48,7 +48,9 @@ async def test_one_killer_in_a_thousand_is_found_and_no_other_is_charged(other, 
     while 0 not in statuses and len(statuses) <= 8:
         statuses.append(subprocess.run(command, env=os.environ | {"KILLER": "500"}).returncode)
     assert statuses[-1] == 0
-    assert set(map(int, log.read_text().split())) == set(range(1000)) - {500}
+    assert set(map(int, log.read_text().split())) == set(range(1000)) - set(range(500, 1000, 50))
+    async with other.broker() as broker:
+        assert (await broker.letter_box(app.subscription).parking()).parked == 9
     [letter] = await other.letters(app)
     assert (letter.body, letter.failure.tries.crashes) == (b"500", 3)
 
@@ -120,11 +122,13 @@ async def test_large_bodies_behind_a_blocked_key_stay_out_of_memory_and_whole(ot
     assert peak < 6 * 2**20
 
 
-async def test_a_prefetch_full_of_a_failing_keys_backlog_is_reported(other):
-    app = other.app(handler=fail, policy=Policy(Rule(Exception, Retry(None, Backoff(0.5)))))
+async def test_with_no_parking_lot_a_prefetch_full_of_a_failing_keys_backlog_is_reported(other):
+    other.declare(other.name)
+    policy = Policy(Rule(Exception, Retry(None, Backoff(0.5))))
+    app = other.app(Queue(other.name, declare=False), fail, policy=policy, park_for=0)
     async with app.running(other.url, options={"prefetch": 5}) as runtime:
         said = texts(runtime)
-        await fill(app, other.name, 10, keys=1)
+        await fill(app, Queue(other.name), 10, keys=1)
         await until(lambda: any("is held up" in text for text in said))
 
 

@@ -124,7 +124,7 @@ async def test_failures_are_rejected_to_the_owners_exchange_and_can_be_listed(ot
         if int(message.body) % 2:
             await fail(message)
 
-    app = other.app(owned_elsewhere(name, declare=False), fail_odd, policy=NO_RETRY)
+    app = other.app(owned_elsewhere(name, declare=False), fail_odd, policy=NO_RETRY, park_for=0)
     async with app.running(other.url, topology="check") as runtime:
         for number in range(6):
             await app.publish(Exchange(f"{name}.events", "update"), str(number))

@@ -24,7 +24,7 @@ def test_definitions_are_printed_for_the_version_that_is_named(options, has_time
     broker = build_broker("amqp://127.0.0.1:1/", options, Health())
     queues = broker.transport.definitions([Subscription(Queue("q", type="classic"), "g")])["queues"]
     timed = {queue["name"] for queue in queues if "x-consumer-timeout" in queue["arguments"]}
-    assert timed == ({"q", "q.g.retry"} if has_timeout else {"q.g.retry"})
+    assert timed == ({"q", "q.g.retry", "q.g.parked"} if has_timeout else {"q.g.retry", "q.g.parked"})
 
 
 @pytest.mark.xdist_group("own-rabbitmq")

@@ -52,6 +52,7 @@ class Member:
 
     def __init__(self):
         self.shards = set()
+        self.lots = {}
         self.received = []
         self.may_hand_over = asyncio.Event()
         self.may_hand_over.set()
@@ -66,6 +67,7 @@ class Member:
 
     def assigned(self, shards, lots):
         self.shards.update(shards)
+        self.lots |= lots
 
     async def lost(self, shards, deliveries=()):
         await self.revoked(shards, lost=True)

@@ -1,7 +1,9 @@
 from contextlib import aclosing
 from dataclasses import replace
 
-from tests.sql.support import ORDERS, failure, numbers, publish
+import pytest
+
+from tests.sql.support import ORDERS, failure, letters, numbers, publish
 
 
 async def replay_all(broker):
@@ -35,3 +37,20 @@ async def test_an_id_is_unique_and_survives_redelivery_retries_and_replays(datab
             await member.feed.forward(delivery, route, failure())
         member.feed.settle(deliveries)
         await replay_all(broker)
+
+
+@pytest.mark.parametrize("topic", ["orders", "orders.billing.retry", "orders.billing.error"])
+async def test_a_letter_has_the_id_of_its_replay_wherever_it_was_first_published(database, topic):
+    broker, member = await database.open(), await database.join()
+    await publish(broker, [1], topic=topic, key=b"key")
+    ids = set()
+    for turn in range(3):
+        if turn or not topic.endswith("error"):
+            (delivery,) = await member.take(1)
+            ids.add(delivery.shard.message_id(delivery))
+            await member.feed.forward(delivery, "error", failure())
+            member.feed.settle([delivery])
+        (letter,) = await letters(broker)
+        ids.add(letter.message_id)
+        await replay_all(broker)
+    assert len(ids) == 1

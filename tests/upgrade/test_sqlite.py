@@ -1,15 +1,19 @@
 """A file that the release 16a1294 wrote opens whole. write_sqlite_file.py says what is in it."""
 
+import asyncio
 import gzip
 import json
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from redrive import App, Message
+from redrive import App, BadMessage, Message
 from redrive.brokers.shared import audit
+from redrive.deadletters import DeadLetters, Filter
 
 HERE = Path(__file__).parent
 
@@ -54,3 +58,55 @@ async def test_waiting_messages_run_with_their_tries_and_the_audit_trail_goes_on
         ("replay", ["4-4"]),
         ("replay", ["4-1"]),
     ]
+
+
+def rows_in(path):
+    with closing(sqlite3.connect(path)) as connection:
+        tables = connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
+        return {name: connection.execute(f"SELECT * FROM {name}").fetchall() for (name,) in tables}
+
+
+async def test_the_file_gains_one_table_and_no_row_changes_however_many_open_it_at_once(url, tmp_path):
+    before = rows_in(tmp_path / "broker.db")
+
+    async def open_it():
+        async with App("tool").running(url.partition("?")[0]):
+            pass
+
+    await asyncio.gather(*(open_it() for _ in range(4)))
+    ((version, *settings),) = before["redrive_broker"]
+    assert version == 1
+    assert rows_in(tmp_path / "broker.db") == before | {"redrive_broker": [(2, *settings)], "redrive_parked": []}
+
+
+async def test_a_process_that_opened_the_file_before_its_migration_cannot_join_a_group_after_it(url, tmp_path):
+    join = "INSERT INTO redrive_members (queue, presence, ordering, lease) VALUES (1, 'old', 'key', 10)"
+    with closing(sqlite3.connect(tmp_path / "broker.db", isolation_level=None)) as old:
+        old.execute(join)
+        async with App("tool").running(url):
+            pass
+        with pytest.raises(sqlite3.IntegrityError, match="upgrade this process"):
+            old.execute(join)
+
+
+async def test_old_letters_hold_no_key_and_new_ones_do(url):
+    app, handled = App("billing"), []
+
+    @app.consumer("orders")
+    async def handle(number: int):
+        if number == 101:
+            raise BadMessage("no")
+        handled.append(number)
+
+    async with app.running(url) as runtime:
+        await runtime.until_idle()
+        handled.clear()
+        old = [letter async for batch in runtime.broker.dead_letters(app.consumers[0].subscription) for letter in batch]
+        key = next(letter.key for letter in old if letter.key)
+        for number in (100, 101, 102):
+            await app.publish("orders", number, key=key)
+        await runtime.until_idle()
+        assert handled == [100]
+        await DeadLetters(runtime.broker, app.consumers).discard(Filter(), by="ann")
+        await runtime.until_idle()
+    assert handled == [100, 102]

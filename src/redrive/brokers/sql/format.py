@@ -23,6 +23,9 @@ SLOT_BY_KEY = f"coalesce(lane % {SLOTS}, {SLOT_BY_POSITION})"
 # A pending row's `holder` is a member's id, or NULL, or this if its key already had its share of the look-ahead.
 DEFERRED = 0
 
+# A member's `ordering` ends in this. That of a process which cannot park does not, so the two never hold slots at once.
+CAN_PARK = "+parking"
+
 # The `sender` of rows that are no consumer's retries or dead letters. No queue has this id.
 NO_SENDER = 0
 

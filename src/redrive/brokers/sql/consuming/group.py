@@ -3,15 +3,13 @@
 from typing import NamedTuple
 
 from redrive.brokers.sql.database import Database, Presence
-from redrive.brokers.sql.format import ALL_SLOTS, SLOTS
+from redrive.brokers.sql.format import ALL_SLOTS, CAN_PARK, SLOTS
 from redrive.brokers.sql.operations import Holder
 from redrive.brokers.sql.topology import Queue
 from redrive.brokers.subscription import Subscription
 
 # With these orders one member holds every slot.
 EXCLUSIVE_ORDERS = ("partition", "custom")
-# A member adds this to its order. Processes that cannot park do not, so the two kinds never hold slots at once.
-_PARKS = "+parking"
 
 
 class Member(NamedTuple):
@@ -33,7 +31,7 @@ def fair_slots(me: Member, members: list[Member]) -> int:
     """The slots that `me` should hold next: fewer than now, or more from among the free ones."""
     # Orders map messages to slots differently, so only members that agree with the oldest take part.
     sharing = [member.id for member in members if member.ordering == members[0].ordering]
-    if me.ordering.removesuffix(_PARKS) in EXCLUSIVE_ORDERS:
+    if me.ordering.removesuffix(CAN_PARK) in EXCLUSIVE_ORDERS:
         del sharing[1:]
     if me.id not in sharing:
         return 0
@@ -102,7 +100,7 @@ async def join_group(database: Database, subscription: Subscription, queue: Queu
     try:
         await database.query(
             "INSERT INTO redrive_members (queue, presence, ordering, lease) VALUES ($1, $2, $3, $4)",
-            *(queue.id, presence.name, subscription.order + _PARKS, database.options.lease),
+            *(queue.id, presence.name, subscription.order + CAN_PARK, database.options.lease),
         )
         ((member,),) = await database.query("SELECT max(id) FROM redrive_members WHERE presence = $1", presence.name)
         await database.announce(queue.id)

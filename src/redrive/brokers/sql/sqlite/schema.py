@@ -3,7 +3,7 @@
 import sqlite3
 from pathlib import Path
 
-from redrive.brokers.sql.format import DEFAULT_RETENTION, DEFERRED, check_format
+from redrive.brokers.sql.format import CAN_PARK, DEFAULT_RETENTION, DEFERRED, check_format
 from redrive.errors import ConfigError
 
 VERSION = 2
@@ -37,9 +37,14 @@ _INDEXES = (
 )
 # What brings a file to each later format from the one before.
 _MIGRATIONS = {
-    2: """CREATE TABLE redrive_parked (
-        queue INTEGER NOT NULL, slot INTEGER NOT NULL, key BLOB NOT NULL, value BLOB NOT NULL,
-        UNIQUE (queue, slot, key))""",
+    2: (
+        """CREATE TABLE redrive_parked (
+            queue INTEGER NOT NULL, slot INTEGER NOT NULL, key BLOB NOT NULL, value BLOB NOT NULL,
+            UNIQUE (queue, slot, key))""",
+        # A process that opened the file at format 1 would run a parked key's new messages if it joined a group again.
+        f"""CREATE TRIGGER redrive_on_join BEFORE INSERT ON redrive_members WHEN NEW.ordering NOT LIKE '%{CAN_PARK}'
+        BEGIN SELECT RAISE(ABORT, 'a newer redrive has migrated it, so upgrade this process'); END""",
+    ),
 }
 _TABLE_NAMES = {1: {*_TABLES}, 2: {*_TABLES, "redrive_parked"}}
 
@@ -62,7 +67,8 @@ def bring_up_to_date(connection: sqlite3.Connection, path: Path) -> None:
     if not (version := installed_version(connection, path)):
         _install_first_format(connection)
     for later in range((version or 1) + 1, VERSION + 1):
-        connection.execute(_MIGRATIONS[later])
+        for statement in _MIGRATIONS[later]:
+            connection.execute(statement)
         connection.execute("UPDATE redrive_broker SET version = ?", (later,))
 
 

@@ -34,6 +34,13 @@ consumer.Consumer.lane_finder = lambda _: lambda _: None
 engine.handler_call = handler_call
 """
 
+# Lets a key go on past its dead letter, so that the replay comes too late.
+ENGINE_THAT_NEVER_PARKS = """
+from redrive.engine.parking.parked import ParkedLanes
+
+ParkedLanes.would_block = lambda *_: False
+"""
+
 
 def chaos(*arguments, **environment):
     command = [sys.executable, "-m", "tools.chaos", *arguments]
@@ -45,18 +52,24 @@ def chaos(*arguments, **environment):
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize("broker", BROKERS)
 def test_a_short_run_balances(broker):
-    result, ledger = chaos(broker, "--messages=10000", "--faults=3", "--workers=2", "--seed=1")
+    # SQLite's first seven faults include each of an operator's commands.
+    faults = 7 if broker == "sqlite" else 3
+    result, ledger = chaos(broker, "--messages=10000", f"--faults={faults}", "--workers=2", "--seed=1")
     assert result.returncode == 0, result.stdout + result.stderr
-    assert (ledger["published"], ledger["handled"], ledger["dead lettered"]) == ("10,000", "9,985", "15")
+    assert (ledger["published"], ledger["handled"]) == ("10,000", f"{10_000 - int(ledger['discarded']):,}")
+    assert int(ledger["dead lettered"]) >= 5
 
 
-def test_a_broken_engine_is_caught(tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(BROKEN_ENGINE)
+@pytest.mark.parametrize(
+    ("engine", "lost"), [(BROKEN_ENGINE, "1"), (ENGINE_THAT_NEVER_PARKS, "0")], ids=["drops one", "never parks"]
+)
+def test_a_broken_engine_is_caught(tmp_path, engine, lost):
+    (tmp_path / "sitecustomize.py").write_text(engine)
     result, ledger = chaos(
         "sqlite", "--messages=3000", "--faults=0", "--workers=1", PYTHONPATH=str(tmp_path), TMPDIR=str(tmp_path)
     )
     assert result.returncode == 1 and "does NOT balance" in result.stdout
-    assert ledger["lost"] == "1" and ledger["reordered"] != "0"
+    assert ledger["lost"] == lost and ledger["reordered"] != "0"
 
 
 @pytest.mark.soak

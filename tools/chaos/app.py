@@ -2,12 +2,18 @@
 
 import asyncio
 import os
+from pathlib import Path
 
 from redrive import App, Message
 from tools.chaos.journal import ENTRY, PIPE_VARIABLE
-from tools.chaos.messages import GROUP, TOPIC, always_fails, fails_once
+from tools.chaos.messages import GROUP, TOPIC, fails_once, fails_until_mended
 
+MENDED_VARIABLE = "CHAOS_MENDED"
 _WORK = 0.005
+
+
+def _is_broken(number: int) -> bool:
+    return fails_until_mended(number) and number >= int(Path(os.environ[MENDED_VARIABLE]).read_text())
 
 
 def build() -> App:
@@ -17,7 +23,7 @@ def build() -> App:
     @app.consumer(TOPIC)
     async def handle(number: int, message: Message) -> None:
         await asyncio.sleep(_WORK)
-        if always_fails(number) or (fails_once(number) and message.attempt == 1):
+        if _is_broken(number) or (fails_once(number) and message.attempt == 1):
             raise ValueError("refused")
         os.write(journal, ENTRY.pack(pid, number))
 

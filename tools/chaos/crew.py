@@ -7,6 +7,7 @@ from pathlib import Path
 
 import psutil
 
+from tools.chaos.app import MENDED_VARIABLE
 from tools.chaos.journal import PIPE_VARIABLE, Journal
 from tools.chaos.sites import Site
 
@@ -14,7 +15,7 @@ from tools.chaos.sites import Site
 class Crew:
     supervisor: asyncio.subprocess.Process | None = None
 
-    def __init__(self, site: Site, journal: Journal, count: int, log: Path) -> None:
+    def __init__(self, site: Site, journal: Journal, count: int, log: Path, mended: Path) -> None:
         options = [f"--option={name}={value}" for name, value in site.options.items()]
         self._command = [
             sys.executable,
@@ -25,7 +26,11 @@ class Crew:
             f"--workers={count}",
             *options,
         ]
-        self._environment = os.environ | {"REDRIVE_BROKER": site.url, PIPE_VARIABLE: str(journal.path)}
+        self._environment = os.environ | {
+            "REDRIVE_BROKER": site.url,
+            PIPE_VARIABLE: str(journal.path),
+            MENDED_VARIABLE: str(mended),
+        }
         self._log = log
 
     async def start(self, *arguments: str) -> None:

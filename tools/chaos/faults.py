@@ -10,6 +10,7 @@ import psutil
 from tools.chaos.crew import Crew
 from tools.chaos.journal import Journal
 from tools.chaos.ledger import CLEAN_STOP, Fault
+from tools.chaos.on_call import Operator
 from tools.chaos.sites import Site
 from tools.servers import KafkaCluster
 from tools.servers.kafka import KafkaNode
@@ -20,22 +21,25 @@ _NODE_OUTAGE = 25
 
 
 class Faults:
-    def __init__(self, site: Site, crew: Crew, journal: Journal, chance: random.Random) -> None:
+    def __init__(self, site: Site, crew: Crew, journal: Journal, operator: Operator, chance: random.Random) -> None:
         self.struck: list[Fault] = []
         self._site = site
         self._crew = crew
         self._journal = journal
+        self._operator = operator
         self._chance = chance
 
     def plan(self, count: int) -> list[Strike]:
         """Every kind comes up before any does twice."""
+        commands = [self.replay, self.discard, self.release, self.replay_and_kill]
         if isinstance(self._site.server, KafkaCluster):
-            rounds = [self.kill_node, self.freeze_node, self.kill, self.freeze]
+            rounds = [self.kill_node, self.freeze_node, self.kill, self.freeze, *commands]
         elif self._site.server:
-            kinds = [self.kill, self.freeze, self.cut, self.crash_broker, self.restart_broker]
-            rounds = [*kinds, *[self.kill] * 9, *[self.freeze] * 2, *[self.cut] * 4]
+            kinds = [self.kill, self.freeze, self.cut, self.crash_broker, self.restart_broker, *commands]
+            rounds = [*kinds, self.replay, *[self.kill] * 9, *[self.freeze] * 2, *[self.cut] * 4]
         else:
-            rounds = [self.kill, self.freeze, self.fill_disk, self.kill]
+            kinds = [self.kill, self.freeze, self.fill_disk]
+            rounds = [*kinds, *commands, *kinds * 2, *[self.kill] * 7]
         planned: list[Strike] = [rounds[turn % len(rounds)] for turn in range(count)]
         self._chance.shuffle(planned)
         return planned
@@ -103,6 +107,24 @@ class Faults:
             await asyncio.sleep(self._chance.uniform(0.5, 3))
         finally:
             _limit_files(workers, psutil.RLIM_INFINITY)
+
+    async def replay(self) -> None:
+        self._record("replay")
+        await self._operator.mend_most_and_replay()
+
+    async def discard(self) -> None:
+        self._record("discard")
+        await self._operator.discard_some()
+
+    async def release(self) -> None:
+        self._record("release")
+        await self._operator.release_some()
+
+    async def replay_and_kill(self) -> None:
+        """The kill comes at some moment between the replay and the end of what was parked behind it."""
+        await self.replay()
+        await asyncio.sleep(self._chance.uniform(0, 0.6))
+        await self.kill()
 
     async def _start_again(self, kind: str, end: Callable[[], None]) -> None:
         assert self._site.server

@@ -20,10 +20,26 @@ class Fault:
 
 
 @dataclass
+class Letters:
+    """The messages that have been dead letters, and those for which an operator gave up their key's order."""
+
+    # The most copies of each that were there at once.
+    seen: Counter[int] = field(default_factory=Counter)
+    discarded: set[int] = field(default_factory=set)
+    released: set[int] = field(default_factory=set)
+
+    @property
+    def given_up(self) -> set[int]:
+        return self.discarded | self.released
+
+
+@dataclass
 class Ledger:
     published: int
     handled: int = 0
     dead_lettered: int = 0
+    discarded: int = 0
+    released: int = 0
     lost: int = 0
     reordered: int = 0
     wrongly_dead_lettered: int = 0
@@ -51,18 +67,17 @@ class Ledger:
         return "\n".join([*lines, "", verdict.rstrip()])
 
 
-def reckon(
-    published: int, successes: Sequence[tuple[int, int]], letters: Sequence[int], faults: Sequence[Fault]
-) -> Ledger:
-    """Messages 0 to `published` - 1 were confirmed. Each success is a process and a message."""
+def reckon(published: int, successes: Sequence[tuple[int, int]], letters: Letters, faults: Sequence[Fault]) -> Ledger:
+    """Messages 0 to `published` - 1 were confirmed, and no letter is left. A success is a process and a message."""
     ledger = Ledger(published)
     latest: dict[int, int] = {}
     highest: dict[int, int] = defaultdict(int)
     blamed: Counter[int] = Counter()
+    given_up = letters.given_up
     starts = [fault.at for fault in faults]
     for place, (_, number) in enumerate(successes):
         if (before := latest.get(number)) is None:
-            ledger.reordered += number < highest[key_of(number)]
+            ledger.reordered += number < highest[key_of(number)] and number not in given_up
             highest[key_of(number)] = max(highest[key_of(number)], number)
         else:
             # The fault that has since struck the process which handled it before, or else the latest fault.
@@ -70,11 +85,12 @@ def reckon(
             struck = (index for index in since if successes[before][0] in faults[index].victims)
             blamed[next(struck, since.stop - 1)] += 1
         latest[number] = place
-    dead = set(letters)
+    dead = letters.seen
     ledger.handled, ledger.dead_lettered = len(latest), len(dead)
-    ledger.lost = sum(number not in latest and number not in dead for number in range(published))
+    ledger.discarded, ledger.released = len(letters.discarded), len(letters.released)
+    ledger.lost = sum(number not in latest and number not in letters.discarded for number in range(published))
     ledger.wrongly_dead_lettered = sum(map(is_healthy, dead))
-    ledger.duplicated, ledger.duplicate_letters = blamed.total(), len(letters) - len(dead)
+    ledger.duplicated, ledger.duplicate_letters = blamed.total(), dead.total() - len(dead)
     for index, fault in enumerate(faults):
         ledger.duplicates_by_fault.setdefault(fault.kind, []).append(blamed[index])
     ledger.needless_duplicates = blamed[-1] + sum(ledger.duplicates_by_fault.get(CLEAN_STOP, ()))

@@ -1,7 +1,12 @@
 """The load. A message is a number, which decides its key and its fate."""
 
+from collections.abc import Container
+
 TOPIC, GROUP = "chaos", "ledger"
 KEYS = 500
+# One message in this many is garbled, and one in this many fails until it is mended.
+_GARBLED_EVERY, _FAILING_EVERY = 19_997, 997
+_FIRST_GARBLED, _FIRST_FAILING = 700, 300
 
 
 def key_of(number: int) -> int:
@@ -9,11 +14,11 @@ def key_of(number: int) -> int:
 
 
 def is_garbled(number: int) -> bool:
-    return number % 1999 == 700
+    return number % _GARBLED_EVERY == _FIRST_GARBLED
 
 
-def always_fails(number: int) -> bool:
-    return number % 997 == 300
+def fails_until_mended(number: int) -> bool:
+    return number % _FAILING_EVERY == _FIRST_FAILING
 
 
 def fails_once(number: int) -> bool:
@@ -21,7 +26,17 @@ def fails_once(number: int) -> bool:
 
 
 def is_healthy(number: int) -> bool:
-    return not (is_garbled(number) or always_fails(number))
+    return not (is_garbled(number) or fails_until_mended(number))
+
+
+def count_runnable(end: int, handled: Container[int], given_up: Container[int]) -> int:
+    """How many of the messages before `end` can succeed with no help. The rest are bad, or wait behind one that is."""
+    bad = {*range(_FIRST_GARBLED, end, _GARBLED_EVERY), *range(_FIRST_FAILING, end, _FAILING_EVERY)}
+    stopped: set[int] = set()
+    for number in sorted(bad):
+        if number not in handled and number not in stopped:
+            stopped.update([number] if number in given_up else range(number, end, KEYS))
+    return end - len(stopped)
 
 
 def body_of(number: int) -> bytes:

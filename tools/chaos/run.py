@@ -3,7 +3,7 @@
 import asyncio
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,10 +14,12 @@ from tools.chaos.crew import Crew
 from tools.chaos.faults import Faults, Strike
 from tools.chaos.journal import Journal
 from tools.chaos.ledger import Ledger, reckon
-from tools.chaos.messages import KEYS, TOPIC, body_of, key_of, number_of
+from tools.chaos.messages import KEYS, TOPIC, body_of, count_runnable, key_of
+from tools.chaos.on_call import Operator
 from tools.chaos.sites import open_site
 
 _PATIENCE = 120
+_MOST_ROUNDS = 8
 
 
 @dataclass(frozen=True)
@@ -63,45 +65,54 @@ class Load:
 
 async def run(plan: Plan, folder: Path, say: Callable[[str], None], enough: Callable[[], bool]) -> Ledger:
     """The workers' log is left in `folder`. Once `enough` is true, no more faults or messages come."""
-    subscription = build().consumers[0].subscription
+    (consumer,) = build().consumers
     async with AsyncExitStack() as stack:
         site = await stack.enter_async_context(open_site(plan.broker, folder))
         stack.callback((journal := Journal(folder / "journal")).close)
         publisher = App("publisher")
         broker = (await stack.enter_async_context(publisher.running(site.url))).broker
-        await broker.apply([subscription])
-        crew = Crew(site, journal, plan.workers, folder / "workers.log")
+        await broker.apply([consumer.subscription])
+        operator = Operator(broker, consumer, folder / "mended")
+        crew = Crew(site, journal, plan.workers, folder / "workers.log", folder / "mended")
         stack.push_async_callback(crew.stop)
-        load, faults = Load(publisher, plan.rate), Faults(site, crew, journal, random.Random(plan.seed))
+        load, faults = Load(publisher, plan.rate), Faults(site, crew, journal, operator, random.Random(plan.seed))
+
+        def runnable(end: int) -> int:
+            return count_runnable(end, journal.handled, operator.record.given_up)
+
         # Clean stops come first, when no earlier fault could be the cause of a duplicate.
         strikes = [faults.stop_one, faults.deploy, *faults.plan(plan.faults)]
         trouble = ""
         try:
             await crew.start()
             for turn, strike in enumerate(strikes, 1):
-                await _strike_under_load(strike, load, plan.messages * turn // len(strikes), journal, crew)
-                say(f"{turn:>4}/{len(strikes)}  {faults.struck[-1].kind:<16}{len(journal.handled):>11,} handled")
+                end = plan.messages * turn // len(strikes)
+                # Counting from what was handled lets the workers recover from one fault before the next.
+                middle = (len(journal.handled) + runnable(end)) // 2
+                await _strike_under_load(strike, load.publish_up_to(end), middle, journal, crew)
+                name = strike.__name__.replace("_", " ")
+                say(f"{turn:>4}/{len(strikes)}  {name:<16}{len(journal.handled):>11,} handled")
                 if enough():
                     break
                 if turn == 2:
-                    await _until_handled(0.995 * load.published, journal, crew)
-            await _finish(journal, crew, load.published)
+                    await _until_handled(0.995 * runnable(end), journal, crew)
+            await _until_handled(0.95 * runnable(load.published), journal, crew)
+            await _finish(crew, operator, load.published)
         except Stalled as error:
             trouble = str(error)
         await crew.stop()
         journal.catch_up()
-        letters = [number_of(letter.body) async for batch in broker.dead_letters(subscription) for letter in batch]
-    ledger = reckon(load.published, journal.successes, letters, faults.struck)
+    ledger = reckon(load.published, journal.successes, operator.record, faults.struck)
     ledger.trouble = trouble
     return ledger
 
 
-async def _strike_under_load(strike: Strike, load: Load, end: int, journal: Journal, crew: Crew) -> None:
-    # Counting from what was handled lets the workers recover from one fault before the next.
-    middle = len(journal.handled) + (end - len(journal.handled)) // 2
-    publishing = asyncio.create_task(load.publish_up_to(end))
+async def _strike_under_load(
+    strike: Strike, load: Coroutine[None, None, None], once_handled: int, journal: Journal, crew: Crew
+) -> None:
+    publishing = asyncio.create_task(load)
     try:
-        await _until_handled(middle, journal, crew)
+        await _until_handled(once_handled, journal, crew)
         await strike()
         if not (await asyncio.wait([publishing], timeout=_PATIENCE))[0]:
             raise Stalled(f"Publishing took more than {_PATIENCE} s.")
@@ -122,9 +133,18 @@ async def _until_handled(count: float, journal: Journal, crew: Crew) -> None:
         await asyncio.sleep(0.01)
 
 
-async def _finish(journal: Journal, crew: Crew, published: int) -> None:
-    await _until_handled(0.99 * published, journal, crew)
+async def _finish(crew: Crew, operator: Operator, published: int) -> None:
+    """Mends and replays every letter. That may uncover another that was parked, so it takes a few rounds."""
     await crew.stop()  # Its status may tell of a worker that the last fault has only just killed.
-    await crew.start("--until-idle", f"--max-wait={_PATIENCE}")
-    if status := await crew.ended():
-        raise Stalled(f"The last run, with --until-idle, ended with status {status}.")
+    for _ in range(_MOST_ROUNDS):
+        await crew.start("--until-idle", f"--max-wait={_PATIENCE}")
+        if status := await crew.ended():
+            raise Stalled(f"A last run, with --until-idle, ended with status {status}.")
+        if not (letters := await operator.look()):
+            break
+        operator.mend(published)
+        await operator.replay(letters)
+    else:
+        raise Stalled(f"There were still dead letters after {_MOST_ROUNDS} rounds of replays.")
+    if parked := await operator.count_parked():
+        raise Stalled(f"No dead letter is left, but {parked:,} keys and messages are still parked.")

@@ -169,7 +169,7 @@ class ParkedLanes:
         """Whether a held message's lane may move out of memory."""
         if head.parked_in:
             return True
-        if self._order == "none" or (self._order == "custom" and head.lane is None) or head.replayed:
+        if (self._order == "custom" and head.lane is None) or head.replayed:
             return False
         return head.shard in self._lots and self.lane_count < MAX_PARKED_KEYS // 4 * 3
 

@@ -71,13 +71,16 @@ class RestCache:
             )
 
     async def get(self, key: str) -> bytes | None:
+        """Returns the key's value, or `None` if there is none."""
         value = await self._entry("GET", key)
         return None if value is None else _unwrap(value)
 
     async def put(self, key: str, value: bytes) -> None:
+        """Stores a value under the key."""
         await self._entry("PUT", key, _wrap(value))
 
     async def delete(self, key: str) -> None:
+        """Deletes the key's entry, if there is one."""
         await self._entry("DELETE", key)
 
     async def values(self) -> AsyncGenerator[list[bytes]]:
@@ -95,6 +98,7 @@ class RestCache:
                 raise Unavailable("Infinispan's list of entries is not complete.") from None
 
     async def clear(self) -> None:
+        """Deletes every entry."""
         async with self._call("POST", "?action=clear", _JSON):
             pass
 

@@ -4,16 +4,29 @@ import asyncio
 
 import pytest
 from confluent_kafka import TopicPartition
-from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, NewPartitions
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, NewPartitions, OffsetSpec
 
 from redrive import App, DeadLetter, Message, Policy, Rule
 from redrive.brokers.records import Record
 from tests.kafka.rig import DEADLINE, answer, until
 
 
+async def end_of_lot(rig):
+    [end] = await answer(rig.admin.list_offsets({TopicPartition(rig.name("parked"), 0): OffsetSpec.latest()}))
+    return end.offset
+
+
 async def first_lot(rig, broker):
+    """Returns once the lot's fence is written."""
+    await broker.apply([rig.subscription()])
+    before = await end_of_lot(rig)
     tap = await rig.tap(broker)
-    await until(lambda: tap.lots)
+
+    async def fenced():
+        end = await end_of_lot(rig)
+        return end > before and (await rig.read(rig.name("parked"), end))[-1].key() == b"fence"
+
+    await until(fenced)
     return tap, tap.lots[0]
 
 
@@ -51,12 +64,31 @@ async def test_a_record_that_is_gone_from_its_offset_counts_as_deleted_only_if_i
     await answer(rig.admin.incremental_alter_configs([topic]))
 
     async def cut():
-        asked = rig.admin.delete_records([TopicPartition(rig.name("parked"), 0, 2)])
+        asked = rig.admin.delete_records([TopicPartition(rig.name("parked"), 0, 3)])
         return not await asyncio.to_thread(next(iter(asked.values())).exception)
 
     await until(cut)
     assert await lot.get([b"copied", b"finished"]) == [b"1", None]
     assert "no longer in" in rig.notes()
+
+
+async def test_a_chunk_that_a_former_owner_writes_late_is_never_run(rig):
+    broker = await rig.broker()
+    tap, former = await first_lot(rig, broker)
+    await former.put(b"in time", b"1")
+    await tap.feed.close()
+    tap, lot = await first_lot(rig, broker)
+    await former.put(b"too late", b"2")
+    await lot.put(b"new", b"3")
+    await rig.produce(rig.name("parked"), b"4", key=b"mirrored", headers={"redrive-epoch": b"another-topic 1"})
+    [seen] = await broker.transport.read_lots(rig.subscription(), [])
+    assert sorted(seen) == [b"in time", b"mirrored", b"new"]
+    await tap.feed.close()
+
+    _, lot = await first_lot(rig, broker)
+    assert sorted(lot.keys()) == [b"in time", b"mirrored", b"new"]
+    *_, tombstone, fence = await rig.read(rig.name("parked"), 8)
+    assert (tombstone.key(), tombstone.value(), fence.key()) == (b"too late", None, b"fence")
 
 
 async def test_the_parked_topic_follows_its_source_as_it_grows(rig):
@@ -72,7 +104,7 @@ async def test_the_parked_topic_follows_its_source_as_it_grows(rig):
     await grow(rig, rig.topic, 4)
     await until(lambda: len(tap.lots) == 4)
     await tap.lots[3].put(b"new", b"")
-    assert [record.key() for record in await rig.read(rig.name("parked"), 1, partition=3)] == [b"new"]
+    assert {record.key() for record in await rig.read(rig.name("parked"), 2, partition=3)} == {b"fence", b"new"}
 
 
 async def test_a_partition_with_no_lot_waits_for_one_and_holds_up_no_other(rig):

@@ -179,7 +179,8 @@ class Listener(Protocol):
     async def lost(self, shards: Collection[Shard], deliveries: Collection[Delivery] = ()) -> None:
         """As `revoked`, but they are already someone else's, so their handlers are cancelled at once.
 
-        A broker that leases single messages names the `deliveries` whose leases ran out, and their keys' later ones.
+        A broker that leases single messages names the `deliveries` whose leases ran out, and all later ones that
+        must keep their order behind those. Under a partition's or a function's order, that is all later ones.
         """
 
     def arrived(self) -> None:

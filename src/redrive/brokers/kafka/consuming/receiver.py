@@ -193,7 +193,10 @@ class KafkaReceiver(Receiver):
         # A message may kill the process at once, so the broker must first know that the partition is open.
         await self._committer.flush()
         if opened := [partition for partition in opened if partition.id in wanted]:
-            self._listener.assigned(opened, {each: lot for each in opened if (lot := lots[each.id])})
+            held: dict[Shard, KafkaLot] = {each: lot for each in opened if (lot := lots[each.id])}
+            for lot in held.values():
+                self._spawn(lot.fence())
+            self._listener.assigned(opened, held)
             self._buffer.add(opened)
         wanted.difference_update(states)
 

@@ -3,13 +3,17 @@
 import asyncio
 import struct
 from collections.abc import Awaitable, Callable, Collection, Sequence
+from contextlib import suppress
 from functools import partial
 
 from redrive.brokers.kafka.fetched import PartitionId
+from redrive.brokers.kafka.parking.fencing import FENCE_KEY, Epoch
+from redrive.brokers.kafka.parking.index import Index
 from redrive.brokers.kafka.publisher import Append
 from redrive.brokers.port import ParkingLot
 from redrive.brokers.records import Delivery, Record
 from redrive.brokers.shared.confirmations import all_confirmed
+from redrive.errors import BrokerUnreachable, ConfigError, PublishError
 
 # The client's code for the type of a record's timestamp, and the timestamp in epoch milliseconds.
 TIMESTAMP = struct.Struct(">bq")
@@ -21,20 +25,33 @@ class KafkaLot(ParkingLot):
     def __init__(
         self,
         partition: PartitionId,
-        offsets: dict[bytes, int],
+        topic_id: bytes,
+        index: Index[int],
         append: Append,
         fetch: Callable[[PartitionId, Sequence[bytes], dict[bytes, int]], Awaitable[dict[bytes, bytes | None]]],
     ) -> None:
         self._partition = partition
-        self._offsets = offsets
+        self._offsets = index.records
+        self._void = index.void
+        self._epoch = Epoch(topic_id, index.fences[topic_id] + 1).headers()
         self._append = append
         self._fetch = fetch
+
+    async def fence(self) -> None:
+        """Voids the chunks that former owners have yet to write. Call it once a commit has proved that we own it."""
+        # A missing fence can only cause repeats, so it is no reason to hold the partition up.
+        with suppress(BrokerUnreachable, ConfigError, PublishError):
+            # Compaction removes the earlier fence once ours is written, and these would then look valid.
+            await self.delete(list(self._void))
+            await self._append(self._partition, Record(b"", FENCE_KEY, self._epoch), lambda _: None)
 
     def keys(self) -> Collection[bytes]:
         return list(self._offsets)
 
     def put(self, key: bytes, value: bytes) -> asyncio.Future[None]:
-        return self._append(self._partition, Record(value, key), partial(self._offsets.__setitem__, key))
+        # A status has no value and is never void, since its writer goes on to delete the one that it replaces.
+        record = Record(value, key, self._epoch if value else ())
+        return self._append(self._partition, record, partial(self._offsets.__setitem__, key))
 
     async def get(self, keys: Sequence[bytes]) -> Sequence[bytes | None]:
         values = await self._fetch(self._partition, keys, self._offsets)

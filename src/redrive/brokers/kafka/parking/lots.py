@@ -9,7 +9,7 @@ from confluent_kafka import Message
 from redrive.brokers.kafka.cluster import Cluster, no_leader, offline_partitions, spell
 from redrive.brokers.kafka.fetched import PartitionId, offset_of
 from redrive.brokers.kafka.options import Options
-from redrive.brokers.kafka.parking.index import read_index
+from redrive.brokers.kafka.parking.index import Index, read_index
 from redrive.brokers.kafka.parking.lot import KafkaLot
 from redrive.brokers.kafka.parking.reader import RecordReader
 from redrive.brokers.kafka.parking.topic import WITHOUT_PARKING, parked_topic, too_few_partitions
@@ -77,7 +77,7 @@ class Lots:
             opened.obstacle = str(error)
             return opened
         for each, place in places.items():
-            opened.lots[each] = KafkaLot(place, indexes[place], self._append, self._fetch)
+            opened.lots[each] = KafkaLot(place, str(topic.topic_id).encode(), indexes[place], self._append, self._fetch)
         return opened
 
     async def close(self) -> None:
@@ -95,7 +95,7 @@ class Lots:
                 "and newer ones of their keys run first. Grant it Read and Write on that topic, and restart."
             )
 
-    async def _index(self, partitions: list[PartitionId]) -> dict[PartitionId, dict[bytes, int]]:
+    async def _index(self, partitions: list[PartitionId]) -> dict[PartitionId, Index[int]]:
         return await read_index(self._cluster, self._options, self._subscription.group, partitions, offset_of)
 
     async def _fetch(
@@ -104,7 +104,7 @@ class Lots:
         values = await self._read(partition, keys, offsets)
         if missed := [key for key in keys if key not in values]:
             # A record that was written twice is compacted to its later copy, so a miss does not prove a deletion.
-            index = (await self._index([partition]))[partition]
+            index = (await self._index([partition]))[partition].records
             moved = {key: index[key] for key in missed if key in index}
             offsets |= moved
             values |= await self._read(partition, moved, moved)
@@ -136,4 +136,5 @@ async def read_lots(
     def keep(record: Message) -> bytes:
         return (record.key() in keys and record.value()) or b""
 
-    return list((await read_index(cluster, options, subscription.group, topic.partitions, keep)).values())
+    indexes = await read_index(cluster, options, subscription.group, topic.partitions, keep)
+    return [index.records for index in indexes.values()]

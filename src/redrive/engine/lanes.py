@@ -1,7 +1,7 @@
 """Keeps each key's messages in order, and lets ready keys take turns."""
 
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Sequence
 
 from redrive.brokers.records import Delivery
 from redrive.engine.parking.parked import ParkedLanes
@@ -16,13 +16,13 @@ class Lanes:
         # Most lanes only ever have a head, so their queue is made when it is first needed.
         self._behind: dict[Hashable, deque[Delivery] | None] = {}
 
-    def admit(self, deliveries: Iterable[Delivery], lane_of: Callable[[Delivery], Hashable]) -> None:
+    def admit(self, deliveries: Sequence[Delivery], lane_of: Callable[[Delivery], Hashable]) -> None:
         """Puts each behind the earlier messages of its lane, in memory or parked. One with none before it is ready."""
         behind, make_ready = self._behind, self._ready.append
-        divert = self._parked.divert if self._parked.lane_count else None
+        divert, may_be_parked = self._parked.divert, self._parked.keys_to_check(deliveries)
         for delivery in deliveries:
             lane = delivery.lane = lane_of(delivery)
-            if divert and divert(delivery):
+            if may_be_parked and delivery.key in may_be_parked and divert(delivery):
                 continue
             if lane not in behind:
                 if lane is not None:

@@ -2,15 +2,15 @@
 
 import asyncio
 import secrets
-from collections.abc import Callable, Collection, Iterator, Mapping
-from operator import attrgetter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from operator import attrgetter, length_hint
 from typing import Protocol
 
 from redrive.brokers.port import ParkingLot, Store
 from redrive.brokers.records import Delivery, Shard
 from redrive.brokers.shared.feed import Feed
 from redrive.brokers.shared.parking.budget import Budget
-from redrive.brokers.shared.parking.formats import Blocker, hold_id
+from redrive.brokers.shared.parking.formats import LONGEST_PLAIN_ID, Blocker, hold_id
 from redrive.brokers.shared.parking.lane import ParkedLane
 from redrive.brokers.shared.parking.lot import Lot
 from redrive.consumer import Consumer
@@ -23,7 +23,7 @@ from redrive.engine.parking.waits import Waits
 MAX_PARKED_KEYS = 200_000
 _TIME_TO_CLOSE = 10.0
 
-_parked_in = attrgetter("parked_in")
+_key_of, _shard_of, _parked_in = attrgetter("key"), attrgetter("shard"), attrgetter("parked_in")
 
 
 class Queues(Protocol):
@@ -113,8 +113,22 @@ class ParkedLanes:
 
     # Messages from the source.
 
+    def keys_to_check(self, deliveries: Sequence[Delivery]) -> Collection[bytes | None]:
+        """The keys of those that `divert` might take. Sifting a whole batch at once spares the others a call each."""
+        if not self.lane_count:
+            return ()
+        keys = set(map(_key_of, deliveries))
+        if self._order == "custom" or self._over_limit or self.lane_count >= MAX_PARKED_KEYS:
+            return keys
+        found: set[bytes | None] = set()
+        if max(map(length_hint, keys), default=0) > LONGEST_PLAIN_ID:
+            found = {key for key in keys if length_hint(key) > LONGEST_PLAIN_ID}
+        for shard in self._lots.keys() & map(_shard_of, deliveries):
+            found |= self._lots[shard][0].lanes.keys() & keys
+        return found
+
     def divert(self, delivery: Delivery) -> bool:
-        """Takes the delivery if its key is parked. Call it only while `lane_count` is above zero."""
+        """Takes the delivery if its key is parked."""
         found = self._lots.get(delivery.shard)
         if found is None or delivery.parked_in:
             return False

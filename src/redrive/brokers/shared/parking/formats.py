@@ -19,7 +19,7 @@ _VERSION = 1
 # A record's number is a count that rises in its lot, followed by this many random bits that stand for its writer.
 WRITER_BITS = 24
 _CLOCK_SKEW = 30.0
-_LONGEST_PLAIN_ID = 64
+LONGEST_PLAIN_ID = 64
 
 
 class Blocker(Struct, frozen=True, array_like=True, gc=False):
@@ -88,12 +88,12 @@ _decode_messages = msgspec.msgpack.Decoder(list[_Message]).decode
 
 def id_of_key(key: bytes) -> bytes:
     """The id of a key's lane. A short key stands for itself, so that looking it up costs no hashing of ours."""
-    return key if len(key) <= _LONGEST_PLAIN_ID else hashlib.blake2b(key).digest() + zlib.crc32(key).to_bytes(4)
+    return key if len(key) <= LONGEST_PLAIN_ID else hashlib.blake2b(key).digest() + zlib.crc32(key).to_bytes(4)
 
 
 def checksum_of(lane_id: bytes) -> int:
     """The CRC-32 of the key that a lane's id stands for. It tells a broker that deals keys out where the lane goes."""
-    return zlib.crc32(lane_id) if len(lane_id) <= _LONGEST_PLAIN_ID else int.from_bytes(lane_id[-4:])
+    return zlib.crc32(lane_id) if len(lane_id) <= LONGEST_PLAIN_ID else int.from_bytes(lane_id[-4:])
 
 
 def hold_id(message_id: str, key: bytes | None) -> str:

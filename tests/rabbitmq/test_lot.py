@@ -7,11 +7,13 @@ from contextlib import asynccontextmanager
 
 import msgspec
 import pytest
+from pika import spec
 
 from redrive import ConfigError
 from redrive.brokers.rabbitmq.parking import consumer
 from redrive.brokers.rabbitmq.parking.entries import encode_entry
 from redrive.brokers.rabbitmq.parking.lot import QueueLot
+from redrive.brokers.rabbitmq.wire.errors import Closed
 from tests.rabbitmq.support import bodies, until
 
 own_server = pytest.mark.xdist_group("own-rabbitmq")
@@ -116,6 +118,16 @@ async def test_a_late_write_of_a_former_owner_brings_nothing_back(other):
         await until(lambda: not lot.log._strays)
     async with in_line(other) as lot:
         assert await content(lot) == {b"later": b""}
+
+
+async def test_an_owner_whose_messages_rabbitmq_took_back_gives_up(other):
+    """A network partition does that without closing the channel."""
+    await declare(other)
+    async with in_line(other) as lot:
+        await put(lot, {b"key": b"value"})
+        lot._channel.tell(spec.Basic.Nack(lot.log._index.entries[-1].tag, requeue=True))
+        with pytest.raises(Closed, match="took its parked messages back"):
+            await asyncio.wait_for(lot.running, 30)
 
 
 async def test_a_half_written_record_and_a_strangers_message_are_passed_over(other):

@@ -1,8 +1,10 @@
 from contextlib import asynccontextmanager, contextmanager
 from typing import ClassVar
+from unittest.mock import patch
 
 import pika
 
+from redrive.brokers.rabbitmq.publisher import Publisher
 from redrive.testing.conformance import Harness
 
 
@@ -26,6 +28,17 @@ class RabbitHarness(Harness):
                     channel.queue_delete(queue)
         yield
         await self.declare(*self.apps)
+
+    @asynccontextmanager
+    async def refusing_to_park(self):
+        """Misdirects what is sent to the lot, so that RabbitMQ returns it. AMQP cannot close a queue that is in use."""
+        send, lot = Publisher.send, f"{self.topic}.{self.group}.parked"
+
+        def misdirect(publisher, exchange, key, *rest):
+            return send(publisher, exchange, f"{key}.absent" if key == lot else key, *rest)
+
+        with patch.object(Publisher, "send", misdirect):
+            yield
 
     def stored_size(self, destination):
         with self._channel() as channel:

@@ -151,7 +151,10 @@ class QueueLog:
             self._changed.set()
 
     def _take(self, content: Content, entry: LogEntry, body: Spilled) -> None:
-        tag = tag_and_flag(content[0])[0]
+        tag, redelivered = tag_and_flag(content[0])
+        if redelivered and self.loaded.is_set():
+            # After a partition RabbitMQ can make us active again, and another owner may have written meanwhile.
+            raise Closed("RabbitMQ took its parked messages back")
         if entry.wanted is not None:
             self._requests.append((tag, read_properties(content[1]).get(REPLY_TO, b"")[1:], entry.wanted))
             return
@@ -203,8 +206,8 @@ class QueueLog:
                 if goal is self.loaded:
                     self._end = self._writer, self._number
             elif marker.done() and (error := marker.exception()):
-                if "ACCESS_REFUSED" in str(error):
-                    raise Closed(str(error).rstrip("."), ACCESS_REFUSED)
+                if not isinstance(error, PublishTimedOut):
+                    raise Closed(str(error).rstrip("."), ACCESS_REFUSED if "ACCESS_REFUSED" in str(error) else 0)
                 marker = None
             elif goal is self.loaded and not self._publisher.can_publish() and await self._use_last_entry_as_marker():
                 await goal.wait()

@@ -18,7 +18,7 @@ async def read_lot(
         lot = await QueueLot.join(connection, publisher, queue)
 
         def is_loading() -> bool:
-            if lot.running.done():
+            if lot.log.active.is_set() and lot.running.done():
                 lot.running.result()
             return lot.log.active.is_set() and not lot.log.loaded.is_set()
 

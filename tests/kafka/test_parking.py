@@ -7,7 +7,6 @@ from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, NewPartitions, OffsetSpec
 
 from redrive import App, DeadLetter, Message, Policy, Rule
-from redrive.brokers.records import Record
 from tests.kafka.rig import DEADLINE, answer, until
 
 
@@ -134,19 +133,17 @@ async def test_check_names_a_parked_topic_that_is_unsafe(rig, config, complaint,
     assert complaint in fault
 
 
-async def test_a_parked_message_that_fails_has_its_first_place_and_time(rig):
+@pytest.mark.parametrize("key", [b"k", b"k" * 65], ids=["short key", "hashed key"])
+async def test_a_parked_message_that_fails_has_its_first_place_and_time(rig, key):
     broker = await rig.broker()
     await rig.create(rig.topic)
-    for number in (1, 2):
-        await rig.produce(rig.topic, b"%d" % number, key=b"k", timestamp=1_700_000_000_000 + number * 1000)
-    await broker.publish(rig.topic, Record(b"0", b"other"))
+    await rig.produce(rig.topic, b"1", key=key)
     app, ids = App(rig.group), []
 
     @app.consumer(rig.topic, policy=Policy(Rule(Exception, DeadLetter())))
     async def handle(number: int, message: Message):
-        if number:
-            ids.append(message.id)
-            raise ValueError("no")
+        ids.append(message.id)
+        raise ValueError("no")
 
     box = broker.letter_box(subscription := app.consumers[0].subscription)
 
@@ -154,6 +151,8 @@ async def test_a_parked_message_that_fails_has_its_first_place_and_time(rig):
         return [letter async for batch in broker.dead_letters(subscription) for letter in batch]
 
     async with app.running(rig.url) as runtime:
+        await asyncio.wait_for(runtime.until_idle(), DEADLINE)
+        await rig.produce(rig.topic, b"2", key=key, timestamp=1_700_000_002_000)
         await asyncio.wait_for(runtime.until_idle(), DEADLINE)
     assert (await box.parking()).parked == 1
     await box.free_keys(await letters())

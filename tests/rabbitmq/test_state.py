@@ -94,3 +94,26 @@ async def test_a_log_is_read_from_a_position_and_its_lease_has_one_holder(other)
         await lease.release()
         assert not lease.held
         await (await store.lease(log)).release()
+
+
+async def test_a_command_that_would_free_a_key_in_the_wrong_place_is_refused(other, state):
+    """The consumer would never hear of the release, so the key would stay parked behind a letter that is gone."""
+
+    async def discard(**given):
+        async with other.broker(**given) as broker:
+            return (await DeadLetters(broker, app.consumers).discard(Filter(), by="operator")).done
+
+    app = other.app(handler=fail, policy=NO_RETRY)
+    async with app.running(other.url, state=state) as runtime:
+        await app.publish(other.name, "1", key="k")
+        await runtime.until_idle()
+    with pytest.raises(ConfigError, match="runs with --state"):
+        await discard()
+    assert not other.exists(f"{other.name}.g.audit")
+
+    # The hold goes with the app when it moves.
+    async with app.running(other.url) as runtime:
+        await runtime.until_idle()
+    with pytest.raises(ConfigError, match="runs without --state"):
+        await discard(state=state)
+    assert await discard() == 1

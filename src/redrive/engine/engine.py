@@ -56,7 +56,7 @@ class Engine:
         self.look_ahead = look_ahead = LookAhead(subscription.max_messages, subscription.max_bytes, feed)
         self._outages = outages = Outages(consumer, context, self._outage_changed)
         self._letters = broker.letter_box(subscription)
-        self._parked = parked = ParkedLanes(consumer, context, feed, broker.store, self._queues)
+        self._parked = parked = ParkedLanes(consumer, context, feed, broker, self._queues)
         scheduler = Scheduler(consumer, context, parked, look_ahead, outages, self._wake, self._hold_returned)
         self._scheduler = scheduler
         self._overflow = overflow = Overflow(consumer, context, scheduler, parked, outages)

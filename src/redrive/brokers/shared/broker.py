@@ -45,7 +45,7 @@ class Broker:
     def plan(self, subscriptions: Sequence[Subscription]) -> list[Resource]:
         """What the subscriptions need. Does no I/O. Raises `ConfigError` for what this broker cannot honour."""
         for subscription in subscriptions:
-            refuse_unsupported(subscription, self.transport.capabilities, has_state=self._state is not None)
+            refuse_unsupported(subscription, self.transport.capabilities, has_state=self.has_state)
         return self.transport.plan(subscriptions)
 
     async def check(self, subscriptions: Sequence[Subscription]) -> Findings:
@@ -69,8 +69,8 @@ class Broker:
 
     def letter_box(self, subscription: Subscription) -> DeadLetterBox:
         """The consumer's dead letters."""
-        refuse_unsupported(subscription, self.transport.capabilities, has_state=self._state is not None)
-        return DeadLetterBox(self.transport, self.store, subscription, self._settings.clock)
+        refuse_unsupported(subscription, self.transport.capabilities, has_state=self.has_state)
+        return DeadLetterBox(self.transport, self.store, subscription, self._settings.clock, in_state=self.has_state)
 
     async def dead_letters(self, subscription: Subscription) -> AsyncGenerator[Sequence[Letter]]:
         """The consumer's dead letters, read, in batches."""
@@ -78,6 +78,11 @@ class Broker:
         async with aclosing(box.scan()) as batches:
             async for batch in batches:
                 yield [box.read(letter) for letter in batch]
+
+    @property
+    def has_state(self) -> bool:
+        """Whether `store` is the `--state` database."""
+        return self._state is not None
 
     @property
     def store(self) -> Store:

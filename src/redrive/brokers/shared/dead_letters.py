@@ -18,7 +18,7 @@ from redrive.brokers.shared.parking.lane import ParkedLane
 from redrive.brokers.shared.parking.summary import ParkingSummary, summarise
 from redrive.brokers.subscription import Subscription
 from redrive.clock import Clock
-from redrive.errors import BrokerUnreachable
+from redrive.errors import BrokerUnreachable, ConfigError
 
 
 class DeadLetterBox:
@@ -27,13 +27,17 @@ class DeadLetterBox:
     Its methods raise `BrokerUnreachable`, `PublishError` or `ConfigError`.
     """
 
-    def __init__(self, transport: Transport, store: Store, subscription: Subscription, clock: Clock) -> None:
+    def __init__(
+        self, transport: Transport, store: Store, subscription: Subscription, clock: Clock, *, in_state: bool = False
+    ) -> None:
         self._wall = clock.wall
         self._transport = transport
         self._store = store
         self._subscription = subscription
         self._audit = Log.of(subscription, "audit")
         self._lease: Lease | None = None
+        self._in_state = in_state
+        self._store_is_checked = False
 
     async def scan(
         self, *, changing: bool = False, ids: Collection[str] | None = None
@@ -46,6 +50,7 @@ class DeadLetterBox:
         subscription = self._subscription
         async with AsyncExitStack() as stack:
             if changing:
+                await self._refuse_wrong_store()
                 take = partial(self._store.lease, self._audit)
                 self._lease = await wait_to_acquire(take, f"the dead letters of {subscription.name}")
                 stack.push_async_callback(self._lease.release)
@@ -92,6 +97,7 @@ class DeadLetterBox:
 
     async def free_holds(self, hold_ids: list[str]) -> None:
         """As `free_keys`, for holds whose letters need not be there."""
+        await self._refuse_wrong_store()
         await asyncio.shield(self.write_log(audit.encode(audit.Release(hold_ids, self._wall()))))
 
     async def parking(self) -> ParkingSummary:
@@ -119,6 +125,27 @@ class DeadLetterBox:
     async def has_consumer(self) -> bool:
         """Whether a consumer seems to be running that would receive a replay."""
         return await self._transport.has_consumer(self._subscription)
+
+    async def _refuse_wrong_store(self) -> None:
+        """Raises `ConfigError` if the consumer's holds say that it follows another audit log than this one."""
+        if self._store_is_checked or not self.parks:
+            return
+        try:
+            lots = await self._transport.read_lots(self._subscription)
+        except (BrokerUnreachable, ConfigError):
+            lots = []  # A replay needs no access to the lots, and must work when their owner does not answer.
+        blockers = (lane.blocker for lanes in summarise(lots, ()).blocked.values() for lane in lanes)
+        if any(blocker and blocker.in_state != self._in_state for blocker in blockers):
+            how, way_out = (
+                ("without", "Leave out --state and REDRIVE_STATE")
+                if self._in_state
+                else ("with", "Give the same --state (state= in Python), or set REDRIVE_STATE")
+            )
+            raise ConfigError(
+                f"{self._subscription.consumer} runs {how} --state, so it would never hear of this change, and its "
+                f"parked keys would stay parked. {way_out}."
+            )
+        self._store_is_checked = True
 
     def _is_ours(self, letter: RawLetter) -> bool:
         return belongs_to(self._subscription, self._transport.read(self._subscription, letter).record)

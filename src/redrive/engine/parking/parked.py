@@ -6,8 +6,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from operator import attrgetter, length_hint
 from typing import Protocol
 
-from redrive.brokers.port import ParkingLot, Store
+from redrive.brokers.port import ParkingLot
 from redrive.brokers.records import Delivery, Shard
+from redrive.brokers.shared.broker import Broker
 from redrive.brokers.shared.feed import Feed
 from redrive.brokers.shared.parking.budget import Budget
 from redrive.brokers.shared.parking.formats import LONGEST_PLAIN_ID, Blocker, hold_id
@@ -40,7 +41,7 @@ class ParkedLanes:
     """Has a lot for each of the source's shards. `queues` returns the scheduler, which is built after this."""
 
     def __init__(
-        self, consumer: Consumer, context: EngineContext, feed: Feed, store: Store, queues: Callable[[], Queues]
+        self, consumer: Consumer, context: EngineContext, feed: Feed, broker: Broker, queues: Callable[[], Queues]
     ) -> None:
         self.lane_count = 0
         self._name = consumer.name
@@ -52,7 +53,8 @@ class ParkedLanes:
         self._budget = Budget(consumer.subscription, self._room_made)
         # With no order, a key that an earlier order blocked is freed at once.
         self._waits = Waits(consumer.subscription.park_for if self._blocks else 0, context.clock.wall)
-        self._releases = Releases(consumer, context, store, self._waits.released, feed.settle)
+        self._releases = Releases(consumer, context, broker.store, self._waits.released, feed.settle)
+        self._in_state = broker.has_state
         self._lots: dict[Shard, tuple[Lot, asyncio.Task[None]]] = {}
         self._ids = LaneIds(by_value=self._order == "custom")
         # Replayed letters that have finished, and are about to be settled.
@@ -76,6 +78,10 @@ class ParkedLanes:
             self._lots[shard] = lot, self._context.spawn(lot.run())
             self.lane_count += len(lot.lanes)
             for lane in lot.lanes.values():
+                if (blocker := lane.blocker) and blocker.in_state != self._in_state:
+                    # The app has moved to another audit log, in which the old position means nothing.
+                    lane.blocker = Blocker(blocker.hold_id, blocker.since, 0, self._in_state)
+                    lot.touch(lane)
                 self._waits.add(lot, lane)
                 any_blocked |= bool(lane.blocker)
         if any_blocked:
@@ -169,7 +175,9 @@ class ParkedLanes:
         # Two unequal values of an order function can have one id. They then share the first one's hold.
         if not lane.blocker:
             self._waits.remove(lane)
-            lane.blocker = Blocker(_hold_id(letter), self._context.clock.wall(), self._releases.heard_to)
+            lane.blocker = Blocker(
+                _hold_id(letter), self._context.clock.wall(), self._releases.heard_to, self._in_state
+            )
             self._waits.add(lot, lane)
         self._releases.follow()
         try:

@@ -22,7 +22,7 @@ _CLOCK_SKEW = 30.0
 LONGEST_PLAIN_ID = 64
 
 
-class Blocker(Struct, frozen=True, array_like=True, gc=False):
+class Blocker(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """The dead letter that a lane waits behind."""
 
     hold_id: str
@@ -30,6 +30,8 @@ class Blocker(Struct, frozen=True, array_like=True, gc=False):
     since: float
     # How far its writer had read the audit log.
     heard_to: int
+    # Whether that log is in the `--state` database. A release that is written anywhere else is never heard.
+    in_state: bool = False
 
     def is_freed_by(self, position: int, at: float) -> bool:
         """Whether a release that names this hold is meant for it, and not for an earlier letter of the same message.

@@ -45,6 +45,27 @@ groups:
           summary: "{{ $labels.consumer }} has new dead letters"
           description: "`redrive dlq list` and `redrive console` group them by cause."
 
+      - alert: RedriveKeysParked
+        expr: max by (app, consumer) (redrive_oldest_parked_seconds) > 3600
+        labels: {severity: warning}
+        annotations:
+          summary: "A key of {{ $labels.consumer }} has waited behind a dead letter for {{ $value | humanizeDuration }}"
+          description: "`redrive dlq list` shows what waits. Replay, discard or release the letter, and its key goes on."
+
+      - alert: RedriveParkedBacklog
+        expr: sum by (app, consumer) (redrive_parked_messages) > 10000
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanize }} messages of {{ $labels.consumer }} wait behind dead letters"
+          description: "`redrive dlq causes` says which causes they wait behind."
+
+      - alert: RedriveNearsParkedKeyLimit
+        expr: max by (app, consumer) (redrive_parked_keys) > 150000
+        labels: {severity: critical}
+        annotations:
+          summary: "A process of {{ $labels.consumer }} has {{ $value | humanize }} parked keys"
+          description: "The consumer pauses at 200,000. Replay, discard or release their dead letters."
+
       - alert: RedriveBrokerLost
         expr: min by (app) (redrive_broker_up) == 0
         for: 5m

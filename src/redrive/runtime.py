@@ -14,7 +14,7 @@ from redrive.consumer import Consumer
 from redrive.engine.context import EngineContext
 from redrive.engine.engine import Engine
 from redrive.engine.quarantine import Quarantine
-from redrive.engine.status import HeldMessage
+from redrive.engine.status import HeldMessage, Parked
 from redrive.errors import BrokerUnreachable, ConfigError, Stopped
 from redrive.policy.backoff import Backoff
 from redrive.telemetry.events import Emit, Event
@@ -120,8 +120,17 @@ class Runtime:
         """The messages that have failed here and are not settled, oldest first."""
         return [held for engine in self.engines for held in engine.status.held()]
 
+    def parked_when_idle(self) -> dict[str, Parked]:
+        """Returns what each consumer's whole group had parked when `until_idle` last looked."""
+        now, parked = self.clock.wall(), {}
+        for engine in self.engines:
+            summary = engine.parking
+            ages = [now - (lane.since or now) for lanes in summary.blocked.values() for lane in lanes]
+            parked[engine.consumer.name] = Parked(len(ages), summary.parked, max([0.0, *ages]), summary.returning)
+        return parked
+
     async def until_idle(self) -> None:
-        """Returns once the app's every message is settled, retries included."""
+        """Returns once the app's every message is settled, retries included, or is parked behind a dead letter."""
         # Twice, since one consumer may publish to another between our looks at them.
         quiet_checks = 0
         while quiet_checks < 2:

@@ -152,3 +152,21 @@ def test_the_schedule_is_the_ladder_that_the_engine_climbs(steps):
 def test_an_absurd_ladder_is_summed_and_not_listed():
     assert total_wait(Backoff(1, max=4), 10**15) == 3 + 4 * (10**15 - 2)
     assert len(schedule(Rule(Exception, Retry(10**15, Backoff(1, factor=1.000001)))).stages) == 41
+
+
+@pytest.mark.parametrize(
+    ("steps", "settings", "keeps_order", "words"),
+    [
+        ("Retry(2)", "", True, ["park_for has no limit", "Its key then waits behind it"]),
+        ("Retry(2)", "park_for=0", False, ["park_for is 0", "Its key goes on at once, which gives order up"]),
+        ("Retry(2)", "park_for=3600", False, ["park_for is 1 h", "Its key goes on after 1 h"]),
+        ("Retry(2), RetryLater(2, 60)", "", False, ["RetryLater gives order up: the key goes on before try 4"]),
+        ("Retry(2)", "order=None", False, []),
+    ],
+)
+def test_it_says_which_rules_give_order_up(explain, steps, settings, keeps_order, words):
+    rule = f"Rule(KeyError, {steps}, DeadLetter())"
+    text = explain(rule, settings=settings).partition("Default rule")[0]
+    assert [it for it in words if it not in text] == []
+    assert ("park_for" in text) == bool(words)
+    assert json.loads(explain(rule, "--json", settings=settings).splitlines()[0])["keeps_order"] == keeps_order

@@ -10,6 +10,7 @@ from playwright.async_api import async_playwright, expect
 from redrive import DeadLetter, Policy, Rule
 from redrive.outbox import Outbox
 from tests.control.support import Shop
+from tests.deadletters.test_parked import remove_letters
 from tests.scenarios.waiting import until
 from tools.browser import chromium_on_path
 
@@ -84,8 +85,8 @@ async def test_odd_letters_stay_text_with_no_process_running(console, url, page)
     shop, marked = Shop(AT_ONCE), f"{MARKUP}\x1b[2J\u202e".encode()
     shop.errors = {marked: ValueError(MARKUP), b"\xff\x00\xfe": KeyError(), b"huge" * 500_000: OSError()}
     async with shop.app.running(url) as runtime:
-        for body in shop.errors:
-            await shop.app.publish("orders", body, key=MARKUP, headers={MARKUP: MARKUP, "raw": b"\xff"})
+        for number, body in enumerate(shop.errors):
+            await shop.app.publish("orders", body, key=f"{MARKUP}{number}", headers={MARKUP: MARKUP, "raw": b"\xff"})
         await runtime.until_idle()
         await runtime.engines[0].feed.flush()
         runtime.engines[0].controls.pause("ann")
@@ -188,3 +189,84 @@ async def test_a_confirmation_names_what_it_acts_on_though_replies_are_slow(cons
         await expect(page.get_by_text(f"{verb}ed 111 dead letters")).to_be_visible()
         await page.get_by_label("Search").fill("")
         await expect(page.locator(".cause .size")).to_have_text(["194", "186", "8"])
+
+
+async def test_an_operator_sees_what_is_parked_releases_it_and_is_warned_before_a_replay(console, url, page):
+    shop = Shop(AT_ONCE)
+    shop.errors = {b"bad": ValueError("no price"), b"worse": KeyError("no account")}
+    async with shop.app.running(url) as runtime:
+        await shop.send(b"bad", MARKUP.encode(), b"2", key="a")
+        await shop.send(b"worse", b"3", key="b")
+        await shop.send(b"worse")
+        await runtime.until_idle()
+        shop.errors = {}
+        await page.goto(await console(shop.app))
+        await page.get_by_role("link", name="Parked 3 2 keys").click()
+        await expect(page.get_by_role("button", name="Replay 3")).to_be_enabled()
+
+        await page.locator(".letter", has_text="2 parked").click()
+        await expect(page.get_by_label("Parked messages").locator("li")).to_have_text([MARKUP, "2"])
+        assert await page.locator(".planted").count() == 0
+        await in_dialog(page, "Release key").click()
+        await expect(page.get_by_role("dialog").last).to_contain_text("2 parked messages will then run")
+        await page.keyboard.press("Enter")  # Which cancels.
+        await expect(page.get_by_role("dialog")).to_have_count(1)
+        await in_dialog(page, "Release key").click()
+        await in_dialog(page, "Release").click()
+        await until(lambda: shop.handled == [MARKUP.encode(), b"2"])
+
+        await page.locator(".letter", has_text="overtaken").click()
+        await in_dialog(page, "Replay").click()
+        await expect(page.get_by_role("dialog").last).to_contain_text("will run after newer messages of its key")
+        await in_dialog(page, "Replay").click()
+        await until(lambda: shop.handled[-1] == b"bad")
+
+        await expect(page.locator(".letter")).to_have_count(2)
+        await page.get_by_role("button", name="Release 1 key").click()
+        await in_dialog(page, "Release").click()
+        await until(lambda: shop.handled[-1] == b"3")
+        await page.keyboard.press("4")
+        await expect(page.locator("tbody tr")).to_contain_text(["released", "replayed", "released"])
+
+
+async def test_a_key_held_by_a_missing_letter_is_seen_with_no_letter_and_no_process(console, url, page):
+    shop = Shop(AT_ONCE)
+    shop.errors = {b"bad": ValueError("no price")}
+    async with shop.app.running(url) as runtime:
+        await shop.send(b"bad", b"1", b"2", key=MARKUP)
+        await runtime.until_idle()
+        await remove_letters(runtime, shop.app, [b"bad"])
+    await page.goto(await console(shop.app))
+    await page.get_by_role("link", name="Parked 2 1 key").click()
+    await expect(page.get_by_text("No dead letters")).to_be_visible()
+    await expect(page.get_by_label("Missing letters")).to_contain_text(MARKUP)
+    await page.get_by_role("button", name="Release 1 key").click()
+    await expect(page.get_by_role("dialog")).to_contain_text(MARKUP)
+    assert await page.locator(".planted").count() == 0
+    await in_dialog(page, "Release").click()
+    await expect(page.get_by_text("Released 1 key")).to_be_visible()
+    await expect(page.get_by_label("Missing letters")).to_have_count(0)
+    async with shop.app.running(url) as runtime:
+        await runtime.until_idle()
+    assert shop.handled == [b"1", b"2"]
+
+
+async def test_a_replayed_letter_stops_being_missing_once_it_has_run(console, url, page):
+    shop = Shop(AT_ONCE)
+    shop.errors = {b"bad": ValueError("no price"), b"worse": KeyError()}
+    async with shop.app.running(url) as runtime:
+        await shop.send(b"bad", b"1", key="a")
+        await shop.send(b"worse")
+        await runtime.until_idle()
+    shop.errors = {}
+    await page.goto(await console(shop.app))
+    await page.get_by_role("link", name="Parked 1 1 key").click()
+    await expect(page.get_by_role("button", name="Replay 2")).to_be_enabled()
+    await page.locator(".letter", has_text="1 parked").click()
+    await in_dialog(page, "Replay").click()
+    await expect(page.get_by_role("dialog").last).not_to_contain_text("newer messages")
+    await in_dialog(page, "Replay").click()
+    await expect(page.get_by_label("Missing letters")).to_be_visible()
+    async with shop.app.running(url):
+        await expect(page.get_by_label("Missing letters")).to_have_count(0)
+        await until(lambda: shop.handled == [b"bad", b"1"])

@@ -21,7 +21,8 @@ async def test_each_message_is_counted_once_under_its_outcome(url):
     shop = Shop(Policy(Rule(ValueError, Retry(2, 0), RetryLater(1, 0.01))))
     shop.errors = {b"bug": ValueError("secret-text"), b"bad": BadMessage(), b"skip": Skip()}
     async with shop.app.running(url) as runtime:
-        await shop.send(b"1", b"2", b"3", b"bug", b"bad", b"bad", b"skip", key="secret-key")
+        await shop.send(b"1", b"2", b"3", b"bug", b"skip", b"bad", key="secret-key")
+        await shop.send(b"bad", key="secret-key-2")
         await runtime.until_idle()
         text = await scrape(shop.app)
     outcomes = {"succeeded": 3, "dead_lettered": 1, "invalid": 2, "skipped": 1, "ignored": 0}

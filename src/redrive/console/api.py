@@ -25,6 +25,7 @@ with needs_extra("http"):
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _PAGE = 50
+_PARKED_SHOWN = 50
 _HISTORY_SHOWN = 200
 _LARGEST_REQUEST = 2**20
 # A small box is read whole in this time, which spares the page a second request.
@@ -121,14 +122,23 @@ def _letter_routes(console: ConsoleState) -> list[Any]:
     async def listing(id: FromPath[str], cause: FromQuery[str] = "", page: FromQuery[int] = 0) -> dict[str, Any]:
         return console.scan(id).page(cause or None, max(page, 0) * _PAGE, _PAGE)
 
+    @get("/api/scans/{id:str}/missing")
+    async def missing(id: FromPath[str]) -> dict[str, Any]:
+        scan = console.scan(id)
+        holding = set(await console.letters.still_holding(scan.missing))
+        scan.missing = [letter for letter in scan.missing if letter in holding]
+        return scan.missing_summary()
+
     @get("/api/letter")
     async def letter(id: FromQuery[str], consumer: FromQuery[str]) -> dict[str, Any]:
         await console.monitor.need_broker()
         if (found := await console.letters.find(id, consumer)) is None:
             raise HTTPException(status_code=404, detail="This letter has been replayed or discarded.")
-        return detail_of(found, console.letters.decoded(found))
+        parked = await console.letters.parked_keys(found.consumer)
+        behind = await console.letters.parked_behind(found, parked, _PARKED_SHOWN)
+        return detail_of(found, console.letters.decoded(found), parked.of(*found), behind)
 
-    return [search, listing, letter]
+    return [search, listing, missing, letter]
 
 
 def _change_routes(console: ConsoleState) -> list[Any]:
@@ -139,7 +149,7 @@ def _change_routes(console: ConsoleState) -> list[Any]:
     @post("/api/jobs/{id:str}/stop", status_code=204)
     async def stop(id: FromPath[str]) -> None:
         if console.job is None or console.job.id != id:
-            raise HTTPException(status_code=409, detail="That replay or discard has already ended.")
+            raise HTTPException(status_code=409, detail="That job has already ended.")
         await console.job.stop()
 
     @post("/api/edits", status_code=204)

@@ -1,11 +1,14 @@
 """A dead letter or its fate as the page shows it: all text, and none of it long enough to stall a browser."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
-from redrive.deadletters import AuditEntry, Found, as_record
+from redrive.brokers.records import Record
+from redrive.console.scans import preview
+from redrive.deadletters import AuditEntry, Found, KeyState, as_record
 
 _BODY = 64 * 1024
 _BINARY = 2048
@@ -13,15 +16,16 @@ _VALUE = 1024
 _HEADERS = 200
 
 
-def detail_of(found: Found, decoded: str | None) -> dict[str, Any]:
-    """Returns what the page shows of one letter."""
+def detail_of(found: Found, decoded: str | None, key: KeyState, behind: Sequence[Record]) -> dict[str, Any]:
+    """Returns what the page shows of one letter, and of the first messages behind it."""
     letter = found.letter
     light = msgspec.structs.replace(letter, key=None, body=None, headers=())
-    record = as_record(Found(found.consumer, light), full=True)
+    record = as_record(Found(found.consumer, light), key, full=True)
     return {
         **{name: value[:_BODY] if isinstance(value, str) else value for name, value in record.items()},
         "key": _short(letter.key),
         "headers": [(name[:_VALUE], _short(value)) for name, value in letter.headers[:_HEADERS]],
+        "behind": [preview(record.body) for record in behind],
         "more_headers": max(len(letter.headers) - _HEADERS, 0),
         "body": None if letter.body is None else _body_of(letter.body, decoded),
     }

@@ -1,4 +1,4 @@
-"""A replay or a discard, which goes on whether or not its page stays open."""
+"""A replay, a discard or a release, which goes on whether or not its page stays open."""
 
 import asyncio
 import secrets

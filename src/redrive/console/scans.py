@@ -14,7 +14,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from redrive.deadletters import DeadLetters, Filter, Found
+from redrive.deadletters import DeadLetters, Filter, Found, KeyState, MissingLetter
 from redrive.deadletters.causes import Tally, cause_ids
 from redrive.errors import BrokerUnreachable, ConfigError, PublishError
 from redrive.telemetry.redact import scrub
@@ -22,6 +22,7 @@ from redrive.telemetry.redact import scrub
 BROKER_ERRORS = (BrokerUnreachable, ConfigError, PublishError)
 _KEPT = 2
 _PREVIEW = 100
+_MISSING_SHOWN = 10
 
 
 class Line(Struct, gc=False):
@@ -33,6 +34,9 @@ class Line(Struct, gc=False):
     key: str | None
     body: str | None
     error: str
+    # How many messages wait behind it, or `None` if it holds no key.
+    parked: int | None
+    overtaken: bool
 
 
 class Scan:
@@ -41,6 +45,8 @@ class Scan:
     def __init__(self, letters: DeadLetters, chosen: Filter) -> None:
         self.id = secrets.token_hex(6)
         self.fault: str | None = None
+        # The letters that hold a key and are not listed. It can only shrink, so its length says which they are.
+        self.missing: list[MissingLetter] = []
         self._filter = chosen
         self._lines: list[Line] = []
         self._by_cause: defaultdict[str, list[Line]] = defaultdict(list)
@@ -66,7 +72,20 @@ class Scan:
             "cause": cause,
             "filter": {name: getattr(self._filter, name) for name in ("search", "consumer", "kind", "since")},
             "chosen": len(lines),
+            "holding": sum(line.parked is not None for line in lines),
+            "parked": sum(line.parked or 0 for line in lines),
+            "overtaken": sum(line.overtaken for line in lines),
             "lines": lines[start : start + count],
+            "missing": self.missing_summary(),
+        }
+
+    def missing_summary(self) -> dict[str, Any]:
+        """Returns the counts of what is parked behind letters that are not listed, and the oldest few keys."""
+        return {
+            "keys": len(self.missing),
+            "parked": sum(letter.parked for letter in self.missing),
+            "consumers": sorted({letter.consumer for letter in self.missing}),
+            "oldest": [{**it._asdict(), "key": preview(it.key)} for it in self.missing[:_MISSING_SHOWN]],
         }
 
     async def _read(self, letters: DeadLetters, chosen: Filter) -> None:
@@ -74,16 +93,18 @@ class Scan:
         # Until the end is reached, so that part of the letters is never taken for all of them.
         fault: str | None = "The reading was cut short. The console's terminal may say why."
         try:
+            parked = await letters.parked_keys(chosen.consumer)
             async with aclosing(letters.browse(chosen)) as batches:
                 async for batch in batches:
                     for found in batch:
-                        self._tally.add(*found)
-                        self._lines.append(line := _line(found))
+                        self._tally.add(*found, key := parked.of(*found))
+                        self._lines.append(line := _line(found, key))
                         for cause in {*cause_ids(*found)}:
                             self._by_cause[cause].append(line)
             for lines in (self._lines, *self._by_cause.values()):
                 lines.reverse()
                 lines.sort(key=lambda line: -(line.at or 0))
+            self.missing = await letters.missing(parked)
             fault = None
         except BROKER_ERRORS as error:
             fault = scrub(str(error))
@@ -118,13 +139,15 @@ class Scans:
         await asyncio.gather(*(scan.task for scan in self._scans.values()), return_exceptions=True)
 
 
-def _line(found: Found) -> Line:
+def _line(found: Found, state: KeyState) -> Line:
     consumer, letter = found
     failure = letter.failure
     error = sys.intern((failure.error_message or failure.error_type)[:_PREVIEW])
-    key, body = _preview(letter.key), _preview(letter.body)
-    return Line(letter.id, consumer, failure.failed_at, key, body, error)
+    key, body = preview(letter.key), preview(letter.body)
+    parked = state.parked if state.hold_id else None
+    return Line(letter.id, consumer, failure.failed_at, key, body, error, parked, state.overtaken)
 
 
-def _preview(value: bytes | None) -> str | None:
+def preview(value: bytes | None) -> str | None:
+    """Returns the start of a key or a body, as text."""
     return None if value is None else value[:_PREVIEW].decode(errors="backslashreplace")[:_PREVIEW]

@@ -1,7 +1,7 @@
 """What one console holds between requests."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Annotated, Any, Literal
@@ -14,7 +14,7 @@ from redrive.console.monitor import Monitor
 from redrive.console.scans import Scan, Scans
 from redrive.consumer import Consumer
 from redrive.control.fleet import Fleet, operator
-from redrive.deadletters import DeadLetters, Filter
+from redrive.deadletters import DeadLetters, Filter, Progress
 from redrive.deadletters.operations import TRIAL
 from redrive.extras import needs_extra
 
@@ -23,11 +23,11 @@ with needs_extra("http"):
 
 
 class JobRequest(Struct, forbid_unknown_fields=True):
-    """A replay or discard that an operator has confirmed."""
+    """A replay, discard or release that an operator has confirmed."""
 
-    verb: Literal["replay", "discard"]
+    verb: Literal["replay", "discard", "release", "release_missing"]
     scan: str
-    # How many letters the confirmation spoke of.
+    # How many letters or keys the confirmation spoke of.
     count: Annotated[int, Meta(ge=1)]
     # Every letter of the scan, unless a cause narrows it, or a letter's consumer and id do.
     cause: str | None = None
@@ -72,16 +72,30 @@ class ConsoleState:
         """Starts a job on exactly the letters that the operator confirmed."""
         scan = self.scan(task.scan)
         if self.job and not self.job.task.done():
-            raise HTTPException(status_code=409, detail="Another replay or discard is under way. Wait, or stop it.")
+            raise HTTPException(
+                status_code=409, detail="Another replay, discard or release is under way. Wait, or stop it."
+            )
         if task.letter is None and (not scan.task.done() or scan.fault):
             raise HTTPException(status_code=409, detail="The listing is not complete. Wait for it, or refresh it.")
-        letters = [(line.consumer, line.id) for line in scan.lines(task.cause)]
-        letters = [letter for letter in letters if task.letter in (None, letter)]
-        if len(letters) != task.count:
-            detail = f"You confirmed {task.count:,}, but that choice holds {len(letters):,}. Nothing was changed."
-            raise HTTPException(status_code=409, detail=detail)
-        chosen = Filter.exactly(letters)
-        replay = partial(self.letters.replay, rate=task.rate, trial=TRIAL if task.trial else 0)
-        act = replay if task.verb == "replay" else self.letters.discard
-        self.job = Job(task.verb, len(letters), lambda report: act(chosen, by=self.by, report=report))
+        work = self._work(task, scan)
+        self.job = Job(task.verb, task.count, lambda report: work(by=self.by, report=report))
         return self.job
+
+    def _work(self, task: JobRequest, scan: Scan) -> Callable[..., Awaitable[Progress]]:
+        if task.verb == "release_missing":
+            _check_count(task, len(scan.missing))
+            return partial(self.letters.release_missing, scan.missing)
+        lines = [line for line in scan.lines(task.cause) if task.letter in (None, (line.consumer, line.id))]
+        if task.verb == "release" and task.letter is None:
+            lines = [line for line in lines if line.parked is not None]
+        _check_count(task, len(lines))
+        chosen = Filter.exactly([(line.consumer, line.id) for line in lines])
+        if task.verb == "replay":
+            return partial(self.letters.replay, chosen, rate=task.rate, trial=TRIAL if task.trial else 0)
+        return partial(self.letters.discard if task.verb == "discard" else self.letters.release, chosen)
+
+
+def _check_count(task: JobRequest, count: int) -> None:
+    if count != task.count:
+        detail = f"You confirmed {task.count:,}, but that choice holds {count:,}. Nothing was changed."
+        raise HTTPException(status_code=409, detail=detail)

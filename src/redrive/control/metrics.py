@@ -30,6 +30,10 @@ CATALOGUE = {
     "redrive_held_messages": "Messages that have failed and are not settled.",
     "redrive_blocked_keys": "Keys whose first message is held.",
     "redrive_oldest_held_seconds": "How long the oldest held message has been held.",
+    "redrive_parked_keys": "Keys that wait behind a dead letter.",
+    "redrive_parked_messages": "Messages that wait behind a dead letter.",
+    "redrive_oldest_parked_seconds": "How long the oldest parked key has waited behind its dead letter.",
+    "redrive_returning_messages": "Parked messages that will come back with no operator.",
     "redrive_pause_seconds": "How long the present pause has lasted, by cause; 0 if there is none.",
     "redrive_paused_seconds_total": "Time spent paused, by cause.",
     "redrive_lag_messages": "Messages that the whole group has yet to settle, retries included.",
@@ -133,6 +137,10 @@ def _add_consumer(collector: _Collector, consumer: ConsumerState, labels: dict[s
     collector.add("held_messages", consumer.held_count, **labels)
     collector.add("blocked_keys", consumer.blocked_keys, **labels)
     collector.add("oldest_held_seconds", consumer.held[0].held_for if consumer.held else 0, **labels)
+    collector.add("parked_keys", consumer.parked.keys, **labels)
+    collector.add("parked_messages", consumer.parked.messages, **labels)
+    collector.add("oldest_parked_seconds", consumer.parked.oldest_age, **labels)
+    collector.add("returning_messages", consumer.parked.returning, **labels)
     for cause, pause in (("outage", consumer.outage), ("operator", consumer.paused)):
         collector.add("pause_seconds", pause.lasted if pause else 0, cause=cause, **labels)
         collector.add("paused_seconds_total", consumer.time_paused[cause], cause=cause, **labels)

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from redrive.brokers.port import Lag
 from redrive.control.protocol import Answer, Gathered, GuardState, OutboxState, Request
-from redrive.engine.status import HELD_SHOWN, ConsumerState, HeldMessage
+from redrive.engine.status import HELD_SHOWN, ConsumerState, HeldMessage, Parked
 
 _WORST_BREAKER_FIRST = ("forced_open", "open", "half_open", "forced_closed", "closed", None)
 
@@ -31,6 +31,7 @@ class ConsumerView(Struct, frozen=True):
     held_count: int
     blocked_keys: int
     held: list[HeldMessage]
+    parked: Parked
 
 
 class Outcome(Struct, frozen=True):
@@ -116,6 +117,12 @@ def _view(name: str, states: list[ConsumerState], lag: Lag | None) -> ConsumerVi
         sum(state.held_count for state in states),
         sum(state.blocked_keys for state in states),
         held[:HELD_SHOWN],
+        Parked(
+            sum(state.parked.keys for state in states),
+            sum(state.parked.messages for state in states),
+            max((state.parked.oldest_age for state in states), default=0.0),
+            sum(state.parked.returning for state in states),
+        ),
     )
 
 

@@ -4,6 +4,7 @@ from redrive.deadletters.causes import Cause
 from redrive.deadletters.export import CSV_COLUMNS, as_cells, as_record
 from redrive.deadletters.filters import Filter, Found
 from redrive.deadletters.operations import AuditEntry, DeadLetters
+from redrive.deadletters.parked import KeyState, MissingLetter, ParkedKeys
 from redrive.deadletters.progress import Progress, Trial
 
 __all__ = [
@@ -13,6 +14,9 @@ __all__ = [
     "DeadLetters",
     "Filter",
     "Found",
+    "KeyState",
+    "MissingLetter",
+    "ParkedKeys",
     "Progress",
     "Trial",
     "as_cells",

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from redrive.brokers.records import Letter, LetterKind
+from redrive.deadletters.parked import UNORDERED, KeyState
 
 # A word with a digit in it is an id, an amount or an address, unless it is an HTTP status.
 _PARTICULAR = re.compile(r"(?i)((?:^|\b(?:http|status|code)\W{1,3})[45]\d\d\b)|(?<![\w-])[\w-]*\d[\w-]*")
@@ -30,6 +31,10 @@ class Cause:
     # Epoch times, where any were recorded.
     first: float | None = None
     last: float | None = None
+    # The keys that its letters hold, the messages that wait behind them, and the epoch time of the oldest hold.
+    parked_keys: int = 0
+    parked: int = 0
+    parked_since: float | None = None
 
     def add(self, count: int, first: float | None, last: float | None) -> None:
         """Counts more letters, which failed between these epoch times."""
@@ -39,14 +44,22 @@ class Cause:
         if last is not None and (self.last is None or last > self.last):
             self.last = last
 
+    def add_parked(self, keys: int, messages: int, since: float | None) -> None:
+        """Counts more parked keys, the oldest of which has waited from the epoch time `since`."""
+        self.parked_keys += keys
+        self.parked += messages
+        self.parked_since = min(filter(None, (self.parked_since, since)), default=None)
+
 
 class Tally:
     """A running count of letters by cause."""
 
     def __init__(self) -> None:
         self._families: dict[tuple[str, LetterKind, str], dict[str, Cause]] = {}
+        # A crash can leave two copies of a letter, which share one hold.
+        self._holds: set[tuple[str, str]] = set()
 
-    def add(self, consumer: str, letter: Letter) -> None:
+    def add(self, consumer: str, letter: Letter, key: KeyState = UNORDERED) -> None:
         """Counts one letter."""
         family = _family(consumer, letter)
         causes = self._families.setdefault(family, {})
@@ -54,10 +67,14 @@ class Tally:
         if wording not in causes:
             causes[wording] = Cause(_id(family, wording), *family, wording, letter.id)
         causes[wording].add(1, letter.failure.failed_at, letter.failure.failed_at)
+        if key.hold_id and (consumer, key.hold_id) not in self._holds:
+            self._holds.add((consumer, key.hold_id))
+            causes[wording].add_parked(1, key.parked, key.since)
         if len(causes) > _MOST_WORDINGS:
             whole = replace(causes.pop(wording), id=_id(family, _ANY_WORDING), wording=_ANY_WORDING)
             for part in causes.values():
                 whole.add(part.count, part.first, part.last)
+                whole.add_parked(part.parked_keys, part.parked, part.parked_since)
             self._families[family] = {_ANY_WORDING: whole}
 
     def causes(self) -> list[Cause]:

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from redrive.deadletters.filters import Found
+from redrive.deadletters.parked import KeyState
 from redrive.telemetry.logs import printable
 
 CSV_COLUMNS = (
@@ -14,8 +15,8 @@ CSV_COLUMNS = (
 )
 
 
-def as_record(found: Found, *, full: bool = False) -> dict[str, Any]:
-    """Returns a letter as a JSON record. `full` adds the traceback and the rest of what is known."""
+def as_record(found: Found, key: KeyState | None = None, *, full: bool = False) -> dict[str, Any]:
+    """Returns a letter as a JSON record. `key` adds what waits behind it, and `full` all else that is known."""
     letter = found.letter
     failure, origin = letter.failure, letter.origin
     record = {
@@ -33,6 +34,8 @@ def as_record(found: Found, *, full: bool = False) -> dict[str, Any]:
         "partition": origin.partition,
         "position": origin.position,
     }
+    if key is not None:
+        record |= {"parked": key.parked, "parked_since": iso_time(key.since), "overtaken": key.overtaken}
     if full:
         record["published_at"] = iso_time(origin.published_at)
         record["cause_type"] = failure.cause_type

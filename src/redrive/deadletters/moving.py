@@ -63,6 +63,11 @@ class Mover:
                 left += [raw.id for raw in letters[start:]]
         return left
 
+    async def free_holds(self, box: DeadLetterBox, hold_ids: list[str]) -> None:
+        """Frees keys whose letters are missing. The audit trail gets the holds' ids in place of the letters'."""
+        for start in range(0, len(hold_ids), BATCH):
+            await _despite_cancellation(self._free_batch(box, hold_ids[start : start + BATCH]))
+
     async def _keep_pace(self, count: int) -> None:
         if self._rate:
             # Only a timer's own lateness is made up for, so no burst follows a wait.
@@ -79,13 +84,21 @@ class Mover:
         if self._verb == "edit":
             letter = box.read(letters[0])
             original, error = letter.body, f"{letter.failure.error_type}: {letter.failure.error_message}"[:500]
-        ids = [raw.id for raw in letters]
-        action = audit.Action(self._verb, self._by, time.time(), self._run, ids, original, error)
-        await asyncio.shield(box.write_log(audit.encode(action)))
+        await self._record(box, [raw.id for raw in letters], original, error)
         if self._verb != "release":
             await box.remove(letters)
         self.done += len(letters)
         self._moved()
+
+    async def _free_batch(self, box: DeadLetterBox, hold_ids: list[str]) -> None:
+        await box.free_holds(hold_ids)
+        await self._record(box, hold_ids)
+        self.done += len(hold_ids)
+        self._moved()
+
+    async def _record(self, box: DeadLetterBox, ids: list[str], original: bytes | None = None, error: str = "") -> None:
+        action = audit.Action(self._verb, self._by, time.time(), self._run, ids, original, error)
+        await asyncio.shield(box.write_log(audit.encode(action)))
 
 
 async def _despite_cancellation(work: Awaitable[None]) -> None:

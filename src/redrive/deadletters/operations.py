@@ -2,12 +2,13 @@
 
 import asyncio
 import math
+import time
 from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from contextlib import aclosing
 from functools import partial
 from typing import NamedTuple
 
-from redrive.brokers.records import RawLetter
+from redrive.brokers.records import RawLetter, Record
 from redrive.brokers.shared import audit
 from redrive.brokers.shared.broker import Broker
 from redrive.brokers.shared.dead_letters import DeadLetterBox
@@ -16,6 +17,7 @@ from redrive.deadletters.bodies import decoded_body
 from redrive.deadletters.causes import Cause, Tally
 from redrive.deadletters.filters import EVERYTHING, Filter, Found
 from redrive.deadletters.moving import Mover
+from redrive.deadletters.parked import KeyState, MissingLetter, ParkedKeys
 from redrive.deadletters.progress import Progress, Stage, Trial
 from redrive.deadletters.trial import TrialBatch
 from redrive.errors import ConfigError
@@ -72,14 +74,50 @@ class DeadLetters:
         async with aclosing(self._scan(chosen)) as batches:
             return [(consumer, raw.id) async for consumer, _, letters in batches for raw in letters]
 
-    async def causes(self, chosen: Filter = EVERYTHING) -> list[Cause]:
-        """Returns the chosen letters' causes, the commonest first."""
-        tally = Tally()
+    async def causes(self, chosen: Filter = EVERYTHING, parked: ParkedKeys | None = None) -> list[Cause]:
+        """Returns the chosen letters' causes, the commonest first. It reads the parked keys unless it is given them."""
+        tally, parked = Tally(), parked or await self.parked_keys(chosen.consumer)
         async with aclosing(self.browse(chosen)) as batches:
             async for batch in batches:
                 for found in batch:
-                    tally.add(*found)
+                    tally.add(*found, parked.of(*found))
         return tally.causes()
+
+    async def parked_keys(self, consumer: str | None = None) -> ParkedKeys:
+        """Reads which keys wait behind dead letters. It needs no running app."""
+        read_at, boxes = time.time(), self._boxes(Filter(consumer=consumer))
+        summaries = {name: (self._consumers[name].subscription, await box.parking()) for name, box in boxes}
+        return ParkedKeys(summaries, read_at)
+
+    async def key_states(self, chosen: Filter = EVERYTHING) -> dict[tuple[str, str], KeyState]:
+        """Returns the state of each chosen letter's key, by the letter's consumer and id."""
+        parked = await self.parked_keys(chosen.consumer)
+        async with aclosing(self.browse(chosen)) as batches:
+            return {(name, letter.id): parked.of(name, letter) async for batch in batches for name, letter in batch}
+
+    async def parked_behind(self, found: Found, parked: ParkedKeys, limit: int) -> list[Record]:
+        """Returns the first `limit` messages that wait behind a letter, in the order in which they will run."""
+        box = self._broker.letter_box(self._consumers[found.consumer].subscription)
+        records: list[Record] = []
+        for lane in parked.lanes(found.consumer, parked.of(*found).hold_id or ""):
+            records += await box.parked_behind(lane, limit - len(records))
+        return records
+
+    async def missing(self, parked: ParkedKeys) -> list[MissingLetter]:
+        """Returns the letters that hold a key and are not listed, the oldest first."""
+        for consumer in {unseen.consumer for unseen in parked.unseen()}:
+            async with aclosing(self.browse(Filter(consumer=consumer))) as batches:
+                async for batch in batches:
+                    for found in batch:
+                        parked.of(*found)
+        return await self.still_holding(parked.unseen())
+
+    async def still_holding(self, missing: Sequence[MissingLetter]) -> list[MissingLetter]:
+        """Returns those missing letters whose keys still wait. A replay that has since run has freed its key."""
+        holds: set[tuple[str, str, float]] = set()
+        for consumer in {letter.consumer for letter in missing}:
+            holds |= {(it.consumer, it.hold_id, it.since) for it in (await self.parked_keys(consumer)).unseen()}
+        return [letter for letter in missing if (letter.consumer, letter.hold_id, letter.since) in holds]
 
     async def replay(
         self,
@@ -148,8 +186,22 @@ class DeadLetters:
         """Frees the keys of the chosen letters. The letters stay, and a later replay runs out of order."""
         return await self._act("release", chosen, by, dry_run, report)
 
+    async def release_missing(
+        self, missing: Sequence[MissingLetter], *, by: str, dry_run: bool = False, report: Report = lambda _: None
+    ) -> Progress:
+        """Frees the keys of these letters from `missing`, but not of any that has been listed again since."""
+        mover: Mover = Mover("release", by, None, lambda: report(Progress("moving", mover.done, len(missing))))
+        if dry_run:
+            return Progress("done", len(missing), len(missing))
+        wanted = {(letter.consumer, letter.hold_id) for letter in missing}
+        for consumer in {letter.consumer for letter in missing}:
+            now = await self.missing(await self.parked_keys(consumer))
+            hold_ids = [it.hold_id for it in now if it.consumer == consumer and (consumer, it.hold_id) in wanted]
+            await mover.free_holds(self._broker.letter_box(self._consumers[consumer].subscription), hold_ids)
+        return Progress("done", mover.done, mover.done)
+
     async def audit(self, consumer: str | None = None) -> AsyncGenerator[AuditEntry]:
-        """Each consumer's replays and discards, oldest first, a batch to an entry."""
+        """Yields each consumer's replays, discards and releases, oldest first, a batch to an entry."""
         for name, box in self._boxes(Filter(consumer=consumer)):
             async with aclosing(box.read_log()) as batches:
                 async for batch in batches:

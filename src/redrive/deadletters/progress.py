@@ -1,4 +1,4 @@
-"""How far a replay or a discard has come."""
+"""How far a replay, a discard or a release has come."""
 
 from dataclasses import dataclass
 from typing import Literal

@@ -10,7 +10,14 @@ from cyclopts import Parameter
 
 from redrive.app import App
 from redrive.brokers.choose import broker_identity, broker_kind, broker_url
-from redrive.cli.commands.explain.ladders import ending_of, ladder_record, order_of, titled_rules
+from redrive.cli.commands.explain.ladders import (
+    effect_on_order,
+    ending_of,
+    ladder_record,
+    order_of,
+    parking_of,
+    titled_rules,
+)
 from redrive.cli.connection import terminal_health
 from redrive.cli.loop import run_cancellable
 from redrive.cli.parameters import Addresses, BrokerUrl, Options, StateUrl, TargetName
@@ -62,7 +69,7 @@ async def serve_console(app: App, service: Service, addresses: Sequence[str] = (
         async with console.open() as watching, serving(console_app(console, token), listener):
             out.print(f"The console of {app.name} is at\n")
             out.print(f"  http://127.0.0.1:{listener.getsockname()[1]}/#token={token}\n", soft_wrap=True)
-            out.print("Whoever has that link, on this machine, can replay and discard. Ctrl-C ends it.")
+            out.print("Whoever has that link, on this machine, can replay, discard and release. Ctrl-C ends it.")
             await asyncio.shield(watching)
 
 
@@ -74,8 +81,14 @@ def _about(consumer: Consumer, kind: str) -> dict[str, Any]:
         "concurrency": subscription.concurrency,
         "timeout": subscription.timeout,
         "order": order_of(subscription),
+        "parking": parking_of(subscription),
         "rules": [
-            {"title": title, "fate": ending_of(rule, subscription, kind), **ladder_record(rule)}
+            {
+                "title": title,
+                "fate": ending_of(rule, subscription, kind),
+                "order": effect_on_order(rule, subscription)[1],
+                **ladder_record(rule),
+            }
             for title, rule in titled_rules(consumer)
         ],
     }

@@ -38,7 +38,7 @@ def run(
 
     Args:
         workers: Run this many processes, and restart any that dies.
-        until_idle: Exit once every message is settled, retries included.
+        until_idle: Exit once every message is settled, retries included. It says how many are parked.
         max_wait: With --until-idle: give up after this long, list what is held and exit with status 4.
         topology: Create missing topics and queues, or only check them.
         http: Serve /health/live, /health/ready and /metrics, and a service's own paths. HOST defaults to 127.0.0.1.

@@ -8,18 +8,16 @@ from contextlib import AsyncExitStack
 
 from redrive.cli.exits import TIME_TO_CLOSE, Exit, Failed, exit_within
 from redrive.cli.loop import on_stop_signals
+from redrive.cli.running.reports import idle_report, not_idle, not_idle_report
 from redrive.cli.running.router import Router
 from redrive.cli.running.watchdog import watching
-from redrive.engine.status import HeldMessage
 from redrive.errors import Stopped
 from redrive.runtime import Runtime, Topology
 from redrive.service import Service
 from redrive.telemetry.events import Event, ProblemBegan
 from redrive.telemetry.logs import logger
-from redrive.values import spell_duration, spell_tries
 
 _WEB_GRACE = 20.0
-_HELD_SHOWN = 50
 
 
 def grace_of(service: Service) -> float | None:
@@ -102,6 +100,8 @@ class Process:
 
     async def _until_idle(self, runtime: Runtime) -> None:
         await runtime.until_idle()
+        if report := idle_report(runtime):
+            logger.warning("%s", report)
 
     async def _until_stopped(self, until_idle: bool) -> None:
         endings: list[asyncio.Task[object]] = [asyncio.create_task(self._stop.wait())]
@@ -127,7 +127,7 @@ class Process:
 
     def _give_up(self, headline: str) -> None:
         if self.runtime and not self._stop.is_set():
-            self._gave_up = Failed(_with_what_is_held(headline, self.runtime), Exit.NOT_IDLE)
+            self._gave_up = Failed(not_idle_report(headline, self.runtime), Exit.NOT_IDLE)
             self._end()
 
     def _bound_a_failure(self, event: Event) -> None:
@@ -136,27 +136,3 @@ class Process:
             time_limit = self._grace + TIME_TO_CLOSE
             # By the next turn of the loop, the runtime knows why it is stopping.
             asyncio.get_running_loop().call_soon(lambda: exit_within(time_limit, self._failure_status))
-
-
-def not_idle(waited: float) -> str:
-    """Returns the first line of the report that `--max-wait` ends with."""
-    return f"Not idle after {spell_duration(waited)}. Unsettled messages stay on the broker."
-
-
-def _with_what_is_held(headline: str, runtime: Runtime) -> str:
-    held = runtime.held()
-    lines = [headline, *runtime.not_ready()]
-    for engine in runtime.engines:
-        lines.append(
-            f"{engine.consumer.name}: {engine.unsettled:,} fetched and unsettled, {engine.in_flight:,} running"
-        )
-    lines += map(_held_line, held[:_HELD_SHOWN])
-    if len(held) > _HELD_SHOWN:
-        lines.append(f"and {len(held) - _HELD_SHOWN:,} more that have failed")
-    return "\n  ".join(lines)
-
-
-def _held_line(held: HeldMessage) -> str:
-    behind = f", with {held.queued_behind:,} queued behind it" if held.queued_behind else ""
-    cause = f"{held.error_type}: {held.error_message}".removesuffix(": ").replace("\n", "\\n")
-    return f"{held.message} is held after {spell_tries(held.tries)}{behind}: {cause}"

@@ -34,6 +34,7 @@ class Report(Struct, frozen=True):
     # When idle: how many tries the worker has ever begun.
     tries: int = 0
     status: Exit = Exit.OK
+    # Why the worker ended or, when idle, what its whole group has parked.
     text: str = ""
 
 

@@ -14,7 +14,8 @@ import msgspec
 from redrive.cli.exits import Exit, Failed
 from redrive.cli.loop import on_stop_signals
 from redrive.cli.running.job import Job
-from redrive.cli.running.process import longest_drain, not_idle
+from redrive.cli.running.process import longest_drain
+from redrive.cli.running.reports import not_idle
 from redrive.cli.supervision.protocol import GIVE_UP, Report, WorkerSlot, line
 from redrive.policy.backoff import Backoff
 from redrive.telemetry.logs import logger
@@ -131,18 +132,20 @@ class Supervisor:
                     return report
                 self._ever_started = True
                 if report.state == "idle":
-                    self._idle(worker, report.tries)
+                    self._idle(worker, report)
         return None
 
-    def _idle(self, worker: _Worker, tries: int) -> None:
+    def _idle(self, worker: _Worker, report: Report) -> None:
         """A worker cannot always see what another holds, so the run is idle only when all are, at the same time."""
         workers = self._workers.values()
-        if tries != worker.tries:
-            worker.tries = tries
+        if report.tries != worker.tries:
+            worker.tries = report.tries
             for other in workers:
                 other.idle_reports = 0
         worker.idle_reports += 1
         if sum(other.idle_reports >= 2 for other in workers) == self._count:
+            if report.text and not self._stop.is_set():
+                logger.warning("%s", report.text)
             self._end()
 
     def _signalled(self) -> None:

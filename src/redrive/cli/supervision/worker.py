@@ -14,6 +14,7 @@ from redrive.brokers.choose import broker_kind, broker_url
 from redrive.cli.exits import TIME_FOR_EXIT_HANDLERS, Exit, Failed, exit_within
 from redrive.cli.running.job import Job
 from redrive.cli.running.process import Process, longest_drain
+from redrive.cli.running.reports import idle_report
 from redrive.cli.supervision.protocol import GIVE_UP, Report, WorkerSlot, line
 from redrive.errors import ConfigError
 from redrive.runtime import Runtime
@@ -65,7 +66,9 @@ class Worker(Process):
         """Never returns: the supervisor decides."""
         while True:
             await runtime.until_idle()
-            self._supervisor.report(Report("idle", sum(engine.begun for engine in runtime.engines)))
+            self._supervisor.report(
+                Report("idle", sum(engine.begun for engine in runtime.engines), text=idle_report(runtime))
+            )
 
 
 def _adopt(descriptor: int) -> socket.socket:

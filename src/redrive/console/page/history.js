@@ -1,11 +1,11 @@
-// Who replayed or discarded what, and when.
+// Who replayed, discarded or released what, and when.
 
 import { h } from "./dom.js";
 import { card, empty, notice, pill, table } from "./parts.js";
 import { api, store } from "./store.js";
 import { moment, number } from "./words.js";
 
-const VERBS = { replay: ["good", "replayed"], edit: ["info", "edited and replayed"], discard: ["bad", "discarded"] };
+const VERBS = { replay: ["good", "replayed"], edit: ["info", "edited and replayed"], discard: ["bad", "discarded"], release: ["warn", "released"] };
 let entries = null;
 let fault = null;
 
@@ -17,10 +17,10 @@ export async function readHistory() {
 export function historyView() {
   if (fault) return notice("bad", "The history could not be read", h("span", fault));
   if (!entries) return empty("Reading the history…");
-  if (!entries.length) return empty("Nothing has been replayed or discarded", "What is done here or with `redrive dlq` is recorded on the broker, with who did it and when.");
+  if (!entries.length) return empty("Nothing has been replayed, discarded or released", "What is done here or with `redrive dlq` is recorded on the broker, with who did it and when.");
   const rows = entries.map((entry, place) => [
     place, moment(entry.at), pill(...VERBS[entry.verb]), number(entry.count), entry.consumer,
     [entry.by, entry.original != null && h("details", h("summary", "Original body"), h("pre", entry.original))],
   ]);
-  return card("Replays and discards", table(["When", "What", "#Letters", "Consumer", "Who"], rows));
+  return card("Replays, discards and releases", table(["When", "What", "#Letters", "Consumer", "Who"], rows));
 }

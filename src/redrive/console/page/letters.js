@@ -4,7 +4,7 @@ import { openLetter } from "./detail.js";
 import { h } from "./dom.js";
 import { begin } from "./jobs.js";
 import { PAGE, arrivals, filtered, letters, list, show } from "./listing.js";
-import { button, empty, notice, pill } from "./parts.js";
+import { button, empty, notice, pill, table } from "./parts.js";
 import { store } from "./store.js";
 import { ago, count, moment, number } from "./words.js";
 
@@ -40,13 +40,14 @@ function causeList({ causes, total }) {
       h("span.words", words), h("b.size", number(size)));
   return h(
     "section.card.rows",
-    { "aria-label": "Causes" },
+    { "data-key": "causes", "aria-label": "Causes" },
     row("", total, h("b", "All causes")),
     causes.slice(0, 200).map((cause) =>
       row(cause.id, cause.count,
         h("span.clip", h("b", cause.error_type || "Unknown error"), " ", cause.kind === "invalid" && pill("warn", "invalid")),
         h("span.wording", cause.wording),
-        h("small.clip", `${cause.consumer} · last ${ago(cause.last)}`))),
+        h("small.clip", `${cause.consumer} · last ${ago(cause.last)}`),
+        cause.parked_keys > 0 && h("small.clip.parked", `${number(cause.parked)} parked behind ${count(cause.parked_keys, "letter")} · oldest ${ago(cause.parked_since)}`))),
     causes.length > 200 && h("footer.dim", `${count(causes.length - 200, "rarer cause")} not shown. Search to find them.`),
   );
 }
@@ -64,9 +65,9 @@ function describe({ causes, filter }, cause) {
 
 function lineList(listing) {
   // Only the listing says what is acted on. `letters.cause` runs ahead of it while a reply is on its way.
-  const { id: scan, causes, chosen, lines } = listing;
+  const { id: scan, causes, chosen, holding, lines } = listing;
   const cause = causes.find(({ id }) => id === listing.cause);
-  const act = (verb) => () => begin(verb, { scan, cause: listing.cause, count: chosen }, describe(listing, cause));
+  const act = (verb, size = chosen) => () => begin(verb, { scan, cause: listing.cause, count: size }, describe(listing, cause), listing);
   const outdated = (listing.cause ?? "") !== letters.cause;
   const disabled = outdated || letters.busy || Boolean(letters.fault) || store.live.job?.running;
   const first = letters.page * PAGE;
@@ -78,6 +79,7 @@ function lineList(listing) {
       h("div.grow",
         h("h2.clip", cause ? cause.error_type || "Unknown error" : "All causes"),
         h("small.dim", letters.busy ? `Reading… ${number(chosen)} so far` : count(chosen, "letter"), cause && ` · first ${ago(cause.first)} · last ${ago(cause.last)}`)),
+      holding > 0 && button("plain", `Release ${count(holding, "key")}`, act("release", holding), { disabled, "data-key": "release" }),
       button("plain", "Discard", act("discard"), { disabled, "data-hotkey": "d" }),
       button("primary", `Replay ${number(chosen)}`, act("replay"), { disabled, "data-hotkey": "r" })),
     lines.map((line) =>
@@ -85,9 +87,25 @@ function lineList(listing) {
         h(line.key == null ? "span.clip.dim" : "b.clip", line.key ?? "no key"),
         h("span.clip", line.error),
         h("small", { title: moment(line.at) }, ago(line.at)),
+        h("span.state", line.parked != null ? pill("info", `${number(line.parked)} parked`) : line.overtaken && pill("warn", "overtaken")),
         h("code.clip", line.body ?? "no body"))),
     chosen > PAGE &&
       h("footer", h("span.dim.grow", `${number(first + 1)}–${number(first + lines.length)} of ${number(chosen)}`), turn("Newer", -1, first > 0), turn("Older", 1, first + PAGE < chosen)),
+  );
+}
+
+function missingCard({ id: scan, missing }) {
+  const { keys, parked, consumers, oldest } = missing;
+  const about = [[consumers.length > 1 ? "Consumers" : "Consumer", consumers.join(", ")], ["Keys", oldest.map(({ key }) => key).join(", ") + (keys > oldest.length ? ", …" : "")]];
+  const release = () => begin("release_missing", { scan, count: keys }, about, missing);
+  return keys > 0 && h(
+    "section.card",
+    { "data-key": "missing", "aria-label": "Missing letters" },
+    h("header", h("h2.grow", "Missing letters"), button("plain", `Release ${count(keys, "key")}`, release, { disabled: letters.busy || store.live.job?.running })),
+    notice("warn", `${count(keys, "key is", "keys are")} parked behind no listed letter`,
+      h("span", `${count(parked, "message waits", "messages wait")}. A replay that is on the way frees its key once it has run. If the letter is gone for good, release the key.`)),
+    table(["Key", "#Parked", "#Since"], oldest.map((it) => [`${it.consumer} ${it.hold_id}`, h("b", { title: it.consumer }, it.key), number(it.parked), ago(it.since)])),
+    keys > oldest.length && h("footer.dim", `The oldest ${oldest.length} of ${number(keys)}`),
   );
 }
 
@@ -107,6 +125,6 @@ export function lettersView() {
   return [
     toolbar(),
     fault && notice("bad", "The dead letters could not be read", h("span", fault)),
-    listing?.total ? h("div.split", { "data-key": "split" }, causeList(listing), lineList(listing)) : nothing(),
+    listing?.total ? h("div.split", { "data-key": "split" }, h("div.stack", missingCard(listing), causeList(listing)), lineList(listing)) : [listing && missingCard(listing), nothing()],
   ];
 }

@@ -18,10 +18,21 @@ let scan = null;
 let turn = 0;
 let deadWhenListed = 0;
 let listedAt = 0;
+let missingDueAt = 0;
 
 export const filtered = () => Object.values(letters.search).some(Boolean);
 const deadNow = () => sum((store.live?.consumers ?? []).flatMap(({ settled }) => [settled.dead_lettered, settled.invalid]));
 export const arrivals = () => Math.max(deadNow() - deadWhenListed, 0);
+
+const totals = ({ total, causes, missing }) => ({
+  total,
+  causes: causes.length,
+  parked: {
+    keys: sum(causes.map((cause) => cause.parked_keys)) + missing.keys,
+    messages: sum(causes.map((cause) => cause.parked)) + missing.parked,
+    since: Math.min(...causes.map((cause) => cause.parked_since ?? Infinity), missing.oldest[0]?.since ?? Infinity),
+  },
+});
 
 export async function list() {
   const { text, consumer, kind, within } = letters.search;
@@ -53,13 +64,25 @@ export async function show(change) {
     if (mine !== turn) return;
     if (listing.done && letters.cause && !listing.chosen) return await show({ cause: "" });
     Object.assign(letters, { listing, fault: listing.fault, busy: !listing.done });
-    if (scan.whole && !listing.fault) letters.everything = { total: listing.total, causes: listing.causes.length };
+    if (scan.whole && !listing.fault) letters.everything = totals(listing);
     if (!listing.done) setTimeout(() => mine === turn && show({}), 300);
   } catch (error) {
     if (mine !== turn) return;
     if (error.status === 410) return list();
     Object.assign(letters, { fault: error.message, busy: false });
   }
+  store.redraw();
+}
+
+/** A replayed letter counts as missing until it has run, so that part of the listing is kept fresh. */
+export async function pollMissing() {
+  const { listing } = letters;
+  if (!listing?.missing.keys || letters.busy || Date.now() < missingDueAt) return;
+  const began = Date.now();
+  missingDueAt = Infinity;
+  listing.missing = await api(`scans/${listing.id}/missing`).catch(() => listing.missing);
+  missingDueAt = Date.now() + 10 * (Date.now() - began);
+  if (scan?.whole && listing === letters.listing) letters.everything = totals(listing);
   store.redraw();
 }
 

@@ -5,7 +5,7 @@ import { historyView, readHistory } from "./history.js";
 import { followJob, jobNotice } from "./jobs.js";
 import { listen, showKeys } from "./keys.js";
 import { lettersView } from "./letters.js";
-import { letters, list, listIfStale } from "./listing.js";
+import { letters, list, listIfStale, pollMissing } from "./listing.js";
 import { overview, pollOutboxes } from "./overview.js";
 import { button, empty, notice, prose } from "./parts.js";
 import { policies } from "./policies.js";
@@ -65,6 +65,7 @@ async function beat() {
     await refresh();
     followJob();
     if (!store.lost && (current() !== "#letters" || !letters.listing?.total)) listIfStale();
+    pollMissing();
     if (current() === "#overview") await pollOutboxes();
   }
   setTimeout(beat, store.live?.job?.running ? 400 : 1000);

@@ -47,7 +47,7 @@ const deadLetter = (name, held) =>
   command({ action: "dead_letter_now", name, id: held.id }, {
     title: `Dead-letter ${held.message}?`,
     about: [["Consumer", name], ["Error", `${held.error_type} ${held.error_message}`]],
-    text: "Later messages of its key go ahead of it. You can replay it from the dead letters.",
+    text: "Its key goes on without it, and nothing is parked. A replay will run after newer messages of its key.",
     action: "Dead-letter",
     danger: true,
   });
@@ -71,11 +71,16 @@ function tiles({ consumers, processes }) {
   const total = (read) => sum(consumers.map(read));
   const tile = (tag, label, value, note, more = {}) => h(`${tag}.tile`, more, h("span", label), h("b", value), h("small", note));
   const { everything } = letters;
+  // With no process to ask, the listing of the dead letters says what is parked.
+  const parked = processes.length
+    ? { keys: total((view) => view.parked.keys), messages: total((view) => view.parked.messages), age: Math.max(...consumers.map((view) => view.parked.oldest_age)) }
+    : everything && { ...everything.parked, age: Date.now() / 1000 - everything.parked.since };
   return h(
     "div.tiles",
     tile("div", "Succeeded a second", processes.length ? short(rate) : "–", `${number(total((view) => view.settled.succeeded))} since start`),
     tile("div", "Lag", lags.length ? number(sum(lags.map((lag) => lag.count))) : "–", oldest ? `oldest ${duration(oldest)}` : "messages not settled"),
     tile("div", "Held", processes.length ? number(total((view) => view.held_count)) : "–", count(total((view) => view.blocked_keys), "blocked key")),
+    tile("a", "Parked", number(parked?.messages), parked?.keys ? `${count(parked.keys, "key")}, oldest ${roughly(parked.age)} →` : "behind dead letters", { href: "#letters" }),
     tile("a", "Dead letters", number(everything?.total), everything?.total ? `${count(everything.causes, "cause")} →` : "", { href: "#letters" }),
   );
 }
@@ -103,6 +108,11 @@ function heldTable(view) {
   ];
 }
 
+const parkedLine = ({ keys, messages, oldest_age, returning }) =>
+  h("footer.dim", { "data-key": "parked" },
+    keys > 0 && h("a.parked", { href: "#letters" }, `${count(keys, "key")} parked behind dead letters for up to ${roughly(oldest_age)}, with ${count(messages, "message")} waiting →`),
+    returning > 0 && h("span", `${count(returning, "parked message")} will come back unaided`));
+
 function consumerCard(view) {
   const [tone, words] = STATES[view.state];
   const about = store.app.consumers.find((found) => found.name === view.name);
@@ -123,6 +133,7 @@ function consumerCard(view) {
     view.state === "paused" && notice("info", view.reason, h("span", `For ${roughly(view.paused_for)}.`)),
     used > 0.5 && notice("bad", "Near retention", h("span", `An unsettled message has used ${Math.round(used * 100)}% of the time that the broker keeps it.`)),
     h("div.charts", { "data-key": "charts" }, chart("Each second", view.name, RATES, span), chart("Lag", view.name, [["messages", 3, "info"]], span)),
+    (view.parked.keys > 0 || view.parked.returning > 0) && parkedLine(view.parked),
     view.held.length > 0 && heldTable(view),
   );
 }

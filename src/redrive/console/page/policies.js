@@ -40,6 +40,7 @@ function ladder(rule) {
         rule.pause && step("info", "Pause", "in an outage, tries are free"),
         retrySteps(rule.retries),
         rule.ending && step(...ENDINGS[rule.ending], rule.fate)),
+      rule.order && h("small.dim", rule.order),
       last && h("details", h("summary", summary), table(["Try", "Where", "#Wait before it", "#Total wait"], rows))),
   );
 }
@@ -53,6 +54,7 @@ export function policies() {
         "section.card",
         { "data-key": `policy ${consumer.name}` },
         h("header", h("h2", consumer.name), h("span.dim", `${consumer.handler} · ${consumer.concurrency} at a time · ${consumer.order} · ${timeout}`)),
+        consumer.parking && h("footer.dim", consumer.parking),
         consumer.rules.map(ladder),
       );
     }),

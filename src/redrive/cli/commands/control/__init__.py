@@ -24,7 +24,7 @@ HeldIds = Annotated[str, Parameter(help="Held messages, by the ids that `redrive
 
 
 def status(target: TargetName, /, *, broker: BrokerUrl = None, at: Addresses = None, as_json: AsJson = False) -> None:
-    """Show what an app's running processes are doing, and which messages they hold."""
+    """Show what an app's running processes are doing, and which messages they hold or have parked."""
     gathered = _ask(target, broker, at, Request("state"))[1]
     if as_json:
         write_records(status_records(gathered.answers))
@@ -74,7 +74,7 @@ def retry_now(
 def dead_letter_now(
     target: TargetName, /, *ids: HeldIds, yes: bool = False, broker: BrokerUrl = None, at: Addresses = None
 ) -> None:
-    """Dead-letter a held message now, which frees its key. It can be replayed later, out of its order.
+    """Dead-letter a held message now. Its key goes on without it, so a later replay is out of order.
 
     Args:
         yes: Do not ask first.
@@ -86,7 +86,8 @@ def dead_letter_now(
             raise ConfigError("There is no terminal to ask on. Add --yes to go ahead.")
         if not agrees(f"Dead-letter {count(len(ids), 'message')}, and let later ones of the same key go first?"):
             raise Failed("Nothing was done.")
-    _command(target, broker, at, Request("dead_letter_now", ids=_clean(ids), by=operator()))
+    note = "The key goes on, and nothing is parked. A replay will run after newer messages of its key."
+    _command(target, broker, at, Request("dead_letter_now", ids=_clean(ids), by=operator()), note)
 
 
 def _as_text(argument: str) -> str:
@@ -101,10 +102,12 @@ def _clean(ids: tuple[str, ...]) -> list[str]:
     return list(dict.fromkeys(_as_text(id).strip().lower() for id in ids))
 
 
-def _command(target: str, broker: str | None, at: list[str] | None, request: Request) -> None:
+def _command(target: str, broker: str | None, at: list[str] | None, request: Request, note: str = "") -> None:
     outcome = outcome_of(*_ask(target, broker, at, request))
     for text in outcome.done or ([] if outcome.failed else ["No message is held"]):
         out.print(f"{printable(text)}.")
+    if note and outcome.done:
+        out.print(note)
     if outcome.failed:
         raise Failed("\n".join(f"{text.rstrip('.')}." for text in outcome.failed))
 

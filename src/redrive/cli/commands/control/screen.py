@@ -39,6 +39,7 @@ def print_status(answers: Sequence[Answer]) -> None:
             out.print(f"  {printable(reason)}")
     consumers = view_consumers((), answers, {})
     _print_consumers(consumers)
+    _print_parked(consumers)
     _print_held(consumers)
     if guards := add_up_guards(guard for answer in answers for guard in answer.guards):
         grid = table("guard", "breaker", *map(numbers, ("succeeded", "failed", "refused")))
@@ -69,6 +70,19 @@ def _print_consumers(consumers: Sequence[ConsumerView]) -> None:
         grid.add_row(printable(view.name), Text(state, _STYLES[view.state]), lag, *(f"{n:,}" for n in counts))
     if consumers:
         out.print("", grid)
+
+
+def _print_parked(consumers: Sequence[ConsumerView]) -> None:
+    grid = table("consumer", *map(numbers, ("parked keys", "messages waiting", "oldest", "coming back")))
+    for view in consumers:
+        parked = view.parked
+        if parked.keys or parked.returning:
+            age = spell_duration(max(round(parked.oldest_age), 1)) if parked.keys else "-"
+            grid.add_row(printable(view.name), f"{parked.keys:,}", f"{parked.messages:,}", age, f"{parked.returning:,}")
+    if grid.row_count:
+        out.print("", grid)
+    if any(view.parked.keys for view in consumers):
+        out.print("Parked keys wait behind dead letters, which `redrive dlq list` shows.")
 
 
 def _print_held(consumers: Sequence[ConsumerView]) -> None:

@@ -1,27 +1,29 @@
-"""The `dlq` commands that take letters off the list."""
+"""The `dlq` commands that change something: replay, discard and release."""
 
 import sys
 from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter, validators
 
+from redrive.cli.commands.dlq import screens
 from redrive.cli.commands.dlq.options import DEFAULT_BROKER, NO_FILTER, BrokerOptions, FilterOptions, with_letters
 from redrive.cli.commands.dlq.reporter import Reporter
 from redrive.cli.exits import Exit, Failed
 from redrive.cli.parameters import AsJson, TargetName
 from redrive.cli.terminal import agrees, count, out, remark, write_records
 from redrive.control.fleet import operator
-from redrive.deadletters import DeadLetters, Filter, Progress
+from redrive.deadletters import DeadLetters, Filter, KeyState, MissingLetter, Progress
 from redrive.deadletters.operations import TRIAL, WAIT
 from redrive.errors import ConfigError
 
 _Ids = Annotated[str, Parameter(name="ID", help="As `dlq list` gives them.")]
 _NOT_NEGATIVE = validators.Number(gte=0)
 _LARGEST_BODY = 100 * 2**20
+_OUT_OF_ORDER = "A later replay will run after newer messages of its key."
 
 
 @Parameter(name="*")
@@ -85,7 +87,7 @@ def discard(
     filters: FilterOptions = NO_FILTER,
     where: BrokerOptions = DEFAULT_BROKER,
 ) -> None:
-    """Delete dead letters for good."""
+    """Delete dead letters for good, which frees their keys."""
     chosen = _confirm("discard", target, ids, change, filters, where)
 
     async def work(letters: DeadLetters, _: str) -> Progress:
@@ -95,40 +97,109 @@ def discard(
     _conclude("discard", with_letters(target, where, work), change)
 
 
+def release(
+    target: TargetName,
+    /,
+    *ids: _Ids,
+    missing: Annotated[bool, Parameter(help="The keys whose letters are no longer listed, and only those.")] = False,
+    change: ChangeOptions = _ASK,
+    filters: FilterOptions = NO_FILTER,
+    where: BrokerOptions = DEFAULT_BROKER,
+) -> None:
+    """Let the messages parked behind dead letters run, and keep the letters."""
+    if missing and (ids or change.all or filters != FilterOptions(consumer=filters.consumer)):
+        raise ConfigError("--missing frees keys whose letters are not listed, so only --consumer can narrow it.")
+    chosen = (
+        _confirm_missing(target, change, filters.consumer, where)
+        if missing
+        else _confirm("release", target, ids, change, filters, where)
+    )
+
+    async def work(letters: DeadLetters, _: str) -> Progress:
+        with Reporter("Released", target) as report:
+            if isinstance(chosen, Filter):
+                return await letters.release(chosen, by=change.operator, dry_run=change.dry_run, report=report)
+            return await letters.release_missing(chosen, by=change.operator, dry_run=change.dry_run, report=report)
+
+    _conclude("release", with_letters(target, where, work), change)
+
+
 def _confirm(
     verb: str, target: str, ids: Sequence[str], change: ChangeOptions, filters: FilterOptions, where: BrokerOptions
 ) -> Filter:
-    """What to act on. After a question that is exactly the letters counted, and none that came meanwhile."""
-    chosen, asking = filters.filter(ids), not change.yes and not change.dry_run
+    """Returns what to act on. After a question that is exactly the letters counted, and none that came meanwhile."""
+    chosen = filters.filter(ids)
     if not ids and filters == NO_FILTER and not change.all:
         raise ConfigError(f"Say which letters to {verb}: give ids, a filter such as --cause, or --all.")
     if ids and change.all:
         raise ConfigError("Give either ids or --all.")
+    asking = _must_ask(verb, change)
+    if verb == "discard" and not asking and not ids:
+        return chosen
+    found = with_letters(target, where, lambda letters, _: letters.key_states(chosen))
+    _check_ids(chosen, found, filters)
+    if verb == "release":
+        found = {letter: key for letter, key in found.items() if key.hold_id}
+    elif verb == "replay" and (overtaken := sum(key.overtaken for key in found.values())):
+        which = "This letter is" if len(found) == 1 else f"{overtaken:,} of these {'is' if overtaken == 1 else 'are'}"
+        remark("Warning", f"{which} overtaken: a replay will run after newer messages of its key.")
+    if asking and found:
+        _ask(_question(verb, found))
+    return Filter.exactly(found) if asking or ids or verb == "release" else chosen
+
+
+def _confirm_missing(
+    target: str, change: ChangeOptions, consumer: str | None, where: BrokerOptions
+) -> list[MissingLetter]:
+    async def find(letters: DeadLetters, _: str) -> list[MissingLetter]:
+        return await letters.missing(await letters.parked_keys(consumer))
+
+    asking, missing = _must_ask("release", change), with_letters(target, where, find)
+    if missing and not change.json:
+        screens.print_missing(missing)
+    if missing and asking:
+        _ask(f"A replay that is on the way would run after newer messages. Release {count(len(missing), 'key')}?")
+    return missing
+
+
+def _must_ask(verb: str, change: ChangeOptions) -> bool:
+    asking = not change.yes and not change.dry_run
     if asking and not (sys.stdin and sys.stdin.isatty()):
         raise ConfigError(f"There is no terminal to ask on. Pass --yes to {verb} them, or --dry-run to count them.")
-    if not asking and not ids:
-        return chosen
-    found = with_letters(target, where, lambda letters, _: letters.identify(chosen))
-    if missing := sorted(set(chosen.ids or ()) - {letter_id for _, letter_id in found}):
-        names = ", ".join(map(repr, missing[:5])) + (f" and {len(missing) - 5:,} more" if missing[5:] else "")
+    return asking
+
+
+def _ask(question: str) -> None:
+    if not agrees(question):
+        raise Failed("Nothing was changed.")
+
+
+def _check_ids(chosen: Filter, found: Mapping[tuple[str, str], KeyState], filters: FilterOptions) -> None:
+    if unknown := sorted(set(chosen.ids or ()) - {letter_id for _, letter_id in found}):
+        names = ", ".join(map(repr, unknown[:5])) + (f" and {len(unknown) - 5:,} more" if unknown[5:] else "")
         text = f"No listed dead letter{'' if filters == NO_FILTER else ' that matches'} has the id {names}."
         if not found:
             raise Failed(f"{text} `redrive dlq show` says if one was replayed or discarded.")
         remark("Warning", text)
-    question = f"{verb.title()} {count(len(found), 'dead letter')}{' for good' * (verb == 'discard')}?"
-    if asking and found and not agrees(question):
-        raise Failed("Nothing was changed.")
-    return Filter.exactly(found)
+
+
+def _question(verb: str, found: Mapping[tuple[str, str], KeyState]) -> str:
+    parked = sum({(consumer, key.hold_id): key.parked for (consumer, _), key in found.items()}.values())
+    follows = f", and let {count(parked, 'parked message')} run" if parked else ""
+    if verb == "release":
+        return f"{_OUT_OF_ORDER} Release {count(len(found), 'key')}{follows}?"
+    return f"{verb.title()} {count(len(found), 'dead letter')}{' for good' * (verb == 'discard')}{follows}?"
 
 
 def _conclude(verb: str, ended: Progress, change: ChangeOptions) -> None:
-    letters = count(ended.done, "dead letter")
+    noun, nothing = ("key", "parked key") if verb == "release" else ("dead letter", "dead letter")
     if change.json:
         write_records([{"action": verb, "outcome": ended.stage, "count": ended.done, "dry_run": change.dry_run}])
     elif change.dry_run:
-        out.print(f"Would {verb} {letters}. Nothing was changed.")
+        out.print(f"Would {verb} {count(ended.done, noun)}. Nothing was changed.")
     elif ended.stage == "done":
-        out.print(f"{verb.title()}ed {letters}." if ended.done else f"There is no dead letter to {verb}.")
+        did = f"{screens.PAST[verb].title()} {count(ended.done, noun)}."
+        out.print(did if ended.done else f"There is no {nothing} to {verb}.")
 
 
 def _stopped(ended: Progress) -> Failed:

@@ -12,12 +12,13 @@ from redrive.cli.commands.dlq import screens
 from redrive.cli.commands.dlq.options import DEFAULT_BROKER, NO_FILTER, BrokerOptions, FilterOptions, with_letters
 from redrive.cli.exits import Failed
 from redrive.cli.parameters import AsJson, TargetName
-from redrive.cli.terminal import count, out, write_records
-from redrive.deadletters import CSV_COLUMNS, AuditEntry, Cause, DeadLetters, Filter, as_cells, as_record
+from redrive.cli.terminal import count, out, remark, write_records
+from redrive.deadletters import CSV_COLUMNS, AuditEntry, Cause, DeadLetters, Filter, MissingLetter, as_cells, as_record
 from redrive.deadletters.causes import Tally
 from redrive.deadletters.export import iso_time, text_or_base64
 
 _A_SCREENFUL = 20
+_PARKED_SHOWN = 10
 _Limit = Annotated[
     int | None,
     Parameter(validator=validators.Number(gte=0), help=f"The most to show: {_A_SCREENFUL} on a terminal, else all."),
@@ -33,28 +34,30 @@ def list_letters(
     filters: FilterOptions = NO_FILTER,
     where: BrokerOptions = DEFAULT_BROKER,
 ) -> None:
-    """List dead letters, invalid ones included, and their causes."""
+    """List dead letters, invalid ones included, their causes, and what is parked behind them."""
     chosen = filters.filter()
     most = limit if limit is not None else _A_SCREENFUL if out.is_terminal and not as_json else sys.maxsize
 
     async def work(letters: DeadLetters, app: str) -> None:
-        tally, seen = Tally(), 0
+        tally, seen, parked = Tally(), 0, await letters.parked_keys(chosen.consumer)
         async with aclosing(letters.browse(chosen)) as batches:
             async for batch in batches:
-                shown, seen = batch[: max(0, most - seen)], seen + len(batch)
+                rows = [(found, parked.of(*found)) for found in batch]
+                shown, seen = rows[: max(0, most - seen)], seen + len(batch)
                 if as_json:
-                    write_records(map(as_record, shown))
+                    write_records(as_record(*row) for row in shown)
                     if seen >= most:
                         break
                 else:
                     screens.print_letters(shown)
                     sys.stdout.flush()
-                    for found in batch:
-                        tally.add(*found)
+                    for found, key in rows:
+                        tally.add(*found, key)
         if not as_json:
             if seen > most:
                 out.print(f"... and {seen - most:,} more. Use --limit, or a filter such as --cause.\n")
             _summarise(tally.causes(), app, filters)
+        _report_missing(await letters.missing(parked), target, as_json)
 
     with_letters(target, where, work)
 
@@ -71,11 +74,13 @@ def causes(
     chosen = filters.filter()
 
     async def work(letters: DeadLetters, app: str) -> None:
-        found = await letters.causes(chosen)
+        parked = await letters.parked_keys(chosen.consumer)
+        found = await letters.causes(chosen, parked)
         if as_json:
-            write_records(asdict(it) | {"first": iso_time(it.first), "last": iso_time(it.last)} for it in found)
+            write_records(map(_cause_record, found))
         else:
             _summarise(found, app, filters)
+        _report_missing(await letters.missing(parked), target, as_json)
 
     with_letters(target, where, work)
 
@@ -92,12 +97,14 @@ def show(
     letter = letter.strip()
 
     async def work(letters: DeadLetters, app: str) -> None:
-        # Shown before the look is closed, which on RabbitMQ reads the rest of the queue.
+        parked = await letters.parked_keys()
+        # Shown before the scan is closed, which on RabbitMQ reads the rest of the queue.
         async with aclosing(letters.browse(Filter(ids=[letter]))) as batches:
             async for found, *_ in batches:
                 if as_json:
-                    return write_records([as_record(found, full=True)])
-                screens.print_letter(found, letters.decoded(found))
+                    return write_records([as_record(found, parked.of(*found), full=True)])
+                behind = await letters.parked_behind(found, parked, _PARKED_SHOWN)
+                screens.print_letter(found, letters.decoded(found), parked.of(*found), behind)
                 sys.stdout.flush()
                 return None
         entries = [entry async for entry in letters.audit() if letter in entry.action.ids]
@@ -124,6 +131,7 @@ def export(
 
     async def work(letters: DeadLetters, _: str) -> None:
         sheet = csv.writer(sys.stdout) if format == "csv" and not as_json else None
+        parked = await letters.parked_keys(chosen.consumer)
         if sheet:
             sheet.writerow(CSV_COLUMNS)
         async with aclosing(letters.browse(chosen)) as batches:
@@ -131,13 +139,13 @@ def export(
                 if sheet:
                     sheet.writerows(map(as_cells, batch))
                 else:
-                    write_records(as_record(found, full=True) for found in batch)
+                    write_records(as_record(found, parked.of(*found), full=True) for found in batch)
 
     with_letters(target, where, work)
 
 
 def audit(target: TargetName, /, *, as_json: AsJson = False, where: BrokerOptions = DEFAULT_BROKER) -> None:
-    """Show who replayed, edited or discarded what, and when."""
+    """Show who replayed, edited, discarded or released what, and when."""
 
     async def work(letters: DeadLetters, app: str) -> None:
         if as_json:
@@ -148,7 +156,7 @@ def audit(target: TargetName, /, *, as_json: AsJson = False, where: BrokerOption
             for entry, size in history:
                 screens.print_audit_entry(entry, size)
         else:
-            out.print(f"No dead letter of {app} has been replayed or discarded.")
+            out.print(f"No dead letter of {app} has been replayed, discarded or released.")
 
     with_letters(target, where, work)
 
@@ -158,7 +166,31 @@ def _summarise(found: list[Cause], app: str, filters: FilterOptions) -> None:
         return out.print(f"{app} has no dead letters{'' if filters == NO_FILTER else ' that match'}.")
     screens.print_causes(found)
     total, invalid = sum(it.count for it in found), sum(it.count for it in found if it.kind == "invalid")
-    return out.print(f"{count(total, 'dead letter')}: {total - invalid:,} failed, {invalid:,} invalid.")
+    out.print(f"{count(total, 'dead letter')}: {total - invalid:,} failed, {invalid:,} invalid.")
+    if any(cause.parked_keys for cause in found):
+        out.print(f"{screens.parked_words(found)}.")
+        out.print(
+            "Replay a letter and its key goes on in order. Discard or release it, and the key goes on without it."
+        )
+    return None
+
+
+def _report_missing(missing: list[MissingLetter], target: str, as_json: bool) -> None:
+    """With `--json` this goes to standard error, so that every record on standard output is of one kind."""
+    advice = (
+        "A letter whose replay is on the way frees its key once it has run. "
+        f"If it is gone for good, free the key with `redrive dlq release {target} --missing`."
+    )
+    if missing and as_json:
+        remark("Warning", f"{screens.missing_words(missing)}. {advice}")
+    elif missing:
+        out.print()
+        screens.print_missing(missing)
+        out.print(advice, soft_wrap=True)
+
+
+def _cause_record(cause: Cause) -> dict[str, Any]:
+    return asdict(cause) | {name: iso_time(getattr(cause, name)) for name in ("first", "last", "parked_since")}
 
 
 def _audit_record(entry: AuditEntry) -> dict[str, Any]:

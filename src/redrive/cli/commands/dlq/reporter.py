@@ -1,4 +1,4 @@
-"""Shows a replay's or a discard's progress on standard error: a bar on a terminal, or else a line now and then."""
+"""Shows a command's progress on standard error: a bar on a terminal, or else a line now and then."""
 
 import time
 from typing import Self
@@ -36,7 +36,7 @@ class Reporter:
         if err.is_terminal:
             self._bar.stop()
         if kind and self.done:
-            remark("Note", f"Stopped after {self.done:,}. The rest are still listed; run the command again to go on.")
+            remark("Note", f"Stopped after {self.done:,}. The rest are untouched; run the command again to go on.")
 
     def __call__(self, progress: Progress) -> None:
         """Shows the latest progress."""

@@ -1,27 +1,31 @@
 """Dead letters as lines for people. Without rich's layout, which would take most of the time of a long listing."""
 
 import sys
+import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 import msgspec
 from rich.cells import cell_len, set_cell_size
 
+from redrive.brokers.records import Record
 from redrive.cli.terminal import count, out
-from redrive.deadletters import AuditEntry, Cause, Found, as_record
+from redrive.deadletters import AuditEntry, Cause, Found, KeyState, MissingLetter, as_record
 from redrive.deadletters.export import iso_time
 from redrive.telemetry.logs import printable
-from redrive.values import spell_tries
+from redrive.values import spell_duration, spell_tries
 
 _WIDEST = 200
 _MOST_SHOWN = 16 * 2**10
-_PAST = {"replay": "replayed", "discard": "discarded", "edit": "edited and replayed"}
+_MISSING_SHOWN = 10
+_OVERTAKEN = "overtaken: its key has gone on, so a replay will run after newer messages"
+PAST = {"replay": "replayed", "discard": "discarded", "release": "released", "edit": "edited and replayed"}
 
 
-def print_letters(letters: Sequence[Found]) -> None:
+def print_letters(letters: Sequence[tuple[Found, KeyState]]) -> None:
     """Prints a few lines for each letter, cut to the terminal's width."""
     width = _width()  # Once, since asking the terminal takes longer than wording a letter.
-    for found in letters:
+    for found, key in letters:
         letter = found.letter
         _print([f"{letter.id}  {letter.kind}"])
         details = [
@@ -29,6 +33,8 @@ def print_letters(letters: Sequence[Found]) -> None:
             f"  {_error(letter.failure.error_type, letter.failure.error_message)}",
             f"  key {_preview(letter.key, width // 3)}  body {_preview(letter.body, width)}",
         ]
+        if words := _key_words(key):
+            details.append(f"  {words}")
         _print_cut([*details, ""], width)
 
 
@@ -41,11 +47,41 @@ def print_causes(causes: Sequence[Cause]) -> None:
             f"  {_error(cause.error_type, cause.wording)}",
             *([f"  first {first}  last {last}"] if first and last else []),
         ]
+        if cause.parked_keys:
+            lines.append(f"  {parked_words([cause])}")
         _print_cut([*lines, ""], _width())
 
 
-def print_letter(found: Found, decoded: str | None) -> None:
-    """Prints one letter in full. `decoded` stands in for a binary body."""
+def parked_words(causes: Sequence[Cause]) -> str:
+    """Returns, in words, how much is parked behind these causes' letters."""
+    keys, messages = sum(cause.parked_keys for cause in causes), sum(cause.parked for cause in causes)
+    since = min(filter(None, (cause.parked_since for cause in causes)), default=None)
+    return f"{count(keys, 'key')} parked for up to {_age(since)}, with {count(messages, 'message')} waiting"
+
+
+def missing_words(missing: Sequence[MissingLetter]) -> str:
+    """Returns, in words, how much is parked behind letters that are not listed."""
+    keys = (
+        "1 key is parked behind a letter that is"
+        if len(missing) == 1
+        else f"{len(missing):,} keys are parked behind letters that are"
+    )
+    return f"{keys} not listed, with {count(sum(it.parked for it in missing), 'message')} waiting"
+
+
+def print_missing(missing: Sequence[MissingLetter]) -> None:
+    """Prints the oldest keys that are held by letters that are not listed."""
+    lines = [
+        f"  key {_preview(it.key, 40)}  {it.consumer}  {count(it.parked, 'message')}  for {_age(it.since)}"
+        for it in missing[:_MISSING_SHOWN]
+    ]
+    more = [f"  ... and {len(missing) - len(lines):,} more"] if missing[_MISSING_SHOWN:] else []
+    _print([f"{missing_words(missing)}:", *lines, *more])
+    sys.stdout.flush()
+
+
+def print_letter(found: Found, decoded: str | None, key: KeyState, behind: Sequence[Record]) -> None:
+    """Prints one letter in full, and the first messages `behind` it. `decoded` stands in for a binary body."""
     letter = found.letter
     failure, origin = letter.failure, letter.origin
     place = origin.source
@@ -60,19 +96,22 @@ def print_letter(found: Found, decoded: str | None) -> None:
         "Origin": place,
         "Published": iso_time(origin.published_at),
         "Key": _preview(letter.key, 1000),
+        "Order": _key_words(key),
     }
     _print(f"{name:<12}{value}" for name, value in facts.items() if value)
     _section("Headers", [f"{name}: {_preview(value, 1000)}" for name, value in letter.headers])
     _section(
         "Body" if decoded is None else "Body, decoded", _body(letter.body if decoded is None else decoded.encode())
     )
+    more = [f"... and {key.parked - len(behind):,} more"] if key.parked > len(behind) else []
+    _section("Parked behind it", [*(_preview(record.body, _width() - 2) for record in behind), *more])
     _section("Traceback", failure.traceback[-_MOST_SHOWN:].expandtabs(4).splitlines())
 
 
 def print_fate(letter_id: str, entry: AuditEntry) -> None:
     """Prints what became of a letter that has left the list."""
     action = entry.action
-    _print([f"{letter_id} was {_PAST[action.verb]} by {action.by} at {iso_time(action.at)}."])
+    _print([f"{letter_id} was {PAST[action.verb]} by {action.by} at {iso_time(action.at)}."])
     if action.verb == "edit":
         _section("Original error", [action.error])
         _section("Original body", _body(action.original))
@@ -82,7 +121,17 @@ def print_audit_entry(entry: AuditEntry, letters: int) -> None:
     """Prints one line for a command in the audit trail, which took `letters` letters."""
     action = entry.action
     what = action.ids[0] if letters == 1 else f"{count(letters, 'letter')} of {entry.consumer}"
-    _print([f"{iso_time(action.at)}  {action.by}  {_PAST[action.verb]} {what}"])
+    _print([f"{iso_time(action.at)}  {action.by}  {PAST[action.verb]} {what}"])
+
+
+def _key_words(key: KeyState) -> str:
+    if key.hold_id:
+        return f"has held its key for {_age(key.since)}, with {count(key.parked, 'message')} parked behind it"
+    return _OVERTAKEN if key.overtaken else ""
+
+
+def _age(since: float | None) -> str:
+    return spell_duration(max(round(time.time() - (since or 0)), 1))
 
 
 def _ending(found: Found) -> str:

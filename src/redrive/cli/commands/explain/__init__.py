@@ -14,7 +14,15 @@ from redrive.cli.commands.explain.conflicts import (
     longest_call,
     outage_rule,
 )
-from redrive.cli.commands.explain.ladders import ending_of, ladder, ladder_record, order_of, titled_rules
+from redrive.cli.commands.explain.ladders import (
+    effect_on_order,
+    ending_of,
+    ladder,
+    ladder_record,
+    order_of,
+    parking_of,
+    titled_rules,
+)
 from redrive.cli.connection import terminal_health
 from redrive.cli.loop import run_cancellable
 from redrive.cli.parameters import AsJson, BrokerUrl, Options, StateUrl, TargetName
@@ -85,9 +93,13 @@ def _print_consumer(consumer: Consumer, guards: Sequence[GuardSnapshot], kind: s
     timeout = "no timeout" if subscription.timeout is None else f"timeout {spell_duration(subscription.timeout)}"
     order = order_of(subscription)
     out.print(Text(f"{consumer.handler_name} consumes {subscription.name} as {subscription.group}", "bold cyan"))
-    out.print(f"{subscription.concurrency} at a time, {order}, {timeout}\n")
+    out.print(f"{subscription.concurrency} at a time, {order}, {timeout}")
+    if parking := parking_of(subscription):
+        out.print(parking)
+    out.print()
     for title, rule in titled_rules(consumer):
-        out.print(ladder(f"{title}: {rule.name}", rule, ending_of(rule, subscription, kind)))
+        ending, (_, effect) = ending_of(rule, subscription, kind), effect_on_order(rule, subscription)
+        out.print(ladder(f"{title}: {rule.name}", rule, ending, effect))
     for guard in guards:
         if guard.most_tries > 1:
             out.print(Text(f"Nested retries, if the handler calls guard {guard.name!r}", "bold"))
@@ -124,8 +136,10 @@ def _print_guard(guard: GuardSnapshot) -> None:
 def _write(consumers: Sequence[Consumer], guards: Sequence[GuardSnapshot], warnings: dict[str, list[str]]) -> None:
     for consumer in consumers:
         about = {"consumer": consumer.name}
-        rules = titled_rules(consumer)
-        write_records({"kind": "rule", **about, "rule": title, **ladder_record(rule)} for title, rule in rules)
+        subscription = consumer.subscription
+        for title, rule in titled_rules(consumer):
+            order = {"keeps_order": effect_on_order(rule, subscription)[0], "park_for": subscription.park_for}
+            write_records([{"kind": "rule", **about, "rule": title, **ladder_record(rule), **order}])
         write_records({"kind": "warning", **about, "text": text} for text in warnings[consumer.name])
     for guard in guards:
         if retry := guard.settings.retry:

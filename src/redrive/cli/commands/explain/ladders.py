@@ -15,7 +15,7 @@ from redrive.consumer import Consumer
 from redrive.errors import BadMessage
 from redrive.policy.rule import Rule
 from redrive.policy.schedule import Schedule, Stage, schedule
-from redrive.policy.steps import Ending, Ignore, Invalid, Pause, RetryLater, Stop
+from redrive.policy.steps import DeadLetter, Ending, Ignore, Invalid, Pause, RetryLater, Stop
 from redrive.rabbitmq import Queue
 from redrive.values import spell_duration, spell_tries
 
@@ -27,6 +27,33 @@ def order_of(subscription: Subscription) -> str:
     return _ORDERS.get(subscription.order, "in no order")
 
 
+def parking_of(subscription: Subscription) -> str | None:
+    """Returns, in words, how long a key waits behind its dead letter. A consumer with no order gets `None`."""
+    if subscription.order == "none":
+        return None
+    if subscription.park_for == 0:
+        return "park_for is 0, which gives order up: a key goes on at once without its dead letter."
+    wait = "a key's later messages are parked behind its dead letter until that is replayed, discarded or released"
+    if subscription.park_for is None:
+        return f"park_for has no limit: {wait}."
+    return f"park_for is {spell_duration(subscription.park_for)}: for up to that long, {wait}."
+
+
+def effect_on_order(rule: Rule, subscription: Subscription) -> tuple[bool, str | None]:
+    """Returns whether a rule keeps each key's order to the end, and a sentence that says why, if one is needed."""
+    plan = schedule(rule)
+    if subscription.order == "none":
+        return False, None
+    if later := next((stage for stage in plan.stages if isinstance(stage.step, RetryLater)), None):
+        return False, f"RetryLater gives order up: the key goes on before try {later.first}, and nothing is parked."
+    if not isinstance(plan.ending, DeadLetter | Invalid):
+        return True, None
+    if subscription.park_for is None:
+        return True, "Its key then waits behind it, so order is kept."
+    when = f"after {spell_duration(subscription.park_for)}" if subscription.park_for else "at once"
+    return False, f"Its key goes on {when}, which gives order up."
+
+
 def titled_rules(consumer: Consumer) -> list[tuple[str, Rule]]:
     """Returns the consumer's rules and then the default ones that can apply, each with its title."""
     own = consumer.policy.rules
@@ -35,8 +62,8 @@ def titled_rules(consumer: Consumer) -> list[tuple[str, Rule]]:
     return rules if catches_bad_messages(own) else [*rules, ("Default rule", Rule(BadMessage, Invalid()))]
 
 
-def ladder(title: str, rule: Rule, ending: str) -> RenderableType:
-    """Returns a rule's tries, waits and ending, ready to print."""
+def ladder(title: str, rule: Rule, ending: str, order: str | None = None) -> RenderableType:
+    """Returns a rule's tries, waits, ending and effect on order, ready to print."""
     plan = schedule(rule)
     parts: list[RenderableType] = [Text(_pause(step)) for step in rule.steps if isinstance(step, Pause)]
     if plan.stages:
@@ -46,6 +73,8 @@ def ladder(title: str, rule: Rule, ending: str) -> RenderableType:
     else:
         waited = f" and {spell_duration(plan.total)} of waiting" if plan.stages else ""
         parts.append(Text(f"After {spell_tries(plan.tries)}{waited}: {ending}."))
+    if order:
+        parts.append(Text(order))
     return Group(Text(title, "bold"), Padding(Group(*parts), (0, 0, 0, 2), expand=False), Text())
 
 

@@ -1,0 +1,80 @@
+"""Matches the keys that are parked with the dead letters that hold them. No I/O."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from redrive.brokers.records import Letter
+from redrive.brokers.shared.parking.formats import hold_id
+from redrive.brokers.shared.parking.lane import ParkedLane
+from redrive.brokers.shared.parking.summary import ParkingSummary
+from redrive.brokers.subscription import Subscription
+
+
+class KeyState(NamedTuple):
+    """What has become of a dead letter's key."""
+
+    # Set while the letter holds its key, together with the epoch time at which it began to.
+    hold_id: str | None = None
+    since: float | None = None
+    # How many messages wait behind the letter.
+    parked: int = 0
+    # Whether the key has gone on without the letter, so that a replay runs after newer messages.
+    overtaken: bool = False
+
+
+# For a letter with no key, or of a consumer with no order.
+UNORDERED = KeyState()
+
+
+class MissingLetter(NamedTuple):
+    """A dead letter that still holds its key, but is not listed.
+
+    Its replay may be on the way, another tool may have removed it, or it may be where redrive cannot read.
+    """
+
+    consumer: str
+    hold_id: str
+    # The key or the order function's value. One of more than 64 bytes is given as its hash.
+    key: bytes
+    since: float
+    parked: int
+
+
+class ParkedKeys:
+    """The keys that were parked at the epoch time `read_at`, by consumer. It notes which letters it is asked about."""
+
+    def __init__(self, consumers: Mapping[str, tuple[Subscription, ParkingSummary]], read_at: float) -> None:
+        self._subscriptions = {name: subscription for name, (subscription, _) in consumers.items()}
+        self._blocked = {name: summary.blocked for name, (_, summary) in consumers.items()}
+        self._read_at = read_at
+        self._seen: set[tuple[str, str]] = set()
+
+    def of(self, consumer: str, letter: Letter) -> KeyState:
+        """Returns whether a letter holds its key, and how much waits behind it."""
+        hold = hold_id(letter.message_id, letter.key)
+        if lanes := self.lanes(consumer, hold):
+            self._seen.add((consumer, hold))
+            return KeyState(hold, *_since_and_count(lanes))
+        subscription = self._subscriptions[consumer]
+        if subscription.order == "none" or (letter.key is None and subscription.order != "custom"):
+            return UNORDERED
+        # A letter that failed after the keys were read may have a hold that is not among them.
+        return KeyState(overtaken=not subscription.parks or (letter.failure.failed_at or 0) < self._read_at)
+
+    def lanes(self, consumer: str, hold: str) -> list[ParkedLane]:
+        """Returns the lanes that wait behind a hold, of which there is usually one."""
+        return self._blocked[consumer].get(hold, [])
+
+    def unseen(self) -> list[MissingLetter]:
+        """Returns the holds of the letters that `of` has not been asked about, the oldest first."""
+        holds = (
+            MissingLetter(consumer, hold, lanes[0].id, *_since_and_count(lanes))
+            for consumer, blocked in self._blocked.items()
+            for hold, lanes in blocked.items()
+            if (consumer, hold) not in self._seen
+        )
+        return sorted(holds, key=lambda missing: missing.since)
+
+
+def _since_and_count(lanes: list[ParkedLane]) -> tuple[float, int]:
+    return min(lane.since or 0.0 for lane in lanes), sum(lane.count for lane in lanes)

@@ -1,0 +1,26 @@
+"""Parked keys in `status` and the metrics."""
+
+from redrive import DeadLetter, Policy, Rule
+from redrive.cli.commands.control.screen import print_status, status_records
+from redrive.control import Endpoints
+from redrive.control.protocol import Request
+from tests.control.support import Shop, samples
+
+
+async def test_status_and_metrics_count_parked_keys_and_their_messages(url, capsys):
+    shop = Shop(Policy(Rule(Exception, DeadLetter())))
+    shop.errors = {b"bad": ValueError()}
+    async with shop.app.running(url) as runtime:
+        await shop.send(b"bad", b"1", b"2", key="a")
+        await shop.send(b"bad", b"3", key="b")
+        await runtime.until_idle()
+        answer = await shop.app.agent.answer(Request("state"))
+        text = (await Endpoints(shop.app).metrics()).body.decode()
+    assert (samples(text, "redrive_parked_keys"), samples(text, "redrive_parked_messages")) == ([2], [3])
+    assert samples(text, "redrive_oldest_parked_seconds")[0] > 0
+
+    # Two processes own different shards, so their counts add up.
+    (parked,) = (record["parked"] for record in status_records([answer, answer]) if record["kind"] == "consumer")
+    assert (parked["keys"], parked["messages"], parked["oldest_age"]) == (4, 6, answer.consumers[0].parked.oldest_age)
+    print_status([answer])
+    assert capsys.readouterr().out.splitlines()[-2].split()[:3] == ["orders.billing", "2", "3"]

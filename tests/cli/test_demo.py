@@ -1,8 +1,10 @@
 import os
 import re
+from functools import partialmethod
 
 import pytest
 
+from redrive import App
 from redrive.brokers.records import UNTRIED, Failure, Letter, Origin
 from redrive.cli.commands.demo.ledger import draw_up
 from redrive.cli.commands.demo.payments import Payments
@@ -21,7 +23,9 @@ def test_the_demo_balances_on_each_broker(shell, any_broker, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(shell.folder))
     result = shell.run("demo")
     assert (result.returncode, result.stderr) == (0, "")
-    assert "2,000 published = 1,982 handled + 12 invalid + 6 dead-lettered" in result.stdout
+    assert "2,000 published = 1,988 handled + 12 invalid + 0 dead-lettered" in result.stdout
+    assert re.search(r"customer-\d+ has [1-9]\d* orders? parked behind dead-lettered order", result.stdout)
+    assert re.search(r"^replayed +[1-6] .*\ncaught up +[1-9]", result.stdout, re.MULTILINE)
     assert "Payments goes down" in result.stdout
     assert "\x1b" not in result.stdout
     # The folder for all of this user's control sockets stays, empty.
@@ -42,6 +46,16 @@ def test_a_lost_order_fails_the_demo_and_leaves_no_trace_in_the_next(call, monke
     assert (result.returncode, result.stderr) == (1, "Error: The ledger does not balance.\n")
     assert re.search(r"^lost +1 *$", result.stdout, re.MULTILINE)
     assert "170 published = 169 handled + 1 invalid + 0 dead-lettered" in call("demo").stdout
+
+
+def test_the_demo_fails_if_a_customer_does_not_wait_behind_its_bad_order(call, monkeypatch):
+    monkeypatch.setattr("redrive.cli.commands.demo._ORDERS", 320)
+    monkeypatch.setattr("redrive.cli.commands.demo.shop._CUSTOMERS", 8)
+    monkeypatch.setattr("redrive.cli.commands.demo.shop._FOREIGN_EVERY", 50)
+    monkeypatch.setattr(App, "consumer", partialmethod(App.consumer, park_for=0))
+    result = call("demo")
+    assert result.returncode == 1
+    assert re.search(r"^caught up +0 .*\nlost +0 *\nout of order +[1-6] *$", result.stdout, re.MULTILINE)
 
 
 @pytest.mark.parametrize(

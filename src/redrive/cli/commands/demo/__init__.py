@@ -12,6 +12,7 @@ from redrive.brokers.records import Record
 from redrive.brokers.shared.broker import Broker
 from redrive.brokers.subscription import Subscription
 from redrive.cli.commands.demo.ledger import draw_up
+from redrive.cli.commands.demo.on_call import OnCall
 from redrive.cli.commands.demo.payments import Payments
 from redrive.cli.commands.demo.screen import Screen, print_ledger
 from redrive.cli.commands.demo.shop import Sent, build_app, make_orders
@@ -20,8 +21,8 @@ from redrive.cli.exits import Exit, Failed
 from redrive.cli.loop import run_cancellable
 from redrive.cli.parameters import BrokerUrl, Options, client_options
 from redrive.cli.terminal import out
+from redrive.deadletters import DeadLetters
 from redrive.errors import PublishError
-from redrive.runtime import Runtime
 from redrive.service import Service
 from redrive.telemetry.logs import logger
 
@@ -60,24 +61,29 @@ async def _run_with_console(url: str, options: dict[str, str], topic: str) -> No
     async with connected(app.broker(url, options, terminal_health())):
         pass  # A running app would wait for an absent broker for ever.
     out.print("A shop is billing orders. Its payment service goes down every 40 s, and some orders are bad.")
-    out.print("Replay the orders in CHF: that bug is mended. Those with negative amounts will fail again.\n")
+    out.print("Replay the orders in CHF: that bug is mended, and the orders parked behind them follow.")
+    out.print("Those with negative amounts will fail again, so discard or release them.\n")
     logger.disabled = True
     async with app.running(url, options=options):
         await _until_one_ends(trade(app, topic), serve_console(app, Service(app, url, options)))
 
 
 async def _run_once(url: str, options: dict[str, str], topic: str) -> None:
-    orders, payments = make_orders(_ORDERS), Payments(_OUTAGE_AFTER)
-    app = build_app(topic, payments)
+    orders, payments, rates = make_orders(_ORDERS), Payments(_OUTAGE_AFTER), {"GBP": 1.0}
+    app = build_app(topic, payments, rates)
     subscription = app.consumers[0].subscription
     async with connected(app.broker(url, options, terminal_health())) as broker:
         out.print(f"Billing {len(orders):,} orders, some of them bad, through a payment service that drops one")
         out.print("call in ten and goes down for a while. Each customer's orders keep their order.\n")
         await _publish(broker, subscription, orders)
         runtime = app.running(url, options=options)
-        await _consume(runtime, Screen(runtime, payments, len(orders)))
+        screen = Screen(runtime, payments, len(orders))
+        on_call = OnCall(payments, rates, screen.tell)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_TIMEOUT), runtime:
+                await _until_one_ends(on_call.work(runtime, DeadLetters(runtime.broker, app.consumers)), screen.show())
         letters = [letter async for batch in broker.dead_letters(subscription) for letter in batch]
-    ledger = draw_up(orders, payments.charged, letters)
+    ledger = draw_up(orders, payments.charged, letters, on_call.replayed)
     print_ledger(ledger, letters)
     if not ledger.balances:
         raise Failed("The ledger does not balance.")
@@ -90,12 +96,6 @@ async def _publish(broker: Broker, subscription: Subscription, orders: list[Sent
         await asyncio.gather(*{broker.publish(subscription.source, Record(sent.body, sent.key)) for sent in orders})
     except PublishError as error:
         raise Failed(f"The orders could not be published: {error}", Exit.BROKER) from None
-
-
-async def _consume(runtime: Runtime, screen: Screen) -> None:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(_TIMEOUT), runtime:
-            await _until_one_ends(runtime.until_idle(), screen.show())
 
 
 async def _until_one_ends(*jobs: Coroutine[Any, Any, None]) -> None:

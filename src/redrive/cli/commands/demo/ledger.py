@@ -1,6 +1,6 @@
 """Accounts for every order, from the payment service's books and the dead letters on the broker."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from redrive.brokers.records import Letter
@@ -20,6 +20,9 @@ class Ledger:
     wrongly_set_aside: int
     # Delivery is at least once, so these do not upset the balance.
     repeated: int
+    # Orders that were charged on a replay, and their customers' later orders that were charged after them.
+    replayed: int
+    caught_up: int
 
     @property
     def accounted(self) -> int:
@@ -32,7 +35,9 @@ class Ledger:
         return self.published == self.accounted and not (self.lost or self.out_of_order or self.wrongly_set_aside)
 
 
-def draw_up(sent: Sequence[Sent], charged: Sequence[int], letters: Sequence[Letter]) -> Ledger:
+def draw_up(
+    sent: Sequence[Sent], charged: Sequence[int], letters: Sequence[Letter], replayed: Collection[int] = ()
+) -> Ledger:
     """Compares what was published with what was charged and set aside.
 
     A letter counts for an order only if it has that order's key and body, byte for byte.
@@ -49,7 +54,21 @@ def draw_up(sent: Sequence[Sent], charged: Sequence[int], letters: Sequence[Lett
         out_of_order=_overtaken(sent, list(handled)),
         wrongly_set_aside=sum(order.healthy and order.id in set_aside for order in sent),
         repeated=len(charged) - len(handled),
+        replayed=sum(order in handled for order in replayed),
+        caught_up=_caught_up(sent, list(handled), replayed),
     )
+
+
+def _caught_up(sent: Sequence[Sent], handled: Sequence[int], replayed: Collection[int]) -> int:
+    keys = {order.id: order.key for order in sent}
+    waited_for: dict[bytes | None, int] = {}
+    caught_up = 0
+    for order in handled:
+        if order in replayed:
+            waited_for[keys.get(order)] = order
+        else:
+            caught_up += order > waited_for.get(keys.get(order), order)
+    return caught_up
 
 
 def _overtaken(sent: Sequence[Sent], handled: Sequence[int]) -> int:

@@ -42,7 +42,7 @@ class Screen:
             while True:
                 for _ in range(round(_PLAIN_INTERVAL / _FRAME)):
                     await self._next_frame()
-                self._tell(self._tally())
+                self.tell(self._tally())
         with Live(console=out, auto_refresh=False, transient=True) as live:
             while True:
                 live.update(self._frame(), refresh=True)
@@ -56,7 +56,7 @@ class Screen:
         if self._payments.down != self._was_down:
             self._was_down = not self._was_down
             calls = count(self._payments.calls_while_down, "call")
-            self._tell("Payments goes down." if self._was_down else f"Payments is back. It got {calls} while down.")
+            self.tell("Payments goes down." if self._was_down else f"Payments is back. It got {calls} while down.")
 
     def _hear(self, event: events.Event) -> None:
         self._notice_outage()
@@ -65,23 +65,24 @@ class Screen:
                 self._counts["retries"] += 1
             case events.Recovered() if not self._counts["recovered"]:
                 self._counts["recovered"] += 1
-                self._tell(f"An order succeeds after {spell_tries(event.tries)}. Only its own customer waited.")
+                self.tell(f"An order succeeds after {spell_tries(event.tries)}. Only its own customer waited.")
             case events.GaveUp():
                 self._counts[event.outcome] += 1
                 if self._counts[event.outcome] == 1:
                     fate = "set aside as invalid" if event.outcome == "invalid" else "dead-lettered"
-                    self._tell(f"A bad order is {fate} after {spell_tries(event.tries)}.")
+                    self.tell(f"A bad order is {fate} after {spell_tries(event.tries)}. Its customer waits.")
             case events.ProblemBegan():
-                self._tell("The consumer pauses, and probes with one order at a time." if self._paused else event.text)
+                self.tell("The consumer pauses, and probes with one order at a time." if self._paused else event.text)
             case events.ProblemEnded():
                 ended = "The consumer resumes by itself" if "pause" in event.subject else f"{event.subject} is over"
-                self._tell(f"{ended} after {spell_duration(event.lasted)}.")
+                self.tell(f"{ended} after {spell_duration(event.lasted)}.")
 
     @property
     def _paused(self) -> bool:
         return any(engine.status.in_outage for engine in self._runtime.engines)
 
-    def _tell(self, text: str) -> None:
+    def tell(self, text: str) -> None:
+        """Prints a line of commentary, with the time since the start."""
         out.print(Text.assemble((f"{time.monotonic() - self._began:5.1f} s  ", "dim"), printable(text)))
 
     def _tally(self) -> str:
@@ -92,7 +93,7 @@ class Screen:
         )
 
     def _frame(self) -> RenderableType:
-        settled = len(self._payments.charged) + self._counts["invalid"] + self._counts["error"]
+        settled = len(self._payments.charged) + self._counts["invalid"]
         bar = table("", "")
         bar.show_header = False
         bar.add_row(ProgressBar(self._total, settled, width=_BAR), f"{settled:,} of {self._total:,}")
@@ -111,6 +112,8 @@ def print_ledger(ledger: Ledger, letters: Sequence[Letter]) -> None:
         ("handled", ledger.handled, "by the payment service's own books"),
         ("invalid", ledger.invalid, causes.get("invalid", "")),
         ("dead-lettered", ledger.dead_lettered, causes.get("error", "")),
+        ("replayed", ledger.replayed, "among those handled"),
+        ("caught up", ledger.caught_up, "parked behind those, and charged after them"),
         ("lost", ledger.lost, ""),
         ("out of order", ledger.out_of_order, ""),
         ("charged twice", ledger.repeated, ""),

@@ -1,6 +1,7 @@
 """The demo's app and its orders."""
 
 import random
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import msgspec
@@ -15,7 +16,7 @@ from redrive.policy.table import Policy
 
 _CUSTOMERS = 100
 _MALFORMED_EVERY = 160
-_BUGGY_EVERY = 310
+_FOREIGN_EVERY = 310
 
 POLICY = Policy(
     Rule(Unavailable, Pause(Backoff(0.1, max=1)), Retry(20, Backoff(0.02, max=0.5)), DeadLetter()),
@@ -28,6 +29,7 @@ class Order(msgspec.Struct):
 
     id: int
     pence: int
+    currency: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,17 +39,18 @@ class Sent:
     id: int
     key: bytes
     body: bytes
+    # Whether it can be charged, once the shop has the exchange rate that it lacks at first.
     healthy: bool
 
 
-def build_app(topic: str, payments: Payments) -> App:
-    """Returns the demo's app, which bills each order through `payments`."""
+def build_app(topic: str, payments: Payments, rates: Mapping[str, float]) -> App:
+    """Returns the demo's app, which bills through `payments` each order whose currency is in `rates`."""
     app = App("billing", lifespan=payments.serving)
 
     @app.consumer(topic, policy=POLICY, concurrency=16)
     async def bill(order: Order) -> None:
-        if order.pence < 0:
-            raise ValueError("cannot charge a negative amount")
+        if order.currency not in rates:
+            raise LookupError(f"there is no exchange rate for {order.currency}")
         await payments.charge(order.id)
 
     return app
@@ -57,8 +60,9 @@ def make_orders(count: int) -> list[Sent]:
     """Returns the orders to publish, a few of which are bad."""
     orders = []
     for number in range(1, count + 1):
-        malformed, buggy = number % _MALFORMED_EVERY == 0, number % _BUGGY_EVERY == 0
-        pence = "lots" if malformed else random.randint(1, 9999) * (-1 if buggy else 1)
+        malformed = number % _MALFORMED_EVERY == 0
+        pence = "lots" if malformed else random.randint(1, 9999)
+        body = {"id": number, "pence": pence, "currency": "GBP" if number % _FOREIGN_EVERY else "CHF"}
         key = b"customer-%d" % random.randrange(_CUSTOMERS)
-        orders.append(Sent(number, key, msgspec.json.encode({"id": number, "pence": pence}), not (malformed or buggy)))
+        orders.append(Sent(number, key, msgspec.json.encode(body), not malformed))
     return orders

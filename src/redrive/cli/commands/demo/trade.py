@@ -17,7 +17,8 @@ from redrive.policy.rule import Rule
 from redrive.policy.steps import DeadLetter, Pause, Retry
 from redrive.policy.table import Policy
 
-_CUSTOMERS = 5000
+# Customers come and go, so that those parked behind a bad order never become the whole shop.
+_ACTIVE_CUSTOMERS, _ORDERS_EACH = 150, 10
 _TICK = 0.1
 # Payments is down for the last seconds of each cycle.
 _CYCLE, _OUTAGE = 40.0, 7.0
@@ -82,11 +83,15 @@ async def trade(app: App, topic: str) -> None:
     numbers, size = itertools.count(1), _OPENING_ORDERS
     while True:
         sent = [
-            app.publish(topic, _order(number), key=f"customer-{random.randrange(_CUSTOMERS)}", headers={"shop": "web"})
+            app.publish(topic, _order(number), key=_customer(number), headers={"shop": "web"})
             for number in itertools.islice(numbers, size)
         ]
         await asyncio.gather(*sent, asyncio.sleep(_TICK))
         size = round(_TICK * (120 + 40 * math.sin(time.monotonic() / 4)))
+
+
+def _customer(number: int) -> str:
+    return f"customer-{number // _ORDERS_EACH + random.randrange(_ACTIVE_CUSTOMERS)}"
 
 
 def _order(number: int) -> dict[str, object]:

@@ -15,7 +15,7 @@ import redis
 import requests
 from aiohttp import web
 
-from redrive import Status, TimedOut, Unavailable
+from redrive import BadMessage, Status, TimedOut, Unavailable
 from redrive.policy.clients import retry_after
 from redrive.policy.matchers import chains, matches
 
@@ -154,3 +154,59 @@ async def test_an_answer_that_is_not_http_is_an_outage_and_has_no_status():
         error = await error_of(with_aiohttp(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", 30))
     assert kinds(error) == {Unavailable}
     assert not any(matches(Status(400), link) for chain in chains(error) for link in chain)
+
+
+class OwnError(Exception):
+    status = None
+
+
+class OwnNotFound(OwnError):
+    status = 404
+
+
+def fail(error):
+    raise error
+
+
+def raised_while_handling(outage, how):
+    with pytest.raises(Exception) as caught:
+        try:
+            raise outage
+        except Exception:
+            match how:
+                case "translated":
+                    raise OwnError  # noqa: B904
+                case "disowned":
+                    raise OwnError from None
+                case "answered":
+                    raise OwnNotFound  # noqa: B904
+                case "bug":
+                    {}["missing"]
+                case "fallback":
+                    fail(OwnError())
+    assert caught.value.__context__ is outage
+    return caught.value
+
+
+def test_an_unknown_clients_translation_of_a_socket_error_is_an_outage():
+    assert kinds(raised_while_handling(ConnectionRefusedError(), "translated")) == {Unavailable}
+    assert kinds(raised_while_handling(TimeoutError(), "translated")) == {Unavailable, TimedOut}
+    assert retry_after(raised_while_handling(Unavailable(retry_after=9), "translated"), 0) == 9
+    assert kinds(raised_while_handling(KeyError(), "translated")) == set()
+
+
+@pytest.mark.parametrize("how", ["disowned", "answered", "bug", "fallback"])
+def test_another_error_raised_while_handling_an_outage_is_no_outage(how):
+    assert kinds(raised_while_handling(TimeoutError(), how)) == set()
+
+
+def caused_by(error, cause):
+    error.__cause__ = cause
+    return error
+
+
+def test_unavailable_sees_an_outage_behind_a_codecs_error():
+    assert matches(Unavailable, caused_by(OwnError(), ConnectionResetError()))
+    assert matches(Unavailable, ExceptionGroup("", [ConnectionResetError(), TimeoutError()]))
+    assert not matches(Unavailable, ExceptionGroup("", [ConnectionResetError(), KeyError()]))
+    assert not matches(Unavailable, caused_by(OwnError(), caused_by(BadMessage(), ConnectionResetError())))

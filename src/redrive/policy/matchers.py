@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from redrive.errors import ConfigError, TimedOut, Unavailable
+from redrive.errors import BadMessage, ConfigError, Rejected, Skip, TimedOut, Unavailable
 from redrive.policy.clients import http_status, is_timeout, is_unavailable
 
 # An error and then each of its causes, outermost first.
@@ -52,18 +52,38 @@ def flatten(match: Match) -> tuple[Matcher, ...]:
 
 
 def matches(matcher: Matcher, error: BaseException) -> bool:
-    """Tests one error, without its causes."""
+    """Whether the matcher matches this error. Only `Unavailable` also looks at its causes."""
     try:
         if isinstance(matcher, Status):
             return http_status(error) in matcher.codes
         if isinstance(matcher, When):
             return bool(matcher.predicate(error))
         if matcher is Unavailable:
-            return is_unavailable(error)
+            return _is_due_to_outage(error)
         return is_timeout(error) if matcher is TimedOut else isinstance(error, matcher)
     except Exception:
         # A predicate such as `lambda error: error.code == 7` meets errors that have no `code`.
         return False
+
+
+def _is_due_to_outage(error: BaseException) -> bool:
+    """Whether an outage lies behind the error, or behind every leaf of an exception group.
+
+    Decoding asks about a codec's error as a whole, and SQLAlchemy, Django and many SDKs report an outage as a cause.
+    """
+    if error.__cause__ is None and not isinstance(error, BaseExceptionGroup):
+        return is_unavailable(error)
+    return all(map(_has_outage, chains(error)))
+
+
+def _has_outage(chain: Chain) -> bool:
+    for link in chain:
+        if is_unavailable(link):
+            return True
+        if isinstance(link, BadMessage | Rejected | Skip):
+            # These say what should happen to the message, whatever caused them.
+            return False
+    return False
 
 
 def chains(error: BaseException, outer: Chain = ()) -> Iterator[Chain]:

@@ -1,7 +1,7 @@
 """A broker as the rest of redrive uses it: a transport, with the shared logic on top."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Iterable, Sequence
 from contextlib import aclosing
 
 from redrive.brokers.port import Findings, Lag, Resource, Store, Transport, TransportSettings
@@ -42,10 +42,14 @@ class Broker:
         """Queues the record. The future ends when the record is durable, and must not be cancelled."""
         return self.transport.send(destination, record)
 
-    def plan(self, subscriptions: Sequence[Subscription]) -> list[Resource]:
-        """What the subscriptions need. Does no I/O. Raises `ConfigError` for what this broker cannot honour."""
+    def refuse_unsupported(self, subscriptions: Iterable[Subscription]) -> None:
+        """Raises `ConfigError` if a consumer needs more than this broker can do. Does no I/O."""
         for subscription in subscriptions:
             refuse_unsupported(subscription, self.transport.capabilities, has_state=self.has_state)
+
+    def plan(self, subscriptions: Sequence[Subscription]) -> list[Resource]:
+        """What the subscriptions need. Does no I/O. Raises `ConfigError` for what this broker cannot honour."""
+        self.refuse_unsupported(subscriptions)
         return self.transport.plan(subscriptions)
 
     async def check(self, subscriptions: Sequence[Subscription]) -> Findings:
@@ -69,7 +73,7 @@ class Broker:
 
     def letter_box(self, subscription: Subscription) -> DeadLetterBox:
         """The consumer's dead letters."""
-        refuse_unsupported(subscription, self.transport.capabilities, has_state=self.has_state)
+        self.refuse_unsupported([subscription])
         return DeadLetterBox(self.transport, self.store, subscription, self._settings.clock, in_state=self.has_state)
 
     async def dead_letters(self, subscription: Subscription) -> AsyncGenerator[Sequence[Letter]]:

@@ -62,6 +62,7 @@ async def serve_console(app: App, service: Service, addresses: Sequence[str] = (
 
     url, token = broker_url(service.broker), secrets.token_urlsafe(24)
     broker = app.broker(url, service.options, terminal_health(), declare=False, state=service.state)
+    broker.refuse_unsupported(consumer.subscription for consumer in app.consumers)
     consumers = [_about(consumer, broker_kind(url)) for consumer in app.consumers]
     about = {"name": app.name, "broker": broker_identity(url), "consumers": consumers}
     console = ConsoleState(Fleet(app.name, url, addresses), broker, app.consumers, about)

@@ -81,9 +81,9 @@ def with_letters(target: str, where: BrokerOptions, work: Callable[[DeadLetters,
     app = app_of(service, target)
 
     async def run() -> _T:
-        async with connected(
-            app.broker(service.broker, service.options, terminal_health(), declare=False, state=service.state)
-        ) as broker:
+        broker = app.broker(service.broker, service.options, terminal_health(), declare=False, state=service.state)
+        broker.refuse_unsupported(consumer.subscription for consumer in app.consumers)
+        async with connected(broker):
             return await work(DeadLetters(broker, app.consumers), app.name)
 
     try:

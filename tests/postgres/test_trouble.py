@@ -10,6 +10,8 @@ import pytest
 
 from redrive import App, PublishTimedOut
 from redrive.brokers.port import Log
+from redrive.brokers.records import Record
+from redrive.errors import BrokerUnreachable, Unroutable
 from tests.sql.support import TIMEOUT, numbers, publish, until
 
 AUDIT = Log("orders.billing", "audit", "orders")
@@ -94,6 +96,25 @@ async def test_a_publish_whose_confirmation_is_lost_is_stored_once(database, net
     await publish(broker, [4])
     assert network.dropped
     assert database.count("redrive_messages") == 4
+
+
+async def test_a_message_is_not_confirmed_by_a_repeated_commit_that_it_was_left_out_of(database, monkeypatch):
+    admin, broker = await database.open(), await database.open(declare=False)
+    await admin.publish("orders", Record(b"1"))
+    append = broker.transport.database.append
+
+    async def lose_the_reply(batches):
+        monkeypatch.undo()
+        await append(batches)
+        await admin.publish("late", Record(b"2"))
+        raise BrokerUnreachable("The reply was lost.")
+
+    monkeypatch.setattr(broker.transport.database, "append", lose_the_reply)
+    left_out, stored = broker.publish("late", Record(b"3")), broker.publish("orders", Record(b"4"))
+    await stored
+    assert database.count("redrive_messages") == 3
+    with pytest.raises(Unroutable):
+        await left_out
 
 
 async def test_a_publish_gives_up_in_bounded_time(server, private_database):

@@ -41,6 +41,7 @@ class _Batch:
         self.target = Target(key) if isinstance(key, str) else key
         self.number = number
         self.deadline = deadline
+        self.is_unroutable = False
         self.records = bytearray()
         self.entries: list[tuple[int, int, int | None, float]] = []
         self.confirmation: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -138,6 +139,9 @@ class Publisher:
         """Returns the numbers of the batches whose topics exist."""
         appends = []
         for batch in batches:
+            # A later batch may have been committed without it, and the database would take it for a repeat.
+            if batch.is_unroutable:
+                continue
             name, sender, route = batch.target
             # A log is redrive's own, so it is created even where topics may not be.
             may_create = self._database.settings.declare or sender == NO_SENDER
@@ -145,6 +149,8 @@ class Publisher:
             if topic := self._topics.get(name) or await find(self._database, name):
                 self._topics[name] = topic
                 appends.append(Append(batch.number, topic, sender, route, batch.entries, batch.records))
+            else:
+                batch.is_unroutable = True
         if appends:
             await self._database.append(appends)
         return {append.number for append in appends}

@@ -77,7 +77,7 @@ async def test_an_owners_dead_letter_queue_outlives_its_delivery_limit_and_is_re
     arguments = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": dead.name}
     source = Queue(f"{broker.topic}.in", type="classic", bind=broker.topic, arguments=arguments, dead_letters=dead)
     shop = Shop(broker, source=source)
-    await broker.run(shop.app, range(4), key="k")
+    await broker.run(shop.app, range(4))
     letters = await shop.until_listed(4)
     assert {letter.failure.error_type for letter in letters} == {"rabbitmq.rejected"}
 

@@ -1,4 +1,5 @@
 import asyncio
+import secrets
 from pathlib import Path
 
 import pytest
@@ -6,7 +7,7 @@ import sqlalchemy
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from redrive import App, BrokerUnreachable, ConfigError
+from redrive import App, BrokerUnreachable, ConfigError, PublishRefused
 from redrive.brokers.choose import broker_identity, broker_url
 from tests.sql.support import ORDERS, failure, letters, numbers, publish
 
@@ -33,6 +34,12 @@ async def test_a_wrong_database_or_option_is_named(database, suffix, complaint):
     database.url += suffix
     with pytest.raises(ConfigError, match=complaint):
         await database.open()
+
+
+async def test_a_name_that_is_too_long_to_index_is_explained(database):
+    broker = await database.open()
+    with pytest.raises(PublishRefused, match="name of a topic or group"):
+        await publish(broker, [1], topic=secrets.token_hex(3000))
 
 
 async def test_without_declare_nothing_is_created(database):

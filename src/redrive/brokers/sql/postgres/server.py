@@ -62,6 +62,10 @@ class Server:
         code, cause = getattr(error, "sqlstate", None) or "", str(error).partition("\n")[0].rstrip(".")
         if code == "53100":
             return DiskFull(f"{self.name} cannot be written: {cause}. Check that its disk has free space.")
+        if code == "54000" and cause.startswith("index row"):
+            return ConfigError(
+                f"{self.name} cannot store so long a name of a topic or group. Keep it under 2,000 bytes."
+            )
         if code == "42501":
             return ConfigError(
                 f"{self.name} refused this role: {cause}. Have the database's owner run `redrive topology TARGET "

@@ -78,6 +78,12 @@ class Member:
         self.shards.difference_update(shards)
         self.received = [delivery for delivery in self.received if delivery.shard in self.shards]
 
+    async def claim_slots(self):
+        """Tries for its share now, and returns the slots that the database then has it holding."""
+        [receiver] = [each.receiver for each in self.feed._memberships if each.receiver]
+        held, _ = await receiver._member.rebalance()
+        return held
+
     async def take(self, count):
         await until(lambda: len(self.received) >= count or self.fetching.done())
         assert not self.fetching.done(), self.fetching.exception()

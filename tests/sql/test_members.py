@@ -1,4 +1,3 @@
-import asyncio
 from dataclasses import replace
 
 import pytest
@@ -30,8 +29,7 @@ async def test_nothing_is_handed_over_until_its_work_has_stopped(database):
     first.may_hand_over.clear()
     second = await database.join()
     await until(lambda: first.revoking)
-    await asyncio.sleep(0.2)
-    assert not second.shards
+    assert not await second.claim_slots()
 
     first.feed.settle(held)
     first.may_hand_over.set()

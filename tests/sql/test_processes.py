@@ -65,8 +65,8 @@ async def test_a_process_that_blocks_its_event_loop_keeps_its_lease(database, jo
     process = await database.spawn(journal.path, "block", "2")
     await until(lambda: journal.of(process, "began"))
     member = await database.join()
-    await asyncio.sleep(3.5)
-    assert not member.shards
+    await asyncio.sleep(3.5)  # This outlasts the lease.
+    assert not await member.claim_slots()
     journal.path.with_suffix(".go").touch()
     await until(lambda: member.shards and database.count("redrive_pending") == 0)
     assert (member.received, journal.of(process, "ended")) == ([], [1])

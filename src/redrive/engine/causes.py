@@ -17,6 +17,7 @@ _OWN_FILES = (str(_ENGINE), str(_ENGINE.with_name("binding.py")))
 
 
 def type_name(error: BaseException) -> str:
+    """The error's class, with its module unless it is built in or redrive's."""
     kind = type(error)
     if kind.__module__ == "builtins" or kind.__module__.startswith("redrive."):
         return kind.__name__
@@ -24,6 +25,7 @@ def type_name(error: BaseException) -> str:
 
 
 def message_of(error: BaseException, redact: Callable[[str], str]) -> str:
+    """The error's text, redacted and cut to a bounded length."""
     try:
         text = str(error)
     except Exception:

@@ -9,9 +9,11 @@ class Member(Protocol):
     """One consumer of the app, as the quarantine sees it."""
 
     @property
-    def in_flight(self) -> int: ...
+    def in_flight(self) -> int:
+        """How many of its tries are running."""
 
-    def halt_for_isolation(self, halted: bool) -> None: ...
+    def halt_for_isolation(self, halted: bool) -> None:
+        """Keeps it from starting a message, or lets it go on."""
 
 
 class Quarantine:

@@ -20,6 +20,8 @@ Outcome = tuple[Any, BaseException | None]
 
 
 class Threads:
+    """The threads of one consumer's plain handler, each started when it is first needed."""
+
     def __init__(self, call: Callable[[Delivery], Any], name: str) -> None:
         self._call = call
         self._name = name
@@ -34,6 +36,7 @@ class Threads:
         self._busy = 0
 
     def submit(self, delivery: Delivery) -> asyncio.Future[Outcome]:
+        """Calls the handler on a thread, in the current context."""
         if self._busy == self._started:
             threading.Thread(target=self._serve, name=f"redrive {self._name}", daemon=True).start()
             self._started += 1
@@ -44,6 +47,7 @@ class Threads:
         return future
 
     def close(self) -> None:
+        """Ends each thread once it is idle, without waiting for it."""
         for _ in range(self._started):
             self._bell.put(False)
 

@@ -19,6 +19,8 @@ def poll_interval(waited: float) -> float:
 
 
 class Timers:
+    """Deliveries that wait for a time. `on_due` is given them in batches, earliest first."""
+
     def __init__(self, now: Callable[[], float], on_due: Callable[[list[Delivery]], None]) -> None:
         self._now = now
         self._on_due = on_due
@@ -30,11 +32,13 @@ class Timers:
         return len(self._heap)
 
     def add(self, delivery: Delivery, wait: float) -> None:
+        """Makes the delivery due in `wait` seconds."""
         heapq.heappush(self._heap, (self._now() + wait, next(self._tie_break), delivery))
         if self._heap[0][2] is delivery:
             self._arm()
 
     def remove(self, unwanted: Callable[[Delivery], bool]) -> list[Delivery]:
+        """Takes those deliveries out, and returns them."""
         removed = [entry[2] for entry in self._heap if unwanted(entry[2])]
         self._heap = [entry for entry in self._heap if not unwanted(entry[2])]
         heapq.heapify(self._heap)

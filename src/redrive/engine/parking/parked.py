@@ -30,11 +30,14 @@ _key_of, _shard_of, _parked_in = attrgetter("key"), attrgetter("shard"), attrget
 class Queues(Protocol):
     """The scheduler, as parking sees it."""
 
-    def settle_parked(self, deliveries: list[Delivery]) -> None: ...
+    def settle_parked(self, deliveries: list[Delivery]) -> None:
+        """Settles messages whose copies in the lot are confirmed."""
 
-    def admit_parked(self, deliveries: list[Delivery], lane: ParkedLane) -> None: ...
+    def admit_parked(self, deliveries: list[Delivery], lane: ParkedLane) -> None:
+        """Takes in messages that were read back from the lot."""
 
-    def unpark(self, deliveries: list[Delivery], lane: ParkedLane | None) -> None: ...
+    def unpark(self, deliveries: list[Delivery], lane: ParkedLane | None) -> None:
+        """Lets in messages that waited to be parked, and no longer need to be."""
 
 
 class ParkedLanes:

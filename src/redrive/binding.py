@@ -9,9 +9,9 @@ from typing import Any
 from redrive.brokers.records import Delivery
 from redrive.codecs import Codec
 from redrive.codecs.annotations import allows_none, resolve, sole_type
-from redrive.errors import BadMessage, ConfigError, Unavailable
+from redrive.errors import BadMessage, ConfigError
 from redrive.message import Headers, Message
-from redrive.policy.matchers import matches
+from redrive.policy.matchers import spares_message
 
 Reader = Callable[[Delivery], Any]
 OrderBy = Callable[[Any], Hashable]
@@ -190,7 +190,7 @@ class _Body:
                 try:
                     value = decode(value, delivery.headers)
                 except Exception as error:
-                    if isinstance(error, BadMessage) or matches(Unavailable, error):
+                    if isinstance(error, BadMessage) or spares_message(error):
                         raise
                     # The error's own text may quote the body.
                     raise BadMessage(f"The body does not decode: {type(error).__name__}") from None

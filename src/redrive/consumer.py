@@ -9,8 +9,8 @@ from typing import Any, Literal
 from redrive.binding import Binding, OrderBy, name_of_handler
 from redrive.brokers.records import Delivery
 from redrive.brokers.subscription import Subscription
-from redrive.errors import ConfigError, Unavailable
-from redrive.policy.matchers import matches
+from redrive.errors import ConfigError
+from redrive.policy.matchers import spares_message
 from redrive.policy.table import Policy
 
 Order = Literal["key", "partition"] | OrderBy | None
@@ -61,7 +61,7 @@ class Consumer:
             try:
                 body = decode(delivery)
             except Exception as error:
-                if matches(Unavailable, error):
+                if spares_message(error):
                     raise NoLaneYet(delivery) from error
                 return None
             try:

@@ -4,12 +4,13 @@ import functools
 import traceback
 from pathlib import Path
 from typing import Annotated
+from urllib.error import HTTPError
 
 import msgspec
 import pydantic
 import pytest
 
-from redrive import App, BadMessage, ConfigError, Headers, Json, Message, Policy
+from redrive import App, BadMessage, ConfigError, Headers, Json, Message, Policy, Rejected
 from redrive.brokers.records import Delivery, Shard, Tries
 
 
@@ -119,6 +120,21 @@ def test_a_users_codec_cannot_leak_the_body_but_can_report_an_outage():
         decoded(dict, b"s3cret", codec=Failing())
     with pytest.raises(ConnectionError):
         decoded(dict, b"down", codec=Failing())
+
+
+@pytest.mark.parametrize(
+    "error", [Rejected("The circuit is open", guard="registry", retry_after=1), HTTPError("", 401, "", {}, None)]
+)
+def test_a_codec_that_is_refused_a_call_does_not_make_the_message_invalid(error):
+    class Refused(Json):
+        def decoder(self, kind):
+            def decode(body, headers):
+                raise LookupError from error
+
+            return decode
+
+    with pytest.raises(LookupError):
+        decoded(dict, b"{}", codec=Refused())
 
 
 def test_parameters_come_in_any_order_and_defaults_are_left_alone():

@@ -86,6 +86,15 @@ def _has_outage(chain: Chain) -> bool:
     return False
 
 
+def spares_message(error: BaseException) -> bool:
+    """Whether a codec's error says nothing about the body: an outage, a refused login or a guard's refusal."""
+    return all(_has_outage(chain) or any(map(_is_refusal, chain)) for chain in chains(error))
+
+
+def _is_refusal(error: BaseException) -> bool:
+    return isinstance(error, Rejected) or matches(Status(401), error)
+
+
 def chains(error: BaseException, outer: Chain = ()) -> Iterator[Chain]:
     """Yields an error's chains of causes: one for a plain error, and one for each leaf of an exception group."""
     link: BaseException | None = error

@@ -20,7 +20,7 @@ from redrive.engine.parking.lane_ids import LaneIds
 from redrive.engine.parking.releases import Releases
 from redrive.engine.parking.waits import Waits
 
-# In one process, for one consumer. Each takes under a kilobyte of memory.
+# In one process, for one consumer. Each takes up to about 2 KB of memory.
 MAX_PARKED_KEYS = 200_000
 _TIME_TO_CLOSE = 10.0
 

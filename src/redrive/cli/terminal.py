@@ -11,6 +11,7 @@ from rich.text import Text
 
 from redrive.telemetry.logs import printable
 from redrive.telemetry.redact import scrub
+from redrive.values import spell_duration
 
 _STYLES = {"Error": "bold red", "Warning": "bold yellow", "Note": "bold"}
 # A pipe has no edge to wrap at, and a program that reads it wants each record on one line.
@@ -59,6 +60,11 @@ def numbers(header: str) -> Column:
 def count(number: int, noun: str) -> str:
     """Returns a number with its noun, as in "1 letter" or "1,200 letters"."""
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def spell_age(seconds: float) -> str:
+    """Returns how long something has waited, in whole seconds and never as less than one."""
+    return spell_duration(max(round(seconds), 1))
 
 
 def write_records(records: Iterable[Mapping[str, Any]]) -> None:

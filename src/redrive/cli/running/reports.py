@@ -1,6 +1,6 @@
 """What `run --until-idle` says when it ends: what is parked and, after `--max-wait`, what is still held."""
 
-from redrive.cli.terminal import count
+from redrive.cli.terminal import count, spell_age
 from redrive.engine.status import HeldMessage, Parked
 from redrive.runtime import Runtime
 from redrive.values import spell_duration, spell_tries
@@ -40,7 +40,7 @@ def not_idle_report(headline: str, runtime: Runtime) -> str:
 def _parked_line(consumer: str, parked: Parked) -> str:
     return (
         f"{consumer} has {count(parked.messages, 'message')} of {count(parked.keys, 'key')} parked behind dead "
-        f"letters, for up to {spell_duration(round(parked.oldest_age))}"
+        f"letters, for up to {spell_age(parked.oldest_age)}"
     )
 
 

@@ -7,7 +7,7 @@ from msgspec import Struct, to_builtins
 from rich.table import Column
 from rich.text import Text
 
-from redrive.cli.terminal import numbers, out, table
+from redrive.cli.terminal import numbers, out, spell_age, table
 from redrive.control.overview import ConsumerView, add_up_guards, view_consumers, worst_outboxes
 from redrive.control.protocol import Answer
 from redrive.telemetry.logs import printable
@@ -77,7 +77,7 @@ def _print_parked(consumers: Sequence[ConsumerView]) -> None:
     for view in consumers:
         parked = view.parked
         if parked.keys or parked.returning:
-            age = spell_duration(max(round(parked.oldest_age), 1)) if parked.keys else "-"
+            age = spell_age(parked.oldest_age) if parked.keys else "-"
             grid.add_row(printable(view.name), f"{parked.keys:,}", f"{parked.messages:,}", age, f"{parked.returning:,}")
     if grid.row_count:
         out.print("", grid)

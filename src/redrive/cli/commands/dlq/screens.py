@@ -9,11 +9,11 @@ import msgspec
 from rich.cells import cell_len, set_cell_size
 
 from redrive.brokers.records import Record
-from redrive.cli.terminal import count, out
+from redrive.cli.terminal import count, out, spell_age
 from redrive.deadletters import AuditEntry, Cause, Found, KeyState, MissingLetter, as_record
 from redrive.deadletters.export import iso_time
 from redrive.telemetry.logs import printable
-from redrive.values import spell_duration, spell_tries
+from redrive.values import spell_tries
 
 _WIDEST = 200
 _MOST_SHOWN = 16 * 2**10
@@ -131,7 +131,7 @@ def _key_words(key: KeyState) -> str:
 
 
 def _age(since: float | None) -> str:
-    return spell_duration(max(round(time.time() - (since or 0)), 1))
+    return spell_age(time.time() - (since or 0))
 
 
 def _ending(found: Found) -> str:

@@ -49,7 +49,9 @@ def effect_on_order(rule: Rule, subscription: Subscription) -> tuple[bool, str |
     if not isinstance(plan.ending, DeadLetter | Invalid):
         return True, None
     if subscription.park_for is None:
-        return True, "Its key then waits behind it, so order is kept."
+        undecoded = subscription.order == "custom" and BadMessage in rule.matchers
+        exception = " One that does not decode has no value to order by, so nothing waits for it." * undecoded
+        return True, f"Its key then waits behind it, so order is kept.{exception}"
     when = f"after {spell_duration(subscription.park_for)}" if subscription.park_for else "at once"
     return False, f"Its key goes on {when}, which gives order up."
 

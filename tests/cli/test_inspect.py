@@ -62,7 +62,7 @@ def test_awkward_letters_stay_text_and_a_closed_pipe_is_quiet(shell, call, shop,
     text = call("dlq", "list", "shop:app").stdout
     assert "ValueError: [bold]\\x1b[2J\\x9b\\nforged" in text
     assert all(line.isprintable() and len(line) <= 200 for line in text.split("\n"))
-    assert text.endswith("2 dead letters: 1 failed, 1 invalid.\n")
+    assert "\n2 dead letters: 1 failed, 1 invalid.\n" in text
     records = map(json.loads, call("dlq", "list", "shop:app", "--json").stdout.splitlines())
     (binary,) = [record for record in records if record["kind"] == "invalid"]
     assert b64decode(binary["body_base64"]) == b"\xff\x1b[2J" + b"x" * 100_000

@@ -18,6 +18,7 @@ _LEAST_FOR_A_FAULT = 500
 
 
 def main() -> int:
+    """Runs on each chosen broker in turn, prints its ledger, and returns the exit status."""
     known = (*BROKERS, KAFKA_CLUSTER)
     parser = argparse.ArgumentParser("python -m tools.chaos", description="Breaks workers and brokers under load.")
     parser.add_argument("brokers", nargs="*", metavar="BROKER", help=f"{', '.join(known)} (default: all but the last)")

@@ -17,6 +17,7 @@ def _is_broken(number: int) -> bool:
 
 
 def build() -> App:
+    """Builds the app, whose handler fails on the messages that are meant to fail."""
     app, pid = App(GROUP), os.getpid()
     journal = os.open(os.environ.get(PIPE_VARIABLE, os.devnull), os.O_WRONLY)
 

@@ -13,6 +13,8 @@ from tools.chaos.sites import Site
 
 
 class Crew:
+    """The supervisor process and its workers."""
+
     supervisor: asyncio.subprocess.Process | None = None
 
     def __init__(self, site: Site, journal: Journal, count: int, log: Path, mended: Path) -> None:
@@ -34,6 +36,7 @@ class Crew:
         self._log = log
 
     async def start(self, *arguments: str) -> None:
+        """Starts the supervisor, with further arguments for `redrive run`."""
         self.supervisor = await asyncio.create_subprocess_exec(
             *self._command,
             *arguments,
@@ -45,17 +48,21 @@ class Crew:
 
     @property
     def status(self) -> int | None:
+        """The supervisor's exit status, or `None` if it has not ended."""
         return self.supervisor.returncode if self.supervisor else None
 
     def workers(self) -> list[psutil.Process]:
+        """Returns the worker processes that exist now."""
         return psutil.Process(self.supervisor.pid).children() if self.supervisor and self.status is None else []
 
     async def ended(self) -> int:
+        """Waits until the supervisor has ended and its log is written, and returns its exit status."""
         assert self.supervisor
         await self._logging
         return await self.supervisor.wait()
 
     async def stop(self) -> int:
+        """Stops the supervisor with SIGTERM, and returns its exit status."""
         if self.supervisor and self.status is None:
             self.supervisor.terminate()
         return await self.ended() if self.supervisor else 0

@@ -21,6 +21,8 @@ _NODE_OUTAGE = 25
 
 
 class Faults:
+    """The faults that can strike one run. `struck` lists those that have."""
+
     def __init__(self, site: Site, crew: Crew, journal: Journal, operator: Operator, chance: random.Random) -> None:
         self.struck: list[Fault] = []
         self._site = site
@@ -45,21 +47,25 @@ class Faults:
         return planned
 
     async def stop_one(self) -> None:
+        """Asks the busiest worker to stop cleanly."""
         victim = self._busiest()
         self._record(CLEAN_STOP, victim)
         victim.terminate()
 
     async def deploy(self) -> None:
+        """Stops all workers cleanly, and starts new ones if that succeeded."""
         self._record(CLEAN_STOP, *self._crew.workers())
         if not await self._crew.stop():
             await self._crew.start()
 
     async def kill(self) -> None:
+        """Kills the busiest worker with SIGKILL."""
         victim = self._busiest()
         self._record("kill -9", victim)
         victim.kill()
 
     async def freeze(self) -> None:
+        """Suspends the busiest worker until its group has expelled it."""
         victim = self._busiest()
         self._record("SIGSTOP", victim)
         victim.suspend()
@@ -69,20 +75,24 @@ class Faults:
             victim.resume()
 
     async def cut(self) -> None:
+        """Cuts every connection to the broker, and drops new ones for a random time."""
         assert self._site.proxy
         self._record("cut connections")
         with self._site.proxy.severed():
             await asyncio.sleep(self._chance.choice([0, 0.3, 1, self._site.silence]))
 
     async def crash_broker(self) -> None:
+        """Kills the broker, and starts it again."""
         assert self._site.server
         await self._start_again("broker crash", self._site.server.kill)
 
     async def restart_broker(self) -> None:
+        """Stops the broker cleanly, and starts it again."""
         assert self._site.server
         await self._start_again("broker restart", self._site.server.stop)
 
     async def kill_node(self) -> None:
+        """Kills one node of the cluster, and starts it again after a failover."""
         node = self._any_node()
         self._record("node killed")
         await asyncio.to_thread(node.kill)
@@ -90,6 +100,7 @@ class Faults:
         await asyncio.to_thread(node.start)
 
     async def freeze_node(self) -> None:
+        """Suspends one node of the cluster for longer than a failover takes."""
         node = self._any_node()
         self._record("node frozen")
         node.freeze()
@@ -109,14 +120,17 @@ class Faults:
             _limit_files(workers, psutil.RLIM_INFINITY)
 
     async def replay(self) -> None:
+        """Mends the handler for most dead letters, and replays them all."""
         self._record("replay")
         await self._operator.mend_most_and_replay()
 
     async def discard(self) -> None:
+        """Discards half of the dead letters."""
         self._record("discard")
         await self._operator.discard_some()
 
     async def release(self) -> None:
+        """Releases the keys of half of the dead letters."""
         self._record("release")
         await self._operator.release_some()
 

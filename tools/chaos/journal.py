@@ -11,6 +11,8 @@ PIPE_VARIABLE = "CHAOS_JOURNAL"
 
 
 class Journal:
+    """The reading end of the named pipe to which the workers write their successes."""
+
     def __init__(self, path: Path) -> None:
         os.mkfifo(path)
         self.path = path
@@ -30,6 +32,7 @@ class Journal:
         return len(self.successes)
 
     def close(self) -> None:
+        """Stops reading, and closes the pipe."""
         self._reading.cancel()
         os.close(self._pipe)
 

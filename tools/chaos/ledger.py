@@ -13,6 +13,8 @@ CLEAN_STOP = "clean stop"
 
 @dataclass(frozen=True)
 class Fault:
+    """One fault that struck, with the process ids of the workers that it was aimed at."""
+
     kind: str
     # How many successes there had been when it struck.
     at: int
@@ -30,11 +32,14 @@ class Letters:
 
     @property
     def given_up(self) -> set[int]:
+        """The messages that may be handled out of their key's order."""
         return self.discarded | self.released
 
 
 @dataclass
 class Ledger:
+    """The count of what became of a run's messages."""
+
     published: int
     handled: int = 0
     dead_lettered: int = 0
@@ -54,6 +59,7 @@ class Ledger:
 
     @property
     def balances(self) -> bool:
+        """Whether the run finished and kept every promise."""
         wrongs = (self.lost, self.reordered, self.wrongly_dead_lettered, self.needless_duplicates, self.trouble)
         return not any(wrongs)
 

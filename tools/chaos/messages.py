@@ -10,22 +10,27 @@ _FIRST_GARBLED, _FIRST_FAILING = 700, 300
 
 
 def key_of(number: int) -> int:
+    """Returns the message's key."""
     return number % KEYS
 
 
 def is_garbled(number: int) -> bool:
+    """Whether the message's body does not decode."""
     return number % _GARBLED_EVERY == _FIRST_GARBLED
 
 
 def fails_until_mended(number: int) -> bool:
+    """Whether the message fails on every try until the operator mends the handler."""
     return number % _FAILING_EVERY == _FIRST_FAILING
 
 
 def fails_once(number: int) -> bool:
+    """Whether the message fails on its first try."""
     return number % 101 == 50
 
 
 def is_healthy(number: int) -> bool:
+    """Whether the message must never become a dead letter."""
     return not (is_garbled(number) or fails_until_mended(number))
 
 
@@ -40,8 +45,10 @@ def count_runnable(end: int, handled: Container[int], given_up: Container[int]) 
 
 
 def body_of(number: int) -> bytes:
+    """Returns the body to publish, which is not JSON if the message is garbled."""
     return b"#%d" % number if is_garbled(number) else b"%d" % number
 
 
 def number_of(body: bytes | None) -> int:
+    """Returns the message that a body stands for, garbled or not."""
     return int((body or b"").removeprefix(b"#"))

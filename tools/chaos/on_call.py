@@ -33,6 +33,7 @@ class Operator:
         self.mend(0)
 
     def mend(self, below: int) -> None:
+        """Makes the handler stop failing on the messages below that number."""
         self._mended_below = max(self._mended_below, below)
         draft = self._mended.with_suffix(".new")
         draft.write_text(str(self._mended_below))
@@ -68,11 +69,13 @@ class Operator:
             await self.replay(letters)
 
     async def discard_some(self) -> None:
+        """Discards every second dead letter."""
         letters = (await self.look())[::2]
         await _patiently(partial(self._letters.discard, _chosen(letters), by=_NAME))
         self.record.discarded.update(map(_number, letters))
 
     async def release_some(self) -> None:
+        """Releases the key of every second dead letter."""
         letters = (await self.look())[::2]
         await _patiently(partial(self._letters.release, _chosen(letters), by=_NAME))
         self.record.released.update(map(_number, letters))

@@ -8,6 +8,8 @@ from tools.servers.server import HOST
 
 
 class Proxy:
+    """A TCP proxy that relays each connection on `port` to the port `target`."""
+
     port: int
     # The server's port. Until it is set, connections are closed.
     target: int | None = None
@@ -18,6 +20,7 @@ class Proxy:
 
     @asynccontextmanager
     async def listening(self) -> AsyncIterator[None]:
+        """Listens on a free port until the block ends, and then cuts every connection."""
         server = await asyncio.start_server(self._relay, HOST, 0)
         self.port = server.sockets[0].getsockname()[1]
         try:

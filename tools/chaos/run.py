@@ -24,6 +24,8 @@ _MOST_ROUNDS = 8
 
 @dataclass(frozen=True)
 class Plan:
+    """The settings of one run."""
+
     broker: str
     messages: int
     faults: int
@@ -34,10 +36,14 @@ class Plan:
 
 
 class Stalled(Exception):
+    """The run made no progress in the time allowed."""
+
     pass
 
 
 class Load:
+    """The publisher of the run's messages, which sends `rate` of them a second."""
+
     def __init__(self, app: App, rate: float) -> None:
         self.published = 0
         self._app = app

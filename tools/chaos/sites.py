@@ -17,6 +17,8 @@ KAFKA_CLUSTER = "kafka-cluster"
 
 @dataclass(frozen=True)
 class Site:
+    """A running broker, with what the workers need to reach it and what the faults need to break it."""
+
     url: str
     options: dict[str, object]
     # Seconds after which a frozen worker has certainly been put out of its group.
@@ -27,6 +29,7 @@ class Site:
 
 @asynccontextmanager
 async def open_site(broker: str, folder: Path) -> AsyncIterator[Site]:
+    """Starts the named broker for the length of the block, behind a proxy if it is a single server."""
     if broker == "sqlite":
         yield Site(f"sqlite:///{folder}/broker.db", {"lease": 2}, 3.5)
         return

@@ -111,6 +111,7 @@ class StreamReceiver(ChannelReceiver):
             self._store_position(clean=stopping_cleanly)
 
     async def close(self, *, clean: bool) -> None:
+        """Cancels the task that stores the position, and then closes as a queue's receiver does."""
         await cancel_and_wait(self._storing)
         await super().close(clean=clean)
 

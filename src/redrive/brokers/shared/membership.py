@@ -21,11 +21,14 @@ _STABLE_AFTER = 5.0
 class ShardOwner(Protocol):
     """The engine, as a feed sees it. `port.Listener` describes these calls."""
 
-    def assigned(self, shards: Collection[Shard], lots: Mapping[Shard, ParkingLot]) -> None: ...
+    def assigned(self, shards: Collection[Shard], lots: Mapping[Shard, ParkingLot]) -> None:
+        """Takes on the shards and their parking lots, before their first delivery."""
 
-    async def revoked(self, shards: Collection[Shard]) -> None: ...
+    async def revoked(self, shards: Collection[Shard]) -> None:
+        """Ends the work on the shards, and returns once they may be handed over."""
 
-    async def lost(self, shards: Collection[Shard], deliveries: Collection[Delivery] = ()) -> None: ...
+    async def lost(self, shards: Collection[Shard], deliveries: Collection[Delivery] = ()) -> None:
+        """Gives up shards or deliveries that the broker has already taken back."""
 
 
 class Session:
@@ -38,16 +41,19 @@ class Session:
         self._owner = owner
 
     def assigned(self, shards: Collection[Shard], lots: Mapping[Shard, ParkingLot] | None = None) -> None:
+        """Records the shards and tells the owner, unless the receiver has ended."""
         if not self.ending.done():
             self.shards.update(shards)
             self._owner.assigned(shards, lots or {})
 
     async def revoked(self, shards: Collection[Shard]) -> None:
+        """Has the owner hand over those of the shards that this receiver holds."""
         if held := [shard for shard in shards if shard in self.shards]:
             await self._owner.revoked(held)
             self.shards.difference_update(held)
 
     async def lost(self, shards: Collection[Shard], deliveries: Collection[Delivery] = ()) -> None:
+        """Tells the owner of the lost shards and deliveries that this receiver holds."""
         held = [shard for shard in shards if shard in self.shards]
         deliveries = [delivery for delivery in deliveries if delivery.shard in self.shards]
         if held or deliveries:
@@ -55,6 +61,7 @@ class Session:
             self.shards.difference_update(held)
 
     def ended(self, error: Exception | None = None) -> None:
+        """Records how the receiver ended. Only the first report counts."""
         if not self.ending.done():
             self.ending.set_result(error)
 

@@ -62,17 +62,21 @@ class Processes:
         return await self.exit_status(await self.start("--until-idle", **behaviour))
 
     async def exit_status(self, process: Process) -> int:
+        """Waits for the process to end, and returns its exit status."""
         async with asyncio.timeout(PATIENCE):
             return await process.wait()
 
     async def kill(self, process: Process) -> None:
+        """Kills the process, and waits until it has ended."""
         process.kill()
         await process.wait()
 
     def open_gate(self) -> None:
+        """Lets the `gated` messages finish."""
         (self._folder / "gate").touch()
 
     def entries(self, event: str, process: Process | None = None) -> list[Entry]:
+        """Returns the journal's entries for the event so far, from one process or from all."""
         with (self._folder / "journal").open("rb") as journal:
             journal.seek(self._read_up_to)
             lines = [line for line in journal if line.endswith(b"\n")]
@@ -81,6 +85,7 @@ class Processes:
         return [found for found in self._entries if found.event == event and (not process or found.pid == process.pid)]
 
     def numbers(self, event: str, process: Process | None = None) -> list[int]:
+        """Returns the message number of each of those `entries`."""
         return [entry.number for entry in self.entries(event, process)]
 
     def lone_runs(self) -> int:
@@ -97,6 +102,7 @@ class Processes:
         return count
 
     async def close(self) -> None:
+        """Kills the processes that are still running."""
         for process in self._started:
             if process.returncode is None:
                 await self.kill(process)

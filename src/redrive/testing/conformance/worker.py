@@ -35,15 +35,18 @@ WAYS: dict[str, Callable[[], object]] = {
 
 
 def next_way() -> str:
+    """Returns the name of the way to die this time, going by the deaths in the journal."""
     ways: list[str] = scenario.get("ways", ["exit"])
     return ways[((folder / "journal").read_bytes().count(b"killing") - 1) % len(ways)]
 
 
 def note(event: str, number: int, message: Message) -> None:
+    """Appends one event to the journal, in a single write so that workers' lines never mix."""
     os.write(journal, json.dumps([os.getpid(), event, number, message.attempt]).encode() + b"\n")
 
 
 async def handle(number: int, message: Message) -> None:
+    """Does to the message whatever the scenario lists its number for."""
     note("began", number, message)
     if number in scenario.get("kill", ()):
         note("killing", number, message)
@@ -67,6 +70,7 @@ async def handle(number: int, message: Message) -> None:
 
 
 def handle_on_a_thread(number: int, message: Message) -> None:
+    """Blocks its thread on the numbers that `stick`, and succeeds with the others."""
     note("began", number, message)
     if number in scenario["stick"]:
         note("killing", number, message)

@@ -106,6 +106,7 @@ class Partition(Shard):
         return OriginalRecord.of(*self.id, delivery.position, timestamp, self._group.name)
 
     def message_id(self, delivery: Delivery) -> str:
+        """Returns the id that a retry's headers carry, or else the message's first place in a log."""
         return (isinstance(delivery.raw, OriginalRecord) and delivery.raw.id) or super().message_id(delivery)
 
     def _take_failure(self, delivery: Delivery, now: float) -> FailureRecord | None:

@@ -46,25 +46,31 @@ class LotOwningReceiver(Receiver):
         self._lot.running.add_done_callback(self._report_failure)
 
     async def fetch(self, count: int, size: int) -> Batch:
+        """Fetches from the consuming receiver. While this one stands by, the batch is empty."""
         return await self._receiver.fetch(count, size) if self._receiver else Batch()
 
     def settle(self, deliveries: Sequence[Delivery]) -> None:
+        """Passes the settlements to the consuming receiver."""
         if self._receiver:
             self._receiver.settle(deliveries)
 
     def annotate(self, delivery: Delivery) -> None:
+        """Passes the changed delivery to the consuming receiver."""
         if self._receiver:
             self._receiver.annotate(delivery)
 
     async def flush(self) -> None:
+        """Flushes the consuming receiver. While this one stands by, there is nothing to flush."""
         if self._receiver:
             await self._receiver.flush()
 
     def pause(self, shard: Shard, paused: bool) -> None:
+        """Pauses or resumes the shard in the consuming receiver."""
         if self._receiver:
             self._receiver.pause(shard, paused)
 
     async def close(self, *, clean: bool) -> None:
+        """Stops standing by or consuming, and only then gives the lot up."""
         await cancel_and_wait(self._taking_over)
         try:
             if self._receiver:

@@ -162,19 +162,23 @@ class Connection:
     # The socket thread reports through these: see `SocketEvents`.
 
     def opened(self, frame_max: int, channel_max: int, version: tuple[int, ...]) -> None:
+        """Records what the handshake agreed, and wakes whoever waits for it."""
         self.server_version = version
         self.max_payload, self.channel_max = frame_max - OVERHEAD, channel_max
         self._handshake_over.set()
 
     def received(self, commands: list[Command]) -> None:
+        """Passes each command to its channel, unless that channel has been released."""
         for number, method, header in commands:
             if channel := self._channels.get(number):
                 channel.received(method, header)
 
     def blocked(self, reason: str | None) -> None:
+        """Records why the server has blocked publishing, or that it no longer does."""
         self.blocked_by = reason
 
     def ended(self, error: BaseException) -> None:
+        """Records the error, ends every channel, and wakes whoever waits on the connection."""
         self.error = error
         for channel in list(self._channels.values()):
             channel.end(Closed(describe(error)))

@@ -28,10 +28,17 @@ _MOST_CHANNELS = 65_535
 class SocketEvents(Protocol):
     """What a socket thread reports, on the event loop that made it."""
 
-    def opened(self, frame_max: int, channel_max: int, version: tuple[int, ...]) -> None: ...
-    def received(self, commands: list[frames.Command]) -> None: ...
-    def blocked(self, reason: str | None) -> None: ...
-    def ended(self, error: BaseException) -> None: ...
+    def opened(self, frame_max: int, channel_max: int, version: tuple[int, ...]) -> None:
+        """Reports that the handshake is over, with the agreed limits and the server's version."""
+
+    def received(self, commands: list[frames.Command]) -> None:
+        """Reports commands that arrived on channels other than 0. Deliveries are not among them."""
+
+    def blocked(self, reason: str | None) -> None:
+        """Reports why the server has blocked publishing, or `None` once it no longer does."""
+
+    def ended(self, error: BaseException) -> None:
+        """Reports the error that ended the connection."""
 
 
 class SocketThread(asyncio.BufferedProtocol):
@@ -69,15 +76,19 @@ class SocketThread(asyncio.BufferedProtocol):
     # All that follows runs on the socket's thread.
 
     def connection_made(self, transport: Any) -> None:
+        """Keeps the socket for writing."""
         self._socket = transport
 
     def connection_lost(self, error: Exception | None) -> None:
+        """Passes the loss to the conversation on channel 0, which ends the connection."""
         self._control.put_nowait(error or EOFError())
 
     def get_buffer(self, sizehint: int) -> memoryview:
+        """Returns the one buffer that every read reuses."""
         return self._received
 
     def buffer_updated(self, nbytes: int) -> None:
+        """Parses the bytes just read, and passes on the deliveries and commands that they complete."""
         self._silent_for = 0.0
         try:
             deliveries, commands = self._parser.parse(self._received[:nbytes])

@@ -42,13 +42,16 @@ class SqlLot(ParkingLot):
         }
 
     def keys(self) -> Collection[bytes]:
+        """Returns the keys that were found at assignment, and forgets them to free the memory."""
         keys, self._keys = self._keys, []
         return keys
 
     def put(self, key: bytes, value: bytes) -> asyncio.Future[None]:
+        """Queues the record with the receiver's writer, under the slot of its lane."""
         return self._writer.park(self._slot_of(key), key, value)
 
     async def get(self, keys: Sequence[bytes]) -> Sequence[bytes | None]:
+        """Reads the values, one slot at a time."""
         by_slot = defaultdict(list)
         for key in keys:
             by_slot[self._slot_of(key)].append(key)
@@ -58,12 +61,15 @@ class SqlLot(ParkingLot):
         return [values.get(key) for key in keys]
 
     async def delete(self, keys: Sequence[bytes]) -> None:
+        """Queues the deletions with the receiver's writer, and waits until they are committed."""
         await all_confirmed([self._writer.park(self._slot_of(key), key, None) for key in keys])
 
     def pack(self, delivery: Delivery) -> bytes:
+        """Encodes the time of publishing, which is all that a stored message has besides the delivery's fields."""
         return msgspec.msgpack.encode(delivery.raw[1].published_at)
 
     def unpack(self, packed: bytes, delivery: Delivery) -> tuple[int, StoredMessage]:
+        """Rebuilds the message's row id and its stored form."""
         stored = StoredMessage(delivery.key, delivery.body, tuple(delivery.headers), msgspec.msgpack.decode(packed))
         return self._holder.topic * TOPIC_SPAN + delivery.position, stored
 

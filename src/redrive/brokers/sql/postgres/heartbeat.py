@@ -150,6 +150,7 @@ class RowPresence:
         return self.name in self._heartbeat.presences and self._heartbeat.time_left > 0
 
     def listen(self, on_signal: Callable[[bytes], None]) -> None:
+        """Passes signals to `on_signal` from now on, and reports at once an eviction that came earlier."""
         self._on_signal = on_signal
         if not self.held:
             on_signal(EVICTED)
@@ -165,6 +166,7 @@ class RowPresence:
         return list(leases.keys() - await alive(self._heartbeat.server, list(leases)))
 
     async def close(self) -> None:
+        """Stops renewing the row and deletes it."""
         self._heartbeat.presences.pop(self.name, None)
         statement = f"DELETE FROM {SCHEMA}.presences WHERE name = $1"
         with suppress(BrokerUnreachable, ConfigError):  # The row will expire.

@@ -94,6 +94,7 @@ class PipePresence:
         threading.Thread(target=self._beat, args=(lease / 5,), name="redrive-sqlite-lease", daemon=True).start()
 
     def listen(self, on_signal: Callable[[bytes], None]) -> None:
+        """Passes what is written to the named pipe to `on_signal`. A plain file receives no signals."""
         if (pipe := self._pipe) is not None:
             asyncio.get_running_loop().add_reader(pipe, self._read, pipe, on_signal)
 
@@ -115,6 +116,7 @@ class PipePresence:
         return dead
 
     async def close(self) -> None:
+        """Stops the heartbeat, and removes the pipe or file."""
         self._closed.set()
         if self._pipe is not None:
             asyncio.get_running_loop().remove_reader(self._pipe)

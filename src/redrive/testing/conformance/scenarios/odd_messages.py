@@ -17,6 +17,8 @@ EVERY_HOP = Policy(Rule(ValueError, Retry(1, 0), RetryLater(1, 0.05), DeadLetter
 
 
 class Order(msgspec.Struct):
+    """A typed body, which a malformed message fails to decode into."""
+
     pence: int
 
 

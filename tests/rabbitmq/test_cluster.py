@@ -14,6 +14,12 @@ from tools.servers import RabbitMQCluster
 BATCH = 20
 
 
+def leader_of(cluster, queue):
+    queues = json.loads(cluster.ctl("list_queues", "name", "leader", "--formatter", "json"))
+    name = next(found["leader"] for found in queues if found["name"] == queue)
+    return next(node for node in cluster.nodes if node.name == name)
+
+
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize(("rounds", "pause"), [(1, 0.1), pytest.param(4, 0.005, marks=pytest.mark.soak)])
 async def test_no_confirmed_message_is_lost_when_the_leader_dies_and_each_node_restarts(rounds, pause):
@@ -33,11 +39,6 @@ async def test_no_confirmed_message_is_lost_when_the_leader_dies_and_each_node_r
         goal = len(set(numbers(app))) + 2 * BATCH
         await until(lambda: len(app.seen) >= goal and len(set(numbers(app))) >= goal, 120)
 
-    def leader():
-        queues = json.loads(cluster.ctl("list_queues", "name", "leader", "--formatter", "json"))
-        name = next(queue["leader"] for queue in queues if queue["name"] == f"{other.name}.g")
-        return next(node for node in cluster.nodes if node.name == name)
-
     with RabbitMQCluster() as cluster:
         other = Other(cluster.url)
         app = other.app(handler=lambda _: asyncio.sleep(0.002))
@@ -45,7 +46,7 @@ async def test_no_confirmed_message_is_lost_when_the_leader_dies_and_each_node_r
             load = asyncio.create_task(publish_forever())
             for _ in range(rounds):
                 await progress()
-                first = await asyncio.to_thread(leader)
+                first = await asyncio.to_thread(leader_of, cluster, f"{other.name}.g")
                 for node in [first, *(node for node in cluster.nodes if node is not first)]:
                     await asyncio.to_thread(node.kill if node is first else node.stop)
                     await progress()

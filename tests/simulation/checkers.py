@@ -38,9 +38,6 @@ def keys_keep_their_order(world):
     for found in world.tries:
         if found.message.startswith("in[") and lane_of[id_of(found)] is not None:
             tries[lane_of[id_of(found)]].append(found)
-    can_rewind_in_place = any(f.kind in ("disconnect", "broker down", "fail commits") for f in world.schedule.faults)
-    # A crash may leave a run of messages both parked and unsettled, and a later member then runs it twice.
-    can_rewind_in_place |= bool(world.parked_at) and world.schedule.mode != "clean"
 
     for lane, history in tries.items():
         order = lanes[lane]
@@ -48,18 +45,26 @@ def keys_keep_their_order(world):
             for earlier in order[: order.index(id_of(found))]:
                 if finished.get(earlier, math.inf) > found.at:
                     yield f"#{id_of(found)} began at {found.at}, before #{earlier} was finished"
-        for before, after in itertools.pairwise(history):
-            one, other = id_of(before), id_of(after)
-            # A killer's last delivery goes to the error destination without a try.
-            passed_over = [n for n in order if one < n < other and world.messages[n].kind != "killer"]
-            # A run that a crash left parked twice may be taken up again anywhere, since all of it has finished.
-            passed_over = [n for n in passed_over if world.times_parked[n] < 2]
-            if before.ended_at is None or before.ended_at > after.at:
-                yield f"#{other} began at {after.at}, while #{one} was running"
-            elif passed_over:
-                yield f"#{other} followed #{one} at {after.at}, passing over #{passed_over[0]}"
-            elif other < one and before.member == after.member and not can_rewind_in_place:
-                yield f"#{other} followed #{one} at {after.at}, with no crash between"
+        yield from _wrong_successions(world, order, history)
+
+
+def _wrong_successions(world, order, history):
+    """Compares each try of one lane with the try before it."""
+    can_rewind_in_place = any(f.kind in ("disconnect", "broker down", "fail commits") for f in world.schedule.faults)
+    # A crash may leave a run of messages both parked and unsettled, and a later member then runs it twice.
+    can_rewind_in_place |= bool(world.parked_at) and world.schedule.mode != "clean"
+    for before, after in itertools.pairwise(history):
+        one, other = id_of(before), id_of(after)
+        # A killer's last delivery goes to the error destination without a try.
+        passed_over = [n for n in order if one < n < other and world.messages[n].kind != "killer"]
+        # A run that a crash left parked twice may be taken up again anywhere, since all of it has finished.
+        passed_over = [n for n in passed_over if world.times_parked[n] < 2]
+        if before.ended_at is None or before.ended_at > after.at:
+            yield f"#{other} began at {after.at}, while #{one} was running"
+        elif passed_over:
+            yield f"#{other} followed #{one} at {after.at}, passing over #{passed_over[0]}"
+        elif other < one and before.member == after.member and not can_rewind_in_place:
+            yield f"#{other} followed #{one} at {after.at}, with no crash between"
 
 
 def a_key_keeps_its_order_through_replay(world):

@@ -185,17 +185,30 @@ class World:
         finish(position)
 
     def _strike(self, fault):
+        """Each of these passes over the kinds of fault that are not its own."""
+        self._act_on_letters(fault)
+        self._strike_members(fault)
+        self._strike_servers(fault)
+
+    def _strike_members(self, fault):
         kit = self.kit
         running = [member for member in kit.members if member.runtime.state == "running"]
         member = running[fault.choice % len(running)] if running else None
-        destination = [None, "out", "in.app.error", "in.app.retry", "in.app.parked"][fault.choice % 5]
-        letters = self._new_letters()[fault.choice % 2 :: 2]
         match fault.kind:
             case "kill" if member:
                 member.kill()
             case "deploy" | "leave" if member:
                 member.stop()
                 kit.after(0 if fault.kind == "deploy" else fault.duration, kit.start_member)
+            case "join":
+                kit.start_member()
+            case "disconnect" if member:
+                member.disconnect(fault.duration)
+
+    def _act_on_letters(self, fault):
+        kit = self.kit
+        letters = self._new_letters()[fault.choice % 2 :: 2]
+        match fault.kind:
             case "replay":
                 self._mend(letters)
             case "replay too soon" if buggy := [each for each in letters if self._kind_of(each) == "buggy"]:
@@ -206,10 +219,11 @@ class World:
             case "release" if letters:
                 self.overtaken.update(map(id_of, letters))
                 kit.release(*letters)
-            case "join":
-                kit.start_member()
-            case "disconnect" if member:
-                member.disconnect(fault.duration)
+
+    def _strike_servers(self, fault):
+        kit = self.kit
+        destination = [None, "out", "in.app.error", "in.app.retry", "in.app.parked"][fault.choice % 5]
+        match fault.kind:
             case "outage":
                 self._down_until = max(self._down_until, kit.now + fault.duration)
             case "refuse":

@@ -49,7 +49,8 @@ class Caller:
         self._isolation = isolation
         self._is_torn_down = is_torn_down
 
-    async def work(self, worker: Worker) -> Rest:
+    # This stays one function, since any part that was split off would add a call for every message.
+    async def work(self, worker: Worker) -> Rest:  # noqa: C901
         """Tries one ready message after another. This loop is the path of every message."""
         take, settle, call, now = self._scheduler.take, self._scheduler.settle, self._call, self._context.clock.now
         counts, outages, task = self._counts, self._outages, worker.task

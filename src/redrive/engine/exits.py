@@ -13,7 +13,7 @@ def is_hosts_exit(error: BaseException) -> bool:
         return False
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     # No signal handler runs on a plain handler's thread.
-    if any(frame.f_code is Threads._run.__code__ for frame in frames):
+    if any(Threads.calls_handler(frame) for frame in frames):
         return False
     # Python's own handler of SIGINT has no frame.
     if isinstance(error, KeyboardInterrupt):

@@ -10,6 +10,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from queue import SimpleQueue
+from types import FrameType
 from typing import Any
 
 from redrive import forks
@@ -50,6 +51,11 @@ class Threads:
         """Ends each thread once it is idle, without waiting for it."""
         for _ in range(self._started):
             self._bell.put(False)
+
+    @classmethod
+    def calls_handler(cls, frame: FrameType) -> bool:
+        """Whether the frame is the one in which a pool's thread calls the handler."""
+        return frame.f_code is cls._run.__code__
 
     def _ring(self) -> None:
         """Wakes one thread, which wakes the next if work is left. Woken together, they would fight for the GIL."""

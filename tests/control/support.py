@@ -11,7 +11,7 @@ from redrive import App, Backoff, Policy, Retry, Rule
 from redrive.control.fleet import Fleet
 from redrive.control.overview import outcome_of
 from redrive.control.protocol import Request
-from tests.scenarios.waiting import PATIENCE
+from tests.scenarios.waiting import DEADLINE
 
 TOKEN = "a-token-that-is-long-enough"
 SLOWLY = Policy(Rule(Exception, Retry(5, Backoff(3600))))
@@ -53,7 +53,7 @@ async def order(url, action, **fields):
 
 
 async def eventually(ask):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + DEADLINE
     while not (answer := await ask()):
         assert time.monotonic() < deadline, "The condition did not come true in time."
         await asyncio.sleep(0.05)

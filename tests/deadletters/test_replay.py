@@ -8,7 +8,7 @@ from redrive.brokers.shared.dead_letters import DeadLetterBox
 from redrive.deadletters import DeadLetters, Filter, moving
 from redrive.errors import PublishError
 from tests.deadletters.conftest import Shop, on
-from tests.scenarios.waiting import PATIENCE
+from tests.scenarios.waiting import DEADLINE
 
 ALL = Filter()
 
@@ -18,7 +18,7 @@ async def test_a_replay_stops_while_the_bug_persists_and_obeys_its_rate_once_it_
     await broker.fill(shop.app, range(130))
     async with broker.running(shop.app) as runtime:
         await broker.idle(runtime)
-        stopped = await shop.letters.replay(ALL, by="me", wait=PATIENCE)
+        stopped = await shop.letters.replay(ALL, by="me", wait=DEADLINE)
         assert (stopped.stage, stopped.done, stopped.total) == ("failed", 10, 130)
         assert stopped.trial.error.startswith("ValueError: order")
         await broker.idle(runtime)
@@ -26,7 +26,7 @@ async def test_a_replay_stops_while_the_bug_persists_and_obeys_its_rate_once_it_
 
         shop.fixed, reports = True, []
         ended = await shop.letters.replay(
-            ALL, by="me", rate=200, wait=PATIENCE, report=lambda it: reports.append((time.monotonic(), it))
+            ALL, by="me", rate=200, wait=DEADLINE, report=lambda it: reports.append((time.monotonic(), it))
         )
         await broker.idle(runtime)
     assert (ended.stage, ended.done, ended.trial.handled) == ("done", 130, 10)

@@ -14,7 +14,7 @@ from redrive.brokers.shared.broker import Broker
 from redrive.clock import Clock
 from redrive.testing import MemoryServer
 from tests.scenarios.outside.leasebox import SERVERS, LeaseboxTransport
-from tests.scenarios.waiting import PATIENCE, until
+from tests.scenarios.waiting import DEADLINE, until
 
 
 class Rig:
@@ -70,7 +70,7 @@ class Rig:
     async def finish(self):
         """Lets all work end, and checks that the engine's counts have come back to nothing."""
         self.gate.set()
-        await asyncio.wait_for(self.runtime.until_idle(), PATIENCE)
+        await asyncio.wait_for(self.runtime.until_idle(), DEADLINE)
         look_ahead = self.runtime.engines[0].look_ahead
         assert (look_ahead.count, look_ahead.size, look_ahead.paused) == (0, 0, {})
         assert {(shard.held_count, shard.held_size) for shard in look_ahead.shards} == {(0, 0)}
@@ -169,7 +169,7 @@ async def test_a_thread_keeps_its_key_until_it_ends(rig):
     def handle(name: str):
         rig.seen.append(f"{name} began")
         if name == "a1":
-            unstuck.wait(PATIENCE)
+            unstuck.wait(DEADLINE)
         rig.seen.append(f"{name} ended")
 
     async with rig.running(STRICT, handler=handle):

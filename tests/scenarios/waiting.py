@@ -1,3 +1,3 @@
-from redrive.testing.conformance.waiting import PATIENCE, until
+from redrive.testing.conformance.waiting import DEADLINE, until
 
-__all__ = ["PATIENCE", "until"]
+__all__ = ["DEADLINE", "until"]

@@ -18,7 +18,7 @@ from tools.chaos.messages import KEYS, TOPIC, body_of, count_runnable, key_of
 from tools.chaos.on_call import Operator
 from tools.chaos.sites import open_site
 
-_PATIENCE = 120
+_DEADLINE = 120
 _MOST_ROUNDS = 8
 
 
@@ -37,8 +37,6 @@ class Plan:
 
 class Stalled(Exception):
     """The run made no progress in the time allowed."""
-
-    pass
 
 
 class Load:
@@ -120,8 +118,8 @@ async def _strike_under_load(
     try:
         await _until_handled(once_handled, journal, crew)
         await strike()
-        if not (await asyncio.wait([publishing], timeout=_PATIENCE))[0]:
-            raise Stalled(f"Publishing took more than {_PATIENCE} s.")
+        if not (await asyncio.wait([publishing], timeout=_DEADLINE))[0]:
+            raise Stalled(f"Publishing took more than {_DEADLINE} s.")
         publishing.result()
     finally:
         publishing.cancel()
@@ -134,8 +132,8 @@ async def _until_handled(count: float, journal: Journal, crew: Crew) -> None:
             raise Stalled(f"The supervisor exited with status {crew.status}.")
         if len(journal.handled) > handled:
             handled, since = len(journal.handled), time.monotonic()
-        elif time.monotonic() - since > _PATIENCE:
-            raise Stalled(f"Nothing new was handled for {_PATIENCE} s.")
+        elif time.monotonic() - since > _DEADLINE:
+            raise Stalled(f"Nothing new was handled for {_DEADLINE} s.")
         await asyncio.sleep(0.01)
 
 
@@ -143,7 +141,7 @@ async def _finish(crew: Crew, operator: Operator, published: int) -> None:
     """Mends and replays every letter. That may uncover another that was parked, so it takes a few rounds."""
     await crew.stop()  # Its status may tell of a worker that the last fault has only just killed.
     for _ in range(_MOST_ROUNDS):
-        await crew.start("--until-idle", f"--max-wait={_PATIENCE}")
+        await crew.start("--until-idle", f"--max-wait={_DEADLINE}")
         if status := await crew.ended():
             raise Stalled(f"A last run, with --until-idle, ended with status {status}.")
         if not (letters := await operator.look()):

@@ -7,7 +7,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 
 from redrive.testing.conformance import Harness
-from tests.scenarios.waiting import PATIENCE
+from tests.scenarios.waiting import DEADLINE
 
 _PARTITIONS = 3
 _LIMIT = "max.message.bytes"
@@ -37,12 +37,12 @@ class KafkaHarness(Harness):
     def stored_size(self, destination):
         with closing(Consumer(self._servers | {"group.id": f"{self.topic}-reader"})) as consumer:
             consumer.assign([TopicPartition(destination, number, OFFSET_BEGINNING) for number in range(_PARTITIONS)])
-            record = consumer.poll(PATIENCE)
+            record = consumer.poll(DEADLINE)
             return len(record.value()) + sum(len(name) + len(value or b"") for name, value in record.headers())
 
     def clean_up(self):
         admin = AdminClient(self._servers)
-        if topics := [name for name in admin.list_topics(timeout=PATIENCE).topics if name.startswith(self.topic)]:
+        if topics := [name for name in admin.list_topics(timeout=DEADLINE).topics if name.startswith(self.topic)]:
             for deleted in admin.delete_topics(topics).values():
                 deleted.result()
 

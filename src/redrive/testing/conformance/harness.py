@@ -17,7 +17,7 @@ from redrive.brokers.shared.broker import Broker
 from redrive.deadletters import DeadLetters, Filter
 from redrive.errors import ConfigError
 from redrive.runtime import Runtime
-from redrive.testing.conformance.waiting import PATIENCE, eventually, until
+from redrive.testing.conformance.waiting import DEADLINE, eventually, until
 
 
 class _UnorderedApp(App):
@@ -165,7 +165,7 @@ class Harness(ABC):
 
     async def idle(self, runtime: Runtime) -> None:
         """Returns once the running app has settled everything."""
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(DEADLINE):
             await runtime.until_idle()
 
     async def letters(self, app: App) -> list[Letter]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from redrive.testing.conformance.harness import Harness
-from redrive.testing.conformance.waiting import PATIENCE
+from redrive.testing.conformance.waiting import DEADLINE
 
 
 class Entry(NamedTuple):
@@ -52,10 +52,10 @@ class Processes:
         self._started.append(process)
         return process
 
-    async def supervise(self, workers: int, patience: float = PATIENCE, **behaviour: Any) -> int:
+    async def supervise(self, workers: int, seconds: float = DEADLINE, **behaviour: Any) -> int:
         """Runs that many workers until nothing is left, and returns the supervisor's exit status."""
         supervisor = await self.start("--until-idle", f"--workers={workers}", **behaviour)
-        return await asyncio.wait_for(supervisor.wait(), patience)
+        return await asyncio.wait_for(supervisor.wait(), seconds)
 
     async def finish(self, **behaviour: Any) -> int:
         """Runs a worker until nothing is left, and returns its exit status."""
@@ -63,7 +63,7 @@ class Processes:
 
     async def exit_status(self, process: Process) -> int:
         """Waits for the process to end, and returns its exit status."""
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(DEADLINE):
             return await process.wait()
 
     async def kill(self, process: Process) -> None:

@@ -8,7 +8,7 @@ from redrive import DeadLetter, Message, Policy, Rule
 from redrive.brokers.records import Letter
 from redrive.deadletters import DeadLetters, Filter
 from redrive.testing.conformance.harness import Harness
-from redrive.testing.conformance.waiting import PATIENCE
+from redrive.testing.conformance.waiting import DEADLINE
 
 
 class Shop:
@@ -60,7 +60,7 @@ class Shop:
 
     async def until_listed(self, count: int) -> list[Letter]:
         """The dead letters, once there are that many."""
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(DEADLINE):
             while len(letters := await self.listed()) < count:
                 await asyncio.sleep(0.1)
         return letters

@@ -4,12 +4,12 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 
-PATIENCE = 90
+DEADLINE = 90
 
 
-async def until(condition: Callable[..., object], patience: float = PATIENCE) -> None:
+async def until(condition: Callable[..., object], seconds: float = DEADLINE) -> None:
     """Returns once the condition is true."""
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "The condition did not come true in time."
         await asyncio.sleep(0.02)
@@ -17,6 +17,6 @@ async def until(condition: Callable[..., object], patience: float = PATIENCE) ->
 
 async def eventually(condition: Callable[[], Awaitable[object]]) -> None:
     """As `until`, for a condition that asks the broker."""
-    async with asyncio.timeout(PATIENCE):
+    async with asyncio.timeout(DEADLINE):
         while not await condition():
             await asyncio.sleep(0.1)

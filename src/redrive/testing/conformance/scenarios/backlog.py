@@ -6,7 +6,7 @@ from redrive import Policy, Retry, RetryLater, Rule
 from redrive.testing.conformance.harness import Harness
 from redrive.testing.conformance.keys import among, by_key
 from redrive.testing.conformance.needs import needs_delay, needs_order
-from redrive.testing.conformance.waiting import PATIENCE, eventually, until
+from redrive.testing.conformance.waiting import DEADLINE, eventually, until
 
 
 async def until_lag(broker: Harness, count: int) -> None:
@@ -25,11 +25,11 @@ async def test_lag_is_known_with_no_consumer_and_falls_to_nothing_with_one(broke
     await until_lag(broker, 0)
 
 
-@needs_delay(2 * PATIENCE)
+@needs_delay(2 * DEADLINE)
 async def test_a_waiting_retry_counts_as_lag(broker: Harness) -> None:
     app, tries = broker.app(), []
 
-    @app.consumer(broker.topic, policy=Policy(Rule(ValueError, RetryLater(1, 2 * PATIENCE))))
+    @app.consumer(broker.topic, policy=Policy(Rule(ValueError, RetryLater(1, 2 * DEADLINE))))
     async def handle(number: int) -> None:
         tries.append(number)
         raise ValueError

@@ -11,7 +11,7 @@ from redrive.deadletters import Filter
 from redrive.testing.conformance.harness import Harness
 from redrive.testing.conformance.needs import needs_order
 from redrive.testing.conformance.shop import Shop
-from redrive.testing.conformance.waiting import PATIENCE, until
+from redrive.testing.conformance.waiting import DEADLINE, until
 
 ALL = Filter()
 
@@ -63,7 +63,7 @@ async def test_a_trial_follows_its_messages_up_a_ladder_while_the_app_is_never_i
     await broker.fill(app, range(-1, 5))
     async with broker.running(app):
         await shop.until_listed(5)
-        ended = await shop.letters.replay(ALL, by="me", trial=2, wait=PATIENCE)
+        ended = await shop.letters.replay(ALL, by="me", trial=2, wait=DEADLINE)
         assert ended.trial and (ended.stage, ended.trial.handled) == ("done", 2)
         assert list(replays.values()).count(2) >= 2
         await until(lambda: replays == dict.fromkeys(range(5), 2))
@@ -73,7 +73,7 @@ async def test_many_letters_wait_for_a_consumer_to_start(broker: Harness) -> Non
     shop = Shop(broker)
     await shop.fail(101)
     reports = []
-    replay = asyncio.create_task(shop.letters.replay(ALL, by="me", wait=PATIENCE, report=reports.append))
+    replay = asyncio.create_task(shop.letters.replay(ALL, by="me", wait=DEADLINE, report=reports.append))
     await until(lambda: replay.done() or any(it.stage == "trial" and not it.trial.has_consumer for it in reports))
     assert reports[-1].done == 10
     shop.fixed = True

@@ -12,7 +12,7 @@ from redrive.telemetry.events import Noted, ProblemBegan
 from redrive.testing.conformance.harness import Harness
 from redrive.testing.conformance.keys import among, by_key
 from redrive.testing.conformance.needs import needs_order
-from redrive.testing.conformance.waiting import PATIENCE, until
+from redrive.testing.conformance.waiting import DEADLINE, until
 
 
 @pytest.mark.parametrize("style", ["async", "plain"])
@@ -98,7 +98,7 @@ async def test_a_stuck_thread_keeps_its_key_and_fails_liveness_with_its_position
     def handle(number: int, message: Message) -> None:
         began.append(message)
         if number == 0:
-            unstuck.wait(PATIENCE)
+            unstuck.wait(DEADLINE)
 
     await broker.fill(app, range(2), key="k")
     async with broker.running(app) as runtime:

@@ -11,7 +11,7 @@ import msgspec
 from redrive import DeadLetter, Message, Policy, Retry, RetryLater, Rule
 from redrive.testing.conformance.harness import Harness
 from redrive.testing.conformance.needs import needs_order
-from redrive.testing.conformance.waiting import PATIENCE, until
+from redrive.testing.conformance.waiting import DEADLINE, until
 
 EVERY_HOP = Policy(Rule(ValueError, Retry(1, 0), RetryLater(1, 0.05), DeadLetter()))
 
@@ -116,7 +116,7 @@ async def test_large_bodies_behind_a_blocked_key_stay_on_the_broker_and_stay_who
     await broker.fill(app, bodies, key="k")
     tracemalloc.start()
     try:
-        async with broker.running(app) as runtime, asyncio.timeout(PATIENCE):
+        async with broker.running(app) as runtime, asyncio.timeout(DEADLINE):
             await until(lambda: runtime.held() and runtime.held()[0].tries > 30)
             _, peak = tracemalloc.get_traced_memory()
             tracemalloc.stop()

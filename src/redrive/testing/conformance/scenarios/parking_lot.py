@@ -10,7 +10,7 @@ from redrive.brokers.shared.confirmations import all_confirmed
 from redrive.brokers.subscription import Subscription
 from redrive.testing.conformance.harness import Harness
 from redrive.testing.conformance.needs import needs_parking
-from redrive.testing.conformance.waiting import PATIENCE
+from redrive.testing.conformance.waiting import DEADLINE
 
 RECORDS = {b"empty": b"", b"odd\x00\xff'": b"\x00\xff", b"long" * 250: b"v", b"large": bytes(range(256)) * 2000}
 
@@ -37,7 +37,7 @@ async def owning(broker: Harness, subscription: Subscription) -> AsyncIterator[t
     feed, owner = broker.client.feed(subscription), Owner()
     await feed.start(owner)
     try:
-        (delivery,) = await asyncio.wait_for(feed.fetch(10, 2**20), PATIENCE)
+        (delivery,) = await asyncio.wait_for(feed.fetch(10, 2**20), DEADLINE)
         keys = owner.keys.pop(delivery.shard)
         assert not any(owner.keys.values())
         yield owner.lots[delivery.shard], keys

@@ -26,7 +26,7 @@ from redrive import (
 )
 from redrive.testing.conformance.harness import Harness
 from redrive.testing.conformance.needs import needs_delay, needs_order
-from redrive.testing.conformance.waiting import PATIENCE, until
+from redrive.testing.conformance.waiting import DEADLINE, until
 
 # Timers and brokers count in milliseconds.
 ROUNDING = 0.005
@@ -100,7 +100,7 @@ async def test_stop_ends_the_app_and_leaves_the_message_for_the_next_run(broker:
     await broker.fill(app, range(3), key="k")
     with pytest.raises(Stopped, match="the key has expired"):
         async with broker.running(app):
-            await asyncio.sleep(PATIENCE)
+            await asyncio.sleep(DEADLINE)
     assert handled == [0]
 
     mended = True
@@ -137,11 +137,11 @@ async def test_five_retries_through_one_delay_end_in_one_dead_letter(broker: Har
     assert (letter.failure.tries.failed, letter.origin.source) == (6, broker.topic)
 
 
-@needs_delay(2 * PATIENCE)
+@needs_delay(2 * DEADLINE)
 async def test_no_retry_is_early_and_short_delays_do_not_wait_behind_long_ones(broker: Harness) -> None:
     app, tries = broker.app(), defaultdict(list)
-    # The long delay outlasts the test's patience, so a short one that waited behind it would never be seen.
-    policy = Policy(Rule(KeyError, RetryLater(1, 2 * PATIENCE)), Rule(ValueError, RetryLater(1, 1)))
+    # The long delay outlasts the test's deadline, so a short one that waited behind it would never be seen.
+    policy = Policy(Rule(KeyError, RetryLater(1, 2 * DEADLINE)), Rule(ValueError, RetryLater(1, 1)))
 
     @app.consumer(broker.topic, policy=policy)
     async def handle(number: int, message: Message) -> None:
@@ -191,7 +191,7 @@ async def test_pause_spends_tries_only_as_other_messages_succeed(broker: Harness
     async with broker.running(app) as runtime:
         await until(lambda: len(attempts) >= 10 and runtime.not_ready())
         assert len(runtime.held()) == 1
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(DEADLINE):
             while runtime.held():
                 await broker.publish(["healthy"])
                 await asyncio.sleep(0.05)

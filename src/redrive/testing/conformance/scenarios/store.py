@@ -7,7 +7,7 @@ from contextlib import aclosing, asynccontextmanager
 from redrive.brokers.port import Entry, Lease, Log, Store
 from redrive.brokers.shared.leases import wait_to_acquire
 from redrive.testing.conformance.harness import Harness
-from redrive.testing.conformance.waiting import PATIENCE
+from redrive.testing.conformance.waiting import DEADLINE
 
 
 async def declared_log(broker: Harness, name: str = "billing") -> Log:
@@ -68,7 +68,7 @@ async def test_a_follower_gets_the_old_entries_and_then_each_new_one(broker: Har
     async with (
         another_client(broker) as other,
         aclosing(other.read(log, after=first.position, follow=True)) as batches,
-        asyncio.timeout(PATIENCE),
+        asyncio.timeout(DEADLINE),
     ):
         async for batch in batches:
             seen += [entry.data for entry in batch]

@@ -9,6 +9,7 @@ import pytest
 from redrive import BrokerUnreachable, ConfigError, PublishError, TooLarge, Unroutable
 from redrive.brokers.choose import build_broker
 from redrive.brokers.records import Record
+from redrive.brokers.sql.sqlite.schema import VERSION
 from tests.sql.support import ORDERS, numbers, publish
 
 
@@ -68,8 +69,8 @@ async def test_a_read_only_file_is_refused(file):
 
 async def test_a_newer_format_is_refused(file):
     await (await file.open()).close()
-    file.sql("UPDATE redrive_broker SET version = 2")
-    with pytest.raises(ConfigError, match=r"newer redrive \(format 2"):
+    file.sql(f"UPDATE redrive_broker SET version = {VERSION + 1}")
+    with pytest.raises(ConfigError, match=rf"newer redrive \(format {VERSION + 1}"):
         await file.open()
 
 

@@ -1,4 +1,3 @@
-import asyncio
 from collections import defaultdict
 
 import pytest
@@ -52,5 +51,6 @@ async def test_a_lease_outlasts_its_term_and_has_one_holder(pooled):
     log = Log("orders.billing", "audit", "orders")
     first, second = [(await pooled.open(lease=2)).transport.store for _ in range(2)]
     lease = await first.lease(log)
-    await asyncio.sleep(2.5)
+    ((first_end,),) = pooled.sql("SELECT max(expires_at) FROM redrive_presences WHERE leased_log IS NOT NULL")
+    await until(lambda: pooled.sql("SELECT clock_timestamp()")[0][0] > first_end)
     assert (lease.held, await second.lease(log)) == (True, None)

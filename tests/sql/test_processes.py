@@ -1,4 +1,5 @@
 import asyncio
+import os
 import signal
 from collections import defaultdict
 
@@ -13,10 +14,21 @@ class Journal:
         path.touch()
 
     def read(self):
-        return [(int(pid), event, int(number)) for pid, event, number in map(str.split, self.path.open())]
+        lines = self.path.read_text().splitlines()
+        return [(int(pid), event, int(number)) for pid, event, number in map(str.split, lines)]
 
     def of(self, process, wanted):
         return [number for pid, event, number in self.read() if (pid, event) == (process.pid, wanted)]
+
+
+def suspend(database, process):
+    with database.between_writes():
+        process.send_signal(signal.SIGSTOP)
+        os.waitpid(process.pid, os.WUNTRACED)
+
+
+def leases(database):
+    return [lease for (lease,) in database.sql("SELECT lease FROM redrive_members")]
 
 
 @pytest.fixture
@@ -64,8 +76,12 @@ async def test_a_process_that_blocks_its_event_loop_keeps_its_lease(database, jo
     await publish(await database.open(), [1])
     process = await database.spawn(journal.path, "block", "2")
     await until(lambda: journal.of(process, "began"))
+    # This process falls silent later and has a longer lease, so a blocked heartbeat would be expelled before it is.
+    silent = await database.spawn(journal.path, "hold", "3")
+    await until(lambda: 3 in leases(database))
+    suspend(database, silent)
     member = await database.join()
-    await asyncio.sleep(3.5)  # This outlasts the lease.
+    await until(lambda: 3 not in leases(database))
     assert not await member.claim_slots()
     journal.path.with_suffix(".go").touch()
     await until(lambda: member.shards and database.count("redrive_pending") == 0)
@@ -77,9 +93,7 @@ async def test_a_stopped_process_is_replaced_and_is_fenced_when_it_wakes(databas
     await publish(broker, range(10))
     process = await database.spawn(journal.path, "hold", "1")
     await until(lambda: journal.of(process, "began"))
-    with database.between_writes():
-        process.send_signal(signal.SIGSTOP)
-        await asyncio.sleep(0.2)
+    suspend(database, process)
     member = await database.join()
     assert numbers(await member.finish(10)) == list(range(10))
 

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 from redrive.brokers.records import Batch, Delivery, FailureRecord, LetterContent, RawLetter, Record, Shard
 from redrive.brokers.subscription import Address, Subscription
 from redrive.clock import Clock
+from redrive.errors import ConfigError
 from redrive.telemetry.health import Health
 
 
@@ -279,6 +280,10 @@ class Transport(ABC):
     @abstractmethod
     def plan(self, subscriptions: Sequence[Subscription]) -> list[Resource]:
         """What the subscriptions need. Does no I/O. Raises `ConfigError` for what this broker cannot honour."""
+
+    def definitions(self, subscriptions: Sequence[Subscription]) -> dict[str, Any]:
+        """The plan as a definitions file for an operator to import. Does no I/O. Most brokers have no such format."""
+        raise ConfigError("--definitions is RabbitMQ's format. Give an amqp:// broker, or use --json.")
 
     @abstractmethod
     async def ensure(self, subscriptions: Sequence[Subscription], *, create: bool) -> Findings:

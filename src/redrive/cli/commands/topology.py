@@ -50,7 +50,7 @@ def topology(
         )
         resources = adapter.plan(subscriptions)
         if definitions:
-            _print_definitions(adapter, subscriptions)
+            print(json.dumps(adapter.transport.definitions(subscriptions), indent=2))
         elif action == "print":
             _print_plan(resources, as_json)
         else:
@@ -59,13 +59,6 @@ def topology(
                 out.print(f"All that {app.name} needs is in place: {_summary(resources)}.")
 
     run_cancellable(act())
-
-
-def _print_definitions(broker: Broker, subscriptions: Sequence[Subscription]) -> None:
-    build = getattr(getattr(broker, "transport", None), "definitions", None)
-    if build is None:
-        raise ConfigError("--definitions is RabbitMQ's format. Give an amqp:// broker, or use --json.")
-    print(json.dumps(build(subscriptions), indent=2))
 
 
 def _print_plan(resources: Sequence[Resource], as_json: bool) -> None:

@@ -1,6 +1,7 @@
 """One consumer's dead letters, and the audit trail of what was done with them."""
 
 import asyncio
+import math
 from asyncio import Future
 from collections.abc import AsyncGenerator, Collection, Sequence
 from contextlib import AsyncExitStack, aclosing
@@ -102,11 +103,16 @@ class DeadLetterBox:
 
     async def parking(self) -> ParkingSummary:
         """What is parked, and behind which letters. It needs no running consumer."""
-        lots = await self._transport.read_lots(self._subscription) if self.parks else []
+        subscription = self._subscription
+        lots = await self._transport.read_lots(subscription)
         if not any(lots):
             return ParkingSummary()
+        if not subscription.parks:
+            return summarise(lots, (), expired_at=math.inf)
+        expired_at = -math.inf if subscription.park_for is None else self._wall() - subscription.park_for
         async with aclosing(self._store.read(self._audit)) as batches:
-            return summarise(lots, [release async for batch in batches for release in audit.releases(batch)])
+            releases = [release async for batch in batches for release in audit.releases(batch)]
+        return summarise(lots, releases, expired_at=expired_at)
 
     async def parked_behind(self, lane: ParkedLane, limit: int) -> list[Record]:
         """The first messages of a lane from `parking`, as far as they are still parked."""

@@ -114,6 +114,16 @@ async def test_with_park_for_zero_the_key_goes_on_at_once(broker: Harness) -> No
     assert (bank.handled, await bank.dead()) == ([0, 3, 4], [1, 2])
 
 
+@needs_parking
+async def test_a_key_counts_as_free_once_park_for_has_run_out_though_no_process_runs(broker: Harness) -> None:
+    bank = Bank(broker, 0)
+    await broker.run(bank.app, range(3), key="a")
+    await bank.until_parked(2)
+    for settings in ({"park_for": 0.001}, {"park_for": 0}, {"order": None}):
+        summary = await broker.client.letter_box(bank.member(**settings).consumers[0].subscription).parking()
+        assert (summary.blocked, summary.returning) == ({}, 2)
+
+
 @pytest.mark.parametrize(("key", "order"), [(None, "key"), ("a", None)], ids=["no key", "no order"])
 @needs_parking
 async def test_nothing_is_parked_where_there_is_no_order(broker: Harness, key: str | None, order: Any) -> None:

@@ -1,10 +1,12 @@
 """Parked keys in `status` and the metrics."""
 
+import asyncio
+
 from redrive import DeadLetter, Policy, Rule
 from redrive.cli.commands.control.screen import print_status, status_records
 from redrive.control import Endpoints
 from redrive.control.protocol import Request
-from tests.control.support import Shop, samples
+from tests.control.support import Shop, eventually, samples
 
 
 async def test_status_and_metrics_count_parked_keys_and_their_messages(url, capsys):
@@ -24,3 +26,18 @@ async def test_status_and_metrics_count_parked_keys_and_their_messages(url, caps
     assert (parked["keys"], parked["messages"], parked["oldest_age"]) == (4, 6, answer.consumers[0].parked.oldest_age)
     print_status([answer])
     assert capsys.readouterr().out.splitlines()[-2].split()[:3] == ["orders.billing", "2", "3"]
+
+
+async def test_the_lag_counts_messages_that_have_overflowed(url):
+    shop = Shop()
+    shop.errors = {b"bad": ValueError()}
+    async with shop.app.running(url) as runtime:
+        await asyncio.gather(*(shop.send(b"bad", key=str(number)) for number in range(600)))
+
+        async def have_overflowed():
+            lag = await runtime.broker.lag(shop.app.consumers[0].subscription)
+            return lag.count == 600 - runtime.engines[0].status.parked().returning <= 100
+
+        await eventually(have_overflowed)
+        text = (await Endpoints(shop.app).metrics()).body.decode()
+    assert samples(text, "redrive_lag_messages") == [600]

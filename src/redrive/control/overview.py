@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Literal
 
 from msgspec import Struct
@@ -52,9 +53,16 @@ def view_consumers(names: Iterable[str], answers: Sequence[Answer], lags: Mappin
 
 
 def worst_lags(answers: Sequence[Answer]) -> dict[str, Lag]:
-    """Returns each consumer's highest reported lag, since every process measures the whole group's."""
+    """Returns each consumer's highest reported lag, since every process measures the whole group's.
+
+    It adds the parked messages that these processes will bring back unaided, which the broker takes for settled.
+    """
     pairs = [pair for answer in answers for pair in answer.lags.items()]
-    return dict(sorted(pairs, key=lambda pair: pair[1].count))
+    returning = _add({state.name: state.parked.returning} for answer in answers for state in answer.consumers)
+    return {
+        name: replace(lag, count=lag.count + returning.get(name, 0))
+        for name, lag in sorted(pairs, key=lambda pair: pair[1].count)
+    }
 
 
 def worst_outboxes(answers: Sequence[Answer]) -> list[OutboxState]:

@@ -6,7 +6,7 @@ import pytest
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, NewPartitions, OffsetSpec
 
-from redrive import App, DeadLetter, Message, Policy, Rule
+from redrive import App, BadMessage, DeadLetter, Message, Policy, Rule
 from tests.kafka.rig import DEADLINE, answer, until
 
 
@@ -161,3 +161,32 @@ async def test_a_parked_message_that_fails_has_its_first_place_and_time(rig, key
     second = (await letters())[1]
     assert ids == [f"{rig.topic}:0:0", f"{rig.topic}:0:1"]
     assert (second.message_id, second.origin.published_at) == (ids[1], 1_700_000_002)
+
+
+async def test_with_no_order_what_was_parked_runs_and_no_parked_topic_is_made(rig):
+    await rig.create(rig.topic)
+    handled = []
+
+    async def run(group, order, *numbers):
+        app = App(group)
+
+        @app.consumer(rig.topic, order=order)
+        async def handle(number: int):
+            if not number:
+                raise BadMessage("no")
+            handled.append(number)
+
+        for number in numbers:
+            await rig.produce(rig.topic, b"%d" % number, key=b"k")
+        async with app.running(rig.url) as runtime:
+            await asyncio.wait_for(runtime.until_idle(), DEADLINE)
+        return app.consumers[0].subscription
+
+    broker = await rig.broker()
+    unordered = await run(rig.group, None)
+    assert await broker.transport.read_lots(unordered) == []
+    await run(rig.group, "key", 0, 1, 2)
+    assert handled == []
+    await run(rig.group, None, 3)
+    assert sorted(handled) == [1, 2, 3]
+    assert not any(await broker.transport.read_lots(unordered))

@@ -220,3 +220,27 @@ async def test_a_missing_lot_or_audit_stream_stops_only_a_consumer_that_parks(ot
 def test_the_definitions_have_a_lot_for_an_ordered_source(order, has_lot):
     transport = build_broker("amqp://127.0.0.1:1/", {}, Health()).transport
     assert ('"s.g.parked"' in json.dumps(transport.definitions([Subscription("s", "g", order)]))) == has_lot
+
+
+async def test_with_no_order_what_was_parked_runs_and_processes_then_compete(other, caplog):
+    ordered = failing(other, {b"1"}, with_owners_exchange(other))
+    async with ordered.running(other.url):
+        publish(other, other.name, b"1", b"2", b"3")
+        await parked(other, ordered, 2)
+    first, second = (failing(other, set(), with_owners_exchange(other), order=None) for _ in range(2))
+    async with first.running(other.url) as runtime:
+        await runtime.until_idle()
+    assert bodies(first) == [b"2", b"3"]
+    assert "left from when" in caplog.text
+
+    async with first.running(other.url), second.running(other.url):
+        publish(other, other.name, *[b"new"] * 20)
+        await until(lambda: bodies(second))
+
+
+async def test_the_refusal_to_drop_a_queues_order_names_the_way_out(other):
+    async with other.app().running(other.url):
+        pass
+    with pytest.raises(ConfigError, match=r"follows from order=.* put order= back"):
+        async with other.app(order=None).running(other.url):
+            pass

@@ -1,6 +1,7 @@
 """Starts the receiver of a source or a retry queue, for the first time or after the last one ended."""
 
 import asyncio
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from functools import partial
 
 from pika import spec
@@ -44,12 +45,14 @@ class Joiner:
         publisher: Publisher,
         journal: Journal,
         earlier_store: Store | None,
+        read_lot: Callable[[str, Collection[bytes]], Awaitable[Mapping[bytes, bytes]]],
         *,
         retries: bool,
     ) -> None:
         # The parking lot that this process last owned or stood in line for.
         self.lot: QueueLot | None = None
         self._layout = layout
+        self._read_lot = read_lot
         self._publisher = publisher
         self._settings = settings
         self._options = options
@@ -75,13 +78,34 @@ class Joiner:
             await self._declare_again(connection, self._queue)
             if lot and parks:
                 await self._declare_again(connection, lot)
-        if lot and (parks or await connection.queue_exists(lot.name)):
+        if lot and (parks or await self._uses_optional_lot(connection, lot.name)):
             try:
                 return await self._join_with_lot(connection, listener, lot.name)
             except Closed as error:
                 if parks or error.code != ACCESS_REFUSED:
                     raise
         return await self._consume(connection, listener, None)
+
+    async def _uses_optional_lot(self, connection: Connection, name: str) -> bool:
+        if not await connection.queue_exists(name):
+            return False
+        if self._layout.subscription.order != "none":
+            return True
+        # With no order, processes are meant to compete, so only a lot that holds records is worth standing by for.
+        try:
+            if not await self._read_lot(name, ()):
+                return False
+        except Closed as error:
+            if error.code != ACCESS_REFUSED:
+                raise
+            return False
+        self._settings.health.note(
+            f"The queue {name} is left from when this consumer kept order. One process runs what is parked there, and "
+            "the others stand by. Once `redrive status` shows nothing parked, restart the processes, and they will "
+            "compete.",
+            warning=True,
+        )
+        return True
 
     async def _join_with_lot(self, connection: Connection, listener: Listener, name: str) -> Receiver:
         lot = self.lot = await QueueLot.join(connection, self._publisher, name)

@@ -2,6 +2,7 @@
 
 from asyncio import Future
 from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from pika import spec
@@ -154,8 +155,6 @@ class RabbitTransport(Transport):
         joiner, queue = self._joiners.get((subscription, False)), self._layout(subscription).lot
         if joiner and (lot := joiner.lot) and lot.log.loaded.is_set() and not lot.running.done():
             return [await lot.read(wanted)]
-        if queue is None:
-            return []
         with port_errors(f"read {queue.name}"):
             exists = await self._connection.require().queue_exists(queue.name)
             if exists is False or (exists is None and not subscription.parks):
@@ -188,7 +187,9 @@ class RabbitTransport(Transport):
             is_usable = await self._is_usable(stream_for(log, required=layout.source.type == "stream"))
             journal = Journal(self.store if is_usable else None, log, settings, self._publisher.can_publish)
         earlier_store = self._streams if settings.state else None
-        return Joiner(layout, settings, self._server.options, self._publisher, journal, earlier_store, retries=retries)
+        read = partial(read_lot, self._connection, self._publisher)
+        options = self._server.options
+        return Joiner(layout, settings, options, self._publisher, journal, earlier_store, read, retries=retries)
 
     async def _is_usable(self, queue: QueueSpec) -> bool:
         """False for a queue that the app can do without, and that is missing or hidden from this user."""

@@ -144,9 +144,9 @@ class MemoryReceiver(Receiver):
                 lots: dict[Shard, ParkingLot] = {
                     shard: MemoryLot(self._cluster, self._name, shard.progress.lot)
                     for shard in arriving
-                    if not shard.retry
+                    if not shard.retry and (self._ordered or shard.progress.lot)
                 }
-                self._listener.assigned(arriving, lots if self._ordered else {})
+                self._listener.assigned(arriving, lots)
                 self._listener.arrived()
             if leaving := [shard for shard in self._shards if shard.progress not in due]:
                 await self._listener.revoked(leaving)

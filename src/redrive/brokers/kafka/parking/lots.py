@@ -14,7 +14,7 @@ from redrive.brokers.kafka.parking.lot import KafkaLot
 from redrive.brokers.kafka.parking.reader import RecordReader
 from redrive.brokers.kafka.parking.topic import WITHOUT_PARKING, parked_topic, too_few_partitions
 from redrive.brokers.kafka.publisher import Append
-from redrive.brokers.kafka.topology import Topology, has_parked_topic
+from redrive.brokers.kafka.topology import Topology, has_parked_topic, is_topic_name
 from redrive.brokers.subscription import Subscription
 from redrive.errors import BrokerUnreachable, ConfigError
 
@@ -50,12 +50,13 @@ class Lots:
 
     async def open(self, sources: Collection[PartitionId]) -> Opened:
         """Call it after their commits were read, so that the lots hold every message that those commits pass over."""
-        needed = self._subscription.parks
-        if not has_parked_topic(self._subscription) or not any(name == self._subscription.name for name, _ in sources):
+        needed, planned = self._subscription.parks, has_parked_topic(self._subscription)
+        if not is_topic_name(self._name) or not any(name == self._subscription.name for name, _ in sources):
             return Opened(dict.fromkeys(sources))
         highest = max(number for _, number in sources)
         topic = await self._describe()
-        if (topic is None or len(topic.partitions) <= highest) and await self._topology.repair(self._subscription):
+        is_short = topic is None or len(topic.partitions) <= highest
+        if planned and is_short and await self._topology.repair(self._subscription):
             topic = await self._describe()
         count, offline = (len(topic.partitions), offline_partitions(topic)) if topic else (0, frozenset())
         places = {each: (self._name, each[1]) for each in sources if each[1] < count}
@@ -77,7 +78,9 @@ class Lots:
             opened.obstacle = str(error)
             return opened
         for each, place in places.items():
-            opened.lots[each] = KafkaLot(place, str(topic.topic_id).encode(), indexes[place], self._append, self._fetch)
+            lot = KafkaLot(place, str(topic.topic_id).encode(), indexes[place], self._append, self._fetch)
+            # A consumer with no order only empties what an earlier order has left.
+            opened.lots[each] = lot if planned or indexes[place].records else None
         return opened
 
     async def close(self) -> None:
@@ -129,7 +132,7 @@ async def read_lots(
 ) -> list[dict[bytes, bytes]]:
     """As `Transport.read_lots`."""
     name, keys = parked_topic(subscription), set(wanted)
-    found = await cluster.topics([name], must_see=subscription.parks) if has_parked_topic(subscription) else {}
+    found = await cluster.topics([name], must_see=subscription.parks) if is_topic_name(name) else {}
     if (topic := found.get(name)) is None:
         return []
 

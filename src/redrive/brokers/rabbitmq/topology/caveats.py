@@ -43,7 +43,7 @@ def _argument_caveats(layout: Layout) -> Iterator[str]:
             "consumes it and the others stand by; any other program that consumes it can still overtake them. For "
             "competing consumers, give order=None or park_for=0."
         )
-    elif layout.lot and not layout.has_one_consumer:
+    elif layout.subscription.order != "none" and not layout.has_one_consumer:
         yield (
             f"{name} is not known to have a single active consumer: keys keep their order in one process only. If "
             f"the queue {layout.lot.name} exists, the other processes stand by until it is deleted."

@@ -13,6 +13,7 @@ from redrive.brokers.rabbitmq.topology.specs import (
     DEAD_LETTER_EXCHANGE,
     HIGH_DELIVERY_LIMIT,
     QUEUE_TYPE,
+    SINGLE_ACTIVE,
     ExchangeSpec,
     QueueSpec,
 )
@@ -24,6 +25,10 @@ _UNSEEN = "This user may not ask whether these exist: {}."
 _UNCOMPARED = "Could not verify the type and arguments of {}."
 _UNBOUND = "AMQP cannot show bindings, so those of {} are not verified."
 _OR_DO_NOT_PARK = ", or give the consumer park_for=0, so that a dead letter does not hold its key"
+_FOLLOWS_ORDER = (
+    " That argument follows from order=, and is set unless that is None. So either put order= back, or let the app "
+    "drain the queue with its earlier order before you delete it. Keep the parked queue, whose messages will still run."
+)
 
 _Spec = TypeVar("_Spec", QueueSpec, ExchangeSpec)
 
@@ -155,10 +160,11 @@ class TopologyCheck:
     def _report_difference(self, kind: str, name: str, refusal: Closed) -> None:
         if (mismatch := mismatch_in(refusal)) and mismatch.complete:
             ours, theirs = ("not set" if value is None else f"'{value}'" for value in (mismatch.ours, mismatch.theirs))
+            hint = _FOLLOWS_ORDER if mismatch.argument == SINGLE_ACTIVE else ""
             self._faults.append(
                 f"The {kind} {name} differs: {mismatch.argument} is {theirs} on the broker and {ours} in the app. "
                 f"Describe it as it is with rabbitmq.{kind.title()}(...), or delete it once it is not in use and "
-                "apply again."
+                f"apply again.{hint}"
             )
         else:
             self._faults.append(f"The {kind} {name} cannot be used: {refusal}.")

@@ -70,7 +70,7 @@ class Layout:
         self.source = self._add_source()
         self.retry = self._add_retry()
         self.delays = {delay: self._add_delay(delay) for delay in subscription.delays if delay > 0}
-        self.lot = None if subscription.order == "none" else self._add_lot()
+        self.lot = self._add_lot()
         if with_logs:
             self._add_queue(stream_for(Log.of(subscription, "journal"), required=self.source.type == "stream"))
             audit = stream_for(Log.of(subscription, "audit"))
@@ -153,7 +153,7 @@ class Layout:
         if self.subscription.parks:
             return self._add_queue(_for_parking(lot))
         # A lot would put an end to competing consumers. One that exists is still used, as it may hold messages.
-        return self._add_queue(lot) if self.has_one_consumer else lot
+        return self._add_queue(lot) if self.has_one_consumer and self.subscription.order != "none" else lot
 
     def _add_delay(self, delay: float) -> QueueSpec:
         milliseconds = math.ceil(round(delay * 1000, 6))

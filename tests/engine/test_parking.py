@@ -53,13 +53,14 @@ def test_a_replayed_letter_runs_before_what_is_parked_and_that_before_new_messag
     assert not any(progress.lot for progress in kit.server.groups["in", "app"].progress)
 
 
-def test_a_letter_that_fails_again_is_still_in_front(start):
+def test_a_letter_that_fails_again_is_still_in_front(start, log):
     kit = start(AT_ONCE, keys="aa")
     with fail(kit, 0):
         kit.run_until_idle()
         kit.replay()
         kit.run_until_idle()
         assert (len(kit.tries), numbers(kit.parked(*kit.dead_letters()))) == (2, [1])
+    assert "its key was waiting behind it, it still is" in log()[1]
     kit.replay()
     kit.run_until_idle()
     assert handled(kit) == [0, 1]
@@ -78,12 +79,14 @@ def test_an_operator_frees_the_key_even_while_no_process_runs(start, act, letter
     assert (handled(kit), len(kit.dead_letters())) == ([1, 2], letters)
 
 
-def test_park_for_frees_the_key_on_time_through_a_restart(start, times):
+def test_park_for_frees_the_key_on_time_through_a_restart(start, times, log):
     kit = start(AT_ONCE, keys="aa", park_for=100)
     fail(kit, 0)
     kit.after(50, kit.members[0].kill)
     kit.run_for(200)
     assert (times(kit, "a"), len(kit.dead_letters())) == ([0, 100], 1)
+    [line] = (line for line in log() if "park_for" in line)
+    assert line.startswith("WARNING") and kit.dead_letters()[0].message_id in line
 
 
 @pytest.mark.parametrize(

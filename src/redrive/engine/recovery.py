@@ -171,6 +171,7 @@ class Recovery:
         """The key stays blocked until the copy is confirmed. Otherwise a crash could run it after later messages."""
         frees_key |= route == "retry"
         blocks = not frees_key and self._parked.would_block(delivery)
+        keeps_hold = not (frees_key or blocks) and self._parked.may_hold_key(delivery)
 
         async def block() -> None:
             self._scheduler.flush_settled()
@@ -183,7 +184,8 @@ class Recovery:
                 self._parked.letter_finished(delivery)
             if route != "retry":
                 self._receipts.tell(delivery, "failed", hold.cause)
-                self._gave_up(delivery, hold, route, delivery.tries.failed + delivery.tries.crashes, blocks)
+                tries = delivery.tries.failed + delivery.tries.crashes
+                self._gave_up(delivery, hold, route, tries, holds_key=blocks, keeps_hold=keeps_hold)
             return self._scheduler.settle_forwarded(delivery)
 
         delivery.state = delivery.state.forward
@@ -201,9 +203,12 @@ class Recovery:
         hold: Hold,
         outcome: Literal["invalid", "error", "ignored", "stopped"],
         tries: int,
+        *,
         holds_key: bool = False,
+        keeps_hold: bool = False,
     ) -> None:
-        self._emit(GaveUp(self._name, repr(delivery), tries, outcome, hold.error_type, hold.error_message, holds_key))
+        cause = hold.error_type, hold.error_message
+        self._emit(GaveUp(self._name, repr(delivery), tries, outcome, *cause, holds_key, keeps_hold))
 
 
 def _headline(chain: Chain) -> BaseException:

@@ -45,6 +45,8 @@ class GaveUp(MessageEvent, frozen=True):
     error_message: str
     # Whether later messages of its key are now parked behind its dead letter.
     holds_key: bool = False
+    # Whether it is a replayed letter, which keeps the hold on its key if it had one.
+    keeps_hold: bool = False
 
 
 class Noted(Event, frozen=True):

@@ -19,6 +19,7 @@ _KEY_WAITS = (
     "Later messages of its key now wait: run `redrive dlq replay` once the cause is mended, or `redrive dlq discard` "
     "or `release` to go on without it."
 )
+_KEY_STILL_WAITS = "This was a replay. If its key was waiting behind it, it still is: see `redrive dlq list`."
 _SEVERITIES = {"notice": logging.WARNING, "unready": logging.WARNING, "dead": logging.CRITICAL}
 # A handler's error text may quote a message, which must not forge a line or drive the terminal.
 _SEPARATING_OR_REVERSING = (*range(0x2028, 0x202F), *range(0x2066, 0x206A))
@@ -50,7 +51,8 @@ def _log_line(event: events.Event) -> tuple[int, str] | None:
             level, outcome = _OUTCOMES[event.outcome]
             cause = f"{event.error_type}: {event.error_message}".removesuffix(": ")
             text = f"{event.message} failed after {spell_tries(event.tries)} {outcome}: {cause}"
-            return level, f"{text.rstrip('.')}. {_KEY_WAITS}" if event.holds_key else text
+            advice = _KEY_WAITS if event.holds_key else _KEY_STILL_WAITS if event.keeps_hold else ""
+            return level, f"{text.rstrip('.')}. {advice}" if advice else text
         case events.Noted():
             return logging.WARNING if event.warning else logging.INFO, event.text
         case events.ProblemBegan():

@@ -55,7 +55,7 @@ class ParkedLanes:
         self._queues = queues
         self._budget = Budget(consumer.subscription, self._room_made)
         # With no order, a key that an earlier order blocked is freed at once.
-        self._waits = Waits(consumer.subscription.park_for if self._blocks else 0, context.clock.wall)
+        self._waits = Waits(consumer.subscription.park_for if self._blocks else 0, context.clock.wall, self._expired)
         self._releases = Releases(consumer, context, broker.store, self._waits.released, feed.settle)
         self._in_state = broker.has_state
         self._lots: dict[Shard, tuple[Lot, asyncio.Task[None]]] = {}
@@ -164,6 +164,10 @@ class ParkedLanes:
             return self._order == "custom" or letter.key is not None
         lane_id = self._ids.of(letter)
         return lane_id is not None and lane_id not in self._lots[letter.shard][0].lanes
+
+    def may_hold_key(self, delivery: Delivery) -> bool:
+        """Whether this is a replayed letter whose key may be waiting behind it. Only the key's owner knows."""
+        return self._blocks and delivery.replayed and (self._order == "custom" or delivery.key is not None)
 
     def same_lane(self, head: Delivery) -> Callable[[Delivery], bool]:
         """Tells which of the messages queued behind `head` are parked with it."""
@@ -289,6 +293,13 @@ class ParkedLanes:
             self._check_limit()
         lot.touch(lane)
         return lot, lane
+
+    def _expired(self, blocker: Blocker) -> None:
+        text = (
+            f"The key behind {self._name}'s dead letter {blocker.hold_id.rpartition('#')[0]} goes on, because park_for "
+            "or order= lets it wait no longer. A replay of that letter will run after newer messages."
+        )
+        self._context.health.note(text, warning=True)
 
     def _forget(self, lane: ParkedLane) -> None:
         self._waits.remove(lane)

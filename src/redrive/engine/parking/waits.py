@@ -4,16 +4,18 @@ import asyncio
 from collections.abc import Callable
 
 from redrive.brokers.shared.audit import Release
+from redrive.brokers.shared.parking.formats import Blocker
 from redrive.brokers.shared.parking.lane import ParkedLane
 from redrive.brokers.shared.parking.lot import Lot
 
 
 class Waits:
-    """The lanes that may not run yet, by what they wait for."""
+    """The lanes that may not run yet, by what they wait for. `on_expiry` hears when `park_for` runs out."""
 
-    def __init__(self, park_for: float | None, wall: Callable[[], float]) -> None:
+    def __init__(self, park_for: float | None, wall: Callable[[], float], on_expiry: Callable[[Blocker], None]) -> None:
         self._park_for = park_for
         self._wall = wall
+        self._on_expiry = on_expiry
         self._by_hold: dict[str, dict[ParkedLane, Lot]] = {}
         self._timers: dict[ParkedLane, asyncio.TimerHandle] = {}
 
@@ -25,7 +27,7 @@ class Waits:
             until = None if self._park_for is None else lane.blocker.since + self._park_for
         if until is not None:
             wait = max(until - self._wall(), 0)
-            self._timers[lane] = asyncio.get_running_loop().call_later(wait, self.end, lot, lane)
+            self._timers[lane] = asyncio.get_running_loop().call_later(wait, self._time_out, lot, lane)
 
     def released(self, position: int, release: Release) -> None:
         """Frees the lanes that an entry of the audit log names."""
@@ -53,3 +55,8 @@ class Waits:
         """Stops the timers."""
         for timer in self._timers.values():
             timer.cancel()
+
+    def _time_out(self, lot: Lot, lane: ParkedLane) -> None:
+        if lane.blocker:
+            self._on_expiry(lane.blocker)
+        self.end(lot, lane)

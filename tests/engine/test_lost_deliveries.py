@@ -32,7 +32,7 @@ class Rig:
         self.script = {}
 
     def running(self, *rules, handler=None, **settings):
-        self.app.consumer("in", policy=Policy(*rules), **settings)(handler or self.handle)
+        self.app.consumer("in", policy=Policy(*rules), park_for=0, **settings)(handler or self.handle)
         self.runtime = self.app.runtime_on(self.connect, Clock())
         return self.runtime
 

@@ -1,8 +1,11 @@
 """Parked keys in `status` and the metrics."""
 
 import asyncio
+import tracemalloc
 
 from redrive import DeadLetter, Policy, Rule
+from redrive.brokers.port import Entry
+from redrive.brokers.shared import audit
 from redrive.cli.commands.control.screen import print_status, status_records
 from redrive.control import Endpoints
 from redrive.control.protocol import Request
@@ -41,3 +44,26 @@ async def test_the_lag_counts_messages_that_have_overflowed(url):
         await eventually(have_overflowed)
         text = (await Endpoints(shop.app).metrics()).body.decode()
     assert samples(text, "redrive_lag_messages") == [600]
+
+
+async def test_counting_what_is_parked_holds_only_a_batch_of_the_audit_log_at_a_time(url, monkeypatch):
+    shop = Shop(Policy(Rule(Exception, DeadLetter())))
+    shop.errors = {b"bad": ValueError()}
+
+    async def years_of_replays(log):
+        for position in range(1, 101):
+            ids = [f"orders:{position}:{offset}#0" for offset in range(1000)]
+            yield [Entry(position, audit.encode(audit.Release(ids, 0.0)))]
+
+    async with shop.app.running(url) as runtime:
+        await shop.send(b"bad", b"1", key="a")
+        await runtime.until_idle()
+        monkeypatch.setattr(runtime.broker.store, "read", years_of_replays)
+        tracemalloc.start()
+        try:
+            summary = await runtime.broker.letter_box(shop.app.consumers[0].subscription).parking()
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+    assert summary.parked == 1
+    assert peak < 4 * 2**20

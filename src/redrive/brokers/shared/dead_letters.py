@@ -105,14 +105,16 @@ class DeadLetterBox:
         """What is parked, and behind which letters. It needs no running consumer."""
         subscription = self._subscription
         lots = await self._transport.read_lots(subscription)
-        if not any(lots):
-            return ParkingSummary()
         if not subscription.parks:
-            return summarise(lots, (), expired_at=math.inf)
+            return summarise(lots, expired_at=math.inf)
         expired_at = -math.inf if subscription.park_for is None else self._wall() - subscription.park_for
-        async with aclosing(self._store.read(self._audit)) as batches:
-            releases = [release async for batch in batches for release in audit.releases(batch)]
-        return summarise(lots, releases, expired_at=expired_at)
+        summary = summarise(lots, expired_at=expired_at)
+        if summary.blocked:
+            # The log is kept for good, so it is never held in memory whole.
+            async with aclosing(self._store.read(self._audit)) as batches:
+                async for batch in batches:
+                    summary.free(audit.releases(batch))
+        return summary
 
     async def parked_behind(self, lane: ParkedLane, limit: int) -> list[Record]:
         """The first messages of a lane from `parking`, as far as they are still parked."""
@@ -140,7 +142,7 @@ class DeadLetterBox:
             lots = await self._transport.read_lots(self._subscription)
         except (BrokerUnreachable, ConfigError):
             lots = []  # A replay needs no access to the lots, and must work when their owner does not answer.
-        blockers = (lane.blocker for lanes in summarise(lots, ()).blocked.values() for lane in lanes)
+        blockers = (lane.blocker for lanes in summarise(lots).blocked.values() for lane in lanes)
         if any(blocker and blocker.in_state != self._in_state for blocker in blockers):
             how, way_out = (
                 ("without", "Leave out --state and REDRIVE_STATE")

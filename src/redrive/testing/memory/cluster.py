@@ -152,7 +152,9 @@ class Cluster:
         """What the consumer has parked."""
         lots = [progress.lot for progress in self.group(subscription).progress if progress.lot]
         entries = (entry.body or b"" for entry in self.topic(subscription.audit).messages) if lots else ()
-        return summarise(lots, audit.releases(enumerate(entries, 1)))
+        summary = summarise(lots)
+        summary.free(audit.releases(enumerate(entries, 1)))
+        return summary
 
     def free_key(self, subscription: Subscription, letter: Letter) -> None:
         """Lets the messages that are parked behind the letter run."""

@@ -26,25 +26,24 @@ class ParkingSummary:
         """How many messages wait behind that letter, or `None` if it holds no key."""
         return sum(lane.count for lane in lanes) if (lanes := self.blocked.get(hold_id)) else None
 
+    def free(self, releases: Iterable[tuple[int, Release]]) -> None:
+        """Counts the keys that these entries of the audit log free as free, even if their owners have yet to hear."""
+        for position, release in releases:
+            for hold_id in filter(self.blocked.__contains__, release.hold_ids):
+                for lane in self.blocked.pop(hold_id):
+                    if lane.blocker and lane.blocker.is_freed_by(position, release.at):
+                        self.returning += lane.count
+                    else:
+                        self.blocked.setdefault(hold_id, []).append(lane)
 
-def summarise(
-    lots: Iterable[Iterable[bytes]], releases: Iterable[tuple[int, Release]], *, expired_at: float = -math.inf
-) -> ParkingSummary:
-    """From each lot's keys. A key that has been freed counts as such, even if its owner has yet to hear.
 
-    So does one whose `park_for` has run out, because it was blocked no later than the epoch time `expired_at`.
-    """
-    latest = {hold_id: (position, release.at) for position, release in releases for hold_id in release.hold_ids}
+def summarise(lots: Iterable[Iterable[bytes]], *, expired_at: float = -math.inf) -> ParkingSummary:
+    """From each lot's keys. `park_for` has run out for a key that was blocked by the epoch time `expired_at`."""
     summary = ParkingSummary()
     for keys in lots:
         for lane in restore_lanes(keys)[0].values():
-            blocker = lane.blocker
-            if (
-                blocker
-                and blocker.since > expired_at
-                and not blocker.is_freed_by(*latest.get(blocker.hold_id, (0, 0.0)))
-            ):
-                summary.blocked.setdefault(blocker.hold_id, []).append(lane)
+            if lane.blocker and lane.blocker.since > expired_at:
+                summary.blocked.setdefault(lane.blocker.hold_id, []).append(lane)
             else:
                 summary.returning += lane.count
     return summary

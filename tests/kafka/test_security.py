@@ -181,6 +181,19 @@ async def test_a_consumer_that_does_not_park_needs_no_rights_for_parking(rig, ow
         assert faults and all("Grant it Create" in fault and "park_for=0" in fault for fault in faults)
 
 
+async def test_a_consumer_with_no_order_needs_no_rights_on_a_parked_topic(rig):
+    await rig.fill(await rig.prepare(order="none"), 1)
+    await rig.grant(rig.topic, "READ")
+    await rig.grant(rig.group, "READ", kind=ResourceType.GROUP)
+    await rig.grant(rig.name("retry"), "READ", prefix=True)
+    for kind in ("invalid", "error"):
+        await rig.grant(rig.name(kind), "WRITE")
+    broker = await rig.user()
+    tap = await rig.tap(broker, order="none")
+    assert len(await tap.drain()) == 1 and not tap.lots and not rig.health.not_ready()
+    assert await broker.transport.read_lots(rig.subscription(order="none")) == []
+
+
 async def test_a_partition_with_parked_messages_waits_until_they_may_be_read(rig):
     await rig.fill(await rig.prepare(), 1)
     await rig.produce(rig.name("parked"), b"value", key=b"key")

@@ -50,7 +50,8 @@ app = App("accounts", lifespan=lifespan)
 policy = Policy(Rule(Contention, Retry(10), DeadLetter()))
 
 
-@app.consumer("payments", policy=policy, concurrency=THREADS)
+# Credits add up in any order, so an account need not wait behind a payment that was dead-lettered.
+@app.consumer("payments", policy=policy, concurrency=THREADS, park_for=0)
 def credit(payment: Payment) -> None:
     if payment.pence <= 0:
         raise BadMessage("pence must be above zero")

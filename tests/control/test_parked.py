@@ -28,7 +28,7 @@ async def test_status_and_metrics_count_parked_keys_and_their_messages(url, caps
     (parked,) = (record["parked"] for record in status_records([answer, answer]) if record["kind"] == "consumer")
     assert (parked["keys"], parked["messages"], parked["oldest_age"]) == (4, 6, answer.consumers[0].parked.oldest_age)
     print_status([answer])
-    assert capsys.readouterr().out.splitlines()[-2].split()[:3] == ["orders.billing", "2", "3"]
+    assert ["orders.billing", "2", "3"] in [line.split()[:3] for line in capsys.readouterr().out.splitlines()]
 
 
 async def test_the_lag_counts_messages_that_have_overflowed(url):

@@ -91,7 +91,7 @@ def keep_the_worker_during_a_backoff(patch):
 
 def stop_fetching_during_a_backoff(patch):
     has_room = Scheduler._has_room
-    patch(Scheduler, "_has_room", lambda self: has_room(self) and not self.holds)
+    patch(Scheduler, "_has_room", lambda self: has_room(self) and not self.held)
 
 
 def charge_during_an_outage(patch):

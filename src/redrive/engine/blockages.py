@@ -36,7 +36,7 @@ class Blockages:
     def _check(self) -> None:
         self._timer = None
         queued_behind, paused = self._scheduler.queued_behind, self._look_ahead.paused
-        blockers = [held for held in self._scheduler.holds if held.shard in paused and queued_behind(held)]
+        blockers = [held for held in self._scheduler.held if held.shard in paused and queued_behind(held)]
         if not blockers:
             self._health.clear(self._subject)
         elif not self._outages.down:  # An outage has its own report.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from redrive.brokers.records import Delivery
 from redrive.brokers.shared.parking.lane import ParkedLane
 from redrive.engine.context import EngineContext
-from redrive.engine.holds import Hold, HoldInLot
+from redrive.engine.held import HeldInLot, HeldRecord
 from redrive.engine.parking.parked import ParkedLanes
 from redrive.engine.recovery import Recovery
 from redrive.engine.scheduler import Scheduler
@@ -77,20 +77,20 @@ class Controls:
         for delivery in waiting:
             self._recovery.dead_letter_now(delivery, by)
         for each in in_lots.values():
-            each.hold.dead_letter_for = by
+            each.record.dead_letter_for = by
         return self._report(held, [*waiting, *self._bring_back(in_lots)], recognised, "being dead-lettered", by)
 
-    def hold_returned(self, delivery: Delivery, hold: Hold) -> None:
+    def held_returned(self, delivery: Delivery, record: HeldRecord) -> None:
         """A held message is back from its parking lot, so an order that waited for it can be carried out."""
-        if hold.dead_letter_for is not None and self._scheduler.take_waiting([delivery]):
-            self._recovery.dead_letter_now(delivery, hold.dead_letter_for)
+        if record.dead_letter_for is not None and self._scheduler.take_waiting([delivery]):
+            self._recovery.dead_letter_now(delivery, record.dead_letter_for)
 
     def _find(
         self, ids: Collection[str] | None, run: str
-    ) -> tuple[list[Delivery], dict[ParkedLane, HoldInLot], list[str]]:
-        holds, in_lots = self._scheduler.holds, self._scheduler.holds_in_lots
-        named = chain(holds.items(), ((lane, held.hold) for lane, held in in_lots.items()))
-        found = ((owner, hold.id(run)) for owner, hold in named)
+    ) -> tuple[list[Delivery], dict[ParkedLane, HeldInLot], list[str]]:
+        records, in_lots = self._scheduler.held, self._scheduler.held_in_lots
+        named = chain(records.items(), ((lane, held.record) for lane, held in in_lots.items()))
+        found = ((owner, record.id(run)) for owner, record in named)
         if ids is not None:
             # The ids that `status` shows are the oldest, so the search for them ends early.
             wanted = set(ids)
@@ -99,7 +99,7 @@ class Controls:
         held = [owner for owner in chosen if isinstance(owner, Delivery)]
         return held, {owner: in_lots[owner] for owner in chosen if isinstance(owner, ParkedLane)}, list(chosen.values())
 
-    def _bring_back(self, in_lots: dict[ParkedLane, HoldInLot]) -> list[str]:
+    def _bring_back(self, in_lots: dict[ParkedLane, HeldInLot]) -> list[str]:
         for lane, held in in_lots.items():
             self._parked.wake(lane, held.shard)
         return [held.message for held in in_lots.values()]

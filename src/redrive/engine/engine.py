@@ -18,7 +18,7 @@ from redrive.engine.deadlines import Deadlines
 from redrive.engine.draining import TIME_TO_UNWIND, drain
 from redrive.engine.handler import handler_call
 from redrive.engine.handoffs import HandOffs
-from redrive.engine.holds import Hold
+from redrive.engine.held import HeldRecord
 from redrive.engine.isolation import Isolation
 from redrive.engine.lookahead import LookAhead
 from redrive.engine.outages import Outages
@@ -57,7 +57,7 @@ class Engine:
         self._outages = outages = Outages(consumer, context, self._outage_changed)
         self._letters = broker.letter_box(subscription)
         self._parked = parked = ParkedLanes(consumer, context, feed, broker, self._queues)
-        scheduler = Scheduler(consumer, context, parked, look_ahead, outages, self._wake, self._hold_returned)
+        scheduler = Scheduler(consumer, context, parked, look_ahead, outages, self._wake, self._held_returned)
         self._scheduler = scheduler
         self._overflow = overflow = Overflow(consumer, context, scheduler, parked, outages)
         self._blockages = Blockages(consumer.name, context.health, look_ahead, scheduler, outages)
@@ -206,8 +206,8 @@ class Engine:
     def _queues(self) -> Scheduler:
         return self._scheduler
 
-    def _hold_returned(self, delivery: Delivery, hold: Hold) -> None:
-        self.controls.hold_returned(delivery, hold)
+    def _held_returned(self, delivery: Delivery, record: HeldRecord) -> None:
+        self.controls.held_returned(delivery, record)
 
     def _wake(self) -> None:
         self._workers.wake()

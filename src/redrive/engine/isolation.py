@@ -103,8 +103,8 @@ class Isolation:
         self._recovery.set_aside(killer, Crashed(text))
         self._quarantine.halt_all(True)
         try:
-            await wait_while(lambda: killer in self._scheduler.holds, _TIME_TO_SET_ASIDE)
-            if killer not in self._scheduler.holds:
+            await wait_while(lambda: killer in self._scheduler.held, _TIME_TO_SET_ASIDE)
+            if killer not in self._scheduler.held:
                 await self._parked.flush()
                 if killer.shard.owned:
                     self._quarantine.killer_found()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from redrive.brokers.records import Delivery
 from redrive.consumer import Consumer
 from redrive.engine.context import EngineContext
-from redrive.engine.holds import Hold
+from redrive.engine.held import HeldRecord
 from redrive.engine.timers import RESOLUTION
 from redrive.policy.steps import Pause
 from redrive.telemetry.tally import Stopwatch
@@ -93,14 +93,14 @@ class Outages:
         """The charging rule: whether a message has succeeded that began after try `number` did."""
         return guard in self._dependencies and self._dependencies[guard].proven > number
 
-    def failed(self, delivery: Delivery, hold: Hold, pause: Pause, *, in_flight: int, has_ready: bool) -> None:
+    def failed(self, delivery: Delivery, record: HeldRecord, pause: Pause, *, in_flight: int, has_ready: bool) -> None:
         """A try failed in a way that may be an outage."""
-        dependency = self._dependency(hold.guard)
+        dependency = self._dependency(record.guard)
         dependency.failures_in_a_row += 1
         beyond = dependency.failures_in_a_row - pause.after
         begins = not self.down and beyond >= 0 and (not has_ready or beyond + in_flight >= self._spare)
         if begins or (self.down and beyond >= 0):
-            self.down[hold.guard] = hold.cause
+            self.down[record.guard] = record.cause
         if begins:
             self._spare_left = self._spare - beyond - in_flight
         if begins or (self.down and delivery is self._probe and self.probe_is_due):
@@ -114,9 +114,9 @@ class Outages:
         self._spare_left = 0
         self._probe_after(min(max(retry_after, RESOLUTION), _CIRCUIT_PAUSE.backoff.max or retry_after))
 
-    def end_unneeded(self, held: Collection[Hold]) -> None:
+    def end_unneeded(self, held: Collection[HeldRecord]) -> None:
         """Ends the outage of each dependency that no held message needs, since no success need ever come to end it."""
-        for guard in [name for name in self.down if not any(hold.guard == name for hold in held)]:
+        for guard in [name for name in self.down if not any(record.guard == name for record in held)]:
             self._end(guard)
 
     def close(self) -> None:

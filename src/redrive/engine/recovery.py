@@ -9,7 +9,7 @@ from redrive.engine.causes import message_of, trace_of, type_name
 from redrive.engine.context import EngineContext
 from redrive.engine.counts import Counts
 from redrive.engine.handoffs import HandOffs
-from redrive.engine.holds import Hold
+from redrive.engine.held import HeldRecord
 from redrive.engine.outages import Outages
 from redrive.engine.parking.parked import ParkedLanes
 from redrive.engine.receipts import Receipts
@@ -66,30 +66,30 @@ class Recovery:
         rules = self._policy.rule_ids
         tries = delivery.tries.under(rules)
         verdict = self._policy.decide(error, tries.climbed, self._clock.wall(), self._clock.chance())
-        hold = self._hold(delivery, verdict.chain)
-        hold.guard = verdict.guard
+        record = self._record(delivery, verdict.chain)
+        record.guard = verdict.guard
         # A failure leaves room in the ready queue too, which the scheduler notices when it flushes.
         self._scheduler.flush_soon()
 
         if verdict.refusal:
             if isinstance(verdict.refusal, CircuitOpen):
-                self._outages.circuit_opened(verdict.refusal.guard, verdict.refusal.retry_after, hold.cause)
-            return self._retry_in_place(delivery, hold, verdict.wait, "refused")
+                self._outages.circuit_opened(verdict.refusal.guard, verdict.refusal.retry_after, record.cause)
+            return self._retry_in_place(delivery, record, verdict.wait, "refused")
 
-        free_wait = verdict.free_wait if self._is_free(verdict, hold) else None
-        hold.failed_at_try = self._counts.begun
+        free_wait = verdict.free_wait if self._is_free(verdict, record) else None
+        record.failed_at_try = self._counts.begun
         if verdict.pause:
             in_flight, has_ready = self._counts.in_flight, self._scheduler.has_ready
-            self._outages.failed(delivery, hold, verdict.pause, in_flight=in_flight, has_ready=has_ready)
+            self._outages.failed(delivery, record, verdict.pause, in_flight=in_flight, has_ready=has_ready)
         if free_wait is not None:
             delivery.tries = tries.after_failure(None, rules)
-            return self._retry_in_place(delivery, hold, free_wait, "free")
+            return self._retry_in_place(delivery, record, free_wait, "free")
         if isinstance(verdict.step, Stop):
             # The try is not recorded, so that the message meets this step again until someone mends the cause.
-            self._gave_up(delivery, hold, "stopped", delivery.tries.failed + 1)
-            return self.stop(delivery, f"met the policy's Stop() and was left unsettled: {hold.cause}")
+            self._gave_up(delivery, record, "stopped", delivery.tries.failed + 1)
+            return self.stop(delivery, f"met the policy's Stop() and was left unsettled: {record.cause}")
         delivery.tries = tries.after_failure(verdict.rule, rules)
-        return self._climb(delivery, hold, verdict)
+        return self._climb(delivery, record, verdict)
 
     def stop(self, delivery: Delivery, why: str) -> None:
         """Stops the app. `why` completes a sentence that begins with the message's name."""
@@ -98,75 +98,75 @@ class Recovery:
 
     def set_aside(self, delivery: Delivery, error: Exception) -> None:
         """Dead-letters the message without asking the policy."""
-        hold = self._hold(delivery, (error,))
-        self._forward(delivery, hold, "error", self._failure(delivery, hold, (error,)))
+        record = self._record(delivery, (error,))
+        self._forward(delivery, record, "error", self._failure(delivery, record, (error,)))
 
     def dead_letter_now(self, delivery: Delivery, by: str) -> None:
         """Dead-letters a held message under its last error. That error's frames were not kept."""
-        hold = self._scheduler.holds[delivery]
-        hold.next_try_at = None
+        record = self._scheduler.held[delivery]
+        record.next_try_at = None
         note = f"Dead-lettered by {by}, with tries still to come."
         now = self._clock.wall()
-        failure = Failure(hold.error_type, hold.error_message, hold.error_type, note, delivery.tries, now)
-        self._forward(delivery, hold, "error", failure, frees_key=True)
+        failure = Failure(record.error_type, record.error_message, record.error_type, note, delivery.tries, now)
+        self._forward(delivery, record, "error", failure, frees_key=True)
 
     def _handled(self, delivery: Delivery) -> None:
         self._receipts.tell(delivery, "handled")
         if delivery.replayed:
             self._parked.letter_finished(delivery)
 
-    def _climb(self, delivery: Delivery, hold: Hold, verdict: Verdict) -> None:
+    def _climb(self, delivery: Delivery, record: HeldRecord, verdict: Verdict) -> None:
         match verdict.step:
             case Retry():
-                self._retry_in_place(delivery, hold, verdict.wait, "in_place")
+                self._retry_in_place(delivery, record, verdict.wait, "in_place")
             case RetryLater():
-                self._will_retry(delivery, hold, verdict.wait, "later")
-                self._forward(delivery, hold, "retry", self._failure(delivery, hold, verdict.chain, later=verdict))
+                self._will_retry(delivery, record, verdict.wait, "later")
+                self._forward(delivery, record, "retry", self._failure(delivery, record, verdict.chain, later=verdict))
             case Ignore():
                 self._handled(delivery)
-                self._gave_up(delivery, hold, "ignored", delivery.tries.failed)
+                self._gave_up(delivery, record, "ignored", delivery.tries.failed)
                 self._scheduler.settle(delivery)
             case step:
                 route: Route = "invalid" if isinstance(step, Invalid) else "error"
-                self._forward(delivery, hold, route, self._failure(delivery, hold, verdict.chain))
+                self._forward(delivery, record, route, self._failure(delivery, record, verdict.chain))
 
-    def _hold(self, delivery: Delivery, chain: Chain) -> Hold:
-        holds = self._scheduler.holds
-        if (hold := holds.get(delivery)) is None:
-            hold = holds[delivery] = Hold(self._clock.now(), self._counts.begun)
+    def _record(self, delivery: Delivery, chain: Chain) -> HeldRecord:
+        records = self._scheduler.held
+        if (record := records.get(delivery)) is None:
+            record = records[delivery] = HeldRecord(self._clock.now(), self._counts.begun)
         error = _headline(chain)
-        hold.error_type = type_name(error)
-        hold.error_message = message_of(error, self._redact)
-        hold.next_try_at = None
-        return hold
+        record.error_type = type_name(error)
+        record.error_message = message_of(error, self._redact)
+        record.next_try_at = None
+        return record
 
-    def _is_free(self, verdict: Verdict, hold: Hold) -> bool:
+    def _is_free(self, verdict: Verdict, record: HeldRecord) -> bool:
         if verdict.pause is None:
             return False
-        overdue = verdict.pause.limit is not None and self._clock.now() - hold.since >= verdict.pause.limit
-        return not overdue and not self._outages.proven_since(hold.guard, hold.failed_at_try)
+        overdue = verdict.pause.limit is not None and self._clock.now() - record.since >= verdict.pause.limit
+        return not overdue and not self._outages.proven_since(record.guard, record.failed_at_try)
 
     def _retry_in_place(
-        self, delivery: Delivery, hold: Hold, wait: float, how: Literal["in_place", "free", "refused"]
+        self, delivery: Delivery, record: HeldRecord, wait: float, how: Literal["in_place", "free", "refused"]
     ) -> None:
         if delivery.parked_in:
             # The lot stores these tries for the lane's first message, so it must know which that is.
             self._scheduler.flush_settled()
         self._parked.annotate(delivery)
         self._on_backoff()
-        self._will_retry(delivery, hold, wait, how)
-        hold.next_try_at = self._clock.now() + wait
+        self._will_retry(delivery, record, wait, how)
+        record.next_try_at = self._clock.now() + wait
         self._scheduler.back_off(delivery, wait)
 
-    def _failure(self, delivery: Delivery, hold: Hold, chain: Chain, later: Verdict | None = None) -> Failure:
+    def _failure(self, delivery: Delivery, record: HeldRecord, chain: Chain, later: Verdict | None = None) -> Failure:
         now, trace = self._clock.wall(), trace_of(_headline(chain), self._redact)
         delay, due = (later.delay, now + later.wait) if later else (0.0, 0.0)
         return Failure(
-            hold.error_type, hold.error_message, type_name(chain[-1]), trace, delivery.tries, now, delay, due
+            record.error_type, record.error_message, type_name(chain[-1]), trace, delivery.tries, now, delay, due
         )
 
     def _forward(
-        self, delivery: Delivery, hold: Hold, route: Route, failure: Failure, *, frees_key: bool = False
+        self, delivery: Delivery, record: HeldRecord, route: Route, failure: Failure, *, frees_key: bool = False
     ) -> None:
         """The key stays blocked until the copy is confirmed. Otherwise a crash could run it after later messages."""
         frees_key |= route == "retry"
@@ -183,31 +183,31 @@ class Recovery:
             if frees_key and delivery.replayed:
                 self._parked.letter_finished(delivery)
             if route != "retry":
-                self._receipts.tell(delivery, "failed", hold.cause)
+                self._receipts.tell(delivery, "failed", record.cause)
                 tries = delivery.tries.failed + delivery.tries.crashes
-                self._gave_up(delivery, hold, route, tries, holds_key=blocks, keeps_hold=keeps_hold)
+                self._gave_up(delivery, record, route, tries, holds_key=blocks, keeps_hold=keeps_hold)
             return self._scheduler.settle_forwarded(delivery)
 
         delivery.state = delivery.state.forward
         self._handoffs.start(delivery, route, failure, block if blocks else None, ended)
 
     def _will_retry(
-        self, delivery: Delivery, hold: Hold, wait: float, how: Literal["in_place", "later", "free", "refused"]
+        self, delivery: Delivery, record: HeldRecord, wait: float, how: Literal["in_place", "later", "free", "refused"]
     ) -> None:
-        self._receipts.tell(delivery, "retrying", hold.cause)
-        self._emit(RetryScheduled(self._name, repr(delivery), delivery.tries.failed, how, wait, hold.error_type))
+        self._receipts.tell(delivery, "retrying", record.cause)
+        self._emit(RetryScheduled(self._name, repr(delivery), delivery.tries.failed, how, wait, record.error_type))
 
     def _gave_up(
         self,
         delivery: Delivery,
-        hold: Hold,
+        record: HeldRecord,
         outcome: Literal["invalid", "error", "ignored", "stopped"],
         tries: int,
         *,
         holds_key: bool = False,
         keeps_hold: bool = False,
     ) -> None:
-        cause = hold.error_type, hold.error_message
+        cause = record.error_type, record.error_message
         self._emit(GaveUp(self._name, repr(delivery), tries, outcome, *cause, holds_key, keeps_hold))
 
 

@@ -11,7 +11,7 @@ from redrive.brokers.shared.parking.lane import ParkedLane
 from redrive.consumer import Consumer
 from redrive.engine import states
 from redrive.engine.context import EngineContext
-from redrive.engine.holds import Hold, HoldInLot
+from redrive.engine.held import HeldInLot, HeldRecord
 from redrive.engine.lanes import Lanes, remove_from
 from redrive.engine.lookahead import LookAhead
 from redrive.engine.outages import Outages
@@ -40,16 +40,16 @@ class Scheduler:
         look_ahead: LookAhead,
         outages: Outages,
         wake: Callable[[], None],
-        on_hold_returned: Callable[[Delivery, Hold], None],
+        on_held_returned: Callable[[Delivery, HeldRecord], None],
     ) -> None:
         # The messages that have failed here and are not settled, oldest first.
-        self.holds: dict[Delivery, Hold] = {}
-        self.holds_in_lots: dict[ParkedLane, HoldInLot] = {}
+        self.held: dict[Delivery, HeldRecord] = {}
+        self.held_in_lots: dict[ParkedLane, HeldInLot] = {}
         self._parked = parked
         self._look_ahead = look_ahead
         self._outages = outages
         self._wake = wake
-        self._on_hold_returned = on_hold_returned
+        self._on_held_returned = on_held_returned
         self._wall = context.clock.wall
         self._loop = asyncio.get_running_loop()
         self._halts: set[HaltReason] = set()
@@ -188,9 +188,9 @@ class Scheduler:
                 yield head, behind
         self._wake()
 
-    def hold_in_lot(self, head: Delivery, lane: ParkedLane) -> None:
-        """Keeps a held message's hold until the message comes back."""
-        self.holds_in_lots[lane] = HoldInLot(self.holds.pop(head), head.shard, repr(head), head.tries.failed)
+    def keep_held_in_lot(self, head: Delivery, lane: ParkedLane) -> None:
+        """Keeps a held message's record until the message comes back."""
+        self.held_in_lots[lane] = HeldInLot(self.held.pop(head), head.shard, repr(head), head.tries.failed)
 
     def settle_parked(self, deliveries: list[Delivery]) -> None:
         """Their copies in the parking lot are confirmed."""
@@ -206,11 +206,11 @@ class Scheduler:
 
     def unpark(self, deliveries: list[Delivery], lane: ParkedLane | None) -> None:
         """Lets the messages into their lanes, which are known."""
-        held = self.holds_in_lots.pop(lane, None) if lane else None
+        held = self.held_in_lots.pop(lane, None) if lane else None
         self._lanes.admit(deliveries, _known_lane)
         if held and deliveries and deliveries[0].state is not states.PARKING:
-            self.holds[deliveries[0]] = held.hold
-            self._on_hold_returned(deliveries[0], held.hold)
+            self.held[deliveries[0]] = held.record
+            self._on_held_returned(deliveries[0], held.record)
         self._wake()
 
     def give_back_unparked(self, deliveries: list[Delivery]) -> None:
@@ -218,7 +218,7 @@ class Scheduler:
         for delivery in deliveries:
             delivery.state = delivery.state.give_back
         self._release(deliveries)
-        self.holds_in_lots = {lane: held for lane, held in self.holds_in_lots.items() if held.shard.owned}
+        self.held_in_lots = {lane: held for lane, held in self.held_in_lots.items() if held.shard.owned}
 
     def _leave(self, deliveries: list[Delivery]) -> list[Delivery]:
         for delivery in deliveries:
@@ -251,7 +251,7 @@ class Scheduler:
         """Puts messages from `take_waiting` first in line, even in an outage."""
         for delivery in deliveries:
             delivery.state = delivery.state.make_ready
-            self.holds[delivery].next_try_at = 0.0
+            self.held[delivery].next_try_at = 0.0
         (self._urgent if self._outages.down else self._ready).extendleft(reversed(deliveries))
         self._wake()
 
@@ -304,12 +304,12 @@ class Scheduler:
 
     def _release(self, deliveries: list[Delivery]) -> None:
         self._look_ahead.release(deliveries)
-        if holds := self.holds:
+        if records := self.held:
             for delivery in deliveries:
-                holds.pop(delivery, None)
+                records.pop(delivery, None)
         # A shutdown lets every held message go, and ends no outage.
         if self._outages.down and "stopping" not in self._halts:
-            self._outages.end_unneeded(holds.values())
+            self._outages.end_unneeded(records.values())
         # A message that killed the process before its lane was known holds up the later ones until it is gone.
         if (suspect := self._sorter.undecoded_suspect) and suspect in deliveries:
             self._sorter.suspect_decoded()

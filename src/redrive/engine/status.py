@@ -107,26 +107,26 @@ class Status:
         """The held messages, oldest first."""
         now, scheduler = self._now(), self._scheduler
         in_memory = (
-            (hold, repr(delivery), delivery.tries.failed, self._behind(delivery))
-            for delivery, hold in scheduler.holds.items()
+            (record, repr(delivery), delivery.tries.failed, self._behind(delivery))
+            for delivery, record in scheduler.held.items()
         )
         in_lots = (
-            (held.hold, held.message, held.tries, lane.count + len(lane.arriving) - 1)
-            for lane, held in scheduler.holds_in_lots.items()
+            (held.record, held.message, held.tries, lane.count + len(lane.arriving) - 1)
+            for lane, held in scheduler.held_in_lots.items()
         )
         return [
             HeldMessage(
                 self._name,
                 message,
                 tries,
-                now - hold.since,
-                None if hold.next_try_at is None else max(hold.next_try_at - now, 0.0),
+                now - record.since,
+                None if record.next_try_at is None else max(record.next_try_at - now, 0.0),
                 behind,
-                hold.error_type,
-                hold.error_message,
-                hold.id(run),
+                record.error_type,
+                record.error_message,
+                record.id(run),
             )
-            for hold, message, tries, behind in islice(chain(in_lots, in_memory), limit)
+            for record, message, tries, behind in islice(chain(in_lots, in_memory), limit)
         ]
 
     def parked(self) -> Parked:
@@ -142,7 +142,7 @@ class Status:
 
     def snapshot(self, tally: Tally, run: str) -> ConsumerState:
         """Everything that `status`, the console and the metrics show."""
-        counts, controls, outages, holds = self._counts, self._controls, self._outages, self._scheduler.holds
+        counts, controls, outages, records = self._counts, self._controls, self._outages, self._scheduler.held
         retries, gave_up = tally.retries[self._name], tally.gave_up[self._name]
         outage = Paused(outages.reason, outages.time_paused.current, max(outages.next_probe_at - self._now(), 0.0))
         return ConsumerState(
@@ -162,8 +162,8 @@ class Status:
             counts.in_flight,
             self._look_ahead.count,
             self._look_ahead.size,
-            len(holds) + len(self._scheduler.holds_in_lots),
-            sum(delivery.lane is not None for delivery in holds) + len(self._scheduler.holds_in_lots),
+            len(records) + len(self._scheduler.held_in_lots),
+            sum(delivery.lane is not None for delivery in records) + len(self._scheduler.held_in_lots),
             self.held(run, HELD_SHOWN),
             self.parked(),
         )

@@ -35,7 +35,7 @@ class Overflow:
 
     def watch(self) -> None:
         """Call when a message has failed or more have been fetched."""
-        if self._applies and self._scheduler.holds and not self._timer:
+        if self._applies and self._scheduler.held and not self._timer:
             self._timer = asyncio.get_running_loop().call_later(_INTERVAL, self._check)
 
     def close(self) -> None:
@@ -50,9 +50,9 @@ class Overflow:
             return
         now = self._now()
         waits = {
-            head: hold.next_try_at - now
-            for head, hold in self._scheduler.holds.items()
-            if hold.next_try_at and hold.next_try_at - hold.since >= _LONG_WAIT
+            head: record.next_try_at - now
+            for head, record in self._scheduler.held.items()
+            if record.next_try_at and record.next_try_at - record.since >= _LONG_WAIT
             if head.state is states.BACKING_OFF and self._parked.can_overflow(head)
         }
         if waits and self._is_crowd(list(waits)):
@@ -61,7 +61,7 @@ class Overflow:
             for head, deliveries in self._scheduler.take_lanes(list(waits), leaving):
                 lane = self._parked.overflow(head, deliveries, waits[head])
                 if head in leaving:
-                    self._scheduler.hold_in_lot(head, lane)
+                    self._scheduler.keep_held_in_lot(head, lane)
 
     def _is_crowd(self, heads: list[Delivery]) -> bool:
         count = len(heads) + sum(map(self._scheduler.queued_behind, heads))

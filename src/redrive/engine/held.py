@@ -10,7 +10,7 @@ _numbers = itertools.count(1)
 
 
 @dataclass(slots=True)
-class Hold:
+class HeldRecord:
     """A held message's last error, and when it is tried next."""
 
     since: float
@@ -36,10 +36,10 @@ class Hold:
         return f"{self.error_type}: {self.error_message}".removesuffix(": ")
 
 
-class HoldInLot(NamedTuple):
+class HeldInLot(NamedTuple):
     """What stays in memory of a held message that has overflowed into its shard's parking lot."""
 
-    hold: Hold
+    record: HeldRecord
     shard: Shard
     # Its shard and position, as in "orders[3]@120".
     message: str

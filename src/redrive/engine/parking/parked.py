@@ -126,14 +126,16 @@ class ParkedLanes:
         """The keys of those that `divert` might take. Sifting a whole batch at once spares the others a call each."""
         if not self.lane_count:
             return ()
-        keys = set(map(_key_of, deliveries))
         if self._order == "custom" or self._over_limit or self.lane_count >= MAX_PARKED_KEYS:
-            return keys
+            return set(map(_key_of, deliveries))
+        shards = set(map(_shard_of, deliveries))
+        parked = [lot.lanes for shard in shards & self._lots.keys() if (lot := self._lots[shard][0]).lanes]
+        keys = set(map(_key_of, deliveries)) if parked else set()
         found: set[bytes | None] = set()
         if max(map(length_hint, keys), default=0) > LONGEST_PLAIN_ID:
             found = {key for key in keys if length_hint(key) > LONGEST_PLAIN_ID}
-        for shard in self._lots.keys() & map(_shard_of, deliveries):
-            found |= self._lots[shard][0].lanes.keys() & keys
+        for lanes in parked:
+            found |= lanes.keys() & keys
         return found
 
     def divert(self, delivery: Delivery) -> bool:
@@ -226,7 +228,7 @@ class ParkedLanes:
         if letters := self._finished_letters:
             self._releases.write([delivery for delivery in deliveries if delivery in letters])
             deliveries, self._finished_letters = [each for each in deliveries if each not in letters], set()
-        if self.lane_count and any(map(_parked_in, deliveries)):
+        if self._budget.in_use and any(map(_parked_in, deliveries)):
             for delivery in filter(_parked_in, deliveries):
                 if found := self._lots.get(delivery.shard):
                     found[0].settle(delivery.parked_in)

@@ -16,7 +16,7 @@ class Budget:
     def __init__(self, subscription: Subscription, on_room: Callable[[], None]) -> None:
         self.chunk_count = max(min(_CHUNK_COUNT, subscription.max_messages // 32), 1)
         self.chunk_size = max(min(_CHUNK_SIZE, subscription.max_bytes // 32), 1)
-        self._count = max(subscription.max_messages // 4, 2)
+        self._count = self._whole_count = max(subscription.max_messages // 4, 2)
         self._size = max(subscription.max_bytes // 4, 2)
         self._on_room = on_room
 
@@ -24,6 +24,11 @@ class Budget:
     def has_room(self) -> bool:
         """Whether another lane may be read back."""
         return self._count > 0 and self._size > 0
+
+    @property
+    def in_use(self) -> bool:
+        """Whether any parked message may be in memory."""
+        return self._count < self._whole_count
 
     def chunks_to_read(self, lane: ParkedLane) -> int:
         """How many of the lane's chunks make one read."""

@@ -4,6 +4,7 @@ import asyncio
 import socket
 
 import pytest
+from confluent_kafka.admin import AdminClient
 
 from redrive.brokers.choose import build_broker
 from redrive.brokers.records import Record
@@ -109,6 +110,22 @@ async def test_a_lower_metadata_limit_only_shortens_the_range(server):
         assert "delivered again" in rig.notes()
         again = {each.position for each in await (await rig.tap(broker)).drain()}
         assert unfinished < again and len(again) < 4900
+
+
+async def test_the_watch_on_the_cluster_always_names_a_topic(rig, monkeypatch):
+    """An answer with no topics aborts the process if it comes from a broker that is shutting down."""
+    broker = await rig.broker()
+    await rig.fill(broker, 1)
+    asked = []
+    for method in ("describe_cluster", "describe_topics"):
+
+        def spy(*arguments, method=method, real=getattr(AdminClient, method), **options):  # noqa: B008
+            asked.append(method)
+            return real(*arguments, **options)
+
+        monkeypatch.setattr(AdminClient, method, spy)
+    await until(lambda: asked)
+    assert asked[0] == "describe_topics"
 
 
 async def test_work_goes_on_after_the_broker_restarts(server, capfd):

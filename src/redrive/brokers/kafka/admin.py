@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka import KafkaError, KafkaException, TopicCollection
 from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType  # type: ignore[attr-defined]
 
 from redrive.brokers.kafka.failover import TIMEOUT, Failover
@@ -29,8 +29,8 @@ class Admin:
     """The connection over which redrive asks about topics, offsets and groups."""
 
     def __init__(self, options: Options, health: Health, clock: Clock) -> None:
-        # This is as of the latest probe.
-        self.cluster_id = ""
+        # Any topic that this user may see, for the probes to ask about.
+        self.known_topic = ""
         self._now = clock.now
         self._failover = Failover(self.renew, clock)
         self._options = options
@@ -113,8 +113,7 @@ class Admin:
         cluster = await self._describe_cluster()
         addresses = (f"[{n.host}]:{n.port}" if ":" in n.host else f"{n.host}:{n.port}" for n in cluster.nodes)
         self._options.add_spare_servers(sorted(addresses))
-        self.cluster_id = cluster.cluster_id or ""
-        return self.cluster_id
+        return cluster.cluster_id or ""
 
     async def default_replication(self) -> int:
         """The brokers' `default.replication.factor`, or 0 if they will not tell this user."""
@@ -150,7 +149,13 @@ class Admin:
         return answer
 
     async def _probe(self) -> None:
-        await self.identify()
+        # The client aborts the process if an answer lists neither brokers nor topics. The last broker to shut down
+        # briefly lists no brokers, so a question that is asked all the time must name a topic.
+        if self.known_topic:
+            topics = TopicCollection([self.known_topic])
+            await self.ask(lambda client: client.describe_topics(topics, request_timeout=TIMEOUT))
+        else:
+            await self.identify()
         self.require_open().poll(0)
         self._last_error = None
 

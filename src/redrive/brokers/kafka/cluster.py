@@ -75,11 +75,6 @@ class Cluster:
         self.default_replication = self._admin.default_replication
         self.identify = self._admin.identify
 
-    @property
-    def id(self) -> str:
-        """The cluster's id as of a moment ago. `identify` asks for it now."""
-        return self._admin.cluster_id
-
     async def open(self) -> None:
         """Connects."""
         await self._admin.open()
@@ -116,6 +111,7 @@ class Cluster:
         for name, answer in described.items():
             if not isinstance(answer, KafkaError):
                 found[name] = answer
+                self._admin.known_topic = name
             elif must_see and answer.code() in DENIED:
                 raise ConfigError(f"Kafka does not allow this user to see {name!r}. Grant it Read on that topic.")
             elif answer.code() not in _ABSENT:

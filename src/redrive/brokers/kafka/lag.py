@@ -29,13 +29,18 @@ async def _backlogs(cluster: Cluster, group: str, names: Collection[str]) -> dic
     commits = await cluster.commits(group, partitions) if partitions else {}
     starts, ends = await cluster.starts(partitions), await cluster.ends(partitions)
     found = {}
+    # Only a commit about another topic of the same name makes it worth asking for.
+    cluster_id = ""
     for partition in partitions:
         start, end = starts[partition], ends[partition]
         offset, metadata = commits.get(partition, (start, ""))
         stored = checkpoint.Checkpoint(offset, offset)
         with suppress(checkpoint.NewerFormat):
             stored = checkpoint.read(offset, metadata)
-        point = applied_to(stored, topics[partition[0]], cluster.id)
+        topic = topics[partition[0]]
+        if stored.cluster_id and stored.topic_id != topic.id:
+            cluster_id = cluster_id or await cluster.identify()
+        point = applied_to(stored, topic, cluster_id)
         if point is None or point.end > end:
             found[partition] = _Backlog(end - start, start)
         else:

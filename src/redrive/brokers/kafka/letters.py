@@ -211,4 +211,4 @@ def _digest(letter: StoredLetter) -> bytes:
     """Identifies a letter by what a mirror copies, since its topic id and offset may both differ there."""
     record = letter.record
     content = msgspec.msgpack.encode((record.timestamp()[1], record.key(), record.value(), letter.headers))
-    return hashlib.blake2b(content, digest_size=_DIGEST_SIZE).digest()
+    return hashlib.sha256(content).digest()[:_DIGEST_SIZE]

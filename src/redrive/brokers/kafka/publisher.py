@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
@@ -45,6 +46,8 @@ _DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.CLUSTER_AUTHORIZATI
 _Waiting = tuple[Record, int, asyncio.Future[None], float]
 # The signature of `Publisher.append`.
 Append = Callable[[PartitionId, Record, Callable[[int], object]], asyncio.Future[None]]
+
+_name_of = itemgetter(0)
 
 
 class _Appending(asyncio.Future[None]):
@@ -303,7 +306,10 @@ class Publisher:
 
 def _checked(record: Record) -> list[Any]:
     """The client cuts a header's name short at a NUL, and crashes on one that is not valid Unicode."""
-    for name, _ in record.headers:
-        if not name.isprintable() and ("\0" in name or any("\ud800" <= letter <= "\udfff" for letter in name)):
-            raise PublishError(f"The header name {name!r} cannot be sent to Kafka: it must be valid text without NUL")
+    if not "".join(map(_name_of, record.headers)).isprintable():
+        for name, _ in record.headers:
+            if "\0" in name or any("\ud800" <= letter <= "\udfff" for letter in name):
+                raise PublishError(
+                    f"The header name {name!r} cannot be sent to Kafka: it must be valid text without NUL"
+                )
     return list(record.headers)

@@ -179,14 +179,18 @@ class Recovery:
 
         def ended(confirmed: bool) -> None:
             if not confirmed:
-                return self._scheduler.give_back(delivery)
+                self._scheduler.give_back(delivery)
+                return self._parked.letter_left(delivery)
             if frees_key and delivery.replayed:
                 self._parked.letter_finished(delivery)
             if route != "retry":
                 self._receipts.tell(delivery, "failed", record.cause)
                 tries = delivery.tries.failed + delivery.tries.crashes
                 self._gave_up(delivery, record, route, tries, holds_key=blocks, keeps_hold=keeps_hold)
-            return self._scheduler.settle_forwarded(delivery)
+            self._scheduler.settle_forwarded(delivery)
+            if blocks:
+                self._scheduler.flush_settled()
+            return self._parked.letter_left(delivery)
 
         delivery.state = delivery.state.forward
         self._handoffs.start(delivery, route, failure, block if blocks else None, ended)

@@ -60,6 +60,9 @@ class ParkedLanes:
         self._in_state = broker.has_state
         self._lots: dict[Shard, tuple[Lot, asyncio.Task[None]]] = {}
         self._ids = LaneIds(by_value=self._order == "custom")
+        # The new letters that hold a key and are not yet settled, and the tasks that then wait for their commits.
+        self._blocking: dict[Delivery, tuple[Lot, ParkedLane]] = {}
+        self._commits: set[asyncio.Task[None]] = set()
         # Replayed letters that have finished, and are about to be settled.
         self._finished_letters: set[Delivery] = set()
         # What the source delivers at the limit waits here, in order.
@@ -114,7 +117,7 @@ class ParkedLanes:
 
     def close(self) -> list[asyncio.Task[None]]:
         """Cancels its tasks, and returns them."""
-        tasks = [task for _, task in self._lots.values()]
+        tasks = [*self._commits, *(task for _, task in self._lots.values())]
         for task in tasks:
             task.cancel()
         self._waits.close()
@@ -181,6 +184,9 @@ class ParkedLanes:
     async def block(self, letter: Delivery, behind: list[Delivery]) -> None:
         """Parks the key, beginning with `behind`. Returns once that is durable, when the letter may be settled."""
         lot, lane = self._move(letter, behind)
+        if not letter.parked_in:
+            lane.letters += 1
+            self._blocking[letter] = lot, lane
         # Two unequal values of an order function can have one id. They then share the first one's hold.
         if not lane.blocker:
             self._waits.remove(lane)
@@ -195,6 +201,18 @@ class ParkedLanes:
             text = f"{letter} is a dead letter, but its hold on its key could not be stored, so it may run again."
             self._context.health.note(text, warning=True)
             raise
+
+    def letter_left(self, letter: Delivery) -> None:
+        """A letter has been settled or given back. Once that is durable, what waits behind it may be stored."""
+
+        async def store_after_commit(lot: Lot, lane: ParkedLane) -> None:
+            await self._feed.flush()
+            lane.letters -= 1
+            lot.touch(lane)
+
+        if blocked := self._blocking.pop(letter, None):
+            self._commits.add(task := self._context.spawn(store_after_commit(*blocked)))
+            task.add_done_callback(self._commits.discard)
 
     def can_overflow(self, head: Delivery) -> bool:
         """Whether a held message's lane may move out of memory."""

@@ -22,13 +22,15 @@ class ParkedLane:
     """
 
     __slots__ = (
-        *("arriving", "blocker", "chunks", "count", "done", "due", "finished", "id", "out", "reserved"),
-        *("running", "stale", "stored", "suspect", "tries", "unclean_ends", "unconfirmed"),
+        *("arriving", "blocker", "chunks", "count", "done", "due", "finished", "id", "letters", "out"),
+        *("reserved", "running", "stale", "stored", "suspect", "tries", "unclean_ends", "unconfirmed"),
     )
 
     def __init__(self, lane_id: bytes) -> None:
         self.id = lane_id
         self.blocker: Blocker | None = None
+        # How many of its dead letters the source could still deliver again.
+        self.letters = 0
         self.due = 0.0
         self.tries: Tries | None = None
         self.suspect = False
@@ -58,6 +60,9 @@ class ParkedLane:
     @property
     def must_store_arriving(self) -> bool:
         """False while the lane is about to end, when what arrives can go straight to the engine."""
+        if self.letters and not self.unconfirmed:
+            # After a crash, the letter's message would otherwise be parked behind the messages that followed it.
+            return False
         if self.unconfirmed or not self.may_run:
             return True
         return self.count > self.out or bool(self.count and (self.tries or len(self.arriving) >= _MOST_ARRIVING))

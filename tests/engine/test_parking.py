@@ -299,3 +299,14 @@ def test_unequal_values_with_one_id_lose_nothing(start):
     kit.run_for(1)
     assert (sorted(handled(kit)), engine_of(kit).status.parked().keys) == ([0, 1, 2, 3], 0)
     assert engine_of(kit)._parked.lane_count == 0
+
+
+def test_a_kill_cannot_leave_a_letters_original_parked_behind_later_messages(start):
+    kit = start(AT_ONCE, keys="aaa")
+    with fail(kit, 0):
+        while not kit.parked():
+            kit.run_for(0.001)
+        kit.members[0].kill()
+        kit.restart()
+        kit.run_until_idle()
+    assert set(numbers(kit.parked())) == {1, 2}

@@ -158,6 +158,15 @@ class Rig(AsyncExitStack):
         consumer.close()
         return records
 
+    async def until_group_is_empty(self):
+        """A member that closed in the middle of joining stays in its group until its session ends."""
+
+        async def is_empty():
+            [group] = await answer(self.admin.describe_consumer_groups([self.group]))
+            return not group.members
+
+        await until(is_empty)
+
     async def commit(self, offset, metadata):
         offsets = [TopicPartition(self.topic, 0, offset, metadata)]
         await answer(self.admin.alter_consumer_group_offsets([ConsumerGroupTopicPartitions(self.group, offsets)]))

@@ -44,6 +44,7 @@ def as_first_released(metadata):
 async def test_a_group_that_began_at_the_end_reads_a_partition_added_while_it_was_stopped(rig, rewrite):
     await rig.fill(await rig.broker(), 3)
     assert await run_once(rig, LATEST) == []
+    await rig.until_group_is_empty()
     await rig.commit(3, rewrite((await rig.commits())[rig.topic, 0].metadata))
     await grow(rig, 2)
     for _ in range(5):
@@ -78,6 +79,7 @@ async def test_offsets_that_are_gone_get_a_warning_and_a_first_run_gets_none(rig
     await run_once(rig, options)
     assert rig.notes() == ""
     await rig.fill(broker, 2)
+    await rig.until_group_is_empty()
     # The broker does the same to a group whose offsets have expired.
     await answer(rig.admin.delete_consumer_groups([rig.group]))
     assert len(await run_once(rig, options)) == handled
@@ -106,6 +108,7 @@ async def test_a_commit_that_outlives_its_topic_skips_nothing_of_the_next(rig, r
     await rig.delete(rig.topic)
     await rig.create(rig.topic)
     await fill(rig, rig.topic, "abc")
+    await rig.until_group_is_empty()
     await rig.commit(stale.offset, rewrite(stale.metadata))
     assert await run_once(rig) == [b"a", b"b", b"c"]
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import socket
 import uuid
 from urllib.parse import urlsplit
 
@@ -86,3 +87,16 @@ async def data_role(postgres_database):
     yield grant
     await owner.execute(f"DROP OWNED BY {name}; DROP ROLE {name}")
     await owner.close()
+
+
+@pytest.fixture
+def closed_port():
+    with socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        yield bound.getsockname()[1]
+
+
+@pytest.fixture
+def silent_port():
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        yield listening.getsockname()[1]

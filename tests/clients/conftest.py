@@ -1,7 +1,6 @@
 """Keeps these tests out of the main run, and their clients away from everything but loopback."""
 
 import os
-import socket
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -35,16 +34,3 @@ def serve():
     """A function that starts a stub from `stubs`, and returns its port."""
     with ExitStack() as stack:
         yield lambda stub: stack.enter_context(serving(stub))
-
-
-@pytest.fixture
-def closed_port():
-    with socket.socket() as bound:
-        bound.bind(("127.0.0.1", 0))
-        yield bound.getsockname()[1]
-
-
-@pytest.fixture
-def silent_port():
-    with socket.create_server(("127.0.0.1", 0)) as listening:
-        yield listening.getsockname()[1]

@@ -57,19 +57,6 @@ def kinds(error):
 
 
 @pytest.fixture
-def closed_port():
-    with socket.socket() as bound:
-        bound.bind(("127.0.0.1", 0))
-        yield bound.getsockname()[1]
-
-
-@pytest.fixture
-def silent_port():
-    with socket.create_server(("127.0.0.1", 0)) as listening:
-        yield listening.getsockname()[1]
-
-
-@pytest.fixture
 async def site():
     async def answer(request):
         return web.Response(status=int(request.match_info["status"]), headers={"retry-after": "9"})

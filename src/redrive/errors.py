@@ -87,3 +87,7 @@ class PublishTimedOut(PublishError, Unavailable):
 
 class TooLarge(PublishError):
     """The message is over the broker's size limit."""
+
+
+# What a call to a broker or its store may raise.
+BROKER_ERRORS = (BrokerUnreachable, ConfigError, PublishError)

@@ -10,11 +10,11 @@ from msgspec import Meta, Struct
 from redrive.console.access import AccessCheck
 from redrive.console.commands import PageCommand, request_for, stuck_events
 from redrive.console.details import detail_of, history_row
-from redrive.console.scans import BROKER_ERRORS
 from redrive.console.state import ConsoleState, JobRequest
 from redrive.control.endpoints import Asgi
 from redrive.control.overview import outcome_of
 from redrive.deadletters import Filter
+from redrive.errors import BROKER_ERRORS
 from redrive.extras import needs_extra
 from redrive.telemetry.redact import scrub
 

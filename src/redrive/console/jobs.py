@@ -5,8 +5,8 @@ import secrets
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from redrive.console.scans import BROKER_ERRORS
 from redrive.deadletters import Progress
+from redrive.errors import BROKER_ERRORS
 from redrive.telemetry.redact import scrub
 
 

@@ -16,10 +16,9 @@ from msgspec import Struct
 
 from redrive.deadletters import DeadLetters, Filter, Found, KeyState, MissingLetter
 from redrive.deadletters.causes import Tally, cause_ids
-from redrive.errors import BrokerUnreachable, ConfigError, PublishError
+from redrive.errors import BROKER_ERRORS
 from redrive.telemetry.redact import scrub
 
-BROKER_ERRORS = (BrokerUnreachable, ConfigError, PublishError)
 _KEPT = 2
 _PREVIEW = 100
 _MISSING_SHOWN = 10

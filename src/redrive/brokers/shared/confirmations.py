@@ -4,13 +4,18 @@ import asyncio
 from collections.abc import Sequence
 
 
-async def all_confirmed(publishes: Sequence[asyncio.Future[None]]) -> None:
-    """Waits for all, and raises the first error. Unlike `gather`, it adds no callback to each and cancels none."""
+async def outcomes(publishes: Sequence[asyncio.Future[None]]) -> list[BaseException | None]:
+    """Waits for all, and returns each one's error. Unlike `gather`, it adds no callback to each and cancels none."""
     for publish in reversed(publishes):
         if not publish.done():
             await asyncio.wait([publish])
-    if errors := [error for publish in publishes if (error := publish.exception())]:
-        raise errors[0]
+    return [publish.exception() for publish in publishes]
+
+
+async def all_confirmed(publishes: Sequence[asyncio.Future[None]]) -> None:
+    """Waits for all, and raises the first error."""
+    if error := next(filter(None, await outcomes(publishes)), None):
+        raise error
 
 
 def failed(error: Exception, confirmation: asyncio.Future[None] | None = None) -> asyncio.Future[None]:

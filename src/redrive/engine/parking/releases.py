@@ -14,11 +14,10 @@ from redrive.brokers.shared import audit
 from redrive.brokers.shared.parking.formats import hold_id
 from redrive.consumer import Consumer
 from redrive.engine.context import EngineContext
-from redrive.errors import BrokerUnreachable, ConfigError, PublishError
+from redrive.errors import BROKER_ERRORS
 
 _RETRY_AFTER = 1.0
 _IDS_AN_ENTRY = 1000
-_BROKER_ERRORS = (BrokerUnreachable, ConfigError, PublishError)
 
 
 class Releases:
@@ -76,7 +75,7 @@ class Releases:
             release = audit.Release(ids, self._context.clock.wall())
             try:
                 await asyncio.shield(self._store.append(self._log, audit.encode(release)))
-            except _BROKER_ERRORS as error:
+            except BROKER_ERRORS as error:
                 text = f"Replayed letters of {self._name} stay unsettled, because their keys cannot be freed: {error}"
                 self._context.health.report(subject, text)
                 await asyncio.sleep(_RETRY_AFTER)
@@ -95,7 +94,7 @@ class Releases:
                         for position, release in audit.releases(batch):
                             self.heard_to = max(self.heard_to, position)
                             self._on_release(position, release)
-            except _BROKER_ERRORS as error:
+            except BROKER_ERRORS as error:
                 text = f"{self._name} cannot hear of replays and discards, so its parked keys stay parked: {error}"
                 self._context.health.report(subject, text, "notice")
             await asyncio.sleep(_RETRY_AFTER)

@@ -13,7 +13,7 @@ from redrive.brokers.kafka.publisher import Append
 from redrive.brokers.port import ParkingLot
 from redrive.brokers.records import Delivery, Record
 from redrive.brokers.shared.confirmations import all_confirmed
-from redrive.errors import BrokerUnreachable, ConfigError, PublishError
+from redrive.errors import BROKER_ERRORS
 
 # The client's code for the type of a record's timestamp, and the timestamp in epoch milliseconds.
 TIMESTAMP = struct.Struct(">bq")
@@ -40,7 +40,7 @@ class KafkaLot(ParkingLot):
     async def fence(self) -> None:
         """Voids the chunks that former owners have yet to write. Call it once a commit has proved that we own it."""
         # A missing fence can only cause repeats, so it is no reason to hold the partition up.
-        with suppress(BrokerUnreachable, ConfigError, PublishError):
+        with suppress(*BROKER_ERRORS):
             # Compaction removes the earlier fence once ours is written, and these would then look valid.
             await self.delete(list(self._void))
             await self._append(self._partition, Record(b"", FENCE_KEY, self._epoch), lambda _: None)

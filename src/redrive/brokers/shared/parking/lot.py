@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from redrive.brokers.port import ParkingLot
 from redrive.brokers.records import Delivery, History, Shard
+from redrive.brokers.shared.confirmations import outcomes
 from redrive.brokers.shared.history import restore
 from redrive.brokers.shared.parking.budget import Budget
 from redrive.brokers.shared.parking.formats import (
@@ -21,7 +22,7 @@ from redrive.brokers.shared.parking.formats import (
 )
 from redrive.brokers.shared.parking.lane import ParkedLane, restore_lanes
 from redrive.clock import Clock
-from redrive.errors import BrokerUnreachable, ConfigError, PublishError, TooLarge
+from redrive.errors import BROKER_ERRORS, TooLarge
 from redrive.telemetry.health import Health
 
 # How long the progress of a running lane may go unstored. A crash repeats that much.
@@ -30,7 +31,6 @@ _RETRY_AFTER = 1.0
 _LANES_A_ROUND = 2000
 # About what a message adds to a chunk besides its own size.
 _OVERHEAD = 32
-_BROKER_ERRORS = (BrokerUnreachable, ConfigError, PublishError)
 
 
 class LotOwner(Protocol):
@@ -146,7 +146,7 @@ class Lot:
         try:
             for start in range(0, len(lanes), _LANES_A_ROUND):
                 await self._round(lanes[start : start + _LANES_A_ROUND])
-        except _BROKER_ERRORS as error:
+        except BROKER_ERRORS as error:
             self._health.report(self._subject, f"The parked messages of {self.shard} are stuck: {error}")
             self._changed.update(dict.fromkeys(lane for lane in lanes if self.lanes.get(lane.id) is lane))
             await asyncio.sleep(_RETRY_AFTER)
@@ -191,7 +191,7 @@ class Lot:
             else:
                 status = replace(status, number=self._next_number())
                 writes.append((lane, status, self._store.put(encode_key(status), b"")))
-        errors = await _outcomes([confirmation for _, _, confirmation in writes])
+        errors = await outcomes([confirmation for _, _, confirmation in writes])
         for (lane, status, _), error in zip(writes, errors, strict=True):
             # One that failed may have been stored all the same.
             if replaced := status if error else lane.stored:
@@ -210,7 +210,7 @@ class Lot:
         ]
         confirmations = [self._send_chunk(lane) for lane in lanes]
         stored: list[Delivery] = []
-        for lane, error in zip(lanes, await _outcomes(confirmations), strict=True):
+        for lane, error in zip(lanes, await outcomes(confirmations), strict=True):
             chunk = lane.unconfirmed
             assert chunk
             if error:
@@ -331,10 +331,3 @@ class Lot:
             if not flushed.done():
                 flushed.set_result(None)
         self._flushes = [flushed for flushed in self._flushes if not flushed.done()]
-
-
-async def _outcomes(confirmations: Sequence[asyncio.Future[None]]) -> list[BaseException | None]:
-    for confirmation in reversed(confirmations):
-        if not confirmation.done():
-            await asyncio.wait([confirmation])
-    return [confirmation.exception() for confirmation in confirmations]

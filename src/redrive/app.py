@@ -94,6 +94,7 @@ class App:
         max_messages: int = 100_000,
         max_bytes: int = 64 * 2**20,
         park_for: Duration | None = None,
+        brake: int | None = 100,
     ) -> Callable[[_Handler], _Handler]:
         """Registers the decorated function as the handler of `source`, and returns it unchanged.
 
@@ -102,6 +103,9 @@ class App:
 
         A dead letter keeps its place: later messages of its key are parked until it is replayed or discarded.
         `park_for` limits that wait. With 0 they go on at once, and a replay runs out of order.
+
+        Once `brake` messages in a row have failed their first try, the consumer acts as in an outage, whatever the
+        error: tries are free and nothing is set aside. `None` switches that off.
         """
         if callable(source):
             raise ConfigError('The decorator needs its source, as in @app.consumer("orders").')
@@ -124,6 +128,7 @@ class App:
             error=None if error is None else checked_address(error, "error"),
             retry_group=None if retry_group is None else checked_name(retry_group, "retry_group"),
             park_for=optional_seconds(park_for, "park_for"),
+            brake=None if brake is None else whole_number(brake, "brake", least=1),
         )
         if subscription.timeout == 0:
             raise ConfigError("timeout=0 would fail every message. Use None for no limit.")

@@ -71,6 +71,8 @@ class Subscription:
     retry_group: str | None = None
     # How long a key waits behind its dead letter. `None` is no limit.
     park_for: float | None = None
+    # How many messages in a row may fail their first try before the failure counts as shared. `None` is no limit.
+    brake: int | None = 100
 
     @property
     def parks(self) -> bool:

@@ -35,7 +35,7 @@ def bind(handler: Callable[..., Any], source: str, codec: Codec, order_by: Order
     decode: Reader | None = None
     for parameter, kind in _parameters(handler):
         if kind is Message:
-            reader = _message_reader(source)
+            reader = message_reader(source)
         elif decode is None:
             body = _Body(kind, codec)
             reader = decode = body.given_to(None)
@@ -53,7 +53,7 @@ def bind(handler: Callable[..., Any], source: str, codec: Codec, order_by: Order
     decode = decode or _Body(Any, codec).given_to(None)
     if order_by:
         call = _checking_order(call, decode, order_by)
-    return Binding(call, _is_async(handler), decode)
+    return Binding(call, is_async(handler), decode)
 
 
 def name_of_handler(handler: Callable[..., Any]) -> str:
@@ -76,13 +76,13 @@ def _layers(handler: Any) -> Iterator[Any]:
         yield from _layers(handler.__call__)
 
 
-def _is_async(handler: Any) -> bool:
+def is_async(handler: Any) -> bool:
     """Whether calling the handler returns a coroutine.
 
     Decorators are not looked through, since a plain one may itself run the coroutine that it wraps.
     """
     if isinstance(handler, functools.partial):
-        return _is_async(handler.func)
+        return is_async(handler.func)
     return inspect.iscoroutinefunction(handler) or inspect.iscoroutinefunction(type(handler).__call__)
 
 
@@ -158,7 +158,8 @@ def _checking_order(call: Reader, decode: Reader, order_by: OrderBy) -> Reader:
     return checked
 
 
-def _message_reader(source: str) -> Reader:
+def message_reader(source: str) -> Reader:
+    """Returns the function that makes a delivery's `Message`."""
     return lambda delivery: Message(
         delivery.body,
         delivery.key,

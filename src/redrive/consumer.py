@@ -1,7 +1,7 @@
 """One handler with its checked settings."""
 
 import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Literal
@@ -10,10 +10,12 @@ from redrive.binding import Binding, OrderBy, name_of_handler
 from redrive.brokers.records import Delivery
 from redrive.brokers.subscription import Subscription
 from redrive.errors import ConfigError
+from redrive.message import Message
 from redrive.policy.matchers import spares_message
 from redrive.policy.table import Policy
 
 Order = Literal["key", "partition"] | OrderBy | None
+DeadLetterHook = Callable[[BaseException, Message], object]
 
 
 class NoLaneYet(Exception):
@@ -33,6 +35,7 @@ class Consumer:
     subscription: Subscription
     order: Order
     redact: Callable[[str], str]
+    on_dead_letter: Sequence[DeadLetterHook] = ()
 
     @property
     def name(self) -> str:
@@ -43,6 +46,10 @@ class Consumer:
     def handler_name(self) -> str:
         """The handler's name, for logs and errors."""
         return name_of_handler(self.handler)
+
+    def policy_for(self, delivery: Delivery) -> Policy:
+        """Returns the policy that judges a delivery's failures."""
+        return self.policy
 
     def lane_finder(self) -> Callable[[Delivery], Hashable]:
         """Returns the function that gives a delivery's lane, or `None` if it has none.

@@ -19,6 +19,7 @@ from redrive.engine.draining import TIME_TO_UNWIND, drain
 from redrive.engine.handler import handler_call
 from redrive.engine.handoffs import HandOffs
 from redrive.engine.held import HeldRecord
+from redrive.engine.hooks import DeadLetterHooks
 from redrive.engine.isolation import Isolation
 from redrive.engine.lookahead import LookAhead
 from redrive.engine.outages import Outages
@@ -37,6 +38,8 @@ from redrive.telemetry.tracing import spans_if_wanted
 
 _TIME_FOR_TASKS_TO_END = 0.005
 _LOOK_AT_LOTS_AFTER = 0.5
+# With the default grace period before it, this ends a shutdown within the 30 s that Kubernetes allows.
+_TIME_FOR_HOOKS = 5.0
 
 
 class Engine:
@@ -65,8 +68,18 @@ class Engine:
         tracing = Tracing(spans, consumer) if (spans := spans_if_wanted()) else None
         self._handoffs = HandOffs(consumer, context, feed, tracing)
         receipts = Receipts(broker, subscription, context.health)
+        self._hooks = hooks = DeadLetterHooks(consumer, context)
         recovery = Recovery(
-            consumer, context, parked, counts, scheduler, outages, self._handoffs, receipts, overflow.watch
+            consumer,
+            context,
+            parked,
+            counts,
+            scheduler,
+            outages,
+            self._handoffs,
+            receipts,
+            overflow.watch,
+            hooks.report,
         )
         self._isolation = isolation = Isolation(context, parked, scheduler, outages, recovery)
 
@@ -97,7 +110,7 @@ class Engine:
         fetching = [self._fetching] if self._fetching else []
         for task in fetching:
             task.cancel()
-        for part in (self._deadlines, self._blockages, self._overflow, self._outages, self._threads):
+        for part in (self._deadlines, self._blockages, self._overflow, self._outages, self._threads, self._hooks):
             part.close()
         return [*fetching, *self._workers.close(), *self._parked.close()]
 
@@ -110,6 +123,7 @@ class Engine:
             self._scheduler.disown(list(self.look_ahead.shards))
             await self._end_work(is_disowned, self._grace, self._grace + TIME_TO_UNWIND)
             await self._close_lots(self._parked.shards, clean=True)
+            await self._hooks.finish(_TIME_FOR_HOOKS)
         finally:
             await asyncio.wait(self.abort(), timeout=_TIME_FOR_TASKS_TO_END)
             await self.feed.close()

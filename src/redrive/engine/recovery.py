@@ -35,9 +35,10 @@ class Recovery:
         handoffs: HandOffs,
         receipts: Receipts,
         on_backoff: Callable[[], None],
+        on_dead_letter: Callable[[Delivery, BaseException], None],
     ) -> None:
         self._name = consumer.name
-        self._policy = consumer.policy
+        self._policy_for = consumer.policy_for
         self._redact = consumer.redact
         self._clock = context.clock
         self._emit = context.emit
@@ -49,6 +50,7 @@ class Recovery:
         self._handoffs = handoffs
         self._receipts = receipts
         self._on_backoff = on_backoff
+        self._on_dead_letter = on_dead_letter
 
     def recovered(self, delivery: Delivery) -> None:
         """Reports the success of a message that had failed or been replayed."""
@@ -63,9 +65,10 @@ class Recovery:
 
     def failed(self, delivery: Delivery, error: BaseException) -> None:
         """Asks the policy what the error means, and does that."""
-        rules = self._policy.rule_ids
+        policy = self._policy_for(delivery)
+        rules = policy.rule_ids
         tries = delivery.tries.under(rules)
-        verdict = self._policy.decide(error, tries.climbed, self._clock.wall(), self._clock.chance())
+        verdict = policy.decide(error, tries.climbed, self._clock.wall(), self._clock.chance())
         record = self._record(delivery, verdict.chain)
         record.guard = verdict.guard
         # A failure leaves room in the ready queue too, which the scheduler notices when it flushes.
@@ -99,7 +102,7 @@ class Recovery:
     def set_aside(self, delivery: Delivery, error: Exception) -> None:
         """Dead-letters the message without asking the policy."""
         record = self._record(delivery, (error,))
-        self._forward(delivery, record, "error", self._failure(delivery, record, (error,)))
+        self._forward(delivery, record, "error", self._failure(delivery, record, (error,)), error)
 
     def dead_letter_now(self, delivery: Delivery, by: str) -> None:
         """Dead-letters a held message under its last error. That error's frames were not kept."""
@@ -108,7 +111,7 @@ class Recovery:
         note = f"Dead-lettered by {by}, with tries still to come."
         now = self._clock.wall()
         failure = Failure(record.error_type, record.error_message, record.error_type, note, delivery.tries, now)
-        self._forward(delivery, record, "error", failure, frees_key=True)
+        self._forward(delivery, record, "error", failure, Exception(f"{note} {record.cause}"), frees_key=True)
 
     def _handled(self, delivery: Delivery) -> None:
         self._receipts.tell(delivery, "handled")
@@ -121,14 +124,15 @@ class Recovery:
                 self._retry_in_place(delivery, record, verdict.wait, "in_place")
             case RetryLater():
                 self._will_retry(delivery, record, verdict.wait, "later")
-                self._forward(delivery, record, "retry", self._failure(delivery, record, verdict.chain, later=verdict))
+                failure = self._failure(delivery, record, verdict.chain, later=verdict)
+                self._forward(delivery, record, "retry", failure, verdict.chain[0])
             case Ignore():
                 self._handled(delivery)
                 self._gave_up(delivery, record, "ignored", delivery.tries.failed)
                 self._scheduler.settle(delivery)
             case step:
                 route: Route = "invalid" if isinstance(step, Invalid) else "error"
-                self._forward(delivery, record, route, self._failure(delivery, record, verdict.chain))
+                self._forward(delivery, record, route, self._failure(delivery, record, verdict.chain), verdict.chain[0])
 
     def _record(self, delivery: Delivery, chain: Chain) -> HeldRecord:
         records = self._scheduler.held
@@ -166,7 +170,14 @@ class Recovery:
         )
 
     def _forward(
-        self, delivery: Delivery, record: HeldRecord, route: Route, failure: Failure, *, frees_key: bool = False
+        self,
+        delivery: Delivery,
+        record: HeldRecord,
+        route: Route,
+        failure: Failure,
+        error: BaseException,
+        *,
+        frees_key: bool = False,
     ) -> None:
         """The key stays blocked until the copy is confirmed. Otherwise a crash could run it after later messages."""
         frees_key |= route == "retry"
@@ -187,6 +198,7 @@ class Recovery:
                 self._receipts.tell(delivery, "failed", record.cause)
                 tries = delivery.tries.failed + delivery.tries.crashes
                 self._gave_up(delivery, record, route, tries, holds_key=blocks, keeps_hold=keeps_hold)
+                self._on_dead_letter(delivery, error)
             self._scheduler.settle_forwarded(delivery)
             if blocks:
                 self._scheduler.flush_settled()

@@ -14,7 +14,7 @@ from redrive.guard.drivers.deadlines import Deadlines, loop_clock
 from redrive.guard.failures import BulkheadFull, CallTimedOut, RateLimited
 from redrive.guard.logs import GuardLog, describe
 from redrive.guard.parts.bulkhead import Bulkhead
-from redrive.guard.parts.circuit import Circuit
+from redrive.guard.parts.circuit import Circuit, State
 from redrive.guard.parts.rate import Limiter
 from redrive.guard.settings import Settings
 from redrive.guard.snapshot import GuardSnapshot
@@ -60,49 +60,52 @@ class GuardCore:
         self.clock = clock or Clock()
         self.log = GuardLog(name)
         self._open_text = f"guard {name!r} made no call: its circuit is open"
-        self._follows_loop = clock is None
-        self._lock = threading.RLock()
-        unlocked_in_child(self, "_lock")
-        self._own_bulkhead = Bulkhead()
+        self.follows_loop = clock is None
+        self.lock = threading.RLock()
+        unlocked_in_child(self, "lock")
+        self.own_bulkhead = Bulkhead()
         self._loop_clocks: dict[asyncio.AbstractEventLoop, Now] = {}
+        self.counts = dict.fromkeys(COUNTED, 0)
         self.plan = Plan(settings, None, None)
         self.reset()
 
     def reset(self) -> None:
-        """Forgets the counts, the circuit's state and the rate limit's history."""
-        with self._lock:
-            self._counts = dict.fromkeys(COUNTED, 0)
+        """Forgets the circuit's state and the rate limit's history."""
+        with self.lock:
             self._limiter = Limiter()
             self.log.forget()
             self.plan = self._plan_for(self.plan.settings, None)
 
     def apply(self, settings: Settings) -> None:
         """Puts new settings in force. The circuit keeps its state."""
-        with self._lock:
+        with self.lock:
             self.plan = self._plan_for(settings, self.plan.circuit)
 
     def _plan_for(self, settings: Settings, circuit: Circuit | None) -> Plan:
         if settings.breaker is None:
             circuit = None
         elif circuit is None:
-            circuit = Circuit(settings.breaker, self.log.circuit_changed)
+            circuit = Circuit(settings.breaker, self._circuit_listener())
         else:
             circuit.configure(settings.breaker)
         if not isinstance(settings.concurrency, int):
             return Plan(settings, circuit, settings.concurrency)
-        self._own_bulkhead.configure(settings.concurrency, queue=settings.queue)
-        return Plan(settings, circuit, self._own_bulkhead)
+        self.own_bulkhead.configure(settings.concurrency, queue=settings.queue)
+        return Plan(settings, circuit, self.own_bulkhead)
+
+    def _circuit_listener(self) -> Callable[[State, State, str], None]:
+        return self.log.circuit_changed
 
     def register_loop(self, loop: asyncio.AbstractEventLoop) -> Timing:
         """Returns the plan, clock and deadlines for an event loop, and caches them for its later calls."""
-        with self._lock:
+        with self.lock:
             ended = [self._loop_clocks.pop(known) for known in list(self._loop_clocks) if known.is_closed()]
-            if self._follows_loop and any(now is not time.monotonic for now in ended):
+            if self.follows_loop and any(now is not time.monotonic for now in ended):
                 self.reset()  # The recorded calls were timed by a virtual clock that has ended.
             plan, now = self.plan, self._loop_clocks.setdefault(loop, loop_clock(loop))
             deadlines = None if plan.settings.timeout is None else Deadlines(loop, now, plan.settings.timeout)
             plan.on_loop = {known: timing for known, timing in plan.on_loop.items() if not known.is_closed()}
-            return plan.on_loop.setdefault(loop, (plan, now if self._follows_loop else self.clock.now, deadlines))
+            return plan.on_loop.setdefault(loop, (plan, now if self.follows_loop else self.clock.now, deadlines))
 
     def for_thread(self) -> tuple[Plan, Now]:
         """Returns the plan and clock for a sync call. Inside a handler, the clock is that of its consumer's loop."""
@@ -113,8 +116,8 @@ class GuardCore:
 
     def snapshot(self) -> GuardSnapshot:
         """Returns a read-only copy of the settings, state and counts."""
-        with self._lock:
-            plan, counts = self.plan, MappingProxyType(dict(self._counts))
+        with self.lock:
+            plan, counts = self.plan, MappingProxyType(dict(self.counts))
         running, queued = (plan.bulkhead.running, plan.bulkhead.queued) if plan.bulkhead else (0, 0)
         return GuardSnapshot(
             self.name, plan.settings, plan.circuit.state if plan.circuit else None, counts, running, queued
@@ -126,15 +129,15 @@ class GuardCore:
         generation = 0 if circuit is None else circuit.closed_generation
         if generation is None:
             assert circuit is not None
-            self._lock.acquire()
+            self.lock.acquire()
             try:
                 if (generation := circuit.admit(now)) is None:
-                    self._counts["circuit_open"] += 1
+                    self.counts["circuit_open"] += 1
                     return CircuitOpen(self._open_text, guard=self.name, retry_after=circuit.retry_after(now))
             finally:
-                self._lock.release()
+                self.lock.release()
         if rate is not None:
-            with self._lock:
+            with self.lock:
                 if not self._limiter.has_room(rate, now):
                     self._count_neutral(plan, generation, "rejected")
                     wait = self._limiter.retry_after(rate, now, None if has_fallback else self.clock.chance)
@@ -145,13 +148,13 @@ class GuardCore:
 
     def succeeded(self, plan: Plan, generation: int, began: float, now: float) -> None:
         """Records a successful try."""
-        self._lock.acquire()  # On the path of every call, this is measurably quicker than `with`.
+        self.lock.acquire()  # On the path of every call, this is measurably quicker than `with`.
         try:
-            self._counts["success"] += 1
+            self.counts["success"] += 1
             if plan.circuit is not None:
                 plan.circuit.record(generation, False, began, now)
         finally:
-            self._lock.release()
+            self.lock.release()
         if (attempt := current_try.get()) is not None:
             attempt.guard_succeeded(self.name)
 
@@ -178,7 +181,7 @@ class GuardCore:
         """Records a try that found the bulkhead full, and returns the error to report."""
         assert plan.bulkhead is not None
         if plan.settings.rate is not None:
-            with self._lock:
+            with self.lock:
                 self._limiter.give_back(admitted)
         # A consumer routinely makes more calls than a bulkhead takes. That says nothing about the dependency, so only a
         # refusal outside a consumer counts towards opening the circuit.
@@ -208,15 +211,15 @@ class GuardCore:
         asked = max(retry_after(link, self.clock.wall()) for chain in leaves for link in chain)
         if asked > max(_MAX_RETRY_AFTER, retry.backoff.max or 0):
             return None
-        with self._lock:
-            self._counts["retry"] += 1
+        with self.lock:
+            self.counts["retry"] += 1
         return max(retry.backoff.jittered(tries, self.clock.chance()), asked)
 
     def falls_back(self, failure: GuardError, tries: int, now: Now, has_fallback: bool) -> bool:
         """Logs a call whose last try has failed, and returns whether to call the fallback."""
         if has_fallback and self.plan.settings.fallback_enabled:
-            with self._lock:
-                self._counts["fallback"] += 1
+            with self.lock:
+                self.counts["fallback"] += 1
             self.log.fell_back(tries, failure, now())
             return True
         if tries > 1:
@@ -230,15 +233,15 @@ class GuardCore:
             self.log.fallback_failed(error, now)
 
     def _count_failure(self, plan: Plan, generation: int, outcome: str, began: float, now: float) -> None:
-        with self._lock:
-            self._counts[outcome] += 1
+        with self.lock:
+            self.counts[outcome] += 1
             if plan.circuit is not None:
                 plan.circuit.record(generation, True, began, now)
 
     def _count_neutral(self, plan: Plan, generation: int, outcome: str) -> None:
         """Records an outcome that does not count towards opening the circuit."""
-        with self._lock:
-            self._counts[outcome] += 1
+        with self.lock:
+            self.counts[outcome] += 1
             if plan.circuit is not None:
                 plan.circuit.withdraw(generation)
 

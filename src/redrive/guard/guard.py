@@ -7,7 +7,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar, Unpack
+from typing import Any, NoReturn, ParamSpec, TypeVar, Unpack
 
 from redrive.clock import Clock
 from redrive.current import current_try
@@ -18,6 +18,7 @@ from redrive.guard.drivers.run_sync import guard_sync
 from redrive.guard.parts.bulkhead import Bulkhead
 from redrive.guard.settings import Layer, Options, Settings, resolve, updated
 from redrive.guard.snapshot import GuardSnapshot
+from redrive.guard.tenants import ParentCore, Tenant
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -64,7 +65,7 @@ class Guard:
         self._below: Layer = {}
         self.given: Layer = {}
         self.given, settings = self._merged_with(options)
-        self._core = GuardCore(name, settings, clock)
+        self._core: GuardCore = ParentCore(name, settings, clock)
         with _lock:
             _cores.add(self._core)
 
@@ -78,6 +79,16 @@ class Guard:
     def with_fallback(self, fallback: Fallback) -> Callable[[Callable[P, R]], Callable[P, R]]:
         """Returns a decorator whose calls return `fallback(failure)` in place of raising that `GuardError`."""
         return functools.partial(self._wrap, fallback=_checked_fallback(fallback))
+
+    def per(self, tenant: Tenant, *, label: str | None = None) -> "Guard":
+        """Returns a guard for one tenant, with this guard's settings and its own breaker, bulkhead and rate limit.
+
+        Call it for each message: idle tenants are forgotten. The guard's name holds a hash of `tenant`, so that a key
+        or a URL stays out of logs. A `label` is shown beside the hash as it is.
+        """
+        if not isinstance(self._core, ParentCore):
+            raise ConfigError(f"Guard {self.name!r} is already a tenant's. Join the two tenants into one string.")
+        return _TenantGuard(self._core.tenant(tenant, label), self._fallback)
 
     def configure(self, **options: Unpack[Options]) -> None:
         """Changes these settings from the next call on.
@@ -123,6 +134,18 @@ class Guard:
             raise ConfigError(f"Guard {self.name!r}: a plain function cannot have an async fallback.")
         driver: Callable[..., Any] = guard_async if is_async else guard_sync
         return functools.wraps(function)(driver(self._core, function, fallback))
+
+
+class _TenantGuard(Guard):
+    """What `Guard.per` returns: a handle on one tenant's core, with no settings of its own."""
+
+    def __init__(self, core: GuardCore, fallback: Fallback | None) -> None:
+        self.name, self._core, self._fallback, self.given = core.name, core, fallback, {}
+
+    def _refuse_settings(self, *layers: object, **options: object) -> NoReturn:
+        raise ConfigError(f"Guard {self.name!r} takes its settings from the guard that it came from. Change that one.")
+
+    configure = overlay = _refuse_settings
 
 
 def _is_async(function: object) -> bool:

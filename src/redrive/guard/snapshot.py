@@ -27,6 +27,8 @@ class GuardSnapshot:
     # The calls in its bulkhead, which other guards may share.
     running: int
     queued: int
+    # The names of its tenants' guards whose circuits are open or half open.
+    open_tenants: tuple[str, ...] = ()
 
     @property
     def most_tries(self) -> float:

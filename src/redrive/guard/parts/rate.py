@@ -50,6 +50,10 @@ class Limiter:
             began.popleft()
         return len(began) < rate.calls
 
+    def remembers(self, rate: Rate, now: float) -> bool:
+        """Whether any call began within the last period."""
+        return bool(self._began) and now < self._began[-1] + rate.per
+
     def take(self, now: float) -> None:
         """Counts a call that begins now."""
         self._began.append(now)

@@ -1,7 +1,7 @@
 """The app: its consumers, and the way to run them and to publish."""
 
 import inspect
-from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from functools import partial
 from typing import Any, TypeVar
@@ -9,16 +9,15 @@ from typing import Any, TypeVar
 from redrive.binding import bind
 from redrive.brokers.choose import broker_identity, broker_kind, broker_url, build_broker, state_url
 from redrive.brokers.shared.broker import Broker
-from redrive.brokers.subscription import Address, Subscription, checked_address, checked_destination
+from redrive.brokers.subscription import Address, Subscription, checked_address
 from redrive.clock import Clock
 from redrive.codecs import Codec, Json
 from redrive.consumer import Consumer, Order, order_kind
 from redrive.control.agent import Agent
 from redrive.control.sockets import serve_control_socket
 from redrive.errors import ConfigError
-from redrive.message import HeadersLike
 from redrive.policy.table import Policy
-from redrive.publishing import Publisher, make_record
+from redrive.publishing import Publishes, Sender
 from redrive.runtime import Runtime, Setup, Topology
 from redrive.telemetry.health import Health
 from redrive.telemetry.redact import Redact, redactor
@@ -33,7 +32,7 @@ _LIFESPAN = (
 )
 
 
-class App:
+class App(Publishes):
     """A set of consumers that run together, and the way to publish from them.
 
     `name` is the consumer group, unless a consumer gives its own.
@@ -74,7 +73,7 @@ class App:
             if not isinstance(given, Mapping):
                 raise ConfigError('options maps a broker to its options, as in options={"kafka": {"linger.ms": 5}}.')
             self._options[kind] = {**given, **self._options.get(kind, {})}
-        self._publisher: Publisher | None = None
+        self._publisher: Sender | None = None
 
     def consumer(
         self,
@@ -195,36 +194,7 @@ class App:
         options = {**self._options.get(broker_kind(url), {}), **(options or {})}
         return build_broker(url, options, health, declare=declare, state=state_url(state))
 
-    def publish(
-        self,
-        destination: Address,
-        value: Any,
-        *,
-        key: str | bytes | None = None,
-        headers: HeadersLike | None = None,
-        codec: Codec = _JSON,
-    ) -> Coroutine[Any, Any, None]:
-        """Publishes a message. Await the result: it returns once the message is durable, or raises a `PublishError`.
-
-        Messages go out in the order of the calls, so many can be in flight. `bytes`, `str` and `None` go as they are.
-        """
-        destination = checked_destination(destination)
-        return self._open_publisher().publish(destination, make_record(value, key, headers, codec))
-
-    def publish_sync(
-        self,
-        destination: Address,
-        value: Any,
-        *,
-        key: str | bytes | None = None,
-        headers: HeadersLike | None = None,
-        codec: Codec = _JSON,
-    ) -> None:
-        """Publishes from a plain handler or any other thread, and blocks until the message is confirmed."""
-        destination = checked_destination(destination)
-        self._open_publisher().publish_sync(destination, make_record(value, key, headers, codec))
-
-    def _open_publisher(self) -> Publisher:
+    def _sender(self) -> Sender:
         if self._publisher is None:
             raise RuntimeError(f"The app {self.name!r} is not running. Publish inside `async with app.running(...)`.")
         return self._publisher
@@ -233,7 +203,7 @@ class App:
     async def _open_for_publishing(self, runtime: Runtime) -> AsyncIterator[None]:
         if self._publisher:
             raise ConfigError(f"The app {self.name!r} is already running. For a second member, build a second App.")
-        self._publisher = Publisher(runtime.broker)
+        self._publisher = Sender(runtime.broker)
         try:
             async with _context_of(self._lifespan):
                 self._publisher.spans = spans_if_wanted()  # The lifespan may have set tracing up.

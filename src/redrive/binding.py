@@ -171,6 +171,7 @@ def message_reader(source: str) -> Reader:
         delivery.position,
         delivery.shard.source,
         delivery.shard.message_id(delivery),
+        *delivery.shard.envelope(delivery),
     )
 
 

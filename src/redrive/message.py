@@ -1,10 +1,33 @@
 """What a handler sees of a message besides its decoded body."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import msgspec
 
 HeaderPairs = Sequence[tuple[str, bytes | None]]
+
+
+class FrozenProperties(Mapping[str, Any]):
+    """A message's AMQP properties by name. Unlike a dict, a handler cannot change it, and its repr hides the values."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self._values = values
+
+    def __getitem__(self, name: str) -> Any:
+        return self._values[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __repr__(self) -> str:
+        return f"<Properties {list(self)}>"
+
+
+NO_PROPERTIES = FrozenProperties({})
 
 
 class Headers:
@@ -57,6 +80,9 @@ class Message(msgspec.Struct, frozen=True, gc=False):
 
     `id` is the same in every delivery, retry and replay. `attempt` is 1 on the first try, and counts free tries too.
     `source` is the consumer's, also on a retry.
+
+    `timestamp` is when it was published, in epoch seconds, or `None` if its publisher did not say. `routing_key` and
+    `properties` are AMQP's, so other brokers give `None` and an empty mapping. No retry or replay changes these three.
     """
 
     body: bytes | None
@@ -69,6 +95,9 @@ class Message(msgspec.Struct, frozen=True, gc=False):
     position: int | None = None
     read_from: str | None = None
     id: str = ""
+    timestamp: float | None = None
+    routing_key: str | None = None
+    properties: Mapping[str, Any] = NO_PROPERTIES
 
     def __repr__(self) -> str:
         # Bodies and keys stay out, since a repr ends up in logs and error text.

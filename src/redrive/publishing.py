@@ -2,32 +2,95 @@
 
 import asyncio
 import os
-from collections.abc import Coroutine
-from typing import Any
+from collections.abc import Coroutine, Mapping
+from typing import Any, Protocol, TypedDict, Unpack
 
+from msgspec.structs import replace
+
+from redrive.brokers.amqp_properties import checked_properties, checked_short_string
 from redrive.brokers.records import Record
 from redrive.brokers.shared.broker import Broker
-from redrive.brokers.subscription import Address, name_of
-from redrive.codecs import Codec
+from redrive.brokers.subscription import Address, checked_destination, name_of
+from redrive.codecs import Codec, Json
 from redrive.current import PendingPublish, current_try
+from redrive.errors import ConfigError
 from redrive.message import HeadersLike, to_bytes, to_pairs
 from redrive.telemetry.tracing import spans_if_wanted
 
 _SCHEMA_HEADER = "__value_schema_id"
+_JSON = Json()
 
 
-def make_record(value: Any, key: str | bytes | None, headers: HeadersLike | None, codec: Codec) -> Record:
-    """Encodes a value, with its key and headers, as a record to publish."""
-    body, format_headers = (None, ()) if value is None else codec.encode(value)
-    if not headers:
-        return Record(body, to_bytes(key, "A key"), format_headers)
-    # A handler may pass on its message's headers, but the schema that they name is that of the old body.
-    given = [pair for pair in to_pairs(headers) if pair[0] != _SCHEMA_HEADER or isinstance(value, bytes)]
-    return Record(body, to_bytes(key, "A key"), [*format_headers, *given])
+class PublishOptions(TypedDict, total=False):
+    """The keyword arguments of `publish` and `publish_sync`."""
+
+    key: str | bytes | None
+    headers: HeadersLike | None
+    # The default is JSON.
+    codec: Codec
+    # These two are AMQP's. Other brokers refuse them.
+    routing_key: str | None
+    properties: Mapping[str, Any] | None
 
 
-class Publisher:
-    """The publisher of a running app. It ties each publish to the try that made it."""
+_OPTIONS = PublishOptions.__optional_keys__
+
+
+def make_record(destination: Address, value: Any, **options: Unpack[PublishOptions]) -> Record:
+    """Encodes a value, with its key and the rest of its envelope, as a record to publish."""
+    if not _OPTIONS.issuperset(options):
+        raise TypeError(f"Unknown argument {min(options.keys() - _OPTIONS)!r}: use {', '.join(sorted(_OPTIONS))}.")
+    body, headers = (None, ()) if value is None else options.get("codec", _JSON).encode(value)
+    record = Record(body, to_bytes(options.get("key"), "A key"), headers)
+    if given := options.get("headers"):
+        # A handler may pass on its message's headers, but the schema that they name is that of the old body.
+        kept = [pair for pair in to_pairs(given) if pair[0] != _SCHEMA_HEADER or isinstance(value, bytes)]
+        record.headers = [*headers, *kept]
+    if (routing_key := options.get("routing_key")) is not None:
+        if not isinstance(destination, str) and not hasattr(destination, "routing_key"):
+            raise ConfigError("A Queue is reached by its name, so it takes no routing_key=. Publish to an exchange.")
+        record.routing_key = checked_short_string(routing_key, "routing_key")
+    if (properties := options.get("properties")) is not None:
+        record.properties = checked_properties(properties)
+        if "content_type" in record.properties:
+            # Consumers see that property as this header, unless the message has the header too.
+            record.headers = [pair for pair in record.headers if pair[0] != "content-type"]
+    return record
+
+
+class Sends(Protocol):
+    """What takes an encoded record to a broker."""
+
+    def publish(self, destination: Address, record: Record) -> Coroutine[Any, Any, None]:
+        """Sends at once, and returns what to await for the confirmation."""
+
+    def publish_sync(self, destination: Address, record: Record) -> None:
+        """Sends, and blocks until the broker confirms."""
+
+
+class Publishes:
+    """The publishing methods that `App` and `Publisher` share."""
+
+    def publish(self, destination: Address, value: Any, **options: Unpack[PublishOptions]) -> Coroutine[Any, Any, None]:
+        """Publishes a message. Await the result: it returns once the message is durable, or raises a `PublishError`.
+
+        Messages go out in the order of the calls, so many can be in flight. `bytes`, `str` and `None` go as they are.
+        The options are `key`, `headers`, `codec`, and on RabbitMQ `routing_key` and `properties`.
+        """
+        record = make_record(checked_destination(destination), value, **options)
+        return self._sender().publish(destination, record)
+
+    def publish_sync(self, destination: Address, value: Any, **options: Unpack[PublishOptions]) -> None:
+        """Publishes from a plain handler or any other thread, and blocks until the message is confirmed."""
+        record = make_record(checked_destination(destination), value, **options)
+        self._sender().publish_sync(destination, record)
+
+    def _sender(self) -> Sends:
+        raise NotImplementedError
+
+
+class Sender:
+    """The way to an open broker from its event loop and from threads. It ties each publish to the try that made it."""
 
     def __init__(self, broker: Broker) -> None:
         self.spans = spans_if_wanted()
@@ -69,7 +132,12 @@ class Publisher:
                 spans.fail(span, type(error).__name__)
             span.end()
 
-        confirmation = self._broker.publish(destination, Record(record.body, record.key, headers))
+        try:
+            confirmation = self._broker.publish(destination, replace(record, headers=headers))
+        except ConfigError:
+            spans.fail(span, ConfigError.__name__)
+            span.end()
+            raise
         confirmation.add_done_callback(ended)
         return confirmation
 

@@ -30,6 +30,8 @@ class Capabilities:
     spans_processes: bool = True
     # Whether a topic and a queue of one name are different places. Elsewhere an address is only its name.
     typed_addresses: bool = False
+    # Whether its messages have a routing key and AMQP's properties.
+    amqp_envelope: bool = False
     # Whether it gives each shard of an ordered source a `ParkingLot`. If not, consumers need `park_for=0`.
     parks: bool = True
     # The longest delay of a retry, in seconds.

@@ -1,18 +1,20 @@
 """The values that pass between the engine and a broker."""
 
 import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from redrive.message import HeaderPairs
+from redrive.message import NO_PROPERTIES, HeaderPairs
 
 LetterKind = Literal["invalid", "error"]
 Route = Literal["retry", "invalid", "error"]
 # "counts" leaves out the error and the origin. "none" leaves out the whole record.
 Detail = Literal["all", "counts", "none"]
+# A message's timestamp, routing key and properties, as `Message` has them.
+Envelope = tuple[float | None, str | None, Mapping[str, Any]]
 
 
 class Record(Struct, gc=False):
@@ -21,6 +23,9 @@ class Record(Struct, gc=False):
     body: bytes | None
     key: bytes | None = None
     headers: HeaderPairs = ()
+    # Only a transport with the capability `amqp_envelope` is given these two.
+    routing_key: str | None = None
+    properties: Mapping[str, Any] | None = None
 
 
 class Tries(Struct, frozen=True, array_like=True, gc=False):
@@ -102,6 +107,13 @@ class Shard:
         An adapter whose positions change from one delivery to the next overrides this.
         """
         return (delivery.origin and delivery.origin.id) or f"{self.source}:{self.partition or 0}:{delivery.position}"
+
+    def envelope(self, delivery: "Delivery") -> Envelope:
+        """The timestamp, routing key and properties with which the message was first published.
+
+        It is called only for a handler that asks for the `Message`. An adapter whose broker has these overrides it.
+        """
+        return None, None, NO_PROPERTIES
 
 
 class Delivery(Struct, gc=False, eq=False):

@@ -112,7 +112,7 @@ unpack = msgspec.json.Decoder(Payload).decode
 def pack(event: Outgoing) -> Packed:
     """Encodes an event for storing, with its id in a header."""
     target = _target(cast(Any, checked_destination(event.destination)))
-    record = make_record(event.value, event.key, event.headers, event.codec)
+    record = make_record(event.destination, event.value, key=event.key, headers=event.headers, codec=event.codec)
     # Headers passed on from another message hold its id, with which an inbox would drop this event as a repeat.
     headers = [header for header in record.headers if header[0] != ID_HEADER]
     headers.append((ID_HEADER, (event.id or os.urandom(16).hex()).encode()))

@@ -10,14 +10,14 @@ from redrive.app import App
 from redrive.brokers.records import Letter, Shard
 from redrive.brokers.shared.parking.formats import decode_chunk, encode_key, hold_id
 from redrive.brokers.subscription import Address, Subscription, checked_destination, name_of
-from redrive.codecs import Codec, Json
 from redrive.errors import ConfigError
-from redrive.message import Headers, HeadersLike, to_bytes
-from redrive.publishing import Publisher, make_record
+from redrive.message import to_bytes
+from redrive.publishing import PublishOptions, Sender, make_record
 from redrive.telemetry.health import Health
 from redrive.testing.faults import Fault
 from redrive.testing.members import Member, kill_process
 from redrive.testing.memory.cluster import FaultKind
+from redrive.testing.memory.lot import unpacked
 from redrive.testing.memory.topics import Published
 from redrive.testing.stalls import describe_stall
 from redrive.testing.tries import Injection, Try
@@ -25,7 +25,6 @@ from redrive.testing.world import World
 from redrive.values import Duration, seconds, spell_duration, whole_number
 
 _T = TypeVar("_T")
-_JSON = Json()
 _WEEK = 7 * 24 * 3600.0
 
 
@@ -82,19 +81,10 @@ class Kit:
 
     # Messages.
 
-    def publish(
-        self,
-        destination: Address,
-        value: Any,
-        *,
-        key: str | bytes | None = None,
-        headers: HeadersLike | None = None,
-        codec: Codec = _JSON,
-    ) -> None:
+    def publish(self, destination: Address, value: Any, **options: Unpack[PublishOptions]) -> None:
         """Publishes as `App.publish` does, but at once and untouched by faults."""
-        destination = checked_destination(destination)
-        record = make_record(value, key, headers, codec)
-        self.server.store(name_of(destination), Published(record.key, record.body, Headers(record.headers)))
+        record = make_record(checked_destination(destination), value, **options)
+        self.server.store(name_of(destination), Published.of(record, destination, self.clock.wall()))
 
     def published(self, destination: Address) -> list[Published]:
         """Returns every message that has been published to the destination, in order."""
@@ -131,7 +121,7 @@ class Kit:
             for lane in (lane for hold, lanes in blocked.items() if hold in holds or not letters for lane in lanes):
                 chunks = (decode_chunk(values[encode_key(chunk)], Shard("")) for chunk in lane.chunks)
                 found += [each for chunk in chunks for each in chunk][lane.done :]
-        return [Published(each.key, each.body, Headers(each.headers)) for each in found]
+        return [unpacked(each.raw, each) for each in found]
 
     # Time.
 
@@ -238,7 +228,7 @@ class Kit:
     async def _open_for_publishing(self) -> None:
         """Gives each app a publisher. Members run copies of an app, but handlers publish through the original."""
         for app in self._apps:
-            app._publisher = Publisher(self.server.connect(Health()))
+            app._publisher = Sender(self.server.connect(Health()))
 
     def _run_or_fail(self, done: Callable[[], object], text: str, limit: Duration, max_tries: int | None) -> None:
         began, tries = self.now, len(self.tries)

@@ -8,7 +8,9 @@ from msgspec import Struct
 
 from redrive.brokers.rabbitmq.wire.frames import Content
 from redrive.brokers.rabbitmq.wire.properties import (
+    EXPIRATION,
     MESSAGE_ID,
+    USER_ID,
     Table,
     field_bytes,
     read_properties,
@@ -27,8 +29,12 @@ FAILURE = b"redrive-failure"
 REPLAYED = b"redrive-replayed"
 # On a retry: the epoch time, in milliseconds, before which it must not run.
 DUE = b"redrive-due"
+# Tells a returned message from others, where its publisher chose the message id and so that may not.
+TOKEN = b"redrive-token"
 # Before the name of a field that would act again on a copy, or that failure metadata would overwrite.
 ORIGINAL_PREFIX = b"redrive-original-"
+# The properties that would act again on a copy, and the headers that carry them there.
+MOVED_PROPERTIES = {USER_ID: ORIGINAL_PREFIX + b"user-id", EXPIRATION: ORIGINAL_PREFIX + b"expiration"}
 
 DEATHS = b"x-death"
 STREAM_OFFSET = b"x-stream-offset"
@@ -59,7 +65,7 @@ def record_table(record: Record) -> Table:
     listed: list[bytes | tuple[bytes, bytes | None]] = []
     # Backwards, so that other clients see the last value of a repeated name.
     for text, value in reversed(record.headers):
-        name = text.encode(errors="surrogateescape")
+        name = bytes_of(text)
         if (
             value is None
             or name in table
@@ -94,10 +100,10 @@ def unwrap(
     if content_type is not None:
         values.setdefault(b"content-type", content_type)
     if EXACT not in table:
-        return key, body, [(_text(name), value) for name, value in values.items()] if values else ()
+        return key, body, [(text_of(name), value) for name, value in values.items()] if values else ()
     exact = _read_exact(table[EXACT])
     pairs = [(item, values.pop(item, None)) if isinstance(item, bytes) else item for item in exact.headers]
-    headers = [(_text(name), value) for name, value in (*pairs, *values.items())]
+    headers = [(text_of(name), value) for name, value in (*pairs, *values.items())]
     return key, None if exact.null_body and not body else body, headers
 
 
@@ -126,5 +132,11 @@ def fingerprint(content: Content) -> bytes:
     return digest.digest()
 
 
-def _text(name: bytes) -> str:
+def text_of(name: bytes) -> str:
+    """A name or a short string as text. `bytes_of` gives the same bytes back, even if they are not UTF-8."""
     return name.decode(errors="surrogateescape")
+
+
+def bytes_of(text: str) -> bytes:
+    """The reverse of `text_of`."""
+    return text.encode(errors="surrogateescape")

@@ -18,6 +18,7 @@ from redrive.brokers.rabbitmq.envelope import (
     DUE,
     FAILURE,
     FAILURE_METADATA,
+    MOVED_PROPERTIES,
     ORIGINAL_PREFIX,
     PER_DELIVERY,
     REPLAYED,
@@ -25,6 +26,7 @@ from redrive.brokers.rabbitmq.envelope import (
     fingerprint,
     unwrap,
 )
+from redrive.brokers.rabbitmq.named_properties import published_at
 from redrive.brokers.rabbitmq.topology.layout import Layout
 from redrive.brokers.rabbitmq.wire.frames import Content, exchange_and_key
 from redrive.brokers.rabbitmq.wire.properties import (
@@ -33,7 +35,6 @@ from redrive.brokers.rabbitmq.wire.properties import (
     HEADERS,
     MESSAGE_ID,
     PERSISTENT,
-    TIMESTAMP,
     USER_ID,
     Table,
     field_bytes,
@@ -140,6 +141,10 @@ def replay_properties(content: Content, fields: Table, record: FailureRecord, la
     if edited and not _given_id(content) and earlier.position is None:
         header.digest = message_id(content, layout, has_failed=True)
     table = _without_record(fields, keep_originals=False) | _recorded_address(fields, layout)
+    for death in _deaths(fields):
+        # RabbitMQ takes the expiration off a message that it dead-letters, and notes it here.
+        if death.get("queue") == layout.source.name and "original-expiration" in death:
+            table[MOVED_PROPERTIES[EXPIRATION]] = to_field(str(death["original-expiration"]).encode())
     table[FAILURE], table[REPLAYED] = to_field(msgspec.json.encode(header)), _REPLAY_MARK
     return _publishable(content, table)
 
@@ -181,19 +186,18 @@ def read_letter(content: Content, layout: Layout) -> LetterContent:
     except ConfigError as newer:
         failure = Failure("NewerFormat", str(newer), "", "", UNTRIED, None)
         return LetterContent(Record(content[2]), FailureRecord(None, failure))
-    timestamp = read_properties(content[1]).get(TIMESTAMP)
-    published_at = float(int.from_bytes(timestamp)) if timestamp else None
+    timestamp = published_at(content[1])
     if header and _is_letter(header):
         message, traceback = _text(table, _ERROR_MESSAGE), _text(table, _TRACEBACK)
         failure = Failure(header.error_type, message, header.cause_type, traceback, header.tries, header.failed_at)
-        origin = Origin(header.source or subscription.name, None, header.position, published_at)
+        origin = Origin(header.source or subscription.name, None, header.position, timestamp)
         consumer = f"{header.source}.{header.group}" if header.group else ""
         record = FailureRecord(cast(Route, header.route), failure, origin, REPLAYED in table, consumer)
     else:
         died_in = [str(death.get("queue")) for death in _deaths(table)]
         is_ours = not died_in or layout.source.name in died_in or layout.retry.name in died_in
         failure = _foreign_failure(table, header.tries if header else UNTRIED)
-        origin = Origin(subscription.name, None, None, published_at)
+        origin = Origin(subscription.name, None, None, timestamp)
         record = FailureRecord(None, failure, origin, REPLAYED in table, "" if is_ours else died_in[0])
     return LetterContent(Record(body, key, headers), record, None, message_id(content, layout, has_failed=True))
 
@@ -228,6 +232,16 @@ def message_id(content: Content, layout: Layout, *, has_failed: bool, offset: in
             return header.digest
         offset = header.position
     return Origin(layout.source.name, None, offset).id or _content_digest(content, record_fields, layout)
+
+
+def first_routing_key(content: Content, layout: Layout, *, has_failed: bool) -> bytes:
+    """The routing key with which the message was first published. `has_failed` is as for `message_id`."""
+    # Most messages have never failed, and this spares them the reading of their headers.
+    if has_failed or FAILURE in content[1] or DEATHS in content[1]:
+        table = read_table(content[1])[0]
+        if has_failed or is_returned(table, layout):
+            return field_bytes(_first_address(content, table, layout)[_ROUTING_KEY]) or b""
+    return exchange_and_key(content[0])[1]
 
 
 def _given_id(content: Content) -> str:
@@ -310,9 +324,9 @@ def _without_record(fields: Table, *, keep_originals: bool) -> Table:
 def _publishable(content: Content, table: Table) -> bytes:
     """The message's properties with these headers. Those that would act again on a copy become headers too."""
     properties = read_properties(content[1])
-    for flag, name in ((USER_ID, b"user-id"), (EXPIRATION, b"expiration")):
+    for flag, name in MOVED_PROPERTIES.items():
         if flag in properties:
-            table[ORIGINAL_PREFIX + name] = to_field(properties.pop(flag)[1:])
+            table[name] = to_field(properties.pop(flag)[1:])
     properties[DELIVERY_MODE] = PERSISTENT
     return write_properties(properties, table)
 

@@ -6,12 +6,13 @@ import secrets
 from functools import lru_cache
 
 from redrive.brokers.rabbitmq.confirms import ExchangePublisher
-from redrive.brokers.rabbitmq.envelope import record_table
+from redrive.brokers.rabbitmq.envelope import TOKEN, bytes_of, record_table
+from redrive.brokers.rabbitmq.named_properties import encode_named
 from redrive.brokers.rabbitmq.settings import Settings
 from redrive.brokers.rabbitmq.topology.layout import route_to
 from redrive.brokers.rabbitmq.wire import properties
 from redrive.brokers.rabbitmq.wire.frames import PROPERTIES_AT
-from redrive.brokers.rabbitmq.wire.properties import short, write_table
+from redrive.brokers.rabbitmq.wire.properties import read_properties, short, to_field, write_properties, write_table
 from redrive.brokers.rabbitmq.wire.recovery import RecoveringConnection, cancel_and_wait
 from redrive.brokers.records import Record
 from redrive.brokers.shared.confirmations import failed
@@ -81,12 +82,15 @@ class Publisher:
         persistent = safely or self._options.persistent
         exchange, routing_key, before, after = _template(destination, content_type, persistent)  # type: ignore[arg-type]
         message_id = next(self._ids)
-        encoded = b"".join(
-            (before, write_table(record_table(record)), after, message_id, int(self._wall()).to_bytes(8))
-        )
-        return self.send(
-            exchange, routing_key, encoded, record.body or b"", message_id, safely or self._options.confirm
-        )
+        table = record_table(record)
+        encoded = b"".join((before, write_table(table), after, message_id, int(self._wall()).to_bytes(8)))
+        if record.properties:
+            if "message_id" in record.properties:
+                table[TOKEN] = to_field(message_id)
+            ours = read_properties(bytes(PROPERTIES_AT) + encoded)
+            encoded = write_properties(ours | encode_named(record.properties), table)
+        key = routing_key if record.routing_key is None else bytes_of(record.routing_key)
+        return self.send(exchange, key, encoded, record.body or b"", message_id, safely or self._options.confirm)
 
     def send(
         self,

@@ -10,8 +10,9 @@ from pika import spec
 
 from redrive.brokers.port import Listener, ParkingLot, Receiver, TransportSettings
 from redrive.brokers.rabbitmq.acks import Acks
-from redrive.brokers.rabbitmq.envelope import DEATHS, FAILURE, fingerprint, unwrap
-from redrive.brokers.rabbitmq.failures import is_returned, message_id, retry_record
+from redrive.brokers.rabbitmq.envelope import DEATHS, FAILURE, fingerprint, text_of, unwrap
+from redrive.brokers.rabbitmq.failures import first_routing_key, is_returned, message_id, retry_record
+from redrive.brokers.rabbitmq.named_properties import NamedProperties, published_at
 from redrive.brokers.rabbitmq.topology.layout import Layout
 from redrive.brokers.rabbitmq.wire.buffer import DeliveryBuffer
 from redrive.brokers.rabbitmq.wire.channel import Channel
@@ -19,7 +20,7 @@ from redrive.brokers.rabbitmq.wire.errors import Closed
 from redrive.brokers.rabbitmq.wire.frames import Content, tag_and_flag
 from redrive.brokers.rabbitmq.wire.properties import read_table
 from redrive.brokers.rabbitmq.wire.recovery import cancel_and_wait
-from redrive.brokers.records import Batch, Delivery, History, Shard
+from redrive.brokers.records import Batch, Delivery, Envelope, History, Shard
 from redrive.brokers.shared.crash_journal import CrashCounter, Journal
 from redrive.brokers.subscription import Subscription
 from redrive.errors import BrokerUnreachable
@@ -50,6 +51,10 @@ class QueueShard(Shard):
     def message_id(self, delivery: Delivery) -> str:
         offset = delivery.position if self.is_stream else None
         return message_id(delivery.raw, self.layout, has_failed=self.retry, offset=offset)
+
+    def envelope(self, delivery: Delivery) -> Envelope:
+        header, routing_key = delivery.raw[1], first_routing_key(delivery.raw, self.layout, has_failed=self.retry)
+        return published_at(header), text_of(routing_key), NamedProperties(header)
 
 
 @dataclass(frozen=True, slots=True)

@@ -61,6 +61,7 @@ class RabbitTransport(Transport):
             shares_keys=False,
             keeps_tries=False,
             typed_addresses=True,
+            amqp_envelope=True,
             no_store_because=_NO_STREAMS if server.is_amazon_mq else None,
         )
 

@@ -10,6 +10,7 @@ from redrive.brokers.shared.dead_letters import DeadLetterBox
 from redrive.brokers.shared.feed import Feed
 from redrive.brokers.shared.refusals import refuse_unsupported
 from redrive.brokers.subscription import Address, Subscription
+from redrive.errors import ConfigError
 
 
 class Broker:
@@ -40,6 +41,11 @@ class Broker:
 
     def publish(self, destination: Address, record: Record) -> asyncio.Future[None]:
         """Queues the record. The future ends when the record is durable, and must not be cancelled."""
+        if (record.routing_key is not None or record.properties) and not self.transport.capabilities.amqp_envelope:
+            raise ConfigError(
+                f"routing_key= and properties= are RabbitMQ's, and {self.transport.name} has neither. "
+                "Use key= or headers= instead."
+            )
         return self.transport.send(destination, record)
 
     def refuse_unsupported(self, subscriptions: Iterable[Subscription]) -> None:

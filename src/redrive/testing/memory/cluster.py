@@ -148,6 +148,11 @@ class Cluster:
             if f"{name}@{n}" not in self.removed_letters
         ]
 
+    def message_of(self, letter: Letter) -> Published:
+        """Returns the stored message that is this dead letter."""
+        name, _, number = letter.id.rpartition("@")
+        return self.topics[name].messages[int(number)]
+
     def parking(self, subscription: Subscription) -> ParkingSummary:
         """What the consumer has parked."""
         lots = [progress.lot for progress in self.group(subscription).progress if progress.lot]
@@ -163,6 +168,6 @@ class Cluster:
 
     def replay(self, subscription: Subscription, letter: Letter) -> None:
         """Moves a dead letter to its consumer's retry topic."""
-        copy = Published(letter.key, letter.body, Headers(letter.headers), None, letter.origin, replayed=True)
+        copy = replace(self.message_of(letter), failure=None, replayed=True, sender=None)
         self.store(name_of(subscription.destination("retry")), copy)
         self.removed_letters.add(letter.id)

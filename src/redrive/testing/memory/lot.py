@@ -3,11 +3,28 @@
 import asyncio
 from collections.abc import Collection, Sequence
 
+import msgspec
+
 from redrive.brokers.port import ParkingLot
 from redrive.brokers.records import Delivery
 from redrive.brokers.shared.confirmations import failed
 from redrive.errors import BrokerUnreachable, PublishRefused, PublishTimedOut
+from redrive.message import FrozenProperties, Headers
 from redrive.testing.memory.cluster import UNREACHABLE, Cluster
+from redrive.testing.memory.topics import Published
+
+
+def unpacked(packed: bytes, delivery: Delivery) -> Published:
+    """Returns a parked message as it was published. `packed` is what `MemoryLot.pack` returned for it."""
+    timestamp, routing_key, properties = msgspec.msgpack.decode(packed)
+    return Published(
+        delivery.key,
+        delivery.body,
+        Headers(delivery.headers),
+        timestamp=timestamp,
+        routing_key=routing_key,
+        properties=FrozenProperties(properties),
+    )
 
 
 class MemoryLot(ParkingLot):
@@ -55,10 +72,10 @@ class MemoryLot(ParkingLot):
             self._records.pop(key, None)
 
     def pack(self, delivery: Delivery) -> bytes:
-        return b""
+        return msgspec.msgpack.encode(delivery.shard.envelope(delivery), enc_hook=dict)
 
-    def unpack(self, packed: bytes, delivery: Delivery) -> None:
-        return None
+    def unpack(self, packed: bytes, delivery: Delivery) -> Published:
+        return unpacked(packed, delivery)
 
     async def _reach(self, share: float = 1.0) -> None:
         await asyncio.sleep(self._cluster.latency() * share)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import cast
 
 from redrive.brokers.port import Listener, ParkingLot, Receiver
-from redrive.brokers.records import Batch, Delivery, History, Shard, Tries
+from redrive.brokers.records import Batch, Delivery, Envelope, History, Shard, Tries
 from redrive.brokers.shared.history import SUSPECT_AFTER
 from redrive.brokers.subscription import Subscription
 from redrive.errors import BrokerUnreachable
@@ -34,6 +34,9 @@ class _Assignment(Shard):
     @property
     def progress(self) -> Progress:
         return cast(Progress, self._progress())
+
+    def envelope(self, delivery: Delivery) -> Envelope:
+        return delivery.raw.timestamp, delivery.raw.routing_key, delivery.raw.properties
 
     def read(self) -> tuple[Delivery, History] | None:
         progress = self.progress

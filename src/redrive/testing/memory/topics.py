@@ -2,12 +2,14 @@
 
 import asyncio
 import zlib
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
-from redrive.brokers.records import Failure, FailureRecord, Origin, no_failure
-from redrive.message import Headers
+from redrive.brokers.records import Failure, FailureRecord, Origin, Record, no_failure
+from redrive.brokers.subscription import Address
+from redrive.message import NO_PROPERTIES, FrozenProperties, Headers
 
 
 class Published(msgspec.Struct, frozen=True):
@@ -23,6 +25,22 @@ class Published(msgspec.Struct, frozen=True):
     at: float = 0.0
     # The consumer that sent it there.
     sender: str | None = None
+    # These are as in `Message`.
+    timestamp: float | None = None
+    routing_key: str | None = None
+    properties: Mapping[str, Any] = NO_PROPERTIES
+
+    @classmethod
+    def of(cls, record: Record, destination: Address, timestamp: float) -> "Published":
+        """Returns the record as it is stored. The routing key of an `Exchange` counts, unless the record has one."""
+        return cls(
+            record.key,
+            record.body,
+            Headers(tuple(record.headers)),
+            timestamp=timestamp,
+            routing_key=getattr(destination, "routing_key", None) if record.routing_key is None else record.routing_key,
+            properties=FrozenProperties(record.properties or {}),
+        )
 
     @property
     def size(self) -> int:

@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 
+from msgspec.structs import replace
+
 from redrive.brokers.port import Capabilities, Findings, Lag, Listener, Receiver, Resource, Transport, TransportSettings
 from redrive.brokers.records import Delivery, FailureRecord, Letter, LetterContent, RawLetter, Record
 from redrive.brokers.subscription import Address, Subscription, name_of
@@ -21,7 +23,7 @@ class MemoryTransport(Transport):
     """The adapter for the in-memory broker. Topics exist as soon as they are named."""
 
     name = "memory"
-    capabilities = Capabilities(spans_processes=False)
+    capabilities = Capabilities(spans_processes=False, amqp_envelope=True)
 
     def __init__(self, settings: TransportSettings) -> None:
         self._cluster: Cluster = settings.options["cluster"]
@@ -65,7 +67,7 @@ class MemoryTransport(Transport):
         return bool(self._cluster.group(subscription).members)
 
     def send(self, destination: Address, record: Record) -> asyncio.Future[None]:
-        message = Published(record.key, record.body, Headers(tuple(record.headers)))
+        message = Published.of(record, destination, self._cluster.clock.wall())
         return self._cluster.send(name_of(destination), message)
 
     def forward(
@@ -76,13 +78,13 @@ class MemoryTransport(Transport):
         body: bytes | None = None,
     ) -> asyncio.Future[None]:
         original: Delivery | Letter = message if isinstance(message, Delivery) else message.raw
-        copy = Published(
-            original.key,
-            original.body if body is None else body,
-            Headers(original.headers),
-            record.failure,
-            record.origin or original.origin,
-            record.replayed,
+        copy = replace(
+            message.raw if isinstance(message, Delivery) else self._cluster.message_of(message.raw),
+            body=original.body if body is None else body,
+            headers=Headers(original.headers),
+            failure=record.failure,
+            origin=record.origin or original.origin,
+            replayed=record.replayed,
             sender=record.consumer,
         )
         return self._cluster.send(name_of(subscription.destination(record.route or "retry")), copy)

@@ -13,9 +13,9 @@ from redrive.brokers.kafka.consuming.poller import Cursor
 from redrive.brokers.kafka.fetched import OVERHEAD, PartitionId, headers_of, memory_of, offset_of
 from redrive.brokers.kafka.headers import FailureHeaders, OriginalRecord
 from redrive.brokers.kafka.parking.lot import TIMESTAMP
-from redrive.brokers.records import Batch, Delivery, FailureRecord, Shard
+from redrive.brokers.records import Batch, Delivery, Envelope, FailureRecord, Shard
 from redrive.clock import Clock
-from redrive.message import HeaderPairs
+from redrive.message import NO_PROPERTIES, HeaderPairs
 
 _key_of, _body_of = Message.key, Message.value
 
@@ -108,6 +108,11 @@ class Partition(Shard):
     def message_id(self, delivery: Delivery) -> str:
         """Returns the id that a retry's headers carry, or else the message's first place in a log."""
         return (isinstance(delivery.raw, OriginalRecord) and delivery.raw.id) or super().message_id(delivery)
+
+    def envelope(self, delivery: Delivery) -> Envelope:
+        """Returns the timestamp of the record that was first published."""
+        milliseconds = self.original_of(delivery).timestamp
+        return milliseconds and milliseconds / 1000, None, NO_PROPERTIES
 
     def _take_failure(self, delivery: Delivery, now: float) -> FailureRecord | None:
         """Takes the failure record out of a retry's headers."""

@@ -2,12 +2,13 @@
 
 from msgspec.structs import replace
 
-from redrive.brokers.records import Batch, Delivery, FailureRecord, History, Shard
+from redrive.brokers.records import Batch, Delivery, Envelope, FailureRecord, History, Shard
 from redrive.brokers.sql.consuming.group import EXCLUSIVE_ORDERS, slots_in
 from redrive.brokers.sql.consuming.lookahead import LookAhead
 from redrive.brokers.sql.format import TOPIC_SPAN, moved_message_id
 from redrive.brokers.sql.operations import Loaded
 from redrive.brokers.subscription import Subscription
+from redrive.message import NO_PROPERTIES
 
 
 class _Slot(Shard):
@@ -23,6 +24,11 @@ class _Slot(Shard):
         if self.retry:
             return moved_message_id(self._topic, row, stored.moved)
         return f"{self._topic}:0:{delivery.position}"
+
+    def envelope(self, delivery: Delivery) -> Envelope:
+        """A retry's row is a copy, so its timestamp is its origin's."""
+        stored = delivery.raw[1]
+        return (stored.moved.origin if self.retry and stored.moved else stored).published_at, None, NO_PROPERTIES
 
 
 class Shards:

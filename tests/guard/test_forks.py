@@ -30,7 +30,7 @@ with LiveSettings("guards.toml", users) as settings:
     core, held = users._core, threading.Event()
 
     def hold():
-        with module._lock, core._lock, core.log._lock, core.plan.bulkhead._lock, settings._lock:
+        with module._lock, core.lock, core.log._lock, core.plan.bulkhead._lock, settings._lock:
             held.set()
             time.sleep(120)
 

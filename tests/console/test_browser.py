@@ -5,43 +5,17 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
 from redrive import DeadLetter, Policy, Rule
 from redrive.outbox import Outbox
+from tests.console.conftest import in_dialog
 from tests.control.support import Shop
 from tests.deadletters.test_parked import remove_letters
 from tests.scenarios.waiting import until
-from tools.browser import chromium_on_path
 
 AT_ONCE = Policy(Rule(Exception, DeadLetter()))
 MARKUP = "<img src=/page/icon.svg class=planted><b class=planted>bold</b>"
-FLAGS = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
-
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture
-async def page():
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=chromium_on_path(), args=FLAGS)
-        page, faults = await browser.new_page(), []
-        page.set_default_timeout(60_000)
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-        yield page
-        await browser.close()
-    assert faults == []
-
-
-def in_dialog(page, name):
-    return page.get_by_role("dialog").last.get_by_role("button", name=name, exact=True)
 
 
 async def test_an_operator_finds_a_cause_and_replays_its_group_by_keyboard(console, url, page):
@@ -93,7 +67,7 @@ async def test_odd_letters_stay_text_with_no_process_running(console, url, page)
         await shop.send(b"waiting")
     link = await console(shop.app)
     await page.goto(link.partition("#")[0])
-    await expect(page.get_by_text("This page needs its token")).to_be_visible()
+    await expect(page.get_by_text("Open the whole link")).to_be_visible()
     await page.goto(link)
     await expect(page.get_by_text("No process of billing is running")).to_be_visible()
     await expect(page.locator(".tile", has_text="Lag").locator("b")).to_have_text("1")

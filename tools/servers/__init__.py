@@ -1,5 +1,6 @@
 """Real Kafka, RabbitMQ, PostgreSQL and Infinispan servers on loopback, for tests and benchmarks."""
 
+from tools.servers.caddy import Caddy
 from tools.servers.infinispan import Infinispan
 from tools.servers.kafka import Kafka, KafkaCluster
 from tools.servers.pgbouncer import PgBouncer
@@ -9,6 +10,7 @@ from tools.servers.rabbitmq import RabbitMQ, RabbitMQCluster
 from tools.servers.server import Server
 
 __all__ = [
+    "Caddy",
     "Infinispan",
     "Kafka",
     "KafkaCluster",

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from redrive.console.access import AccessCheck
+from redrive.console.access import AccessCheck, SignIn, User
 from redrive.console.commands import PageCommand, request_for, stuck_events
 from redrive.console.details import detail_of, history_row
 from redrive.console.state import ConsoleState, JobRequest
@@ -19,9 +19,11 @@ from redrive.extras import needs_extra
 from redrive.telemetry.redact import scrub
 
 with needs_extra("http"):
-    from litestar import Litestar, Response, get, post
+    from litestar import Litestar, Request, Response, get, post
     from litestar.exceptions import HTTPException
     from litestar.params import FromPath, FromQuery, JSONBody
+
+_Request = Request[User, Any, Any]
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _PAGE = 50
@@ -50,8 +52,8 @@ class Edit(Struct):
     body: str
 
 
-def console_app(console: ConsoleState, token: str) -> Asgi:
-    """Returns the console's ASGI application, whose API answers only to `token`."""
+def console_app(console: ConsoleState, sign_in: SignIn) -> Asgi:
+    """Returns the console's ASGI application, whose API answers only to those whom `sign_in` knows."""
 
     def complain(_: Any, error: Exception) -> Response[Any]:
         if isinstance(error, HTTPException):
@@ -65,7 +67,11 @@ def console_app(console: ConsoleState, token: str) -> Asgi:
         openapi_config=None,
         logging_config=None,
     )
-    return AccessCheck(web, token)
+    return AccessCheck(web, sign_in)
+
+
+def _by(request: _Request) -> str:
+    return f"{request.user.name} (console)"
 
 
 def _page_routes() -> list[Any]:
@@ -86,21 +92,21 @@ def _page_routes() -> list[Any]:
 
 def _live_routes(console: ConsoleState) -> list[Any]:
     @get("/api/app")
-    async def app() -> Mapping[str, Any]:
-        return console.about
+    async def app(request: _Request) -> Mapping[str, Any]:
+        return {**console.about, "user": request.user._asdict()}
 
     @get("/api/state")
     async def state(since: FromQuery[float] = 0.0) -> dict[str, Any]:
         return {**await console.monitor.state(since), "job": console.job and console.job.state()}
 
     @post("/api/commands", status_code=200)
-    async def command(data: JSONBody[PageCommand]) -> Any:
-        request = request_for(data, console.by)
-        gathered = await console.monitor.fleet.ask(request)
+    async def command(request: _Request, data: JSONBody[PageCommand]) -> Any:
+        order = request_for(data, _by(request))
+        gathered = await console.monitor.fleet.ask(order)
         if not gathered.answers and not gathered.silent:
             raise HTTPException(status_code=409, detail=await console.monitor.fleet.why_none())
         await console.monitor.poll()
-        return outcome_of(request, gathered)
+        return outcome_of(order, gathered)
 
     @get("/api/outbox")
     async def outbox() -> Any:
@@ -143,8 +149,8 @@ def _letter_routes(console: ConsoleState) -> list[Any]:
 
 def _change_routes(console: ConsoleState) -> list[Any]:
     @post("/api/jobs", status_code=200)
-    async def begin(data: JSONBody[JobRequest]) -> dict[str, Any]:
-        return console.begin(data).state()
+    async def begin(request: _Request, data: JSONBody[JobRequest]) -> dict[str, Any]:
+        return console.begin(data, _by(request)).state()
 
     @post("/api/jobs/{id:str}/stop", status_code=204)
     async def stop(id: FromPath[str]) -> None:
@@ -153,10 +159,10 @@ def _change_routes(console: ConsoleState) -> list[Any]:
         await console.job.stop()
 
     @post("/api/edits", status_code=204)
-    async def edit(data: JSONBody[Edit]) -> None:
+    async def edit(request: _Request, data: JSONBody[Edit]) -> None:
         await console.monitor.need_broker()
         if not await console.letters.replay_edited(
-            data.letter, data.body.encode(), by=console.by, consumer=data.consumer
+            data.letter, data.body.encode(), by=_by(request), consumer=data.consumer
         ):
             raise HTTPException(status_code=404, detail="This letter has been replayed or discarded.")
 

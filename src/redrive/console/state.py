@@ -13,7 +13,7 @@ from redrive.console.jobs import Job
 from redrive.console.monitor import Monitor
 from redrive.console.scans import Scan, Scans
 from redrive.consumer import Consumer
-from redrive.control.fleet import Fleet, operator
+from redrive.control.fleet import Fleet
 from redrive.deadletters import DeadLetters, Filter, Progress
 from redrive.deadletters.operations import TRIAL
 from redrive.extras import needs_extra
@@ -45,7 +45,6 @@ class ConsoleState:
         self.letters = DeadLetters(broker, consumers)
         self.scans = Scans(self.letters)
         self.job: Job | None = None
-        self.by = f"{operator()} (console)"
         self._broker = broker
 
     @asynccontextmanager
@@ -68,7 +67,7 @@ class ConsoleState:
             return scan
         raise HTTPException(status_code=410, detail="This listing is out of date, so nothing was changed. Refresh it.")
 
-    def begin(self, task: JobRequest) -> Job:
+    def begin(self, task: JobRequest, by: str) -> Job:
         """Starts a job on exactly the letters that the operator confirmed."""
         scan = self.scan(task.scan)
         if self.job and not self.job.task.done():
@@ -78,7 +77,7 @@ class ConsoleState:
         if task.letter is None and (not scan.task.done() or scan.fault):
             raise HTTPException(status_code=409, detail="The listing is not complete. Wait for it, or refresh it.")
         work = self._work(task, scan)
-        self.job = Job(task.verb, task.count, lambda report: work(by=self.by, report=report))
+        self.job = Job(task.verb, task.count, lambda report: work(by=by, report=report))
         return self.job
 
     def _work(self, task: JobRequest, scan: Scan) -> Callable[..., Awaitable[Progress]]:

@@ -35,10 +35,16 @@ async def listening(router: Router, host: str, port: int, inherited: socket.sock
 
 
 @asynccontextmanager
-async def serving(web: Asgi, listener: socket.socket) -> AsyncIterator[None]:
-    """Runs an ASGI application on uvicorn during the block."""
+async def serving(web: Asgi, listener: socket.socket, *, proxy_headers: bool = True) -> AsyncIterator[None]:
+    """Runs an ASGI application on uvicorn. With `proxy_headers`, X-Forwarded-For can give the client's address."""
     config = uvicorn.Config(
-        web, interface="asgi3", lifespan="off", access_log=False, log_config=None, timeout_graceful_shutdown=1
+        web,
+        interface="asgi3",
+        lifespan="off",
+        access_log=False,
+        log_config=None,
+        timeout_graceful_shutdown=1,
+        proxy_headers=proxy_headers,
     )
     server = _Server(config)
     task = asyncio.create_task(server.serve([listener]))

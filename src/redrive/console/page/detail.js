@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { begin, overtakenNotice } from "./jobs.js";
 import { list } from "./listing.js";
-import { ask, button, facts, notice, openDialog, pill, toast } from "./parts.js";
+import { action, ask, button, facts, notice, openDialog, pill, toast } from "./parts.js";
 import { api } from "./store.js";
 import { ago, bytes, count, moment, number } from "./words.js";
 
@@ -45,10 +45,10 @@ function contents(letter, scan, close) {
   const place = [letter.source, letter.partition != null && `[${letter.partition}]`, letter.position != null && `@${letter.position}`];
   return [
     h("div.actions",
-      button("primary", "Replay", act("replay"), { "data-hotkey": "r" }),
-      body?.editable != null && button("plain", "Edit and replay", async () => (await edit(letter, body.editable)) && close(), { "data-hotkey": "e" }),
-      letter.parked_since && button("plain", "Release key", act("release")),
-      button("plain", "Discard", act("discard"), { "data-hotkey": "d" })),
+      action("primary", "Replay", act("replay"), { "data-hotkey": "r" }),
+      body?.editable != null && action("plain", "Edit and replay", async () => (await edit(letter, body.editable)) && close(), { "data-hotkey": "e" }),
+      letter.parked_since && action("plain", "Release key", act("release")),
+      action("plain", "Discard", act("discard"), { "data-hotkey": "d" })),
     notice(letter.kind === "invalid" ? "warn" : "bad", letter.error_type || "Unknown error", h("span", letter.error_message)),
     overtakenNotice(letter.overtaken, 1),
     facts([

@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { list } from "./listing.js";
-import { ask, attempt, button, notice } from "./parts.js";
+import { action, ask, attempt, button, notice } from "./parts.js";
 import { api, refresh, store } from "./store.js";
 import { count, number } from "./words.js";
 
@@ -79,5 +79,5 @@ export function jobNotice() {
   return notice(tone, title,
     h("span.grow", text, " ", error && h("code", error)),
     job.running && h("progress", { max: job.total, value: job.done, "aria-label": title }),
-    job.running ? button("small", "Stop", () => attempt(api(`jobs/${job.id}/stop`, {})).then(refresh)) : button("small", "Dismiss", dismiss));
+    job.running ? action("small", "Stop", () => attempt(api(`jobs/${job.id}/stop`, {})).then(refresh)) : button("small", "Dismiss", dismiss));
 }

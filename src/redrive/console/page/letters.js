@@ -4,7 +4,7 @@ import { openLetter } from "./detail.js";
 import { h } from "./dom.js";
 import { begin } from "./jobs.js";
 import { PAGE, arrivals, filtered, letters, list, show } from "./listing.js";
-import { button, empty, notice, pill, table } from "./parts.js";
+import { action, button, empty, notice, pill, table } from "./parts.js";
 import { store } from "./store.js";
 import { ago, count, moment, number } from "./words.js";
 
@@ -79,9 +79,9 @@ function lineList(listing) {
       h("div.grow",
         h("h2.clip", cause ? cause.error_type || "Unknown error" : "All causes"),
         h("small.dim", letters.busy ? `Reading… ${number(chosen)} so far` : count(chosen, "letter"), cause && ` · first ${ago(cause.first)} · last ${ago(cause.last)}`)),
-      holding > 0 && button("plain", `Release ${count(holding, "key")}`, act("release", holding), { disabled, "data-key": "release" }),
-      button("plain", "Discard", act("discard"), { disabled, "data-hotkey": "d" }),
-      button("primary", `Replay ${number(chosen)}`, act("replay"), { disabled, "data-hotkey": "r" })),
+      holding > 0 && action("plain", `Release ${count(holding, "key")}`, act("release", holding), { disabled, "data-key": "release" }),
+      action("plain", "Discard", act("discard"), { disabled, "data-hotkey": "d" }),
+      action("primary", `Replay ${number(chosen)}`, act("replay"), { disabled, "data-hotkey": "r" })),
     lines.map((line) =>
       h("button.row.letter", { type: "button", "data-key": line.id, onclick: () => openLetter(line, scan) },
         h(line.key == null ? "span.clip.dim" : "b.clip", line.key ?? "no key"),
@@ -101,7 +101,7 @@ function missingCard({ id: scan, missing }) {
   return keys > 0 && h(
     "section.card",
     { "data-key": "missing", "aria-label": "Missing letters" },
-    h("header", h("h2.grow", "Missing letters"), button("plain", `Release ${count(keys, "key")}`, release, { disabled: letters.busy || store.live.job?.running })),
+    h("header", h("h2.grow", "Missing letters"), action("plain", `Release ${count(keys, "key")}`, release, { disabled: letters.busy || store.live.job?.running })),
     notice("warn", `${count(keys, "key is", "keys are")} parked behind no listed letter`,
       h("span", `${count(parked, "message waits", "messages wait")}. A replay that is on the way frees its key once it has run. If the letter is gone for good, release the key.`)),
     table(["Key", "#Parked", "#Since"], oldest.map((it) => [`${it.consumer} ${it.hold_id}`, h("b", { title: it.consumer }, it.key), number(it.parked), ago(it.since)])),

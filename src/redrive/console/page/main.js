@@ -7,7 +7,7 @@ import { listen, showKeys } from "./keys.js";
 import { lettersView } from "./letters.js";
 import { letters, list, listIfStale, pollMissing } from "./listing.js";
 import { overview, pollOutboxes } from "./overview.js";
-import { button, empty, notice, prose } from "./parts.js";
+import { button, empty, notice, pill, prose } from "./parts.js";
 import { policies } from "./policies.js";
 import { refresh, store, takeToken } from "./store.js";
 import { short } from "./words.js";
@@ -28,21 +28,23 @@ function switchTheme() {
 }
 
 function bar() {
+  const user = store.app?.user;
   const total = letters.everything?.total;
   const tabs = [...VIEWS].map(([href, [title]], place) =>
     h("a", { href, "aria-current": href === current() && "page", "data-hotkey": place + 1 }, title, href === "#letters" && total > 0 && h("span.badge", short(total))));
   return h(
     "header.bar",
-    h("div.brand", h("img", { src: "/page/icon.svg", alt: "redrive" }), h("b", store.app?.name ?? "redrive")),
+    h("div.brand", h("img", { src: "page/icon.svg", alt: "redrive" }), h("b", store.app?.name ?? "redrive")),
     h("nav", tabs),
     h("code.clip.dim.where", { title: store.app?.broker }, store.app?.broker),
+    user && h("span.clip.dim.user", user.name, user.read_only && [" ", pill("idle", "read-only")]),
     button("quiet", "Theme", switchTheme, { "data-hotkey": "t" }),
     button("quiet", "Keys", showKeys, { "data-hotkey": "?" }),
   );
 }
 
 function body() {
-  if (store.locked) return empty("This page needs its token", "Open the whole link that `redrive console` printed. The token is new each time that it starts.");
+  if (store.locked) return empty("This page does not know who you are", store.locked);
   return [
     store.lost && notice("bad", "This page is out of date", h("span", prose(store.lost))),
     store.live?.broker_fault && notice("bad", "Trouble with the broker", h("span", store.live.broker_fault)),

@@ -1,11 +1,14 @@
 // The pieces that every view is made of.
 
 import { h } from "./dom.js";
+import { store } from "./store.js";
 
 /** Our own sentences mark commands with backticks. */
 export const prose = (text) => text.split("`").map((part, place) => (place % 2 ? h("code", part) : part));
 export const pill = (tone, text) => h(`span.pill.${tone}`, text);
 export const button = (kind, text, onclick, more = {}) => h(`button.${kind}`, { type: "button", onclick, ...more }, text);
+/** A button that changes something. The server refuses a reader, so a reader is not shown it. */
+export const action = (...parts) => !store.app.user.read_only && button(...parts);
 export const empty = (title, ...lines) => h("div.empty", h("h2", title), lines.map((line) => h("p", prose(line))));
 export const notice = (tone, title, ...rest) => h(`div.notice.${tone}`, { "data-key": title }, h("strong", title), rest);
 export const card = (title, ...rest) => h("section.card", { "data-key": title }, h("header", h("h2", title)), rest);
@@ -39,10 +42,10 @@ export function openDialog(kind, label, ...children) {
 }
 
 /** Resolves to the form's values, or to null. `about` names what is acted on. Enter alone never confirms what cannot be undone. */
-export function ask({ title, about, text, fields = [], action, danger = false }) {
+export function ask({ title, about, text, fields = [], action: verb, danger = false }) {
   return new Promise((resolve) => {
     const cancel = button("plain", "Cancel", () => dialog.close(), { autofocus: danger });
-    const form = h("form", h("h2", title), about && facts(about), h("p", text), fields, h("footer", cancel, h(`button.${danger ? "danger" : "primary"}`, action)));
+    const form = h("form", h("h2", title), about && facts(about), h("p", text), fields, h("footer", cancel, h(`button.${danger ? "danger" : "primary"}`, verb)));
     const dialog = openDialog("ask", title, form);
     dialog.addEventListener("close", () => resolve(null));
     form.onsubmit = (event) => {

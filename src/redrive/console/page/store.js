@@ -1,26 +1,28 @@
 // What the page knows, and its way to the server.
 
-export const store = { app: null, live: null, history: [], lost: null, locked: false, redraw() {} };
+export const store = { app: null, live: null, history: [], lost: null, locked: null, redraw() {} };
 
-/** The token comes after "#", which a browser sends to no server. It is then kept for this tab only. */
+/** The token comes after "#", which a browser sends to no server. It is kept for other tabs, and is void once the console ends. */
 export function takeToken() {
   const token = location.hash.match(/^#token=(.+)/)?.[1];
   if (token) {
-    sessionStorage.setItem("token", token);
+    localStorage.setItem("token", token);
     history.replaceState(null, "", "#overview");
   }
   return Boolean(token);
 }
 
 export async function api(path, body) {
-  const headers = { authorization: `Bearer ${sessionStorage.getItem("token")}`, "content-type": "application/json" };
+  // Behind a proxy there is no token, and the Authorization header may be the proxy's.
+  const token = localStorage.getItem("token");
+  const headers = { "content-type": "application/json", ...(token && { authorization: `Bearer ${token}` }) };
   const sending = body === undefined ? {} : { method: "POST", body: JSON.stringify(body) };
-  const response = await fetch(`/api/${path}`, { headers, ...sending }).catch(() => {
+  const response = await fetch(`api/${path}`, { headers, ...sending }).catch(() => {
     throw new Error("The console's server does not answer. Is `redrive console` still running?");
   });
-  store.locked = response.status === 401;
   const answer = await response.json().catch(() => null);
-  if (!response.ok) throw Object.assign(new Error(answer?.error ?? response.statusText), { status: response.status });
+  store.locked = response.status === 401 && (answer?.error ?? "Reload the page to sign in again.");
+  if (!response.ok) throw Object.assign(new Error(answer?.error ?? `The reply was HTTP ${response.status}.`), { status: response.status });
   return answer;
 }
 

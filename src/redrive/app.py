@@ -1,43 +1,45 @@
 """The app: its consumers, and the way to run them and to publish."""
 
 import inspect
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from functools import partial
 from typing import Any, TypeVar
 
-from redrive.binding import bind
 from redrive.brokers.choose import broker_identity, broker_kind, broker_url, build_broker, state_url
 from redrive.brokers.shared.broker import Broker
-from redrive.brokers.subscription import Address, Subscription, checked_address
 from redrive.clock import Clock
-from redrive.codecs import Codec, Json
-from redrive.consumer import Consumer, Order, order_kind
+from redrive.consumer import Consumer, DeadLetterHook
 from redrive.control.agent import Agent
 from redrive.control.sockets import serve_control_socket
 from redrive.errors import ConfigError
-from redrive.policy.table import Policy
+from redrive.injection.depends import Dependency
+from redrive.injection.layers import Middleware
+from redrive.injection.signatures import accepts
+from redrive.message import Message
 from redrive.publishing import Publishes, Sender
+from redrive.routing.mount import Mount
+from redrive.routing.router import Router
 from redrive.runtime import Runtime, Setup, Topology
 from redrive.telemetry.health import Health
 from redrive.telemetry.redact import Redact, redactor
 from redrive.telemetry.tracing import spans_if_wanted
-from redrive.values import Duration, checked_name, optional_seconds, whole_number
+from redrive.values import Duration, checked_name, optional_seconds
 
-_Handler = TypeVar("_Handler", bound=Callable[..., Any])
-_JSON = Json()
+_Hook = TypeVar("_Hook", bound=Callable[[Any, Message], object])
 _LIFESPAN = (
     "lifespan must be a function with no parameters that returns an async context manager: "
     "write @asynccontextmanager above `async def lifespan():`, and pass lifespan=lifespan."
 )
 
 
-class App(Publishes):
+class App(Router, Publishes):
     """A set of consumers that run together, and the way to publish from them.
 
     `name` is the consumer group, unless a consumer gives its own.
 
     `lifespan` returns an async context manager that is open while the consumers run: the place for clients and pools.
+    `middleware` surrounds every try: each is a function of the `Message` that returns a context manager.
     `redact` removes more from error text: a function of the text, or regular expressions. `grace` is how long running
     handlers get to finish in a shutdown or a rebalance. `kafka`, `rabbitmq`, `sqlite` and `postgres` are the options to
     use when the app runs on that broker. `options` gives them for any broker, under its name.
@@ -48,6 +50,7 @@ class App(Publishes):
         name: str,
         *,
         lifespan: Callable[[], AbstractAsyncContextManager[object]] | None = None,
+        middleware: Sequence[Middleware] = (),
         redact: Redact | None = None,
         grace: Duration | None = 20,
         kafka: Mapping[str, Any] | None = None,
@@ -66,7 +69,11 @@ class App(Publishes):
         # The agent answers health checks, metrics scrapes and operators' commands about the latest run.
         self.agent = Agent(self.name, None, "starting")
         self._lifespan = lifespan or nullcontext
-        self._redact = redactor(redact)
+        # Tests replace a dependency here, as in `app.dependency_overrides[session] = fake_session`.
+        self.dependency_overrides: dict[Dependency, Dependency] = {}
+        self._on_dead_letter: list[DeadLetterHook] = []
+        super().__init__(middleware=middleware)
+        self._mount(Mount(self.name, self.consumers, self._on_dead_letter, self.dependency_overrides, redactor(redact)))
         named = {"kafka": kafka, "rabbitmq": rabbitmq, "sqlite": sqlite, "postgres": postgres}
         self._options = {kind: given or {} for kind, given in named.items()}
         for kind, given in (options or {}).items():
@@ -75,77 +82,15 @@ class App(Publishes):
             self._options[kind] = {**given, **self._options.get(kind, {})}
         self._publisher: Sender | None = None
 
-    def consumer(
-        self,
-        source: Address,
-        *,
-        policy: Policy | None = None,
-        group: str | None = None,
-        order: Order = "key",
-        concurrency: int = 64,
-        timeout: Duration | None = 300,
-        codec: Codec = _JSON,
-        retry: Address | None = None,
-        invalid: Address | None = None,
-        error: Address | None = None,
-        retry_group: str | None = None,
-        redact: Redact | None = None,
-        max_messages: int = 100_000,
-        max_bytes: int = 64 * 2**20,
-        park_for: Duration | None = None,
-        brake: int | None = 100,
-    ) -> Callable[[_Handler], _Handler]:
-        """Registers the decorated function as the handler of `source`, and returns it unchanged.
+    def on_dead_letter(self, hook: _Hook) -> _Hook:
+        """Registers a function of the error and the `Message`, to be called once each dead letter is stored.
 
-        `retry`, `invalid` and `error` rename the failure destinations. `max_messages` and `max_bytes` bound what is
-        held in memory. `redact` replaces the app's.
-
-        A dead letter keeps its place: later messages of its key are parked until it is replayed or discarded.
-        `park_for` limits that wait. With 0 they go on at once, and a replay runs out of order.
-
-        Once `brake` messages in a row have failed their first try, the consumer acts as in an outage, whatever the
-        error: tries are free and nothing is set aside. `None` switches that off.
+        It may be async; a plain one runs on a thread. Its errors are logged, and the consumer does not wait for it.
         """
-        if callable(source):
-            raise ConfigError('The decorator needs its source, as in @app.consumer("orders").')
-        policy = Policy() if policy is None else policy
-        if not isinstance(policy, Policy):
-            raise ConfigError(f"policy must be a Policy, as in Policy(Rule(...)); got a {type(policy).__name__}.")
-        if isinstance(codec, type) or not isinstance(codec, Codec):
-            raise ConfigError(f"codec must be an object with decoder() and encode(), such as Json(); got {codec!r}.")
-        subscription = Subscription(
-            source=checked_address(source, "The source"),
-            group=self.name if group is None else checked_name(group, "group"),
-            order=order_kind(order),
-            concurrency=whole_number(concurrency, "concurrency", least=1),
-            timeout=optional_seconds(timeout, "timeout"),
-            max_messages=whole_number(max_messages, "max_messages", least=1),
-            max_bytes=whole_number(max_bytes, "max_bytes", least=1),
-            delays=policy.later_delays(),
-            retry=None if retry is None else checked_address(retry, "retry"),
-            invalid=None if invalid is None else checked_address(invalid, "invalid"),
-            error=None if error is None else checked_address(error, "error"),
-            retry_group=None if retry_group is None else checked_name(retry_group, "retry_group"),
-            park_for=optional_seconds(park_for, "park_for"),
-            brake=None if brake is None else whole_number(brake, "brake", least=1),
-        )
-        if subscription.timeout == 0:
-            raise ConfigError("timeout=0 would fail every message. Use None for no limit.")
-        subscription.refuse_loops()
-
-        def register(handler: _Handler) -> _Handler:
-            binding = bind(handler, subscription.name, codec, order if callable(order) else None)
-            redaction = self._redact if redact is None else redactor(redact)
-            consumer = Consumer(handler, binding, policy, subscription, order, redaction)
-            if clash := next((other for other in self.consumers if other.name == consumer.name), None):
-                raise ConfigError(
-                    f"{clash.handler_name} and {consumer.handler_name} both consume {subscription.name!r} in the group "
-                    f"{subscription.group!r}, so each would see only some messages. Give one of them its own group=."
-                )
-            self.consumers.append(consumer)
-            return handler
-
-        return register
+        if not callable(hook) or not accepts(hook, 2):
+            raise ConfigError("A dead-letter hook takes two arguments, as in `def report(error, message):`.")
+        self._on_dead_letter.append(hook)
+        return hook
 
     def running(
         self,
@@ -175,6 +120,9 @@ class App(Publishes):
 
     def runtime_on(self, build: Callable[[Health], Broker], clock: Clock, topology: Topology = "apply") -> Runtime:
         """Returns a run of the app, as `running` does, on a broker and a clock of your own."""
+        for consumer in self.consumers:
+            if consumer.dispatch:
+                consumer.dispatch.check()
         setup = Setup(list(self.consumers), build, self._open_for_publishing, topology, self.grace, clock)
         self.runtime = Runtime(setup)
         self.agent = Agent(self.name, self.runtime)

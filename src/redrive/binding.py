@@ -1,15 +1,17 @@
 """Fills a handler's parameters from a delivery, by their annotations."""
 
-import functools
 import inspect
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from redrive.brokers.records import Delivery
 from redrive.codecs import Codec
-from redrive.codecs.annotations import allows_none, resolve, sole_type
+from redrive.codecs.annotations import allows_none
 from redrive.errors import BadMessage, ConfigError
+from redrive.injection.depends import Depends
+from redrive.injection.layers import Middleware, Overrides, Recipe, layered_call
+from redrive.injection.signatures import caller, handler_parameters, is_async, is_injected, name_of_handler
 from redrive.message import Headers, Message
 from redrive.policy.matchers import spares_message
 
@@ -26,125 +28,46 @@ class Binding:
     is_async: bool
     # This returns the decoded body, as the handler would get it.
     decode: Reader
+    body_type: Any = Any
+    # A dispatcher that has both plain and async handlers is not `is_async`, and this says which kind a delivery gets.
+    needs_thread: Callable[[Delivery], bool] | None = None
+
+    def either(self, if_async: Reader, if_plain: Reader) -> Reader:
+        """Returns the function that passes each delivery to one of these two, by the kind of its handler."""
+        if needs_thread := self.needs_thread:
+            return lambda delivery: (if_plain if needs_thread(delivery) else if_async)(delivery)
+        return if_async if self.is_async else if_plain
 
 
-def bind(handler: Callable[..., Any], source: str, codec: Codec, order_by: OrderBy | None) -> Binding:
+def bind(
+    handler: Callable[..., Any],
+    source: str,
+    codec: Codec,
+    order_by: OrderBy | None,
+    middleware: Sequence[Middleware],
+    overrides: Overrides,
+) -> Binding:
     """Reads a handler's signature and returns its binding. A signature that cannot be filled raises `ConfigError`."""
-    positional: list[Reader] = []
-    named: dict[str, Reader] = {}
-    decode: Reader | None = None
-    for parameter, kind in _parameters(handler):
-        if kind is Message:
-            reader = message_reader(source)
-        elif decode is None:
-            body = _Body(kind, codec)
-            reader = decode = body.given_to(None)
-        else:
-            raise ConfigError(
-                f"{name_of_handler(handler)} has two body parameters, the second being {parameter.name!r}. "
-                "Keep one, beside an optional `message: Message`, or give the other a default."
-            )
-        if parameter.kind is parameter.KEYWORD_ONLY:
-            named[parameter.name] = reader
-        else:
-            positional.append(reader)
+    parameters = handler_parameters(handler)
+    bodies = [(parameter, kind) for parameter, kind in parameters if not is_injected(kind)]
+    if len(bodies) > 1:
+        raise ConfigError(
+            f"{name_of_handler(handler)} has two body parameters, the second being {bodies[1][0].name!r}. "
+            "Keep one, beside an optional `message: Message`, or give the other a default."
+        )
+    body_type = bodies[0][1] if bodies else Any
+    body = _Body(body_type, codec)
+    decode, read_message = body.given_to(None), message_reader(source)
 
-    call = body.given_to(handler) if positional == [decode] and not named else _caller(handler, positional, named)
-    decode = decode or _Body(Any, codec).given_to(None)
+    if middleware or any(isinstance(kind, Depends) for _, kind in parameters):
+        call = layered_call(Recipe(handler, parameters, middleware, read_message, decode), overrides)
+    elif bodies and len(parameters) == 1 and bodies[0][0].kind is not inspect.Parameter.KEYWORD_ONLY:
+        call = body.given_to(handler)
+    else:
+        call = caller(handler, [(found, read_message if kind is Message else decode) for found, kind in parameters])
     if order_by:
         call = _checking_order(call, decode, order_by)
-    return Binding(call, is_async(handler), decode)
-
-
-def name_of_handler(handler: Callable[..., Any]) -> str:
-    """Returns a handler's name for logs and errors."""
-    return getattr(handler, "__name__", type(handler).__name__)
-
-
-def _layers(handler: Any) -> Iterator[Any]:
-    """The handler, and then what each partial, decorator or callable object calls, down to a plain function."""
-    yield handler
-    if isinstance(handler, functools.partial):
-        yield from _layers(handler.func)
-    elif hasattr(handler, "__wrapped__"):
-        yield from _layers(handler.__wrapped__)
-    elif inspect.ismethod(handler):
-        yield from _layers(handler.__func__)
-    elif inspect.isclass(handler):
-        yield from _layers(handler.__init__)
-    elif not inspect.isroutine(handler):
-        yield from _layers(handler.__call__)
-
-
-def is_async(handler: Any) -> bool:
-    """Whether calling the handler returns a coroutine.
-
-    Decorators are not looked through, since a plain one may itself run the coroutine that it wraps.
-    """
-    if isinstance(handler, functools.partial):
-        return is_async(handler.func)
-    return inspect.iscoroutinefunction(handler) or inspect.iscoroutinefunction(type(handler).__call__)
-
-
-def _parameters(handler: Callable[..., Any]) -> list[tuple[inspect.Parameter, Any]]:
-    """Returns the parameters that redrive must fill, with their annotations. The others keep their defaults."""
-    name = name_of_handler(handler)
-    layers = list(_layers(handler))
-    function = layers[-1]
-    called = (function, type(function).__call__)
-    if any(map(inspect.isgeneratorfunction, called)) or any(map(inspect.isasyncgenfunction, called)):
-        raise ConfigError(f"{name} is a generator, so calling it would run nothing. Publish instead of yielding.")
-    bound = {keyword for layer in layers if isinstance(layer, functools.partial) for keyword in layer.keywords}
-    found = [
-        (parameter, parameter.empty if parameter.name in bound else _resolve(parameter, function, name))
-        for parameter in inspect.signature(handler).parameters.values()
-        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
-    ]
-    found = [(parameter, Message if sole_type(kind) is Message else kind) for parameter, kind in found]
-    has_envelope = any(kind is Message for _, kind in found)
-    has_body = any(kind is not Message and parameter.default is parameter.empty for parameter, kind in found)
-    filled: list[tuple[inspect.Parameter, Any]] = []
-    skipped = False
-    for parameter, kind in found:
-        optional = parameter.default is not parameter.empty and kind is not Message
-        if optional and (has_body or kind is parameter.empty):
-            skipped = True
-        elif kind is parameter.empty:
-            raise ConfigError(
-                f"{name}'s parameter {parameter.name!r} has no annotation, so we cannot tell what to pass. "
-                f"Write `{parameter.name}: dict`, or use bytes, str, Message or your own type."
-            )
-        elif optional and has_envelope and parameter.default is not None:
-            raise ConfigError(
-                f"We cannot tell whether {parameter.name!r} is the body that {name} wants. If it is, remove its "
-                "default; if not, add a parameter for the body, such as `body: bytes | None`."
-            )
-        else:
-            has_body |= optional
-            filled.append((parameter.replace(kind=parameter.KEYWORD_ONLY) if skipped else parameter, kind))
-    return filled
-
-
-def _resolve(parameter: inspect.Parameter, function: Any, name: str) -> Any:
-    try:
-        # Annotations are resolved one at a time, since others may name types that only the type checker has.
-        return resolve(parameter.annotation, getattr(function, "__globals__", {}))
-    except (NameError, AttributeError, SyntaxError, TypeError) as error:
-        if parameter.default is not parameter.empty:
-            return parameter.empty
-        raise ConfigError(
-            f"The annotation of {name}'s parameter {parameter.name!r} cannot be read: {error}. "
-            "Define or import that type at the top of the module, above the handler."
-        ) from None
-
-
-def _caller(handler: Callable[..., Any], positional: list[Reader], named: dict[str, Reader]) -> Reader:
-    if len(positional) == 1 and not named:
-        (read,) = positional
-        return lambda delivery: handler(read(delivery))
-    return lambda delivery: handler(
-        *[read(delivery) for read in positional], **{name: read(delivery) for name, read in named.items()}
-    )
+    return Binding(call, is_async(handler), decode, body_type)
 
 
 def _checking_order(call: Reader, decode: Reader, order_by: OrderBy) -> Reader:
@@ -173,6 +96,11 @@ def message_reader(source: str) -> Reader:
         delivery.shard.message_id(delivery),
         *delivery.shard.envelope(delivery),
     )
+
+
+def body_reader(kind: Any, codec: Codec) -> Reader:
+    """Returns the function that decodes a delivery's body into `kind`."""
+    return _Body(kind, codec).given_to(None)
 
 
 class _Body:

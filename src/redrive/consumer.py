@@ -1,15 +1,16 @@
 """One handler with its checked settings."""
 
 import inspect
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Literal
 
-from redrive.binding import Binding, OrderBy, name_of_handler
+from redrive.binding import Binding, OrderBy
 from redrive.brokers.records import Delivery
 from redrive.brokers.subscription import Subscription
 from redrive.errors import ConfigError
+from redrive.injection.signatures import accepts, name_of_handler
 from redrive.message import Message
 from redrive.policy.matchers import spares_message
 from redrive.policy.table import Policy
@@ -36,6 +37,8 @@ class Consumer:
     order: Order
     redact: Callable[[str], str]
     on_dead_letter: Sequence[DeadLetterHook] = ()
+    # A dispatcher has this. Its own `policy` then judges only the messages that reach none of its handlers.
+    dispatch: "Dispatch | None" = None
 
     @property
     def name(self) -> str:
@@ -49,7 +52,8 @@ class Consumer:
 
     def policy_for(self, delivery: Delivery) -> Policy:
         """Returns the policy that judges a delivery's failures."""
-        return self.policy
+        chosen = self.dispatch and self.dispatch.choose(delivery)
+        return (chosen or self).policy
 
     def lane_finder(self) -> Callable[[Delivery], Hashable]:
         """Returns the function that gives a delivery's lane, or `None` if it has none.
@@ -81,10 +85,23 @@ class Consumer:
         return lane_of
 
 
+@dataclass(frozen=True, slots=True)
+class Dispatch:
+    """The handlers of a dispatcher. Each is described as a consumer, though it is the dispatcher that runs."""
+
+    by_type: Mapping[str | int, Consumer]
+    # This returns `None` for a delivery whose type is unknown or cannot be read.
+    choose: Callable[[Delivery], Consumer | None]
+    # Where the type is read from, and what becomes of an unknown one, as a sentence.
+    description: str
+    # This raises `ConfigError` for what can be judged only once every handler has been added.
+    check: Callable[[], None]
+
+
 def order_kind(order: Order) -> Literal["key", "custom", "partition", "none"]:
     """Checks the `order` argument, and returns which kind of ordering it asks for."""
     if callable(order):
-        if inspect.iscoroutinefunction(order) or not _takes_one_argument(order):
+        if inspect.iscoroutinefunction(order) or not accepts(order, 1):
             raise ConfigError("order must be a plain function of one argument, as in lambda order: order.customer.")
         return "custom"
     if order is None:
@@ -92,13 +109,3 @@ def order_kind(order: Order) -> Literal["key", "custom", "partition", "none"]:
     if order not in ("key", "partition"):
         raise ConfigError(f'order must be "key", "partition", None or a function of the body; got {order!r}.')
     return order
-
-
-def _takes_one_argument(function: Callable[..., object]) -> bool:
-    try:
-        inspect.signature(function).bind(None)
-    except TypeError:
-        return False
-    except ValueError:  # Some built-in functions have no signature to inspect.
-        pass
-    return True

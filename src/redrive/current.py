@@ -25,6 +25,10 @@ class CurrentTry(Protocol):
     def task(self) -> Task[None]:
         """The worker's task, which runs the handler."""
 
+    @property
+    def interrupted(self) -> str | None:
+        """Why the try was cut short, if it was."""
+
     def published(self, publish: PendingPublish) -> None:
         """Notes a publish."""
 

@@ -20,12 +20,16 @@ from redrive.errors import (
     Unroutable,
 )
 from redrive.guard import Breaker, Bulkhead, Guard, LiveSettings, Rate
+from redrive.injection.depends import Depends
 from redrive.message import Headers, Message
 from redrive.policy.backoff import Backoff
 from redrive.policy.matchers import Status, When
 from redrive.policy.rule import Rule
 from redrive.policy.steps import DeadLetter, Ignore, Invalid, Pause, Retry, RetryLater, Stop
 from redrive.policy.table import Policy
+from redrive.routing.dispatcher import Dispatcher
+from redrive.routing.router import Router
+from redrive.routing.selectors import Field, Header, RoutingKey
 from redrive.runtime import Runtime
 from redrive.service import Service, ServiceOptions
 
@@ -40,8 +44,12 @@ __all__ = [
     "Codec",
     "ConfigError",
     "DeadLetter",
+    "Depends",
+    "Dispatcher",
+    "Field",
     "Guard",
     "GuardError",
+    "Header",
     "Headers",
     "Ignore",
     "Invalid",
@@ -57,6 +65,8 @@ __all__ = [
     "Rejected",
     "Retry",
     "RetryLater",
+    "Router",
+    "RoutingKey",
     "Rule",
     "Runtime",
     "Service",

@@ -10,7 +10,7 @@ from redrive.current import current_try
 from redrive.engine.context import EngineContext
 from redrive.engine.counts import Counts
 from redrive.engine.exits import is_hosts_exit
-from redrive.engine.handler import Call, NeverRan, finish
+from redrive.engine.handler import Call
 from redrive.engine.isolation import Isolation
 from redrive.engine.outages import Outages
 from redrive.engine.recovery import Recovery
@@ -18,6 +18,7 @@ from redrive.engine.scheduler import Scheduler
 from redrive.engine.tries import Try
 from redrive.engine.workers import Rest, Worker
 from redrive.errors import Skip, TimedOut
+from redrive.injection.finishing import NeverRan, finish
 from redrive.values import spell_duration
 
 # The longest that handlers which never wait may keep the event loop from heartbeats, health checks and timers.

@@ -1,8 +1,5 @@
 """The one way to call a handler: inside its middleware, on the loop or on a thread, until all of its work is done."""
 
-import asyncio
-import concurrent.futures
-import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, cast
@@ -12,36 +9,19 @@ from redrive.consumer import Consumer
 from redrive.current import current_try
 from redrive.engine.threads import Threads
 from redrive.engine.tries import Try
+from redrive.injection.finishing import finish
 
 Call = Callable[[Delivery], Awaitable[Any]]
 Middleware = Callable[[Try], AbstractContextManager[object]]
 
 
-class NeverRan(Exception):
-    """The handler returned a generator, so calling it did none of its work."""
-
-
 def handler_call(consumer: Consumer, threads: Threads, middleware: Sequence[Middleware]) -> Call:
     """What to await for a try. Pass its result to `finish` unless it is `None`. The first middleware is outermost."""
-    call: Call = consumer.binding.call if consumer.binding.is_async else _on_a_thread(threads)
+    binding, threaded = consumer.binding, _on_a_thread(threads)
+    call: Call = binding.either(binding.call, threaded)
     for layer in reversed(middleware):
         call = _inside(layer, call)
     return call
-
-
-async def finish(returned: object, attempt: Try) -> None:
-    """Awaits any work that the handler returned undone, as a decorator that forgets `await` does."""
-    while True:
-        if inspect.iscoroutine(returned) and attempt.interrupted:
-            return returned.close()
-        if inspect.isawaitable(returned):
-            returned = await returned
-        elif isinstance(returned, concurrent.futures.Future):
-            returned = await asyncio.wrap_future(returned)
-        elif inspect.isgenerator(returned) or inspect.isasyncgen(returned):
-            raise NeverRan
-        else:
-            return None
 
 
 def _on_a_thread(threads: Threads) -> Call:

@@ -11,11 +11,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from redrive.binding import is_async, message_reader, name_of_handler
+from redrive.binding import message_reader
 from redrive.brokers.records import Delivery
 from redrive.consumer import Consumer, DeadLetterHook
 from redrive.engine.causes import message_of, type_name
 from redrive.engine.context import EngineContext
+from redrive.injection.signatures import is_async, name_of_handler
 from redrive.message import Message
 from redrive.telemetry.sentry import sentry_if_wanted
 

@@ -72,7 +72,7 @@ class TryLog:
             self._end(attempt, None)
             return returned
 
-        binding = replace(consumer.binding, call=call_async if consumer.binding.is_async else call_plain)
+        binding = replace(consumer.binding, call=consumer.binding.either(call_async, call_plain))
         return replace(consumer, binding=binding)
 
     def killed(self, member: str) -> None:

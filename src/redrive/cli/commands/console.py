@@ -17,6 +17,7 @@ from redrive.cli.commands.explain.ladders import (
     order_of,
     parking_of,
     titled_rules,
+    types_of,
 )
 from redrive.cli.connection import terminal_health
 from redrive.cli.loop import run_cancellable
@@ -132,6 +133,7 @@ def _about(consumer: Consumer, kind: str) -> dict[str, Any]:
         "concurrency": subscription.concurrency,
         "timeout": subscription.timeout,
         "order": order_of(subscription),
+        "types": types_of(consumer),
         "parking": parking_of(subscription),
         "rules": [
             {

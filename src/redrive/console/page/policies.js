@@ -54,6 +54,7 @@ export function policies() {
         "section.card",
         { "data-key": `policy ${consumer.name}` },
         h("header", h("h2", consumer.name), h("span.dim", `${consumer.handler} · ${consumer.concurrency} at a time · ${consumer.order} · ${timeout}`)),
+        consumer.types && h("footer.dim", consumer.types),
         consumer.parking && h("footer.dim", consumer.parking),
         consumer.rules.map(ladder),
       );

@@ -13,6 +13,7 @@ from redrive.cli.commands.explain.conflicts import (
     conflicts,
     longest_call,
     outage_rule,
+    scoped_policies,
 )
 from redrive.cli.commands.explain.ladders import (
     effect_on_order,
@@ -22,6 +23,7 @@ from redrive.cli.commands.explain.ladders import (
     order_of,
     parking_of,
     titled_rules,
+    types_of,
 )
 from redrive.cli.connection import terminal_health
 from redrive.cli.loop import run_cancellable
@@ -94,6 +96,8 @@ def _print_consumer(consumer: Consumer, guards: Sequence[GuardSnapshot], kind: s
     order = order_of(subscription)
     out.print(Text(f"{consumer.handler_name} consumes {subscription.name} as {subscription.group}", "bold cyan"))
     out.print(f"{subscription.concurrency} at a time, {order}, {timeout}")
+    if types := types_of(consumer):
+        out.print(Text(types))
     if parking := parking_of(subscription):
         out.print(parking)
     out.print()
@@ -107,7 +111,8 @@ def _print_consumer(consumer: Consumer, guards: Sequence[GuardSnapshot], kind: s
 
 
 def _nested(consumer: Consumer, guard: GuardSnapshot) -> str:
-    rule = outage_rule(consumer)
+    rules = [outage_rule(policy) for _, policy in scoped_policies(consumer)]
+    rule = max(rules, key=lambda rule: schedule(rule).tries or math.inf)
     plan = schedule(rule)
     if plan.tries is None or guard.most_tries == math.inf:
         return "A message that keeps failing makes calls without limit."

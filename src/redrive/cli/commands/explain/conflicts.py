@@ -11,7 +11,7 @@ from redrive.policy.matchers import Matcher, Status, When, describe
 from redrive.policy.rule import Rule
 from redrive.policy.schedule import schedule
 from redrive.policy.steps import Ignore, Pause, RetryLater, Stop
-from redrive.policy.table import DEFAULT_RULES
+from redrive.policy.table import DEFAULT_RULES, Policy
 from redrive.values import spell_duration, spell_tries
 
 
@@ -39,15 +39,32 @@ def catches_bad_messages(own: Sequence[Rule]) -> bool:
     return _catcher(BadMessage, own) is not None
 
 
-def outage_rule(consumer: Consumer) -> Rule:
+def scoped_policies(consumer: Consumer) -> list[tuple[str, Policy]]:
+    """Returns each policy once, with the types that it judges. That is empty where it is the consumer's only one."""
+    types: dict[Policy, list[str]] = {}
+    for key, chosen in consumer.dispatch.by_type.items() if consumer.dispatch else ():
+        if chosen.policy.rules != consumer.policy.rules:
+            types.setdefault(chosen.policy, []).append(repr(key))
+    own = [(f"Type{'s' * (len(keys) > 1)} {', '.join(keys)}", policy) for policy, keys in types.items()]
+    return [*own, ("Other messages" if own else "", consumer.policy)]
+
+
+def outage_rule(policy: Policy) -> Rule:
     """Returns the rule that a refused connection meets."""
-    rules = (*consumer.policy.rules, *DEFAULT_RULES)
+    rules = (*policy.rules, *DEFAULT_RULES)
     return rules[(_catcher(ConnectionRefusedError, rules) or len(rules)) - 1]
 
 
 def conflicts(consumer: Consumer, retention: Retention | None, guards: Sequence[GuardSnapshot]) -> Iterator[str]:
     """Yields a warning for each of the consumer's settings that conflicts with another."""
-    rules = consumer.policy.rules
+    for scope, policy in scoped_policies(consumer):
+        for text in _policy_conflicts(policy, consumer, retention):
+            yield f"{scope}: {text}" if scope else text
+    yield from _timeout_conflicts(consumer.subscription.timeout, guards)
+
+
+def _policy_conflicts(policy: Policy, consumer: Consumer, retention: Retention | None) -> Iterator[str]:
+    rules = policy.rules
     for place, rule in enumerate(rules):
         shadowed = {describe(matcher): _catcher(matcher, rules[:place]) for matcher in rule.matchers}
         label = f"Rule {place + 1} ({rule.name})"
@@ -58,12 +75,11 @@ def conflicts(consumer: Consumer, retention: Retention | None, guards: Sequence[
         for name, catcher in shadowed.items():
             if catcher:
                 yield f"{label} never sees {name}, which rule {catcher} matches first."
-        for fault in _ladder_conflicts(rule, consumer, retention):
+        for fault in _ladder_conflicts(rule, policy, consumer, retention):
             yield f"{label} {fault}"
-    yield from _timeout_conflicts(consumer.subscription.timeout, guards)
 
 
-def _ladder_conflicts(rule: Rule, consumer: Consumer, retention: Retention | None) -> Iterator[str]:
+def _ladder_conflicts(rule: Rule, policy: Policy, consumer: Consumer, retention: Retention | None) -> Iterator[str]:
     plan = schedule(rule)
     reached = [stage.step for stage in plan.stages]
     if plan.ending is None:
@@ -81,7 +97,7 @@ def _ladder_conflicts(rule: Rule, consumer: Consumer, retention: Retention | Non
         waits = "for ever" if plan.ending is None else spell_duration(plan.total)
         yield f"can wait {waits}, longer than {retention.wording}: the broker may delete messages meanwhile."
     gives_up = plan.ending is not None and not any(isinstance(step, Pause | Stop) for step in rule.steps)
-    if gives_up and rule is outage_rule(consumer):
+    if gives_up and rule is outage_rule(policy):
         yield (
             f"takes connection errors but has no Pause(), so in an outage it gives up on healthy messages after "
             f"{spell_tries(plan.tries or 1)}. Put Rule(Unavailable, Pause(), Retry(20)) before it."

@@ -9,13 +9,14 @@ from rich.text import Text
 
 from redrive.brokers.records import LetterKind
 from redrive.brokers.subscription import Subscription, name_of
-from redrive.cli.commands.explain.conflicts import catches_bad_messages, fallback_rules
+from redrive.cli.commands.explain.conflicts import catches_bad_messages, fallback_rules, scoped_policies
 from redrive.cli.terminal import numbers, table
 from redrive.consumer import Consumer
 from redrive.errors import BadMessage
 from redrive.policy.rule import Rule
 from redrive.policy.schedule import Schedule, Stage, schedule
 from redrive.policy.steps import DeadLetter, Ending, Ignore, Invalid, Pause, RetryLater, Stop
+from redrive.policy.table import Policy
 from redrive.rabbitmq import Queue
 from redrive.values import spell_duration, spell_tries
 
@@ -57,8 +58,25 @@ def effect_on_order(rule: Rule, subscription: Subscription) -> tuple[bool, str |
 
 
 def titled_rules(consumer: Consumer) -> list[tuple[str, Rule]]:
-    """Returns the consumer's rules and then the default ones that can apply, each with its title."""
-    own = consumer.policy.rules
+    """Returns the rules of each of the consumer's policies, with their titles."""
+    return [
+        (f"{scope}: {title[0].lower()}{title[1:]}" if scope else title, rule)
+        for scope, policy in scoped_policies(consumer)
+        for title, rule in _titled_rules(policy)
+    ]
+
+
+def types_of(consumer: Consumer) -> str | None:
+    """Returns, in words, how a dispatcher chooses among its handlers. Any other consumer gets `None`."""
+    if not (dispatch := consumer.dispatch):
+        return None
+    handlers = ", ".join(f"{key!r} goes to {chosen.handler_name}" for key, chosen in dispatch.by_type.items())
+    return f"{handlers}. {dispatch.description}" if handlers else dispatch.description
+
+
+def _titled_rules(policy: Policy) -> list[tuple[str, Rule]]:
+    """Returns the policy's rules and then the default ones that can apply."""
+    own = policy.rules
     rules = [(f"Rule {place + 1}", rule) for place, rule in enumerate(own)]
     rules += [("Default rule", rule) for rule in fallback_rules(own)]
     return rules if catches_bad_messages(own) else [*rules, ("Default rule", Rule(BadMessage, Invalid()))]

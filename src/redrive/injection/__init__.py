@@ -1,0 +1,1 @@
+"""What surrounds a handler in each try: its middleware and its dependencies."""

@@ -1,0 +1,1 @@
+"""How consumers are declared: their settings, routers, and dispatch by type."""

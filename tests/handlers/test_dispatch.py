@@ -81,7 +81,9 @@ def test_a_key_keeps_its_order_across_types_whose_handlers_are_plain_and_async(r
 
 def test_each_type_climbs_its_own_policy_and_the_broker_is_asked_for_every_delay(redrive_kit):
     app = App("shop")
-    orders = app.dispatcher("orders", by=Header("type"), policy=Policy(Rule(ValueError, RetryLater(1, 5), DeadLetter())))
+    orders = app.dispatcher(
+        "orders", by=Header("type"), policy=Policy(Rule(ValueError, RetryLater(1, 5), DeadLetter()))
+    )
     orders.on("usual")(nothing)
     orders.on("patient", policy=Policy(Rule(ValueError, Retry(2, 1), RetryLater(2, 60), DeadLetter())))(nothing)
     assert app.consumers[0].subscription.delays == (5, 60)
@@ -196,7 +198,7 @@ def circle(app):
 )
 def test_a_mistake_stops_start_up(mistake, complaint):
     app = App("shop")
-    with pytest.raises(ConfigError, match=complaint):  # noqa: PT012
+    with pytest.raises(ConfigError, match=complaint):
         mistake(app)
         app.running("sqlite:///unused.db")
 

@@ -96,7 +96,7 @@ async def test_a_value_in_the_destinations_place_is_refused_and_not_quoted(value
             assert "Ada" not in str(raised.value)
 
 
-@pytest.mark.parametrize("source", [Enum("Topic", {"ORDERS": "orders"}).ORDERS, ["orders", "refunds"]])
+@pytest.mark.parametrize("source", [Enum("Topic", {"ORDERS": "orders"}).ORDERS, [["orders", "refunds"]]])
 def test_a_source_is_one_name_and_not_whatever_has_one(source):
     with pytest.raises(ConfigError, match=r"The source must be text, or .*redrive\.rabbitmq"):
         App("shop").consumer(source)

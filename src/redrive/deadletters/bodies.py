@@ -18,7 +18,9 @@ def decoded_body(letter: Letter, consumer: Consumer) -> str | None:
     try:
         value = consumer.binding.decode(delivery)
         plain = msgspec.to_builtins(value, enc_hook=lambda other: getattr(other, "__dict__", str(other)), str_keys=True)
-        return None if isinstance(value, bytes | str | None) else msgspec.json.format(msgspec.json.encode(plain)).decode()
+        return (
+            None if isinstance(value, bytes | str | None) else msgspec.json.format(msgspec.json.encode(plain)).decode()
+        )
     except Exception:  # The codec is the user's, and this may be the very body that it failed on.
         return None
 

@@ -58,6 +58,7 @@ class Router:
     @_takes(ConsumerSettings)
     def consumer(self, settings: ConsumerSettings) -> Decorator:
         """Registers the decorated function as the handler of `source`, and returns it unchanged."""
+        self._check(settings)
 
         def register(handler: _Handler) -> _Handler:
             def add_to(mount: Mount) -> None:
@@ -72,6 +73,7 @@ class Router:
     @_takes(DispatcherSettings)
     def dispatcher(self, settings: DispatcherSettings) -> Dispatcher:
         """Declares one consumer of `source` that has a handler for each type of message. Add them with its `on`."""
+        self._check(settings)
         dispatcher = Dispatcher(settings)
         self._declare(dispatcher._mount)  # noqa: SLF001
         return dispatcher
@@ -81,6 +83,10 @@ class Router:
         if not isinstance(router, Router) or hasattr(router, "running"):
             raise ConfigError(f"include takes a Router, as in app.include(billing); got {type(router).__name__}.")
         self._declare(router._mount)  # noqa: SLF001
+
+    def _check(self, settings: ConsumerSettings) -> None:
+        """Reports a bad setting at the line that gave it, even if no app has included this router yet."""
+        settings.subscriptions(self._mounts[0].app_name if self._mounts else "APP")
 
     def _declare(self, declaration: Callable[[Mount], None]) -> None:
         for mount in self._mounts:

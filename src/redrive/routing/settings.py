@@ -57,8 +57,6 @@ class ConsumerSettings:
                 f"codec must be an object with decoder() and encode(), such as Json(); got {self.codec!r}."
             )
         checked_middleware(self.middleware)
-        # A router does not know its app yet, but a mistake should still be reported at the line that made it.
-        self.subscriptions("GROUP")
 
     def subscriptions(self, app_name: str) -> list[Subscription]:
         """Returns a checked subscription for each source."""

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any
 
 from redrive.brokers.records import Delivery
@@ -44,8 +45,8 @@ def bind(
     source: str,
     codec: Codec,
     order_by: OrderBy | None,
-    middleware: Sequence[Middleware],
-    overrides: Overrides,
+    middleware: Sequence[Middleware] = (),
+    overrides: Overrides = MappingProxyType({}),
 ) -> Binding:
     """Reads a handler's signature and returns its binding. A signature that cannot be filled raises `ConfigError`."""
     parameters = handler_parameters(handler)

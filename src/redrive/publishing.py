@@ -1,8 +1,10 @@
 """Confirmed publishing, from the event loop or from a thread."""
 
 import asyncio
+import copy
 import os
 from collections.abc import Coroutine, Mapping
+from functools import partial
 from typing import Any, Protocol, TypedDict, Unpack
 
 from msgspec.structs import replace
@@ -12,12 +14,14 @@ from redrive.brokers.records import Record
 from redrive.brokers.shared.broker import Broker
 from redrive.brokers.subscription import Address, checked_destination, name_of
 from redrive.codecs import Codec, Json
+from redrive.codecs.registry.frames import SCHEMA_HEADER
+from redrive.codecs.waiting import LookupPending, after_lookups_sync
 from redrive.current import PendingPublish, current_try
+from redrive.deferred_publishes import defer, has_line, last_in_line
 from redrive.errors import ConfigError
 from redrive.message import HeadersLike, to_bytes, to_pairs
 from redrive.telemetry.tracing import spans_if_wanted
 
-_SCHEMA_HEADER = "__value_schema_id"
 _JSON = Json()
 
 
@@ -44,7 +48,7 @@ def make_record(destination: Address, value: Any, **options: Unpack[PublishOptio
     record = Record(body, to_bytes(options.get("key"), "A key"), headers)
     if given := options.get("headers"):
         # A handler may pass on its message's headers, but the schema that they name is that of the old body.
-        kept = [pair for pair in to_pairs(given) if pair[0] != _SCHEMA_HEADER or isinstance(value, bytes)]
+        kept = [pair for pair in to_pairs(given) if pair[0] != SCHEMA_HEADER or isinstance(value, bytes)]
         record.headers = [*headers, *kept]
     if (routing_key := options.get("routing_key")) is not None:
         if not isinstance(destination, str) and not hasattr(destination, "routing_key"):
@@ -77,12 +81,20 @@ class Publishes:
         Messages go out in the order of the calls, so many can be in flight. `bytes`, `str` and `None` go as they are.
         The options are `key`, `headers`, `codec`, and on RabbitMQ `routing_key` and `properties`.
         """
-        record = make_record(checked_destination(destination), value, **options)
+        try:
+            record = make_record(checked_destination(destination), value, **options)
+        except LookupPending:
+            # The value is encoded later, by when the caller may have changed it.
+            options["headers"] = to_pairs(options.get("headers") or ())
+            encode = partial(make_record, destination, copy.deepcopy(value), **options)
+            return _confirmed(defer(self, encode, partial(self._sender().publish, destination)))
+        if last_in_line and has_line(self):
+            return _confirmed(defer(self, lambda: record, partial(self._sender().publish, destination)))
         return self._sender().publish(destination, record)
 
     def publish_sync(self, destination: Address, value: Any, **options: Unpack[PublishOptions]) -> None:
         """Publishes from a plain handler or any other thread, and blocks until the message is confirmed."""
-        record = make_record(checked_destination(destination), value, **options)
+        record = after_lookups_sync(lambda: make_record(checked_destination(destination), value, **options))
         self._sender().publish_sync(destination, record)
 
     def _sender(self) -> Sends:

@@ -28,7 +28,8 @@ def test_a_faulty_registry_is_an_outage(fault, serve):
     assert isinstance(decoding_error(serve(FAULTS[fault])), Unavailable)
 
 
-def test_a_registry_that_is_down_or_silent_is_an_outage(closed_port, silent_port):
+def test_a_registry_that_is_down_or_silent_is_an_outage(closed_port, silent_port, monkeypatch):
+    monkeypatch.setattr("redrive.codecs.registry.lookups._WAIT_TIMEOUT", 0.2)
     assert isinstance(decoding_error(closed_port), Unavailable)
     assert isinstance(decoding_error(silent_port), Unavailable)
 

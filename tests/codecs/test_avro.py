@@ -21,7 +21,7 @@ from hypothesis import strategies as st
 
 from redrive import App, BadMessage, ConfigError, DeadLetter, Policy, Rule, Unavailable
 from redrive.codecs import Avro, SchemaRegistry
-from redrive.codecs.avro import lookups
+from redrive.codecs.registry import lookups
 
 
 def record(name="Order", **fields):
@@ -276,7 +276,7 @@ def test_a_schema_that_the_registry_refuses_is_explained(registry, status, code,
 
 @pytest.mark.parametrize(
     ("body", "said"),
-    [(BARE, "zero byte"), (b"\x00", "zero byte"), (b"\0\0\0\0\x07", "no schema"), (b"\0\0\0\0\x08", "not an Avro")],
+    [(BARE, "zero byte"), (b"\x00", "zero byte"), (b"\0\0\0\0\x07", "no schema"), (b"\0\0\0\0\x08", "is PROTOBUF")],
 )
 def test_a_wrong_frame_is_a_bad_message(registry, body, said):
     registry.answers["/schemas/ids/8"] = 200, {"schemaType": "PROTOBUF", "schema": "message A {}"}

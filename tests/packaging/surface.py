@@ -21,7 +21,7 @@ MODULES = [
     ".testing.conformance",
 ]
 # Left out of `__all__`, so that `import *` needs no extra.
-ON_DEMAND = {"redrive.codecs": ["Avro", "SchemaRegistry"]}
+ON_DEMAND = {"redrive.codecs": ["Avro", "JsonSchema", "Protobuf", "SchemaRegistry"]}
 PROTOCOLS = {"__call__", "__enter__", "__aenter__", "__iter__", "__getitem__", "__contains__", "__len__"}
 
 

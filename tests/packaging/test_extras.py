@@ -20,6 +20,9 @@ open("'$HOME'/a.properties", "w").write("hystrix.command.a.execution.isolation.t
 with LiveSettings("'$HOME'/a.properties", guard := Guard("a")): assert guard.snapshot().settings.timeout == 7'""",
     "metrics": "redrive run billing:app --until-idle --http 0",
     "avro": """python -c 'from redrive.codecs import Avro; assert Avro({"type": "int"}).encode(1)[0] == b"\\2"'""",
+    "protobuf": "python -c 'from redrive.codecs import Protobuf'",
+    "jsonschema": """python -c 'from redrive.codecs import JsonSchema; assert JsonSchema({}).encode(1)[0] == b"1"'""",
+    "reload": "timeout --preserve-status 10 redrive run billing:app --reload",
     "postgres": """python -c 'import asyncio, os; from redrive.outbox import Outbox
 async def main():
     async with Outbox(os.environ["POSTGRES_URL"]) as outbox: await outbox.snapshot()

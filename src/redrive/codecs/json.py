@@ -12,7 +12,9 @@ import msgspec
 
 from redrive.codecs.annotations import resolve, sole_type
 from redrive.codecs.base import Decoder
+from redrive.codecs.compression import GZIP_MAGIC, inflated
 from redrive.codecs.models import dump_json, is_model, replace_dataclasses
+from redrive.codecs.registry.frames import describe_stray_frame
 from redrive.codecs.validation import check_decodable, converter, describe_error, has_pydantic_model, pydantic_validator
 from redrive.errors import BadMessage, ConfigError
 from redrive.message import HeaderPairs
@@ -61,7 +63,7 @@ class Json:
         return body, ()
 
 
-def describe_json_error(error: msgspec.DecodeError, body: bytes) -> str:
+def describe_json_error(error: msgspec.DecodeError, body: bytes, kind: Any = Any) -> str:
     """Describes what is wrong with a body, naming the mistakes that other producers commonly make."""
     if malformed := _MALFORMED_AT.match(str(error)):
         if body.startswith((b"NaN", b"Infinity"), int(malformed[1])):
@@ -69,9 +71,11 @@ def describe_json_error(error: msgspec.DecodeError, body: bytes) -> str:
                 f"JSON has no NaN or Infinity, and the body has one at byte {malformed[1]}. "
                 "Have the producer send null, or take the body as bytes and parse it with json.loads."
             )
+        if about_frame := describe_stray_frame(body, "JsonSchema"):
+            return about_frame
         if body.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) or b"\0" in body[:2]:
             return "The body is UTF-16 or binary, and JSON must be UTF-8. Take it as bytes, or pass codec=."
-    return describe_error(error)
+    return describe_error(error, kind)
 
 
 def _raw_decoder(kind: Any, wanted: type) -> Decoder:
@@ -84,7 +88,10 @@ def _raw_decoder(kind: Any, wanted: type) -> Decoder:
 
 
 def _text(body: bytes) -> str:
-    return body.removeprefix(BOM_UTF8).decode()
+    try:
+        return body.removeprefix(BOM_UTF8).decode()
+    except UnicodeDecodeError:
+        return inflated(body).removeprefix(BOM_UTF8).decode()
 
 
 def _string_choices(kind: Any) -> set[bytes]:
@@ -98,7 +105,7 @@ def _choice_decoder(choices: set[bytes], from_text: Decoder, from_json: Decoder)
     """Returns a decoder for a string that may be bare text, as we publish it, or a JSON string, as others do."""
 
     def decode(body: bytes, headers: HeaderPairs) -> Any:
-        body = body.removeprefix(BOM_UTF8)
+        body = inflated(body).removeprefix(BOM_UTF8)
         is_json = body not in choices and (b'"' in body or body == b"null")
         return (from_json if is_json else from_text)(body, headers)
 
@@ -116,7 +123,10 @@ def _msgspec_decoder(kind: Any) -> Decoder:
         try:
             return parse(body.removeprefix(BOM_UTF8))
         except msgspec.DecodeError as error:
-            raise BadMessage(describe_json_error(error, body.removeprefix(BOM_UTF8))) from None
+            # Compression is looked for only now, so that a plain body pays nothing for it.
+            if body.startswith(GZIP_MAGIC):
+                return decode(inflated(body), ())
+            raise BadMessage(describe_json_error(error, body.removeprefix(BOM_UTF8), kind)) from None
 
     return decode
 
@@ -128,10 +138,12 @@ def _pydantic_decoder(kind: Any) -> Decoder:
         body = body.removeprefix(BOM_UTF8)
         # pydantic's parser takes these words for numbers, which no other kind of annotation does.
         if body.find(b"NaN") >= 0 or body.find(b"Infinity") >= 0:
-            _refuse_malformed(body)
+            _refuse_malformed(inflated(body).removeprefix(BOM_UTF8))
         try:
             return validate(body)
         except BadMessage:
+            if body.startswith(GZIP_MAGIC):
+                return decode(inflated(body), ())
             _refuse_malformed(body)
             raise
 

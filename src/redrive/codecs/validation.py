@@ -2,12 +2,13 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any, Literal
 
 import msgspec
 
 from redrive.codecs.annotations import alternatives, resolve
+from redrive.codecs.tags import describe_msgspec_tags, describe_pydantic_tags
 from redrive.errors import BadMessage, ConfigError
 
 # msgspec's other errors, about enums, tags and unknown fields, quote the value.
@@ -15,9 +16,11 @@ _SAFE_TEXT = re.compile(r"Expected `|Object missing required field|JSON is malfo
 _PLAIN_TYPES = (dict, list, str, int, float)
 
 
-def describe_error(error: msgspec.DecodeError) -> str:
-    """Describes what is wrong and where, without quoting the value."""
+def describe_error(error: msgspec.DecodeError, kind: Any = Any) -> str:
+    """Describes what is wrong and where, without quoting the value. `kind` is the type that was wanted."""
     text = str(error)
+    if error.__cause__ is None and (about_tags := describe_msgspec_tags(text, kind)):
+        return about_tags
     if _SAFE_TEXT.match(text) and error.__cause__ is None:
         return text
     location = re.search(r" - at `\$[\w.\[\]]*`$", text)
@@ -76,7 +79,7 @@ def converter(kind: Any, format_name: str) -> Callable[[Any], Any]:
             # Bytes come as bytes, so a string is never Base64.
             return msgspec.convert(value, kind, builtin_types=(bytes,))
         except msgspec.ValidationError as error:
-            raise BadMessage(describe_error(error)) from None
+            raise BadMessage(describe_error(error, kind)) from None
 
     return convert
 
@@ -85,28 +88,30 @@ def pydantic_validator(kind: Any, method: Literal["validate_json", "validate_pyt
     """Returns a function that validates with pydantic, and raises a `BadMessage` that quotes no value."""
     pydantic = sys.modules["pydantic"]
     adapter = pydantic.TypeAdapter(kind)
-    validate, declared = getattr(adapter.validator, method), set(_strings_in(adapter.core_schema))
+    validate, declared = getattr(adapter.validator, method), set(strings_in(adapter.core_schema))
 
-    def place(fault: Any) -> str:
-        # Any other name is a mapping's key or an unknown field, and so comes from the body.
-        return ".".join(
-            ["$", *(str(part) if isinstance(part, int) or part in declared else "*" for part in fault["loc"])]
-        )
+    def describe(fault: Any) -> str:
+        what = describe_pydantic_tags(fault, adapter.core_schema) or fault["type"]
+        return f"{what} at `{safe_path(fault['loc'], declared)}`"
 
     def checked(value: Any) -> Any:
         try:
             return validate(value)
         except pydantic.ValidationError as error:
-            raise BadMessage(
-                "; ".join(f"{fault['type']} at `{place(fault)}`" for fault in error.errors()[:5])
-            ) from None
+            raise BadMessage("; ".join(map(describe, error.errors()[:5]))) from None
 
     return checked
 
 
-def _strings_in(schema: object) -> Iterator[str]:
+def safe_path(steps: Iterable[str | int], declared: Container[str]) -> str:
+    """Spells a place in a body. A name that the schema does not declare comes from the body, and is left out."""
+    return ".".join(["$", *(str(step) if isinstance(step, int) or step in declared else "*" for step in steps)])
+
+
+def strings_in(schema: object) -> Iterator[str]:
+    """Yields every string in a schema, the names of its fields among them."""
     if isinstance(schema, str):
         yield schema
     elif isinstance(schema, dict | list | tuple):
         for part in schema.items() if isinstance(schema, dict) else schema:
-            yield from _strings_in(part)
+            yield from strings_in(part)

@@ -142,7 +142,8 @@ def _letter_routes(console: ConsoleState) -> list[Any]:
             raise HTTPException(status_code=404, detail="This letter has been replayed or discarded.")
         parked = await console.letters.parked_keys(found.consumer)
         behind = await console.letters.parked_behind(found, parked, _PARKED_SHOWN)
-        return detail_of(found, console.letters.decoded(found), parked.of(*found), behind)
+        decoded = await asyncio.to_thread(console.letters.decoded, found)  # It may ask a schema registry.
+        return detail_of(found, decoded, parked.of(*found), behind)
 
     return [search, listing, missing, letter]
 

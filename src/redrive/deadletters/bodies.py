@@ -5,6 +5,7 @@ import re
 import msgspec
 
 from redrive.brokers.records import Delivery, Letter, Shard
+from redrive.codecs.waiting import after_lookups_sync
 from redrive.consumer import Consumer
 
 _CONTROL_CODE = re.compile(r"[\0-\x08\x0b\x0c\x0e-\x1f]")
@@ -16,7 +17,7 @@ def decoded_body(letter: Letter, consumer: Consumer) -> str | None:
         return None
     delivery = Delivery(Shard(letter.origin.source), 0, letter.key, letter.body, letter.headers, 0)
     try:
-        value = consumer.binding.decode(delivery)
+        value = after_lookups_sync(lambda: consumer.binding.decode(delivery))
         plain = msgspec.to_builtins(value, enc_hook=lambda other: getattr(other, "__dict__", str(other)), str_keys=True)
         return (
             None if isinstance(value, bytes | str | None) else msgspec.json.format(msgspec.json.encode(plain)).decode()

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 
 from redrive.brokers.records import Delivery
+from redrive.codecs.waiting import LookupPending
 from redrive.consumer import Consumer, NoLaneYet
 from redrive.engine.causes import message_of
 from redrive.engine.context import EngineContext
@@ -65,6 +66,9 @@ class Sorter:
             self._lanes.admit(deliveries, self._lane_of)
         except NoLaneYet as held:
             self._unsorted.extendleft(_held(reversed(deliveries[deliveries.index(held.delivery) :])))
+            if isinstance(held.__cause__, LookupPending):
+                self._sort_later(held.__cause__.retry_after)
+                return
             self._sort_later()
             cause = message_of(held.__cause__ or held, self._redact)
             text = f"{held.delivery} and all after it wait, because order= needs a body that cannot be decoded yet"
@@ -86,8 +90,8 @@ class Sorter:
     def _must_decode_alone(self, delivery: Delivery) -> bool:
         return delivery.suspect and not self._quarantine.is_cleared(delivery)
 
-    def _sort_later(self) -> None:
-        self._timer = self._timer or asyncio.get_running_loop().call_later(_DECODE_AGAIN_AFTER, self._sort_again)
+    def _sort_later(self, wait: float = _DECODE_AGAIN_AFTER) -> None:
+        self._timer = self._timer or asyncio.get_running_loop().call_later(wait, self._sort_again)
 
     def _sort_again(self) -> None:
         deliveries, self._unsorted, self._timer = list(self._unsorted), deque(), None

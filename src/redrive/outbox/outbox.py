@@ -4,11 +4,13 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from redrive.app import App
 from redrive.brokers.subscription import Address
 from redrive.codecs import Codec, Json
+from redrive.codecs.waiting import after_lookups, after_lookups_sync
 from redrive.errors import ConfigError, Unavailable
 from redrive.message import HeadersLike
 from redrive.outbox.background import in_background, keep_trying
@@ -91,7 +93,7 @@ class Outbox:
 
     async def add_all(self, transaction: Any, events: Iterable[Outgoing]) -> None:
         """Adds several events. In SQL this is one statement, however many they are."""
-        await self._store.add(transaction, [pack(event) for event in events])
+        await self._store.add(transaction, [await after_lookups(partial(pack, event)) for event in events])
         if relay := self._relay:
             relay.expect_events()
 
@@ -110,7 +112,7 @@ class Outbox:
 
     def add_all_sync(self, transaction: Any, events: Iterable[Outgoing]) -> None:
         """Does what `add_all` does, for the clients that `add_sync` takes."""
-        self._store.add_sync(transaction, [pack(event) for event in events])
+        self._store.add_sync(transaction, [after_lookups_sync(partial(pack, event)) for event in events])
         if relay := self._relay:
             relay.expect_events()
 

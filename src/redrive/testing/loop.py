@@ -69,6 +69,9 @@ class VirtualLoop(asyncio.SelectorEventLoop):
     The clock stands still while `busy_threads()` is positive, for up to `thread_timeout` real seconds.
     """
 
+    # A codec may block this loop while a schema registry answers.
+    has_virtual_time = True
+
     def __init__(self, busy_threads: Callable[[], int], thread_timeout: float) -> None:
         self._virtual_time = 0.0
         self._busy_threads = busy_threads

@@ -34,10 +34,10 @@ class Bounds:
         self._named = {name: self._step(definition) for name, definition in named.items()}
         self._walk = self._step(schema)
 
-    def check(self, body: bytes, start: int) -> None:
-        """Raises `BadMessage` unless the value at offset `start` is within the limits."""
+    def check(self, body: bytes) -> None:
+        """Raises `BadMessage` unless the body's value is within the limits."""
         try:
-            self._walk(body, start, 0, [len(body) + SPARE_ITEMS])
+            self._walk(body, 0, 0, [len(body) + SPARE_ITEMS])
         except _Fault as fault:
             raise BadMessage(f"The body is not Avro of its schema: {fault} - at `${fault.where[:200]}`") from None
 

@@ -30,27 +30,26 @@ class Schema:
         self._is_bytes = (value_type["type"] if isinstance(value_type, dict) else value_type) == "bytes"
         self._bounds = Bounds(value_type, named)
 
-    def read_framed(self, body: bytes, start: int, reader: "Schema | None") -> Any:
+    def read_framed(self, body: bytes, reader: "Schema | None") -> Any:
         """Decodes what follows Confluent's frame.
 
         There, a value whose whole schema is `bytes` has no length before it.
         """
         if not self._is_bytes:
-            return self.read(body, start, reader)
+            return self.read(body, reader)
         stream = io.BytesIO()
-        fastavro.schemaless_writer(stream, "bytes", body[start:])
-        return self.read(stream.getvalue(), 0, reader)
+        fastavro.schemaless_writer(stream, "bytes", body)
+        return self.read(stream.getvalue(), reader)
 
     def write_framed(self, value: Any) -> bytes:
         """Encodes a value to follow Confluent's frame."""
         body = self.write(value)
         return cast(bytes, fastavro.schemaless_reader(io.BytesIO(body), "bytes", None)) if self._is_bytes else body
 
-    def read(self, body: bytes, start: int = 0, reader: "Schema | None" = None) -> Any:
+    def read(self, body: bytes, reader: "Schema | None" = None) -> Any:
         """Decodes a value, and resolves it to `reader` if that is given. Bytes after it are ignored, as in Java."""
-        self._bounds.check(body, start)
+        self._bounds.check(body)
         stream = io.BytesIO(body)
-        stream.seek(start)
         try:
             box: Any = fastavro.schemaless_reader(stream, self.boxed, reader.boxed if reader else None)
             return box["value"]

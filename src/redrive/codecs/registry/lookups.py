@@ -1,23 +1,30 @@
 """A cache of a server's answers, for a codec that cannot await. Each request runs on a thread."""
 
+import asyncio
 import logging
 import threading
 import time
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
+from redrive.codecs.waiting import LookupPending
+from redrive.current import current_try
 from redrive.errors import BadMessage, ConfigError, Rejected, Unavailable
 from redrive.forks import reset_in_child
 
 T = TypeVar("T")
 logger = logging.getLogger("redrive")
 
-# How long callers, the event loop among them, wait for a server that answered last time.
-_WAIT_TIMEOUT = 1.0
+# How long a request may take before the server counts as down.
+_WAIT_TIMEOUT = 5.0
+_ASK_AGAIN_AFTER = 0.02
 # How long a failure is cached before the request is made again.
 _ERROR_TTL = 1.0
+# How long a definite no is kept for the caller that asked, which may be slow to come back for it.
+_UNREAD_TTL = 30.0
 _MAX_REQUESTS = 4
 _CACHE_SIZE = 10_000
+_GUARD = "schema registry"
 
 
 class NotAnswering(Rejected, Unavailable):
@@ -27,7 +34,7 @@ class NotAnswering(Rejected, Unavailable):
 
     def __init__(self, text: str, *, retry_after: float) -> None:
         Unavailable.__init__(self, text, retry_after=retry_after)
-        self.guard = "schema registry"
+        self.guard = _GUARD
 
 
 class _Lookup:
@@ -36,7 +43,7 @@ class _Lookup:
         self.ended = threading.Event()
         self.expires = float("inf")
         self.value: Any = None
-        self.error: Exception | None = None
+        self.error: BaseException | None = None
 
 
 class Lookups:
@@ -55,24 +62,38 @@ class Lookups:
         self._slots = threading.Semaphore(_MAX_REQUESTS)
         self._down = False
 
-    def answer(self, question: Hashable, ask: Callable[[], T]) -> T:
-        """Returns the cached result of `ask`, or raises `NotAnswering` if it does not come soon.
+    def answer(self, question: Hashable, ask: Callable[[], T], *, reading: bool = False) -> T:
+        """Returns the cached result of `ask`, which raises `BadMessage` or `ConfigError` for a definite no.
 
-        `ask` raises `BadMessage` or `ConfigError` for a definite no. Any other error is an outage.
+        Any other error of `ask` is an outage, and raises `NotAnswering`. A caller that must not wait for a first answer
+        gets `LookupPending`. `reading` says that the answer is needed to decode a message.
         """
-        lookup = self._lookup(question, ask)
-        wait = 0 if lookup is None or self._down else lookup.began + _WAIT_TIMEOUT - time.monotonic()
-        # An ended lookup is not waited for, since its event's lock may have been held when the process forked.
-        if lookup is None or not (lookup.ended.is_set() or lookup.ended.wait(max(wait, 0))):
-            if wait:
-                self._mark(down=True, why="it is slow")
+        lookup = self._known.get(question)
+        if lookup is None or lookup.value is None:
+            while (lookup := self._lookup(question, ask)) is None or not lookup.ended.is_set():
+                self._wait_for(lookup, reading)
+            self._raise_error_of(lookup)
+        value: T = lookup.value
+        return value
+
+    def _wait_for(self, lookup: _Lookup | None, reading: bool) -> None:
+        """Waits a moment for a request, or for a free thread if `lookup` is `None`."""
+        age = time.monotonic() - lookup.began if lookup else 0
+        if age > _WAIT_TIMEOUT:
+            self._mark(down=True, why="it is slow")
+        if self._down:
             raise NotAnswering(f"{self._server} has not answered yet", retry_after=_ERROR_TTL / 4)
+        if not _may_block(reading):
+            wait = max(_ASK_AGAIN_AFTER, age / 4)
+            raise LookupPending(f"{self._server} is being asked for a schema", guard=_GUARD, retry_after=wait)
+        (lookup.ended.wait if lookup else time.sleep)(_ASK_AGAIN_AFTER)
+
+    def _raise_error_of(self, lookup: _Lookup) -> None:
+        lookup.expires = min(lookup.expires, time.monotonic() + _ERROR_TTL) if lookup.error else lookup.expires
         if isinstance(lookup.error, BadMessage | ConfigError):
             raise type(lookup.error)(*lookup.error.args)
         if lookup.error:
             raise NotAnswering(f"{self._server} is not answering: {lookup.error}", retry_after=_ERROR_TTL / 2)
-        value: T = lookup.value
-        return value
 
     def _lookup(self, question: Hashable, ask: Callable[[], object]) -> _Lookup | None:
         with self._lock:
@@ -90,12 +111,15 @@ class Lookups:
     def _run(self, lookup: _Lookup, ask: Callable[[], object]) -> None:
         try:
             lookup.value = ask()
-        except Exception as error:
+        except (BadMessage, ConfigError) as error:
+            lookup.error, lookup.expires = error, time.monotonic() + _UNREAD_TTL
+        except BaseException as error:
             lookup.error, lookup.expires = error, time.monotonic() + _ERROR_TTL
         answered = lookup.error is None or isinstance(lookup.error, BadMessage | ConfigError)
-        self._mark(down=not answered, why=str(lookup.error))
-        self._slots.release()
-        lookup.ended.set()
+        with self._lock:
+            self._mark(down=not answered, why=str(lookup.error))
+            self._slots.release()
+            lookup.ended.set()
 
     def _mark(self, *, down: bool, why: str) -> None:
         if down and not self._down:
@@ -103,3 +127,15 @@ class Lookups:
         elif self._down and not down:
             logger.warning("%s is answering again", self._server)
         self._down = down
+
+
+def _may_block(reading: bool) -> bool:
+    """Whether this thread may wait. An event loop may not, nor may a try whose handler has yet to get its body."""
+    try:
+        loop = asyncio.get_running_loop()
+    except RuntimeError:
+        if not reading or (attempt := current_try.get()) is None:
+            return True
+        loop = attempt.task.get_loop()
+    # The test kit's clock would race ahead while a real server answers.
+    return getattr(loop, "has_virtual_time", False)

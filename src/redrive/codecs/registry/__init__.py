@@ -1,0 +1,1 @@
+"""What the Avro, Protobuf and JSON Schema codecs share to use a Confluent schema registry."""

@@ -6,8 +6,9 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from redrive.cli.logs import LogFormat, LogLevel
+from redrive.cli.logs import LogFormat, LogLevel, configure_logs
 from redrive.cli.parameters import BrokerUrl, Options, StateUrl, TargetName, http_address
+from redrive.cli.reloading import Reloader, follow_reloader
 from redrive.cli.running.job import Job
 from redrive.cli.running.process import Process, grace_of
 from redrive.errors import ConfigError
@@ -26,6 +27,7 @@ def run(
     state: StateUrl = None,
     option: Options = None,
     workers: Annotated[int | None, Parameter(metavar="N")] = None,
+    reload: bool = False,
     until_idle: bool = False,
     max_wait: Annotated[float | None, Parameter(metavar="SECONDS")] = None,
     topology: Topology = "apply",
@@ -38,6 +40,7 @@ def run(
 
     Args:
         workers: Run this many processes, and restart any that dies.
+        reload: Drain and start again whenever a Python file in this folder changes. This is for development.
         until_idle: Exit once every message is settled, retries included. It says how many are parked.
         max_wait: With --until-idle: give up after this long, list what is held and exit with status 4.
         topology: Create missing topics and queues, or only check them.
@@ -50,8 +53,14 @@ def run(
         raise ConfigError("--max-wait limits --until-idle. Add that, or leave it out.")
     if workers is not None and not 1 <= workers <= _MOST_WORKERS:
         raise ConfigError(f"--workers takes a number from 1 to {_MOST_WORKERS}; got {workers}.")
+    if reload and until_idle:
+        raise ConfigError("--reload runs until it is stopped, and --until-idle does not. Leave one out.")
     overrides = ServiceOptions(broker or None, store, None if http is None else http_address(http), state)
     job = Job(target, overrides, option, topology, until_idle, max_wait, log_level, log_format)
+    if reload and not follow_reloader():
+        configure_logs(log_level, log_format)
+        Reloader(target).run()
+        return
     service = job.load()
     job.run(_supervise(job, service, workers) if workers else _serve(job, service))
 

@@ -205,6 +205,11 @@ class QueueReceiver(ChannelReceiver):
         self._acks = Acks(self._channel.number, context.prefetch, self._shard.to_reject)
         self._timer: asyncio.TimerHandle | None = None
         self._unflushed = False
+        layout, retry = self._shard.layout, self._shard.retry
+        self._may_be_quorum = (layout.retry if retry else layout.source).type != "classic"
+        self._is_single_active = not retry and layout.has_one_consumer
+        self._is_ordered = not retry and context.subscription.order != "none"
+        self._has_lot = context.lot is not None
         # A channel may answer two calls in either order.
         self._calling = asyncio.Lock()
 
@@ -251,13 +256,31 @@ class QueueReceiver(ChannelReceiver):
         self._acknowledge(everything=True)
         async with self._calling:
             unflushed, self._unflushed = self._unflushed, False
-            # Acknowledgements have no reply, but a count goes to the queue behind them. A refused count would close
-            # the channel, so a user who may not count settles for a call that the channel answers behind them.
-            with suppress(Closed):
-                if unflushed and self._may_count:
-                    await self._channel.count(self._shard.source)
-                elif unflushed:
-                    await self._channel.call(spec.Basic.Qos())
+            if unflushed or (stopping_cleanly and self._received):
+                with suppress(Closed):
+                    await self._wait_for_acks(stopping=stopping_cleanly)
+
+    async def _wait_for_acks(self, *, stopping: bool) -> None:
+        """Makes the surest call that keeps the queue's order, since acknowledgements have no reply of their own."""
+        is_last = stopping and self._may_be_quorum
+        if (self._may_be_quorum and self._is_single_active) or (is_last and await self._may_have_standby()):
+            await self._channel.wait_for_acks(self._shard.source, self._buffer)
+        elif is_last and (self._has_lot or not self._is_ordered):
+            # Nobody is waiting to take later messages before ours are back, since our own standbys wait for the lot.
+            await self._channel.cancel_all()
+        elif self._may_count:
+            # A count follows the acknowledgements to the queue, except those that are kept back for a slow disk.
+            await self._channel.count(self._shard.source)
+        else:
+            # A refused count would close the channel. This call at least is answered after the channel has them.
+            await self._channel.call(spec.Basic.Qos())
+
+    async def _may_have_standby(self) -> bool:
+        """Whether an ordered source has another consumer, which either stands by or already competes for its keys."""
+        if not (self._is_ordered and self._may_count):
+            return False
+        found = await self._channel.call(spec.Queue.Declare(queue=self._shard.source, passive=True))
+        return bool(found.consumer_count > 1)
 
     async def _adjust_prefetch(self) -> None:
         """Makes room for other retries when those that are not yet due, as after a long Retry-After, fill the prefetch.

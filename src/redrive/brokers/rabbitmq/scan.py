@@ -41,6 +41,7 @@ class QueueScan:
         self._batch: dict[int, Content] = {}
         self._last_tags: list[int] = []
         self._kept = 0
+        self._has_removed = False
 
     async def next_batch(self) -> dict[int, Content]:
         """The next messages by delivery tag, or none at the end."""
@@ -59,13 +60,14 @@ class QueueScan:
         """Deletes these messages of the latest batch."""
         for tag in tags:
             del self._batch[tag]
+        self._has_removed = True
         number, last = self._channel.number, max(tags)
         if not self._kept and last < next(iter(self._batch), last + 1):
             self._channel.send(ack(number, last, multiple=True))
         else:
             self._channel.send(b"".join([ack(number, tag) for tag in tags]))
         await self._fetched()
-        # Acknowledgements have no reply, but this call goes to the queue behind them.
+        # Acknowledgements have no reply, but the channel answers this call after it has taken them.
         await self._channel.count(self.queue)
 
     async def requeue(self) -> None:
@@ -73,6 +75,8 @@ class QueueScan:
         # After an earlier scan, a quorum queue would put a part behind the rest. So this reads to the end first.
         while await self.next_batch():
             pass
+        if self._has_removed:
+            await self._channel.wait_for_acks(self.queue, self._buffer)
         for last in self._last_tags:
             self._channel.tell(spec.Basic.Nack(last, multiple=True, requeue=True))
             await self._channel.count(self.queue)
@@ -120,7 +124,7 @@ class QueueScan:
                     self._total = self._taken + self._buffer.count
                     break
         finally:
-            await channel.call(spec.Basic.Cancel(tag))
+            await channel.cancel(tag)
 
 
 def _is_counted(content: Content) -> bool:

@@ -42,7 +42,7 @@ class LotConsumer:
         self._pages += 1
         self._page.clear()
         if full:
-            await self.channel.call(spec.Basic.Cancel(full))
+            await self.channel.cancel(full)
 
     async def next_batch(self) -> list[Content]:
         """Waits for deliveries. Raises `Closed` when the channel ends, or `OSError` if the disk fails."""

@@ -16,6 +16,7 @@ from redrive.brokers.rabbitmq.wire.frames import CONSUMER_TAG, method_frame
 from redrive.brokers.rabbitmq.wire.socket_thread import SocketThread
 
 CLOSE_TIMEOUT = 5.0
+_LOWEST_PRIORITY = -(2**31)
 _CONFIRMS = (spec.Basic.Ack, spec.Basic.Nack, spec.Basic.Return)
 
 
@@ -31,6 +32,7 @@ class Channel:
         self.on_confirm: Callable[[Any, bytes], None] = lambda *_: None
         self._on_end: Callable[[], None] = lambda: None
         self._consumer_tags = map(CONSUMER_TAG.format, itertools.count())
+        self._consumers: list[str] = []
         self._replies: deque[asyncio.Future[Any]] = deque()
         self._closing = False
 
@@ -74,7 +76,27 @@ class Channel:
         self._socket.buffers[self.number] = buffer
         await self.call(spec.Basic.Qos(prefetch_count=prefetch))
         await self.call(spec.Basic.Consume(queue=queue, consumer_tag=tag, **options))
+        self._consumers.append(tag)
         return tag
+
+    async def cancel(self, tag: str) -> None:
+        """Cancels a consumer, which keeps its messages. A quorum queue first stores the consumer's acknowledgements."""
+        self._consumers.remove(tag)
+        await self.call(spec.Basic.Cancel(tag))
+
+    async def cancel_all(self) -> None:
+        """Cancels every consumer on this channel."""
+        for tag in list(self._consumers):
+            await self.cancel(tag)
+
+    async def wait_for_acks(self, queue: str, buffer: DeliveryBuffer) -> None:
+        """Waits until a quorum queue has the acknowledgements sent so far, without cancelling their consumer.
+
+        Once 32 commands wait for the queue's disk, the server's channel keeps further acknowledgements back, and drops
+        them if it closes. Adding a consumer and cancelling it both wait for the disk, and so outlast that backlog.
+        The added consumer may be given one message, unless the queue has a single active consumer.
+        """
+        await self.cancel(await self.consume(queue, buffer, 1, arguments={"x-priority": _LOWEST_PRIORITY}))
 
     async def close(self) -> None:
         """Closes it with no cancel, which would start the next consumer before our messages are back in the queue."""

@@ -21,6 +21,7 @@ from confluent_kafka.admin import (
 
 from redrive import App, DeadLetter, Policy, RetryLater, Rule
 from redrive.brokers.kafka.options import Options
+from redrive.brokers.kafka.parking.fencing import FENCE_KEY, Epoch
 from redrive.brokers.records import Record
 from redrive.errors import BrokerUnreachable, ConfigError, PublishError, PublishRefused
 from tests.kafka.rig import DEADLINE, Rig, answer, failure, until
@@ -192,6 +193,21 @@ async def test_a_consumer_with_no_order_needs_no_rights_on_a_parked_topic(rig):
     tap = await rig.tap(broker, order="none")
     assert len(await tap.drain()) == 1 and not tap.lots and not rig.health.not_ready()
     assert await broker.transport.read_lots(rig.subscription(order="none")) == []
+
+
+@pytest.mark.parametrize("is_parked", [False, True], ids=["only a fence", "a parked message"])
+async def test_a_user_who_may_only_read_the_parked_topic_is_warned_only_of_messages(rig, is_parked):
+    await rig.fill(await rig.prepare(), 1)
+    await rig.produce(rig.name("parked"), key=FENCE_KEY, headers=Epoch(b"topic", 1).headers())
+    if is_parked:
+        await rig.produce(rig.name("parked"), b"value", key=b"key")
+    await rig.grant(rig.topic, "READ", prefix=True)
+    await rig.grant(rig.group, "READ", kind=ResourceType.GROUP)
+    for kind in ("invalid", "error"):
+        await rig.grant(rig.name(kind), "WRITE")
+    tap = await rig.tap(await rig.user(), park_for=0)
+    assert len(await tap.take(1)) == 1 and not tap.lots
+    assert ("stay parked" in rig.notes()) == is_parked
 
 
 async def test_a_partition_with_parked_messages_waits_until_they_may_be_read(rig):

@@ -50,37 +50,19 @@ class Lots:
 
     async def open(self, sources: Collection[PartitionId]) -> Opened:
         """Call it after their commits were read, so that the lots hold every message that those commits pass over."""
-        needed, planned = self._subscription.parks, has_parked_topic(self._subscription)
         if not is_topic_name(self._name) or not any(name == self._subscription.name for name, _ in sources):
             return Opened(dict.fromkeys(sources))
-        highest = max(number for _, number in sources)
-        topic = await self._describe()
-        is_short = topic is None or len(topic.partitions) <= highest
-        if planned and is_short and await self._topology.repair(self._subscription):
-            topic = await self._describe()
-        count, offline = (len(topic.partitions), offline_partitions(topic)) if topic else (0, frozenset())
-        places = {each: (self._name, each[1]) for each in sources if each[1] < count}
-        opened = Opened({} if needed else {each: None for each in sources if each not in places})
-        if needed and count <= highest:
-            missing = f"The parked topic {self._name!r} does not exist, or this user may not see it. Create it."
-            cause = too_few_partitions(self._name, count, highest + 1) if topic else missing
-            opened.obstacle = f"{cause} {WITHOUT_PARKING}"
-        elif waiting := offline.intersection(places.values()):
-            opened.obstacle = f"{no_leader(waiting)}."
-        places = {each: place for each, place in places.items() if place not in offline}
+        topic = await self._describe_or_repair(max(number for _, number in sources) + 1)
+        places, opened = self._locate(sources, topic)
         rights = {operation.name for operation in (topic and topic.authorized_operations) or ()}
-        if not needed and rights and not rights >= {"READ", "WRITE"}:
-            await self._leave_out(places, opened)
-            return opened
         try:
-            indexes = await self._index(list(places.values()))
+            if not self._subscription.parks and rights and not rights >= {"READ", "WRITE"}:
+                opened.lots |= dict.fromkeys(places)
+                await self._warn_if_stranded(list(places.values()), may_read="READ" in rights)
+            else:
+                opened.lots |= await self._load(places, topic)
         except ConfigError as error:
             opened.obstacle = str(error)
-            return opened
-        for each, place in places.items():
-            lot = KafkaLot(place, str(topic.topic_id).encode(), indexes[place], self._append, self._fetch)
-            # A consumer with no order only empties what an earlier order has left.
-            opened.lots[each] = lot if planned or indexes[place].records else None
         return opened
 
     async def close(self) -> None:
@@ -90,9 +72,45 @@ class Lots:
     async def _describe(self) -> Any:
         return (await self._cluster.descriptions([self._name], with_rights=True)).get(self._name)
 
-    async def _leave_out(self, places: dict[PartitionId, PartitionId], opened: Opened) -> None:
-        opened.lots |= dict.fromkeys(places)
-        if any((await self._cluster.ends(places.values())).values()):
+    async def _describe_or_repair(self, partitions: int) -> Any:
+        """Describes the parked topic, after trying to create or extend it if it has fewer partitions than that."""
+        topic = await self._describe()
+        is_short = topic is None or len(topic.partitions) < partitions
+        if is_short and has_parked_topic(self._subscription) and await self._topology.repair(self._subscription):
+            return await self._describe()
+        return topic
+
+    def _locate(self, sources: Collection[PartitionId], topic: Any) -> tuple[dict[PartitionId, PartitionId], Opened]:
+        """Returns the parked partition of each source that has one online, and what becomes of the other sources."""
+        count, offline = (len(topic.partitions), offline_partitions(topic)) if topic else (0, frozenset())
+        places = {each: (self._name, each[1]) for each in sources if each[1] < count}
+        without = [each for each in sources if each not in places]
+        opened = Opened({} if self._subscription.parks else dict.fromkeys(without))
+        if self._subscription.parks and without:
+            missing = f"The parked topic {self._name!r} does not exist, or this user may not see it. Create it."
+            needed = max(number for _, number in without) + 1
+            opened.obstacle = f"{too_few_partitions(self._name, count, needed) if topic else missing} {WITHOUT_PARKING}"
+        elif waiting := offline.intersection(places.values()):
+            opened.obstacle = f"{no_leader(waiting)}."
+        return {each: place for each, place in places.items() if place not in offline}, opened
+
+    async def _load(self, places: dict[PartitionId, PartitionId], topic: Any) -> dict[PartitionId, KafkaLot | None]:
+        """Reads each source's lot. A consumer with no order gets only those that an earlier order has left filled."""
+        indexes = await self._index(list(places.values()))
+        return {
+            each: KafkaLot(place, str(topic.topic_id).encode(), indexes[place], self._append, self._fetch)
+            if has_parked_topic(self._subscription) or indexes[place].records
+            else None
+            for each, place in places.items()
+        }
+
+    async def _warn_if_stranded(self, partitions: list[PartitionId], *, may_read: bool) -> None:
+        """Warns of messages that this user cannot take out. Only reading can tell them from fences and tombstones."""
+        if may_read:
+            holds_any = any(index.records for index in (await self._index(partitions)).values())
+        else:
+            holds_any = any((await self._cluster.ends(partitions)).values())
+        if holds_any:
             self._warn(
                 f"This user may not read and write {self._name!r}, so any messages that are parked there stay parked, "
                 "and newer ones of their keys run first. Grant it Read and Write on that topic, and restart."

@@ -140,7 +140,7 @@ def _letter_routes(console: ConsoleState) -> list[Any]:
         await console.monitor.need_broker()
         if (found := await console.letters.find(id, consumer)) is None:
             raise HTTPException(status_code=404, detail="This letter has been replayed or discarded.")
-        parked = await console.letters.parked_keys(found.consumer)
+        parked = await console.letters.parked_keys(found.consumer, allow_unknown=True)
         behind = await console.letters.parked_behind(found, parked, _PARKED_SHOWN)
         decoded = await asyncio.to_thread(console.letters.decoded, found)  # It may ask a schema registry.
         return detail_of(found, decoded, parked.of(*found), behind)

@@ -46,6 +46,7 @@ class Scan:
         self.fault: str | None = None
         # The letters that hold a key and are not listed. It can only shrink, so its length says which they are.
         self.missing: list[MissingLetter] = []
+        self._parked_unknown: list[str] = []
         self._filter = chosen
         self._lines: list[Line] = []
         self._by_cause: defaultdict[str, list[Line]] = defaultdict(list)
@@ -76,6 +77,7 @@ class Scan:
             "overtaken": sum(line.overtaken for line in lines),
             "lines": lines[start : start + count],
             "missing": self.missing_summary(),
+            "parked_unknown": self._parked_unknown,
         }
 
     def missing_summary(self) -> dict[str, Any]:
@@ -92,7 +94,8 @@ class Scan:
         # Until the end is reached, so that part of the letters is never taken for all of them.
         fault: str | None = "The reading was cut short. The console's terminal may say why."
         try:
-            parked = await letters.parked_keys(chosen.consumer)
+            parked = await letters.parked_keys(chosen.consumer, allow_unknown=True)
+            self._parked_unknown = [scrub(text) for text in parked.unknown.values()]
             async with aclosing(letters.browse(chosen)) as batches:
                 async for batch in batches:
                     for found in batch:

@@ -35,7 +35,8 @@ def as_record(found: Found, key: KeyState | None = None, *, full: bool = False) 
         "position": origin.position,
     }
     if key is not None:
-        record |= {"parked": key.parked, "parked_since": iso_time(key.since), "overtaken": key.overtaken}
+        state = {"parked": key.parked, "parked_since": iso_time(key.since), "overtaken": key.overtaken}
+        record |= state if key.known else dict.fromkeys(state)
     if full:
         record["published_at"] = iso_time(origin.published_at)
         record["cause_type"] = failure.cause_type

@@ -12,6 +12,8 @@ from redrive.brokers.records import RawLetter, Record
 from redrive.brokers.shared import audit
 from redrive.brokers.shared.broker import Broker
 from redrive.brokers.shared.dead_letters import DeadLetterBox
+from redrive.brokers.shared.parking.summary import ParkingSummary
+from redrive.brokers.subscription import Subscription
 from redrive.consumer import Consumer
 from redrive.deadletters.bodies import decoded_body
 from redrive.deadletters.causes import Cause, Tally
@@ -20,7 +22,7 @@ from redrive.deadletters.moving import Mover
 from redrive.deadletters.parked import KeyState, MissingLetter, ParkedKeys
 from redrive.deadletters.progress import Progress, Stage, Trial
 from redrive.deadletters.trial import TrialBatch
-from redrive.errors import ConfigError
+from redrive.errors import BROKER_ERRORS, ConfigError
 from redrive.values import Duration, optional_seconds, whole_number
 
 TRIAL = 10
@@ -83,10 +85,21 @@ class DeadLetters:
                     tally.add(*found, parked.of(*found))
         return tally.causes()
 
-    async def parked_keys(self, consumer: str | None = None) -> ParkedKeys:
-        """Reads which keys wait behind dead letters. It needs no running app."""
-        read_at, boxes = time.time(), self._boxes(Filter(consumer=consumer))
-        summaries = {name: (self._consumers[name].subscription, await box.parking()) for name, box in boxes}
+    async def parked_keys(self, consumer: str | None = None, *, allow_unknown: bool = False) -> ParkedKeys:
+        """Reads which keys wait behind dead letters. It needs no running app.
+
+        With `allow_unknown`, a consumer whose keys cannot be read is named in the result's `unknown`, and is no error.
+        """
+        read_at = time.time()
+        summaries: dict[str, tuple[Subscription, ParkingSummary | Exception]] = {}
+        for name, box in self._boxes(Filter(consumer=consumer)):
+            subscription = self._consumers[name].subscription
+            try:
+                summaries[name] = subscription, await box.parking()
+            except BROKER_ERRORS as error:
+                if not allow_unknown:
+                    raise
+                summaries[name] = subscription, error
         return ParkedKeys(summaries, read_at)
 
     async def key_states(self, chosen: Filter = EVERYTHING) -> dict[tuple[str, str], KeyState]:

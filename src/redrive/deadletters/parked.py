@@ -20,6 +20,8 @@ class KeyState(NamedTuple):
     parked: int = 0
     # Whether the key has gone on without the letter, so that a replay runs after newer messages.
     overtaken: bool = False
+    # False if the consumer's parked keys could not be read. The other fields then say nothing.
+    known: bool = True
 
 
 # For a letter with no key, or of a consumer with no order.
@@ -41,11 +43,22 @@ class MissingLetter(NamedTuple):
 
 
 class ParkedKeys:
-    """The keys that were parked at the epoch time `read_at`, by consumer. It notes which letters it is asked about."""
+    """The keys that were parked at the epoch time `read_at`, by consumer. It notes which letters it is asked about.
 
-    def __init__(self, consumers: Mapping[str, tuple[Subscription, ParkingSummary]], read_at: float) -> None:
+    A consumer whose keys could not be read is given with the error in place of its summary.
+    """
+
+    def __init__(
+        self, consumers: Mapping[str, tuple[Subscription, ParkingSummary | Exception]], read_at: float
+    ) -> None:
         self._subscriptions = {name: subscription for name, (subscription, _) in consumers.items()}
-        self._blocked = {name: summary.blocked for name, (_, summary) in consumers.items()}
+        self._blocked = {name: it.blocked for name, (_, it) in consumers.items() if isinstance(it, ParkingSummary)}
+        # For each consumer whose keys could not be read, a sentence that says so, and the reason.
+        self.unknown = {
+            name: f"What is parked for {name} is unknown. {it}"
+            for name, (_, it) in consumers.items()
+            if isinstance(it, Exception)
+        }
         self._read_at = read_at
         self._seen: set[tuple[str, str]] = set()
 
@@ -58,12 +71,14 @@ class ParkedKeys:
         subscription = self._subscriptions[consumer]
         if subscription.order == "none" or (letter.key is None and subscription.order != "custom"):
             return UNORDERED
+        if consumer in self.unknown:
+            return KeyState(known=False)
         # A letter that failed after the keys were read may have a hold that is not among them.
         return KeyState(overtaken=not subscription.parks or (letter.failure.failed_at or 0) < self._read_at)
 
     def lanes(self, consumer: str, hold: str) -> list[ParkedLane]:
         """Returns the lanes that wait behind a hold, of which there is usually one."""
-        return self._blocked[consumer].get(hold, [])
+        return self._blocked.get(consumer, {}).get(hold, [])
 
     def unseen(self) -> list[MissingLetter]:
         """Returns the holds of the letters that `of` has not been asked about, the oldest first."""

@@ -125,6 +125,7 @@ export function lettersView() {
   return [
     toolbar(),
     fault && notice("bad", "The dead letters could not be read", h("span", fault)),
+    listing?.parked_unknown.length > 0 && notice("warn", "The parked keys could not be read", h("span", listing.parked_unknown.join(" "))),
     listing?.total ? h("div.split", { "data-key": "split" }, h("div.stack", missingCard(listing), causeList(listing)), lineList(listing)) : [listing && missingCard(listing), nothing()],
   ];
 }

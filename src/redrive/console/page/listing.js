@@ -24,10 +24,10 @@ export const filtered = () => Object.values(letters.search).some(Boolean);
 const deadNow = () => sum((store.live?.consumers ?? []).flatMap(({ settled }) => [settled.dead_lettered, settled.invalid]));
 export const arrivals = () => Math.max(deadNow() - deadWhenListed, 0);
 
-const totals = ({ total, causes, missing }) => ({
+const totals = ({ total, causes, missing, parked_unknown }) => ({
   total,
   causes: causes.length,
-  parked: {
+  parked: parked_unknown.length ? {} : {
     keys: sum(causes.map((cause) => cause.parked_keys)) + missing.keys,
     messages: sum(causes.map((cause) => cause.parked)) + missing.parked,
     since: Math.min(...causes.map((cause) => cause.parked_since ?? Infinity), missing.oldest[0]?.since ?? Infinity),

@@ -16,6 +16,7 @@ from redrive.cli.terminal import count, out, remark, write_records
 from redrive.deadletters import CSV_COLUMNS, AuditEntry, Cause, DeadLetters, Filter, MissingLetter, as_cells, as_record
 from redrive.deadletters.causes import Tally
 from redrive.deadletters.export import iso_time, text_or_base64
+from redrive.deadletters.parked import ParkedKeys
 
 _A_SCREENFUL = 20
 _PARKED_SHOWN = 10
@@ -39,7 +40,7 @@ def list_letters(
     most = limit if limit is not None else _A_SCREENFUL if out.is_terminal and not as_json else sys.maxsize
 
     async def work(letters: DeadLetters, app: str) -> None:
-        tally, seen, parked = Tally(), 0, await letters.parked_keys(chosen.consumer)
+        tally, seen, parked = Tally(), 0, await _parked_keys(letters, chosen.consumer)
         async with aclosing(letters.browse(chosen)) as batches:
             async for batch in batches:
                 rows = [(found, parked.of(*found)) for found in batch]
@@ -74,10 +75,10 @@ def causes(
     chosen = filters.filter()
 
     async def work(letters: DeadLetters, app: str) -> None:
-        parked = await letters.parked_keys(chosen.consumer)
+        parked = await _parked_keys(letters, chosen.consumer)
         found = await letters.causes(chosen, parked)
         if as_json:
-            write_records(map(_cause_record, found))
+            write_records(_cause_record(cause, parked) for cause in found)
         else:
             _summarise(found, app, filters)
         _report_missing(await letters.missing(parked), target, as_json)
@@ -97,7 +98,7 @@ def show(
     letter = letter.strip()
 
     async def work(letters: DeadLetters, app: str) -> None:
-        parked = await letters.parked_keys()
+        parked = await _parked_keys(letters, None)
         # Shown before the scan is closed, which on RabbitMQ reads the rest of the queue.
         async with aclosing(letters.browse(Filter(ids=[letter]))) as batches:
             async for found, *_ in batches:
@@ -131,7 +132,7 @@ def export(
 
     async def work(letters: DeadLetters, _: str) -> None:
         sheet = csv.writer(sys.stdout) if format == "csv" and not as_json else None
-        parked = await letters.parked_keys(chosen.consumer)
+        parked = await _parked_keys(letters, chosen.consumer)
         if sheet:
             sheet.writerow(CSV_COLUMNS)
         async with aclosing(letters.browse(chosen)) as batches:
@@ -159,6 +160,14 @@ def audit(target: TargetName, /, *, as_json: AsJson = False, where: BrokerOption
             out.print(f"No dead letter of {app} has been replayed, discarded or released.")
 
     with_letters(target, where, work)
+
+
+async def _parked_keys(letters: DeadLetters, consumer: str | None) -> ParkedKeys:
+    """Reads the parked keys, and warns of those that cannot be read, since the letters may be readable anyway."""
+    parked = await letters.parked_keys(consumer, allow_unknown=True)
+    for text in parked.unknown.values():
+        remark("Warning", text)
+    return parked
 
 
 def _summarise(found: list[Cause], app: str, filters: FilterOptions) -> None:
@@ -189,8 +198,9 @@ def _report_missing(missing: list[MissingLetter], target: str, as_json: bool) ->
         out.print(advice, soft_wrap=True)
 
 
-def _cause_record(cause: Cause) -> dict[str, Any]:
-    return asdict(cause) | {name: iso_time(getattr(cause, name)) for name in ("first", "last", "parked_since")}
+def _cause_record(cause: Cause, parked: ParkedKeys) -> dict[str, Any]:
+    record = asdict(cause) | {name: iso_time(getattr(cause, name)) for name in ("first", "last", "parked_since")}
+    return record | {"parked_keys": None, "parked": None} if cause.consumer in parked.unknown else record
 
 
 def _audit_record(entry: AuditEntry) -> dict[str, Any]:

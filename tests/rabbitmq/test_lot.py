@@ -125,7 +125,7 @@ async def test_an_owner_whose_messages_rabbitmq_took_back_gives_up(other):
     await declare(other)
     async with in_line(other) as lot:
         await put(lot, {b"key": b"value"})
-        lot._channel.tell(spec.Basic.Nack(lot.log._index.entries[-1].tag, requeue=True))
+        lot._consumer.channel.tell(spec.Basic.Nack(lot.log._index.entries[-1].tag, requeue=True))
         with pytest.raises(Closed, match="took its parked messages back"):
             await asyncio.wait_for(lot.running, 30)
 

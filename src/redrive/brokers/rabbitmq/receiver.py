@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 from pika import spec
 
-from redrive.brokers.port import Listener, ParkingLot, Receiver, TransportSettings
+from redrive.brokers.port import Listener, Receiver, TransportSettings
 from redrive.brokers.rabbitmq.acks import Acks
 from redrive.brokers.rabbitmq.envelope import DEATHS, FAILURE, fingerprint, text_of, unwrap
 from redrive.brokers.rabbitmq.failures import first_routing_key, is_returned, message_id, retry_record
 from redrive.brokers.rabbitmq.named_properties import NamedProperties, published_at
+from redrive.brokers.rabbitmq.parking.lot import QueueLot
 from redrive.brokers.rabbitmq.topology.layout import Layout
 from redrive.brokers.rabbitmq.wire.buffer import DeliveryBuffer
 from redrive.brokers.rabbitmq.wire.channel import Channel
@@ -70,7 +71,7 @@ class ReceiverContext:
     prefetch: int
     journal: Journal
     crashes: CrashCounter
-    lot: ParkingLot | None
+    lot: QueueLot | None
 
 
 class ChannelReceiver(Receiver):
@@ -209,7 +210,7 @@ class QueueReceiver(ChannelReceiver):
         self._may_be_quorum = (layout.retry if retry else layout.source).type != "classic"
         self._is_single_active = not retry and layout.has_one_consumer
         self._is_ordered = not retry and context.subscription.order != "none"
-        self._has_lot = context.lot is not None
+        self._lot = context.lot
         # A channel may answer two calls in either order.
         self._calling = asyncio.Lock()
 
@@ -262,25 +263,28 @@ class QueueReceiver(ChannelReceiver):
 
     async def _wait_for_acks(self, *, stopping: bool) -> None:
         """Makes the surest call that keeps the queue's order, since acknowledgements have no reply of their own."""
-        is_last = stopping and self._may_be_quorum
-        if (self._may_be_quorum and self._is_single_active) or (is_last and await self._may_have_standby()):
-            await self._channel.wait_for_acks(self._shard.source, self._buffer)
-        elif is_last and (self._has_lot or not self._is_ordered):
-            # Nobody is waiting to take later messages before ours are back, since our own standbys wait for the lot.
+        if not self._may_be_quorum:
+            await self._follow_acks()
+        elif self._is_single_active:
+            await self._channel.wait_for_disk(self._shard.source, self._buffer)
+        elif self._lot:
+            # A second consumer could take a message out of turn here, and a cancel could start a standby too early.
+            # But a node's quorum queues share one write-ahead log, so waiting for the lot's serves as well.
+            await self._follow_acks()
+            await self._lot.wait_for_disk()
+            await self._follow_acks()
+        elif stopping and not self._is_ordered:
             await self._channel.cancel_all()
-        elif self._may_count:
-            # A count follows the acknowledgements to the queue, except those that are kept back for a slow disk.
+        else:
+            await self._follow_acks()
+
+    async def _follow_acks(self) -> None:
+        """Makes a call that is answered behind the acknowledgements, except those kept back for a slow disk."""
+        if self._may_count:
             await self._channel.count(self._shard.source)
         else:
-            # A refused count would close the channel. This call at least is answered after the channel has them.
+            # A refused count would close the channel. This call goes only as far as the channel, not to the queue.
             await self._channel.call(spec.Basic.Qos())
-
-    async def _may_have_standby(self) -> bool:
-        """Whether an ordered source has another consumer, which either stands by or already competes for its keys."""
-        if not (self._is_ordered and self._may_count):
-            return False
-        found = await self._channel.call(spec.Queue.Declare(queue=self._shard.source, passive=True))
-        return bool(found.consumer_count > 1)
 
     async def _adjust_prefetch(self) -> None:
         """Makes room for other retries when those that are not yet due, as after a long Retry-After, fill the prefetch.

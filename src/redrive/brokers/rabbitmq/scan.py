@@ -76,7 +76,7 @@ class QueueScan:
         while await self.next_batch():
             pass
         if self._has_removed:
-            await self._channel.wait_for_acks(self.queue, self._buffer)
+            await self._channel.wait_for_disk(self.queue, self._buffer)
         for last in self._last_tags:
             self._channel.tell(spec.Basic.Nack(last, multiple=True, requeue=True))
             await self._channel.count(self.queue)

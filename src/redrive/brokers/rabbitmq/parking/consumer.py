@@ -64,6 +64,11 @@ class LotConsumer:
             self._page.difference_update(tags)
             self.channel.send(b"".join([ack(self.channel.number, tag) for tag in tags]))
 
+    async def wait_for_disk(self) -> None:
+        """As `Channel.wait_for_disk`, for the lot's queue."""
+        async with self._turning_page:
+            await self.channel.wait_for_disk(self.queue, self._buffer)
+
     async def requeue_if_drained(self, tag: int) -> bool:
         """Returns that message to the queue if no other waits there. It then comes back behind all the others."""
         try:

@@ -29,7 +29,7 @@ class QueueLot(ParkingLot):
         # It ends only with the reason for which the lot was lost.
         self.running = asyncio.create_task(self.log.run())
         self.running.add_done_callback(lambda task: task.cancelled() or task.exception())
-        self._channel = consumer.channel
+        self._consumer = consumer
         self._publisher = publisher
         # The count of parts, for each key that has several.
         self._part_counts: dict[bytes, int] = {}
@@ -62,7 +62,11 @@ class QueueLot(ParkingLot):
     async def close(self) -> None:
         """Leaves the lot to the next in line."""
         self.running.cancel()
-        await self._channel.close()
+        await self._consumer.channel.close()
+
+    async def wait_for_disk(self) -> None:
+        """Waits for a write to the disk of the lot's queue. It publishes nothing, so it works during an alarm."""
+        await self._consumer.wait_for_disk()
 
     async def read(self, wanted: Collection[bytes]) -> dict[bytes, bytes]:
         """Every record, with an empty value unless its key is wanted."""

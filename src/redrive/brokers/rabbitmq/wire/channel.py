@@ -89,7 +89,7 @@ class Channel:
         for tag in list(self._consumers):
             await self.cancel(tag)
 
-    async def wait_for_acks(self, queue: str, buffer: DeliveryBuffer) -> None:
+    async def wait_for_disk(self, queue: str, buffer: DeliveryBuffer) -> None:
         """Waits until a quorum queue has the acknowledgements sent so far, without cancelling their consumer.
 
         Once 32 commands wait for the queue's disk, the server's channel keeps further acknowledgements back, and drops

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import logging
 
 import pytest
 
@@ -89,7 +88,7 @@ async def test_a_first_lookup_blocks_nothing_costs_no_try_and_is_no_outage(serve
         server.awake.set()
         await running.until_idle()
     assert sorted(handled, key=lambda it: it[0]) == sorted(sent)
-    assert [record.message for record in caplog.records if record.levelno >= logging.WARNING] == []
+    assert "registry" not in caplog.text
 
 
 async def test_publishes_wait_for_a_first_lookup_in_order_and_the_handler_runs_once(server, broker):
@@ -118,8 +117,10 @@ async def test_publishes_wait_for_a_first_lookup_in_order_and_the_handler_runs_o
 
 async def test_a_publish_that_meets_an_outage_raises_and_holds_up_no_other(server, broker):
     server.authorization, app = "Bearer other", App("shop")
+    server.awake.clear()
     async with app.running(broker=broker):
         failing = app.publish("out", VALUE, codec=Avro(ORDER, registry=server.url, subject="s"))
+        server.awake.set()
         await app.publish("out", b"plain")
         with pytest.raises(Unavailable, match="401"):
             await failing

@@ -154,7 +154,8 @@ class App(Router, Publishes):
         self._publisher = Sender(runtime.broker)
         try:
             async with _context_of(self._lifespan):
-                self._publisher.spans = spans_if_wanted()  # The lifespan may have set tracing up.
+                # The lifespan may have set tracing up.
+                self._publisher.spans = spans_if_wanted(runtime.broker.transport.name)
                 yield
         finally:
             self._publisher = None

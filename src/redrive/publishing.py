@@ -105,7 +105,7 @@ class Sender:
     """The way to an open broker from its event loop and from threads. It ties each publish to the try that made it."""
 
     def __init__(self, broker: Broker) -> None:
-        self.spans = spans_if_wanted()
+        self.spans = spans_if_wanted(broker.transport.name)
         self._broker = broker
         self._loop = asyncio.get_running_loop()
         self._pid = os.getpid()
@@ -137,7 +137,7 @@ class Sender:
     def _send_traced(self, destination: Address, record: Record) -> asyncio.Future[None]:
         spans = self.spans
         assert spans
-        span, headers = spans.sending(name_of(destination), record.headers)
+        span, headers = spans.sending(name_of(destination), record.headers, record.routing_key)
 
         def ended(confirmation: asyncio.Future[None]) -> None:
             if not confirmation.cancelled() and (error := confirmation.exception()):

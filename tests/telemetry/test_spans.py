@@ -1,7 +1,8 @@
 import asyncio
 
 import pytest
-from opentelemetry import trace
+from opentelemetry import baggage, context, propagate, trace
+from opentelemetry.baggage.propagation import W3CBaggagePropagator
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
@@ -45,6 +46,10 @@ async def test_one_trace_follows_a_message_through_retries_and_a_replay(spans, b
     assert {(span.context.trace_id, span.parent.span_id) for span in later} == {sent.context[:2]}
     assert [span.attributes.get("error.type") for span in later if span.name == tried] == [*["ValueError"] * 3, None]
     assert later[-1].attributes["redrive.replayed"]
+    system = runtime.broker.transport.name
+    assert {span.attributes["messaging.system"] for span in spans()} == {system}
+    assert len({span.attributes["messaging.message.id"] for span in later}) == 1
+    assert ("messaging.kafka.offset" in later[0].attributes) is (system == "kafka")
     assert later[0].status.description == "*** at https://pay/x?***"
     assert not any("secret" in span.to_json() or "4111222233334444" in span.to_json() for span in spans())
 
@@ -68,6 +73,32 @@ async def test_what_a_plain_handler_publishes_joins_its_trace(spans, url):
     chain = [by_name[name] for name in ("send orders", "process orders", "send receipts", "process receipts")]
     assert [span.parent.span_id for span in chain[1:]] == [span.context.span_id for span in chain[:-1]]
     assert chain[-1].attributes["error.type"] == "TimedOut"
+
+
+@pytest.mark.parametrize("only_baggage", [False, True])
+async def test_baggage_reaches_each_handler_down_the_line_by_the_configured_propagators(
+    spans, url, monkeypatch, only_baggage
+):
+    if only_baggage:
+        monkeypatch.setattr(propagate, "get_global_textmap", W3CBaggagePropagator)
+    app, seen = App("billing"), []
+
+    @app.consumer("orders")
+    def bill():
+        app.publish_sync("receipts", 1)
+
+    @app.consumer("receipts", concurrency=1)
+    async def file(message: Message):
+        seen.append((baggage.get_baggage("tenant"), "traceparent" in message.headers))
+
+    async with app.running(url) as runtime:
+        token = context.attach(baggage.set_baggage("tenant", "acme"))
+        await app.publish("orders", 1)
+        context.detach(token)
+        await runtime.until_idle()
+        await app.publish("receipts", 2)
+        await runtime.until_idle()
+    assert seen == [("acme", not only_baggage), (None, not only_baggage)]
 
 
 async def test_without_a_provider_nothing_is_added_to_a_message(url):

@@ -65,7 +65,7 @@ class Engine:
         self._overflow = overflow = Overflow(consumer, context, scheduler, parked, outages)
         self._blockages = Blockages(consumer.name, context.health, look_ahead, scheduler, outages)
 
-        tracing = Tracing(spans, consumer) if (spans := spans_if_wanted()) else None
+        tracing = Tracing(spans, consumer) if (spans := spans_if_wanted(broker.transport.name)) else None
         self._handoffs = HandOffs(consumer, context, feed, tracing)
         receipts = Receipts(broker, subscription, context.health)
         self._hooks = hooks = DeadLetterHooks(consumer, context)

@@ -10,6 +10,7 @@ from redrive.consumer import Consumer
 from redrive.engine.causes import message_of, type_name
 from redrive.engine.tries import Try
 from redrive.errors import Skip
+from redrive.telemetry.tracing import ROUTING_KEY
 
 if TYPE_CHECKING:  # It imports OpenTelemetry, which is optional.
     from redrive.telemetry.spans import Attributes, Spans
@@ -27,7 +28,7 @@ class Tracing:
     def middleware(self, attempt: Try) -> Iterator[None]:
         """The span of one try."""
         delivery = attempt.delivery
-        attributes = {**self._about(delivery), "redrive.attempt": delivery.tries.failed + 1}
+        attributes = {**self._about(delivery), **self._place(delivery), "redrive.attempt": delivery.tries.failed + 1}
         with self._spans.processing(self._subscription.name, delivery.headers, attributes) as span:
             try:
                 yield
@@ -54,9 +55,25 @@ class Tracing:
         finally:
             span.end()
 
+    def _place(self, delivery: Delivery) -> "Attributes":
+        """Where the message was read, in the terms that the messaging conventions have for its broker."""
+        place: dict[str, str | int] = {}
+        if self._spans.system == "kafka":
+            place["messaging.destination.partition.id"] = str(delivery.shard.partition)
+            place["messaging.kafka.offset"] = delivery.position
+            if delivery.body is None:
+                place["messaging.kafka.message.tombstone"] = True
+        # A span holds no message key, which some publishers use as the routing key.
+        if (routing_key := delivery.shard.envelope(delivery)[1]) and routing_key.encode(
+            errors="replace"
+        ) != delivery.key:
+            place[ROUTING_KEY] = routing_key
+        return place
+
     def _about(self, delivery: Delivery) -> "Attributes":
         return {
             "messaging.consumer.group.name": self._subscription.group,
+            "messaging.message.id": delivery.shard.message_id(delivery),
             "redrive.message": repr(delivery),
             "redrive.replayed": delivery.replayed,
         }

@@ -1,0 +1,1 @@
+"""What middleware, a dependency and dispatch by type cost a consumer."""

@@ -86,6 +86,13 @@ def verify(job: Job, measurement: Measurement) -> None:
         raise RuntimeError(f"Only {len(dead):,} bad messages were dead-lettered beside {measurement.done:,} handled.")
 
 
+def verify_published(job: Job, measurement: Measurement) -> None:
+    """Every message that was counted as confirmed must be in the topic."""
+    with closing(_consumer(job)) as consumer:
+        if (stored := _count(consumer, job["source"])[0]) < measurement.done:
+            raise RuntimeError(f"{measurement.done:,} messages were confirmed, but the topic holds {stored:,}.")
+
+
 def count_committed(job: Job) -> int:
     partitions = [TopicPartition(job["source"], number) for number in range(job.get("partitions", PARTITIONS))]
     with closing(_consumer(job)) as consumer:

@@ -12,7 +12,7 @@ from redrive import App
 async def with_redrive(job: Job, meter: Meter) -> None:
     app = App("g", rabbitmq=job.get("options"))
     async with app.running(job["broker"]):
-        await _drive(job, meter, lambda key, body: app.publish(job["source"], body, key=key))
+        await drive(job, meter, lambda key, body: app.publish(job["source"], body, key=key))
 
 
 async def with_aio_pika(job: Job, meter: Meter) -> None:
@@ -25,10 +25,10 @@ async def with_aio_pika(job: Job, meter: Meter) -> None:
         def publish(key: bytes, body: bytes) -> Awaitable[object]:
             return exchange.publish(aio_pika.Message(body, delivery_mode=2, headers={"redrive-key": key.decode()}), "")
 
-        await _drive(job, meter, publish)
+        await drive(job, meter, publish)
 
 
-async def _drive(job: Job, meter: Meter, publish: Callable[[bytes, bytes], Awaitable[object]]) -> None:
+async def drive(job: Job, meter: Meter, publish: Callable[[bytes, bytes], Awaitable[object]]) -> None:
     messages = islice(cycle(list(orders(KEYS))), job["count"])
 
     async def send() -> None:

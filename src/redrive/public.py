@@ -27,6 +27,7 @@ from redrive.policy.matchers import Status, When
 from redrive.policy.rule import Rule
 from redrive.policy.steps import DeadLetter, Ignore, Invalid, Pause, Retry, RetryLater, Stop
 from redrive.policy.table import Policy
+from redrive.publisher import Publisher
 from redrive.routing.dispatcher import Dispatcher
 from redrive.routing.router import Router
 from redrive.routing.selectors import Field, Header, RoutingKey
@@ -61,6 +62,7 @@ __all__ = [
     "PublishError",
     "PublishRefused",
     "PublishTimedOut",
+    "Publisher",
     "Rate",
     "Rejected",
     "Retry",

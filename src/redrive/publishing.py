@@ -3,25 +3,32 @@
 import asyncio
 import copy
 import os
-from collections.abc import Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
+from concurrent.futures import Future
 from functools import partial
-from typing import Any, Protocol, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Protocol, TypedDict, TypeVar, Unpack
 
 from msgspec.structs import replace
 
 from redrive.brokers.amqp_properties import checked_properties, checked_short_string
 from redrive.brokers.records import Record
 from redrive.brokers.shared.broker import Broker
+from redrive.brokers.shared.delays import checked_delay
 from redrive.brokers.subscription import Address, checked_destination, name_of
 from redrive.codecs import Codec, Json
 from redrive.codecs.registry.frames import SCHEMA_HEADER
 from redrive.codecs.waiting import LookupPending, after_lookups_sync
-from redrive.current import PendingPublish, current_try
+from redrive.current import CurrentTry, PendingPublish, current_try
 from redrive.deferred_publishes import defer, has_line, last_in_line
 from redrive.errors import ConfigError
 from redrive.message import HeadersLike, to_bytes, to_pairs
 from redrive.telemetry.tracing import spans_if_wanted
+from redrive.values import Duration
 
+if TYPE_CHECKING:
+    from redrive.telemetry.spans import Spans
+
+_Confirmation = TypeVar("_Confirmation", bound=asyncio.Future[None] | Future[None])
 _JSON = Json()
 
 
@@ -32,6 +39,8 @@ class PublishOptions(TypedDict, total=False):
     headers: HeadersLike | None
     # The default is JSON.
     codec: Codec
+    # How long consumers wait before they handle the message.
+    delay: Duration | None
     # These two are AMQP's. Other brokers refuse them.
     routing_key: str | None
     properties: Mapping[str, Any] | None
@@ -50,6 +59,8 @@ def make_record(destination: Address, value: Any, **options: Unpack[PublishOptio
         # A handler may pass on its message's headers, but the schema that they name is that of the old body.
         kept = [pair for pair in to_pairs(given) if pair[0] != SCHEMA_HEADER or isinstance(value, bytes)]
         record.headers = [*headers, *kept]
+    if (delay := options.get("delay")) is not None:
+        record.delay = checked_delay(delay)
     if (routing_key := options.get("routing_key")) is not None:
         if not isinstance(destination, str) and not hasattr(destination, "routing_key"):
             raise ConfigError("A Queue is reached by its name, so it takes no routing_key=. Publish to an exchange.")
@@ -79,7 +90,7 @@ class Publishes:
         """Publishes a message. Await the result: it returns once the message is durable, or raises a `PublishError`.
 
         Messages go out in the order of the calls, so many can be in flight. `bytes`, `str` and `None` go as they are.
-        The options are `key`, `headers`, `codec`, and on RabbitMQ `routing_key` and `properties`.
+        The options are `key`, `headers`, `codec`, `delay`, and on RabbitMQ `routing_key` and `properties`.
         """
         try:
             record = make_record(checked_destination(destination), value, **options)
@@ -115,10 +126,7 @@ class Sender:
         if not self._on_loop():
             self._refuse_forked_child()
             raise RuntimeError("publish() works only on the app's event loop. In a plain handler, use publish_sync().")
-        publish = self._send(destination, record)
-        if (attempt := current_try.get()) is not None:
-            attempt.published(publish)
-        return _confirmed(publish)
+        return tied_to(current_try.get(), self._send(destination, record))
 
     def publish_sync(self, destination: Address, record: Record) -> None:
         """Sends from another thread, and blocks until the broker confirms."""
@@ -127,31 +135,14 @@ class Sender:
             raise RuntimeError("publish_sync() would block the app's event loop. Use `await app.publish(...)` here.")
 
         async def send() -> None:
-            await _confirmed(self._send(destination, record))
+            await tied_to(None, self._send(destination, record))
 
         asyncio.run_coroutine_threadsafe(send(), self._loop).result()
 
-    def _send(self, destination: Address, record: Record) -> PendingPublish:
-        return PendingPublish((self._send_traced if self.spans else self._broker.publish)(destination, record))
-
-    def _send_traced(self, destination: Address, record: Record) -> asyncio.Future[None]:
-        spans = self.spans
-        assert spans
-        span, headers = spans.sending(name_of(destination), record.headers, record.routing_key)
-
-        def ended(confirmation: asyncio.Future[None]) -> None:
-            if not confirmation.cancelled() and (error := confirmation.exception()):
-                spans.fail(span, type(error).__name__)
-            span.end()
-
-        try:
-            confirmation = self._broker.publish(destination, replace(record, headers=headers))
-        except ConfigError:
-            spans.fail(span, ConfigError.__name__)
-            span.end()
-            raise
-        confirmation.add_done_callback(ended)
-        return confirmation
+    def _send(self, destination: Address, record: Record) -> asyncio.Future[None]:
+        if self.spans:
+            return send_traced(self.spans, self._broker.publish, destination, record)
+        return self._broker.publish(destination, record)
 
     def _refuse_forked_child(self) -> None:
         if os.getpid() != self._pid:
@@ -165,6 +156,34 @@ class Sender:
             return asyncio.get_running_loop() is self._loop
         except RuntimeError:
             return False
+
+
+def send_traced(
+    spans: "Spans", send: Callable[[Address, Record], _Confirmation], destination: Address, record: Record
+) -> _Confirmation:
+    """Calls `send` within a span that ends with the confirmation, and whose context the record carries."""
+    span, headers = spans.sending(name_of(destination), record.headers, record.routing_key)
+
+    def end(error: BaseException | None) -> None:
+        if error:
+            spans.fail(span, type(error).__name__)
+        span.end()
+
+    try:
+        confirmation = send(destination, replace(record, headers=headers))
+    except ConfigError as error:
+        end(error)
+        raise
+    confirmation.add_done_callback(lambda ended: end(None if ended.cancelled() else ended.exception()))
+    return confirmation
+
+
+def tied_to(attempt: CurrentTry | None, confirmation: asyncio.Future[None]) -> Coroutine[Any, Any, None]:
+    """Keeps the try's message from being settled before the confirmation, and returns what the caller awaits."""
+    publish = PendingPublish(confirmation)
+    if attempt is not None:
+        attempt.published(publish)
+    return _confirmed(publish)
 
 
 async def _confirmed(publish: PendingPublish) -> None:

@@ -34,6 +34,8 @@ class Capabilities:
     amqp_envelope: bool = False
     # Whether it gives each shard of an ordered source a `ParkingLot`. If not, consumers need `park_for=0`.
     parks: bool = True
+    # Whether it holds each retry until its own due time, so that it needs no destination for each delay.
+    schedules: bool = False
     # The longest delay of a retry, in seconds.
     max_delay: float | None = None
     # If it cannot hold redrive's own records, the reason as a clause. The app then needs `--state`.

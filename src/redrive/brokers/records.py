@@ -26,6 +26,8 @@ class Record(Struct, gc=False):
     # Only a transport with the capability `amqp_envelope` is given these two.
     routing_key: str | None = None
     properties: Mapping[str, Any] | None = None
+    # In seconds. It becomes a header before a transport is given the record.
+    delay: float = 0.0
 
 
 class Tries(Struct, frozen=True, array_like=True, gc=False):

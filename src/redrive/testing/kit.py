@@ -12,8 +12,10 @@ from redrive.brokers.shared.parking.formats import decode_chunk, encode_key, hol
 from redrive.brokers.subscription import Address, Subscription, checked_destination, name_of
 from redrive.errors import ConfigError
 from redrive.message import to_bytes
+from redrive.publisher import Publisher
 from redrive.publishing import PublishOptions, Sender, make_record
 from redrive.telemetry.health import Health
+from redrive.testing.capture import Capture
 from redrive.testing.faults import Fault
 from redrive.testing.members import Member, kill_process
 from redrive.testing.memory.cluster import FaultKind
@@ -84,7 +86,7 @@ class Kit:
     def publish(self, destination: Address, value: Any, **options: Unpack[PublishOptions]) -> None:
         """Publishes as `App.publish` does, but at once and untouched by faults."""
         record = make_record(checked_destination(destination), value, **options)
-        self.server.store(name_of(destination), Published.of(record, destination, self.clock.wall()))
+        self._capture.store(destination, record)
 
     def published(self, destination: Address) -> list[Published]:
         """Returns every message that has been published to the destination, in order."""
@@ -216,6 +218,8 @@ class Kit:
             self.stop()
         finally:
             self._world.unwind()
+            if Publisher._captured_by is self._capture:
+                Publisher._captured_by = None
             for app in self._apps:
                 app._publisher = None
 
@@ -227,6 +231,7 @@ class Kit:
 
     async def _open_for_publishing(self) -> None:
         """Gives each app a publisher. Members run copies of an app, but handlers publish through the original."""
+        self._capture = Publisher._captured_by = Capture(self.server)
         for app in self._apps:
             app._publisher = Sender(self.server.connect(Health()))
 

@@ -215,6 +215,10 @@ class Topology:
                 raise Unroutable(f"The topic {name!r} does not exist, and Kafka would not create it: {refused[name]}")
         return found
 
+    def has_seen(self, name: str) -> bool:
+        """Whether this process has found or made the topic at some time."""
+        return name in self._seen
+
     async def _describe(self, names: Collection[str]) -> dict[str, TopicState]:
         found = await describe(self._cluster, names)
         self._seen |= found

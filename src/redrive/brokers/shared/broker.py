@@ -7,6 +7,7 @@ from contextlib import aclosing
 from redrive.brokers.port import Findings, Lag, Resource, Store, Transport, TransportSettings
 from redrive.brokers.records import Letter, Record
 from redrive.brokers.shared.dead_letters import DeadLetterBox
+from redrive.brokers.shared.delays import with_due_time
 from redrive.brokers.shared.feed import Feed
 from redrive.brokers.shared.refusals import refuse_unsupported
 from redrive.brokers.subscription import Address, Subscription
@@ -46,6 +47,8 @@ class Broker:
                 f"routing_key= and properties= are RabbitMQ's, and {self.transport.name} has neither. "
                 "Use key= or headers= instead."
             )
+        if record.delay:
+            record = with_due_time(record, self._settings.clock.wall())
         return self.transport.send(destination, record)
 
     def refuse_unsupported(self, subscriptions: Iterable[Subscription]) -> None:

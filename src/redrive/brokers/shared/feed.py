@@ -4,9 +4,11 @@ import asyncio
 from collections.abc import Sequence
 from functools import partial
 from operator import attrgetter
+from weakref import WeakSet
 
 from redrive.brokers.port import Receiver, Transport, TransportSettings
 from redrive.brokers.records import Delivery, Failure, Route, Shard
+from redrive.brokers.shared.delayed import DelayedMessages
 from redrive.brokers.shared.failures import records_for
 from redrive.brokers.shared.history import restore
 from redrive.brokers.shared.membership import Membership, Session, ShardOwner
@@ -32,6 +34,9 @@ class Feed:
         self._arrived = asyncio.Event()
         self._memberships: list[Membership] = []
         self._tasks: list[asyncio.Task[None]] = []
+        self._delayed = DelayedMessages(transport, settings, subscription, self._move_delayed, self._delayed_changed)
+        # The shards that the engine has paused.
+        self._paused: WeakSet[Shard] = WeakSet()
         # For brokers that count only waiting messages: what this process knows of the rest.
         self._fetching = False
         self._fetched = 0
@@ -40,7 +45,8 @@ class Feed:
 
     async def start(self, owner: ShardOwner) -> None:
         """Joins the group. After a failure it may be called again."""
-        new_session = partial(Session, owner, self._arrived.set)
+        self._delayed.owner = owner
+        new_session = partial(Session, self._delayed, self._arrived.set)
         self._memberships = [
             Membership(self._transport, self._settings, self._subscription, new_session, retries=retries)
             for retries in (False, True)
@@ -64,13 +70,20 @@ class Feed:
             for task in self._tasks:
                 if task.done() and not task.cancelled():
                     task.result()
+            if due := self._delayed.take_due():
+                return due
             # The source and the retries take turns at going first.
             self._memberships.reverse()
             for membership in self._memberships:
-                if (receiver := membership.receiver) and not membership.session.ending.done():
-                    deliveries = await self._fetch_from(receiver, count, size)
-                    if deliveries:
+                limit = self._delayed.limit(count, size)
+                if limit and (receiver := membership.receiver) and not membership.session.ending.done():
+                    fetched = await self._fetch_from(receiver, *limit)
+                    if deliveries := self._delayed.hold_back(fetched):
                         return deliveries
+                    if fetched:
+                        # All were delayed, and more may be at hand. They are counted once their tasks have begun.
+                        await asyncio.sleep(0)
+                        self._arrived.set()
             await self._arrived.wait()
 
     def settle(self, deliveries: Sequence[Delivery]) -> None:
@@ -98,7 +111,7 @@ class Feed:
             raise PublishError(f"{delivery} now belongs to another process.")
         for record in records_for(self._subscription, delivery, route, failure):
             try:
-                await asyncio.shield(self._transport.forward(self._subscription, delivery, record))
+                await asyncio.shield(self._transport.forward(self._delayed.subscription, delivery, record))
                 break
             except TooLarge as error:
                 refusal = error
@@ -110,26 +123,25 @@ class Feed:
 
     def pause(self, shard: Shard) -> None:
         """Fetches from the other shards only, because this one's look-ahead is full."""
-        if receiver := self._receiver_of(shard):
-            receiver.pause(shard, True)
+        self._paused.add(shard)
+        self._pause_or_resume(shard)
 
     def resume(self, shard: Shard) -> None:
         """Fetches from the shard again."""
-        if receiver := self._receiver_of(shard):
-            receiver.pause(shard, False)
-            self._arrived.set()
+        self._paused.discard(shard)
+        self._pause_or_resume(shard)
 
     async def backlog(self) -> int:
         """About how many messages the whole group has yet to settle, besides those that this process has fetched."""
         fetched = self._fetched
-        lag = await self._transport.lag(self._subscription, ages=False)
+        lag = await self._transport.lag(self._delayed.subscription, ages=False)
         if lag.count or not lag.waiting_only:
             return lag.count
         await asyncio.sleep(_SECOND_LOOK_AFTER)
-        lag = await self._transport.lag(self._subscription, ages=False)
+        lag = await self._transport.lag(self._delayed.subscription, ages=False)
         if self._now() > self._retries_due:
             self._retries_away = 0
-        return lag.count or self._retries_away or int(self._fetching or fetched != self._fetched)
+        return lag.count or len(self._delayed) or self._retries_away or int(self._fetching or fetched != self._fetched)
 
     async def close(self, *, clean: bool = True) -> None:
         """Flushes and leaves the group. With `clean` false it leaves what a crash would."""
@@ -137,6 +149,7 @@ class Feed:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+        await self._delayed.close(clean=clean)
         await asyncio.gather(*(membership.leave(clean=clean) for membership in self._memberships))
 
     async def _fetch_from(self, receiver: Receiver, count: int, size: int) -> Sequence[Delivery]:
@@ -151,6 +164,21 @@ class Feed:
             if delivery.shard.retry and self._retries_away:
                 self._retries_away -= 1
         return deliveries
+
+    async def _move_delayed(self, delivery: Delivery, hop: Failure) -> None:
+        await self.forward(delivery, "retry", hop)
+        self.settle([delivery])
+
+    def _delayed_changed(self, shard: Shard | None) -> None:
+        if shard:
+            self._pause_or_resume(shard)
+        self._arrived.set()
+
+    def _pause_or_resume(self, shard: Shard) -> None:
+        if receiver := self._receiver_of(shard):
+            receiver.pause(shard, paused := shard in self._paused or shard in self._delayed.full)
+            if not paused:
+                self._arrived.set()
 
     def _receiver_of(self, shard: Shard) -> Receiver | None:
         for membership in self._memberships:

@@ -29,7 +29,7 @@ _OLDEST_PENDING = f"""SELECT min((SELECT published_at FROM redrive_messages WHER
 class SqlTransport(Transport):
     """A subclass reads its URL and supplies the database."""
 
-    capabilities = Capabilities()
+    capabilities = Capabilities(schedules=True)
 
     def __init__(self, database: Database) -> None:
         self.database = database

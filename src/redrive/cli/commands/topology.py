@@ -11,6 +11,7 @@ from rich.table import Column
 
 from redrive.brokers.port import Resource
 from redrive.brokers.shared.broker import Broker
+from redrive.brokers.shared.delays import with_ladder
 from redrive.brokers.subscription import Subscription
 from redrive.cli.connection import connected, terminal_health
 from redrive.cli.exits import Failed
@@ -32,6 +33,7 @@ def topology(
     option: Options = None,
     as_json: AsJson = False,
     definitions: Annotated[bool, Parameter(help="With print, on RabbitMQ: write a definitions file.")] = False,
+    delays: Annotated[bool, Parameter(help="Include what delayed messages wait in.")] = False,
 ) -> None:
     """Print, check or create an app's topics and queues.
 
@@ -42,12 +44,14 @@ def topology(
         raise ConfigError("--definitions goes with `print`.")
     service = load_service(target, ServiceOptions(broker, state=state), option)
     app = app_of(service, target)
-    subscriptions = [consumer.subscription for consumer in app.consumers]
 
     async def act() -> None:
         adapter = app.broker(
             service.broker, service.options, terminal_health(), declare=action == "apply", state=service.state
         )
+        subscriptions = [consumer.subscription for consumer in app.consumers]
+        if delays:
+            subscriptions = [with_ladder(each, adapter.transport.capabilities) for each in subscriptions]
         resources = adapter.plan(subscriptions)
         if definitions:
             print(json.dumps(adapter.transport.definitions(subscriptions), indent=2))

@@ -14,6 +14,7 @@ from redrive.app import App
 from redrive.brokers.port import Capabilities
 from redrive.brokers.records import Letter
 from redrive.brokers.shared.broker import Broker
+from redrive.brokers.shared.delays import with_ladder
 from redrive.deadletters import DeadLetters, Filter
 from redrive.errors import ConfigError
 from redrive.runtime import Runtime
@@ -57,6 +58,8 @@ class Harness(ABC):
         self.topic = f"t{uuid.uuid4().hex[:12]}"
         self.group = f"{self.topic}-billing"
         self.apps: list[App] = []
+        # Whether the test publishes with a delay, for which consumers make more destinations.
+        self.delays = False
         self._app_type = App
 
     # What a subclass supplies.
@@ -140,7 +143,10 @@ class Harness(ABC):
         for app in self.apps:
             # Nothing was created for an app that was refused.
             with suppress(ConfigError):
-                resources += self.client.plan([consumer.subscription for consumer in app.consumers])
+                subscriptions = [consumer.subscription for consumer in app.consumers]
+                if self.delays:
+                    subscriptions = [with_ladder(each, self.capabilities) for each in subscriptions]
+                resources += self.client.plan(subscriptions)
         return {resource.name for resource in resources if resource.kind == kind}
 
     async def publish(self, values: Iterable[object], *, key: Any = None, headers: Any = None) -> None:

@@ -68,6 +68,8 @@ class Group:
         numbers = range(self.topics.get(topic, 0), len(topic.partitions))
         self.progress += [Progress(topic, number, retry=retry) for number in numbers]
         self.topics[topic] = len(topic.partitions)
+        if numbers:
+            self._announce()
 
     def assignment_of(self, member: GroupMember) -> list[Progress]:
         """Returns the partitions that the member should own."""

@@ -79,6 +79,14 @@ class ConsumerGroup:
             found = await self._cluster.topics(names)
         return {name: found[name] for name in names if name in found}
 
+    def topics_to_watch(self, joined: Collection[str], *, thorough: bool) -> list[str]:
+        """The joined topics, and the retry topics that have or, if `thorough`, may have been made since.
+
+        A delayed message's first consumer makes retry topics, and every member must then read them.
+        """
+        added = [name for name in self._former if name not in joined and (thorough or self._topology.has_seen(name))]
+        return [*joined, *added]
+
     def describe_missing(self, found: Collection[str]) -> str:
         """A sentence that names the needed topics that were not found, or "" if all were."""
         missing = [repr(name) for name in self._needed if name not in found]

@@ -1,9 +1,9 @@
 """One stay in a consumer group: taking partitions on, passing on their records, and handing them over."""
 
 import asyncio
+import itertools
 from collections.abc import Coroutine, Mapping, Sequence
 from contextlib import suppress
-from itertools import groupby
 from typing import Any, cast
 
 from confluent_kafka import KafkaError, KafkaException, Message
@@ -27,6 +27,8 @@ from redrive.errors import BrokerUnreachable, ConfigError
 _BATCH = 500
 _LOOK_UP_INTERVAL = 0.5
 _WATCH_INTERVAL = 2.0
+# Every so many turns, the watch asks for the retry topics that another process may have made.
+_TURNS_BETWEEN_SEARCHES = 15
 # No retry can mend these errors, so they stop the app.
 _WAYS_OUT = {
     KafkaError.INVALID_SESSION_TIMEOUT: "Set session.timeout.ms within the broker's group.min.session.timeout.ms "
@@ -115,7 +117,7 @@ class KafkaReceiver(Receiver):
 
     def on_records(self, records: list[Message], cursors: Cursors) -> None:
         if any(map(Message.error, records)):
-            runs = [(are_events, list(run)) for are_events, run in groupby(records, _is_event)]
+            runs = [(are_events, list(run)) for are_events, run in itertools.groupby(records, _is_event)]
         else:
             runs = [(False, records)]
         for are_events, run in runs:
@@ -238,7 +240,7 @@ class KafkaReceiver(Receiver):
         """The client would carry its offsets over to a topic made again under the same name, and skip its start."""
         subject, topics = f"The search for {next(iter(self._topics))!r} by the group {self.group.name!r}", self._topics
         try:
-            while True:
+            for turn in itertools.count(1):
                 if missing := self.group.describe_missing(topics):
                     self._health.report(subject, missing)
                 else:
@@ -247,7 +249,9 @@ class KafkaReceiver(Receiver):
                 if await self.group.has_unowned_partitions(self._topics):
                     self._needs_new_client = self._must_leave_group = True
                 with suppress(BrokerUnreachable):
-                    topics = await self.group.find_topics(self._topics)
+                    names = self.group.topics_to_watch(self._topics, thorough=turn % _TURNS_BETWEEN_SEARCHES == 0)
+                    topics = await self.group.find_topics(names)
+                    self._must_leave_group |= bool(topics.keys() - self._topics.keys())
                     if self._needs_new_client or topics != self._topics:
                         return await self._end(topics)
         finally:

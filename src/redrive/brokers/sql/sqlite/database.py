@@ -4,7 +4,6 @@ import asyncio
 import os
 import sqlite3
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from itertools import chain
 from pathlib import Path
@@ -22,6 +21,7 @@ from redrive.brokers.sql.sqlite.presence import PipeFolder, PipePresence
 from redrive.brokers.sql.sqlite.statements import EVICTED_ERROR, LOAD, SEARCH_BY_KEY, SEARCH_BY_POSITION
 from redrive.brokers.sql.topology import find_queue
 from redrive.errors import BrokerUnreachable, ConfigError
+from redrive.executor import DaemonExecutor
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ class SqliteDatabase(Database):
         # Every process must find the same folder beside the file, whichever link it came by.
         self._path = Path(os.path.realpath(path))
         self._pipes = PipeFolder(self._path)
-        self._thread: ThreadPoolExecutor | None = None
+        self._thread: DaemonExecutor | None = None
 
     async def run(self, work: Callable[..., T], *arguments: Any) -> T:
         """Calls the function on the connection's thread."""
@@ -49,7 +49,7 @@ class SqliteDatabase(Database):
             raise explain(error, self._path) from error
 
     async def connect(self) -> None:
-        self._thread = self._thread or ThreadPoolExecutor(1, "redrive-sqlite")
+        self._thread = self._thread or DaemonExecutor(1, "redrive-sqlite")
         retention, create = self.options.retention, self.settings.declare
         self.connection = await self.run(lambda: open_file(self._path, retention, create=create))
 

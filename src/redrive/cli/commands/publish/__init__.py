@@ -7,6 +7,7 @@ from typing import Annotated, BinaryIO
 from cyclopts import Parameter
 
 from redrive.brokers.choose import broker_url, build_broker
+from redrive.brokers.shared.delays import checked_delay
 from redrive.cli.commands.publish.sending import Sending
 from redrive.cli.connection import connected, terminal_health
 from redrive.cli.exits import Exit, Failed
@@ -23,6 +24,7 @@ def publish(
     /,
     *,
     key: Annotated[str | None, Parameter(metavar="FIELD")] = None,
+    delay: Annotated[float, Parameter(metavar="SECONDS")] = 0,
     from_line: Annotated[int, Parameter(metavar="N")] = 1,
     broker: BrokerUrl = None,
     option: Options = None,
@@ -33,9 +35,11 @@ def publish(
         destination: The topic.
         file: The file to read; - is standard input.
         key: The field that holds each message's key, such as id or customer.id.
+        delay: How long consumers wait before they handle each message.
         from_line: Pass over the lines before this one, to carry on after a stop.
     """
     whole_number(from_line, "--from-line", least=1)
+    checked_delay(delay, "--delay")
     if not destination or destination != destination.strip() or not destination.isprintable():
         raise ConfigError(f"The destination must be a topic's name; got {destination!r}.")
     if key is not None and not all(key.split(".")):
@@ -44,7 +48,7 @@ def publish(
         raise ConfigError(f"{destination} is a file. Name the topic first: redrive publish TOPIC {destination}")
     url, options = broker_url(broker), client_options(option)
     with _opened(str(file)) as source:
-        sending = Sending(source, destination, key, from_line)
+        sending = Sending(source, destination, key, from_line, delay)
 
         async def send() -> None:
             async with connected(build_broker(url, options, terminal_health())) as adapter:

@@ -23,7 +23,7 @@ _PROGRESS_INTERVAL = 0.1
 class Sending:
     """One run of `publish`, which streams lines to the broker."""
 
-    def __init__(self, source: BinaryIO, destination: str, key_field: str | None, from_line: int) -> None:
+    def __init__(self, source: BinaryIO, destination: str, key_field: str | None, from_line: int, delay: float) -> None:
         self.stop: Failed | None = None
         self._source = source
         self._lines = Lines(source.fileno())
@@ -31,6 +31,7 @@ class Sending:
         self._destination = destination
         self._key_field = key_field
         self._from_line = from_line
+        self._delay = delay
         # The first line that has not gone to the broker.
         self._line = 1
         self._at_end = False
@@ -87,7 +88,7 @@ class Sending:
                     return
                 record = record_of(line, self._key_field) if self._line >= self._from_line else None
                 if record:
-                    self._last_body = line
+                    self._last_body, record.delay = line, self._delay
                     confirmation = broker.publish(self._destination, record)
                     receipts.expect(self._line, len(line), confirmation)
                 self._line += 1

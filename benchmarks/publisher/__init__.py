@@ -1,0 +1,1 @@
+"""`Publisher` beside the bare clients."""

@@ -87,8 +87,9 @@ def test_a_hook_with_the_wrong_parameters_is_refused():
 
 # Sentry patches `logging` and `threading` for good, so it gets a process of its own.
 WITH_SENTRY = """
-import asyncio, json, os, sys
+import asyncio, json, logging, os, sys
 import sentry_sdk
+from sentry_sdk.integrations.logging import LoggingIntegration
 from redrive import App, DeadLetter, Policy, Retry, Rule
 from redrive.cli.logs import configure_logs
 
@@ -98,7 +99,8 @@ class Printing(sentry_sdk.Transport):
             print(json.dumps(event))
 
 configure_logs("info", "json")
-sentry_sdk.init("http://key@127.0.0.1:9/1", transport=Printing)
+integrations = [LoggingIntegration(event_level=logging.ERROR)] if sys.argv[2] == "logs-as-events" else []
+sentry_sdk.init("http://key@127.0.0.1:9/1", transport=Printing, integrations=integrations)
 app, shared = App("shop"), ValueError(f"https://ann:{os.environ['PASSWORD']}@bank/")
 
 @app.consumer("orders", policy=Policy(Rule(ValueError, Retry(2, 0), DeadLetter())))
@@ -115,11 +117,12 @@ asyncio.run(main())
 """
 
 
-def test_sentry_gets_one_event_for_each_dead_letter_and_no_secret(tmp_path, monkeypatch):
+@pytest.mark.parametrize("setup", ["default", "logs-as-events"])
+def test_sentry_gets_one_event_for_each_dead_letter_and_no_secret(tmp_path, monkeypatch, setup):
     monkeypatch.setenv("PASSWORD", "hunter-two")
     monkeypatch.setenv("CARD", "four-ones")
     (script := tmp_path / "shop.py").write_text(WITH_SENTRY)
-    command = [sys.executable, script, f"sqlite:///{tmp_path}/shop.db"]
+    command = [sys.executable, script, f"sqlite:///{tmp_path}/shop.db", setup]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
     events = [json.loads(line) for line in done.stdout.splitlines()]
     exceptions = sorted((event["exception"]["values"][-1] for event in events), key=lambda found: found["type"])

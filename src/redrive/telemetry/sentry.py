@@ -46,7 +46,7 @@ def sentry_if_wanted(consumer: str, redact: Callable[[str], str]) -> Callable[[B
 
 
 def _drop_log_line(event: "Event", hint: "Hint") -> "Event | None":
-    """Sentry makes an event of every error that is logged, which would report each dead letter twice."""
+    """Sentry may make an event of each logged error, as version 2 does by default, and report a letter twice."""
     record = hint.get("log_record")
     is_dead_letter = record and record.name == "redrive" and getattr(record, "fields", {}).get("outcome") == "error"
     return None if is_dead_letter else event

@@ -27,15 +27,14 @@ async def awaiting(job: Job, meter: Meter) -> None:
 def bare_kafka(job: Job, meter: Meter) -> None:
     """It has redrive's settings, and counts each confirmation."""
     settings = {"enable.idempotence": True, "partitioner": "murmur2_random", "linger.ms": 0}
-    producer, sent = Producer({"bootstrap.servers": job["servers"], **settings}), 0
+    producer = Producer({"bootstrap.servers": job["servers"], **settings})
 
     def confirmed(error: KafkaError | None, _: object) -> None:
         assert error is None, error
         meter.tick()
 
-    for key, body in islice(cycle(list(orders(KEYS))), job["count"]):
+    for sent, (key, body) in enumerate(islice(cycle(list(orders(KEYS))), job["count"]), 1):
         producer.produce(job["source"], body, key, on_delivery=confirmed)
-        sent += 1
         while sent - meter.done >= job["in_flight"]:
             producer.poll(1)
         if meter.over:

@@ -9,9 +9,9 @@ import weakref
 from collections.abc import Coroutine, Mapping
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from redrive.brokers.choose import broker_url, build_broker
+from redrive.brokers.choose import broker_kind, broker_url, build_broker
 from redrive.brokers.records import Record
 from redrive.brokers.shared.broker import Broker
 from redrive.brokers.subscription import Address
@@ -22,6 +22,9 @@ from redrive.publishing import Publishes, Sends, send_traced, tied_to
 from redrive.runtime import Topology
 from redrive.telemetry.health import Health
 from redrive.telemetry.tracing import spans_if_wanted
+
+if TYPE_CHECKING:
+    from redrive.telemetry.spans import Spans
 
 # How long a fork waits for outstanding confirmations, so that it can disconnect first.
 _WAIT_BEFORE_FORK = 1.0
@@ -84,7 +87,8 @@ class _Link:
         self._options = options
         self._declare = declare
         self._thread: PublisherThread | None = None
-        self._spans = spans_if_wanted()
+        self._kind = ""
+        self._spans: Spans | None = None
 
     def publish(self, destination: Address, record: Record) -> Coroutine[Any, Any, None]:
         if (loop := _running_loop()) is None:
@@ -115,11 +119,15 @@ class _Link:
 
     def _send(self, destination: Address, record: Record, confirmation: Confirmation) -> None:
         # Tracing may be set up after a module has made its publisher.
-        if spans := self._spans or spans_if_wanted():
+        if spans := self._spans or spans_if_wanted(self._broker_kind()):
             self._spans = spans
             send_traced(spans, partial(self._queue, confirmation=confirmation), destination, record)
         else:
             self._queue(destination, record, confirmation)
+
+    def _broker_kind(self) -> str:
+        self._kind = self._kind or broker_kind(broker_url(self._url))
+        return self._kind
 
     def _queue(self, destination: Address, record: Record, confirmation: Confirmation) -> Confirmation:
         with _lock:

@@ -15,6 +15,9 @@ from typing import Any
 
 from redrive import forks
 from redrive.brokers.records import Delivery
+from redrive.engine.thread_retirement import Retirement
+from redrive.errors import Unavailable
+from redrive.policy.matchers import matches
 
 # What the handler returned and what it raised. A future's own exception slot would refuse StopIteration.
 Outcome = tuple[Any, BaseException | None]
@@ -35,12 +38,13 @@ class Threads:
         self._collecting = False
         self._started = 0
         self._busy = 0
+        self._closed = False
+        self._retirement = Retirement(name, self._end_idle_threads)
 
     def submit(self, delivery: Delivery) -> asyncio.Future[Outcome]:
         """Calls the handler on a thread, in the current context."""
-        if self._busy == self._started:
-            threading.Thread(target=self._serve, name=f"redrive {self._name}", daemon=True).start()
-            self._started += 1
+        if self._busy >= self._started:
+            self._start_thread()
         self._busy += 1
         future: asyncio.Future[Outcome] = self._loop.create_future()
         self._jobs.append((delivery, contextvars.copy_context(), future))
@@ -49,13 +53,38 @@ class Threads:
 
     def close(self) -> None:
         """Ends each thread once it is idle, without waiting for it."""
-        for _ in range(self._started):
-            self._bell.put(False)
+        self._closed = True
+        self._retirement.close()
+        self._dismiss(self._bell)
 
     @classmethod
     def calls_handler(cls, frame: FrameType) -> bool:
         """Whether the frame is the one in which a pool's thread calls the handler."""
         return frame.f_code is cls._run.__code__
+
+    def _start_thread(self) -> None:
+        threading.Thread(target=self._serve, name=f"redrive {self._name}", daemon=True).start()
+        self._started += 1
+
+    def _dismiss(self, bell: SimpleQueue[bool]) -> None:
+        for _ in range(self._started):
+            bell.put(False)
+
+    def _end_idle_threads(self) -> None:
+        """Busy and new threads will rest at a new bell, so only those that are resting now are dismissed."""
+        old, self._bell = self._bell, SimpleQueue()
+        self._dismiss(old)
+        self._ringing = False
+        self._ring()
+        if self._closed:
+            self._dismiss(self._bell)
+
+    def _thread_ended(self) -> None:
+        self._started -= 1
+        if self._busy > self._started and not self._closed:
+            self._start_thread()
+        if self._jobs:
+            self._ring()
 
     def _ring(self) -> None:
         """Wakes one thread, which wakes the next if work is left. Woken together, they would fight for the GIL."""
@@ -64,13 +93,17 @@ class Threads:
             self._bell.put(True)
 
     def _serve(self) -> None:
-        while self._bell.get():
+        is_fit = True
+        while is_fit and self._bell.get():
             self._ringing = False
             with contextlib.suppress(IndexError):
-                while True:
-                    self._run(*self._jobs.popleft())
+                while is_fit:
+                    is_fit = self._run(*self._jobs.popleft())
+        self._retirement.ended()
+        self._tell_loop(self._thread_ended)
 
-    def _run(self, delivery: Delivery, context: contextvars.Context, future: asyncio.Future[Outcome]) -> None:
+    def _run(self, delivery: Delivery, context: contextvars.Context, future: asyncio.Future[Outcome]) -> bool:
+        """Calls the handler, and returns whether the thread is fit for another message."""
         if self._jobs:
             self._ring()
         depth = forks.depth
@@ -85,8 +118,15 @@ class Threads:
         # One wake-up of the loop collects all that have finished by then.
         if not self._collecting:
             self._collecting = True
-            with contextlib.suppress(RuntimeError):  # The loop closed while this handler was stuck.
-                self._loop.call_soon_threadsafe(self._collect)
+            self._tell_loop(self._collect)
+        if outcome[1] is None:
+            self._retirement.has_succeeded = True
+            return True
+        return not (matches(Unavailable, outcome[1]) and self._retirement.failed())
+
+    def _tell_loop(self, callback: Callable[[], None]) -> None:
+        with contextlib.suppress(RuntimeError):  # The loop closed while this handler was stuck.
+            self._loop.call_soon_threadsafe(callback)
 
     def _collect(self) -> None:
         self._collecting = False

@@ -39,7 +39,9 @@ def test_the_summary_of_a_killer_counts_its_crashes(start, log):
     kit = start(keys="a")
     kit.crash()
     kit.run_until_idle()
-    (line,) = log()
+    marked, *alone, line = log()
+    assert marked.startswith("WARNING Some messages of in.app, such as in[0]@0, were unfinished at two unclean ends")
+    assert alone == ["WARNING in[0]@0 was running when a process died, so it runs alone and all others wait."] * 2
     assert line.startswith("ERROR in[0]@0 failed after 3 tries and was dead-lettered: Crashed: The process died")
 
 

@@ -40,9 +40,12 @@ def test_full_speed_returns_afterwards(start):
     assert len({found.at for found in kit.tries[-64:]}) == 1
 
 
-def test_one_ordinary_kill_costs_no_speed(start):
+@pytest.mark.parametrize("kills", [1, 2])
+def test_ordinary_kills_cost_no_speed(start, kills):
     kit = start(handler=killing(), keys=[None] * 64)
-    kit.after(0.005, kit.members[0].kill)
+    for kill in range(1, kills + 1):
+        kit.run_until(lambda kill=kill: len(kit.tries) == 64 * kill)
+        kit.members[0].kill()
     kit.run_until_idle()
     assert len({found.at for found in kit.tries if found.outcome == "succeeded"}) == 1
 
@@ -77,7 +80,7 @@ def test_a_suspect_runs_alone_in_the_whole_process(app, start):
     kit.run_for(10)
     kit.run_until_idle()
     others = [found for found in kit.tries if found.source == "other"]
-    for alone in [found for found in kit.tries if found.source == "in"][2:]:
+    for alone in [found for found in kit.tries if found.source == "in"][3:]:
         assert not [found for found in others if found.at < alone.ended_at and found.ended_at > alone.at]
     assert [letter.key for letter in kit.dead_letters()] == [b"a"]
 

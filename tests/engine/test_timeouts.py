@@ -93,8 +93,9 @@ async def stuck_task(number: int):
 
 
 @pytest.mark.parametrize("handler", [stuck_thread, stuck_task])
-def test_a_stuck_handler_ends_its_process_and_alone_is_charged(start, handler):
+def test_a_stuck_handler_ends_its_process_and_alone_is_charged(start, trickle, handler):
     kit = start(handler=handler, keys="aabc", timeout=10)
+    trickle(kit, 5, 20)
     kit.run_for(19)
     first = kit.members[0]
     assert not first.runtime.not_live()
@@ -103,8 +104,35 @@ def test_a_stuck_handler_ends_its_process_and_alone_is_charged(start, handler):
     kit.run_until_idle()
     assert [member.ending for member in kit.ended] == ["stuck"] * 3
     assert [(letter.body, letter.failure.error_type) for letter in kit.dead_letters()] == [(b"0", "Crashed")]
-    assert sorted(found.body for found in kit.tries if found.outcome == "succeeded") == [b"2", b"3"]
+    assert sorted(found.body for found in kit.tries if found.outcome == "succeeded")[-2:] == [b"2", b"3"]
     assert [found.body for found in kit.parked()] == [b"1"]
+
+
+def test_a_stuck_message_that_has_the_only_slot_lets_others_go_first(start):
+    kit = start(handler=stuck_thread, keys=[None] * 20, timeout=10, concurrency=1)
+    kit.run_until(lambda: len(kit.ended) == 2)
+    assert {found.body for found in kit.tries if found.outcome == "succeeded"} == {b"%d" % n for n in range(1, 20)}
+
+
+def test_a_lone_stuck_message_is_held_and_stops_no_other_consumer(app, start):
+    @app.consumer("other")
+    async def other(body: bytes): ...
+
+    kit = start(handler=stuck_thread, keys="a", timeout=10)
+    kit.run_until(lambda: len(kit.ended) == 5)
+    kit.run_until(lambda: kit.tries[-1].ended_at is None)
+    kit.publish("other", 1)
+    kit.run_for(1)
+    assert (kit.tries[-1].source, kit.tries[-1].outcome) == ("other", "succeeded")
+    assert not kit.dead_letters()
+
+
+def test_a_stuck_message_needs_no_other_to_succeed_if_the_policy_does_not_pause(start):
+    kit = start(AGAIN, handler=stuck_thread, keys="a", timeout=10)
+    kit.run_until_idle()
+    assert [(letter.failure.error_type, letter.failure.tries.crashes) for letter in kit.dead_letters()] == [
+        ("Crashed", 3)
+    ]
 
 
 def test_inside_another_program_a_stuck_thread_fails_liveness_until_it_ends(start):

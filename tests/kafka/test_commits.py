@@ -113,8 +113,10 @@ async def test_two_unclean_ends_make_suspects_and_clean_ones_count_for_nothing(r
     assert await run(rig, broker, take=501) == list(range(500))
 
 
-async def test_unclean_ends_with_progress_between_them_make_no_suspects(rig):
+async def test_unclean_ends_with_progress_between_them_suspect_only_what_both_runs_had_reached(rig):
     broker = await rig.broker()
-    await rig.fill(broker, 500)
-    for done in range(0, 100, 20):
-        assert await run(rig, broker, take=500 - done, settle=20) == []
+    await rig.fill(broker, 3000)
+    assert await run(rig, broker, take=3000, settle=20) == []
+    assert await run(rig, broker, take=2980, settle=20) == []
+    assert await run(rig, broker, take=2960, settle=1100) == list(range(40, 20 + 1024))
+    assert await run(rig, broker, take=1860) == []

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from redrive import ConfigError
 from redrive.brokers.port import Entry, Log, TransportSettings
-from redrive.brokers.records import Delivery, History, Shard
+from redrive.brokers.records import Delivery, History, Shard, Tries
 from redrive.brokers.shared.crash_journal import CrashCounter, Journal, Mark
+from redrive.brokers.shared.history import restore
 from redrive.clock import Clock
 from redrive.telemetry.health import Health
 
@@ -28,10 +29,11 @@ def test_anything_in_the_log_is_read_or_passed_over(data):
         assert journal.marks[b"id"] == Mark(1, 2, 3)
 
 
-async def test_messages_far_back_in_a_prefetch_need_more_unclean_ends():
+async def test_a_message_that_was_stuck_comes_back_as_a_suspect_with_no_crash():
     journal, shard = Journal(None, LOG, SETTINGS), Shard("orders")
-    redelivered = [(Delivery(shard, number, None, b"%d" % number, (), 0), History()) for number in range(3000)]
-    for delivery, _ in redelivered:
-        journal.mark(delivery.body, Mark(2, 0, holder=-1))
-    await CrashCounter(journal, lambda delivery: delivery.body, SETTINGS).examine(redelivered)
-    assert [history.unclean_ends for _, history in redelivered] == [3] * 256 + [2] * 1792 + [1] * 952
+    counter = CrashCounter(journal, lambda delivery: delivery.body, SETTINGS)
+    counter.annotate(Delivery(shard, 1, None, b"body", (), 0, tries=Tries(stuck=2)))
+    again = Delivery(shard, 2, None, b"body", (), 0)
+    await counter.examine([(again, history := History())])
+    restore(again, history)
+    assert (again.suspect, again.tries) == (True, Tries(stuck=2))

@@ -124,9 +124,9 @@ def test_a_thread_that_outlasts_patience_is_taken_as_hung(app):
 
     with Kit(app, patience=0.05) as kit:
         kit.publish("in", 0)
-        kit.run_until_idle()
+        kit.run_until(lambda: kit.ended)
         release.set()
-        assert kit.dead_letters()[0].failure.error_type == "Crashed"
+        assert kit.ended[0].ending == "stuck"
 
 
 def test_a_plain_decorator_around_an_async_handler_is_followed_to_its_end(app):

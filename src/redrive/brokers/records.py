@@ -39,12 +39,14 @@ class Tries(Struct, frozen=True, array_like=True, gc=False):
     charged: tuple[int, ...] = ()
     # Tries that another client counted. They count under every rule.
     inherited: int = 0
-    # Times that the process died or stuck while running this message alone.
+    # Times that the process died while running this message as a suspect.
     crashes: int = 0
     # For a message in a replay's trial batch, the consumer reports the outcome under this number.
     ticket: int = 0
     # The identity of the rule that each count in `charged` belongs to. Without these, the counts go by position.
     rules: tuple[int, ...] = ()
+    # Times that its handler got stuck, since the last try that ended.
+    stuck: int = 0
 
     def under(self, rules: tuple[int, ...]) -> "Tries":
         """The same counts, arranged for a policy whose rules have these identities."""
@@ -138,7 +140,7 @@ class Delivery(Struct, gc=False, eq=False):
     # The epoch time before which it must not run, or 0. The engine does the waiting.
     due: float = 0.0
     replayed: bool = False
-    # Whether the message is suspected of crashing the process, and so must run in isolation.
+    # Whether the message is suspected of crashing the process, and so must be marked before it runs.
     suspect: bool = False
     origin: Origin | None = None
 

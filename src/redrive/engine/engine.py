@@ -81,7 +81,7 @@ class Engine:
             overflow.watch,
             hooks.report,
         )
-        self._isolation = isolation = Isolation(context, parked, scheduler, outages, recovery)
+        self._isolation = isolation = Isolation(consumer, context, counts, parked, scheduler, outages, recovery)
 
         self._threads = Threads(consumer.binding.call, consumer.name)
         call = handler_call(consumer, self._threads, [tracing.middleware] if tracing else [])

@@ -1,8 +1,11 @@
 """Keeps a whole app still while one suspect runs, so that a crash can be charged to that message and to no other."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Protocol
 
 from redrive.brokers.records import Delivery
+from redrive.brokers.shared.suspicion import has_ended_a_process
 
 
 class Member(Protocol):
@@ -22,6 +25,7 @@ class Quarantine:
     def __init__(self) -> None:
         self._members: list[Member] = []
         self._killer_found = False
+        self._starting = 0
 
     def add(self, member: Member) -> None:
         """Includes a consumer."""
@@ -32,9 +36,18 @@ class Quarantine:
         for member in self._members:
             member.halt_for_isolation(halted)
 
+    @contextmanager
+    def starting(self) -> Iterator[None]:
+        """Counts a suspect as running while its mark is being stored, since no halt can stop it any more."""
+        self._starting += 1
+        try:
+            yield
+        finally:
+            self._starting -= 1
+
     def any_running(self) -> bool:
         """Whether any consumer has a try in progress."""
-        return any(member.in_flight for member in self._members)
+        return self._starting > 0 or any(member.in_flight for member in self._members)
 
     def killer_found(self) -> None:
         """A message has been dead-lettered for its crashes."""
@@ -42,4 +55,4 @@ class Quarantine:
 
     def is_cleared(self, suspect: Delivery) -> bool:
         """A killer explains the crashes that its neighbours were suspected of. Another crash brings suspicion back."""
-        return self._killer_found and not suspect.tries.crashes
+        return self._killer_found and not has_ended_a_process(suspect.tries)

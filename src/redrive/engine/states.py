@@ -34,7 +34,7 @@ NOT_DUE = State("not due", "It came from a retry destination before its time.")
 UNSORTED = State("unsorted", "Its lane is unknown, because it or an earlier message cannot be decoded yet.")
 QUEUED = State("queued", "It waits behind an earlier message of its lane.")
 READY = State("ready", "It is first in its lane, and waits for a worker.")
-ISOLATED = State("isolated", "It may be killing the process, so it waits until nothing else runs.")
+ISOLATED = State("isolated", "It may be killing the process, so it waits for its mark to be stored, or to run alone.")
 RUNNING = State("running", "Its handler is running, or what the handler published is not yet confirmed.")
 BACKING_OFF = State("backing off", "It failed, and waits for its next try. Its lane stays blocked.")
 FORWARDING = State("forwarding", "Its copy is on the way to a failure destination. Its lane stays blocked.")
@@ -53,7 +53,13 @@ TRANSITIONS: dict[State, dict[str, State]] = {
     # An operator may bring a held message's next try forward, or dead-letter it, while it waits.
     READY: {"start": RUNNING, "isolate": ISOLATED, "make_ready": READY, "forward": FORWARDING, "give_back": GIVEN_BACK},
     # Decoding may be what kills, so a suspect whose lane depends on its body is first decoded alone.
-    ISOLATED: {"start": RUNNING, **_INTO_A_LANE, "forward": FORWARDING, "give_back": GIVEN_BACK},
+    ISOLATED: {
+        "start": RUNNING,
+        "back_off": BACKING_OFF,
+        **_INTO_A_LANE,
+        "forward": FORWARDING,
+        "give_back": GIVEN_BACK,
+    },
     RUNNING: {
         "settle": SETTLED,
         "back_off": BACKING_OFF,

@@ -6,7 +6,6 @@ clean stop takes the mark off. One that comes back still marked was in a crash. 
 
 import asyncio
 import secrets
-from bisect import bisect_left
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import aclosing, suppress
 from itertools import islice
@@ -17,16 +16,13 @@ from msgspec.structs import replace
 
 from redrive.brokers.port import Entry, Log, Store, TransportSettings
 from redrive.brokers.records import Delivery, History, Tries
-from redrive.brokers.shared.history import SUSPECT_AFTER, restore
+from redrive.brokers.shared.history import restore
 from redrive.errors import BrokerUnreachable, ConfigError, PublishError
 from redrive.policy.backoff import Backoff
 from redrive.values import refuse_newer
 
 _VERSION = 1
 _MAX_MARKS = 200_000
-# A whole prefetch is held at a crash, but its far end had hardly begun. Past each of these places, a message needs one
-# more unclean end to become a suspect.
-_FURTHER_BACK = (256, 2048)
 _STORE_TIMEOUT = 15.0
 _WAIT_AFTER_FAILURE = 60.0
 _POLL_INTERVAL = 0.2
@@ -41,6 +37,7 @@ class Mark(Struct, frozen=True, array_like=True, gc=False):
     crashes: int = 0
     # The writer that has the message, or 0 if that writer gave it back in good order.
     holder: int = 0
+    stuck: int = 0
 
 
 class Position(Struct, frozen=True, array_like=True):
@@ -193,7 +190,6 @@ class CrashCounter:
         # The tries of messages that went back with a lost connection, so that their ladder does not begin again.
         self._tries: dict[bytes, Tries] = {}
         self._skip_store_until = 0.0
-        self._suspects = 0
 
     async def examine(self, redelivered: Sequence[tuple[Delivery, History]]) -> None:
         """Fills in their histories and marks them as held. If the store fails, it uses what this process knows."""
@@ -210,12 +206,13 @@ class CrashCounter:
         await self._try_store(self._journal.flush, source)
 
     def annotate(self, delivery: Delivery) -> None:
-        """Stores its count of crashes, if that has changed."""
+        """Stores its counts of crashes and stuck handlers, if they have changed."""
         fingerprint, journal = self._fingerprint(delivery), self._journal
         before = journal.marks.get(fingerprint, Mark())
-        if before.crashes != delivery.tries.crashes:
+        tries = delivery.tries
+        if (before.crashes, before.stuck) != (tries.crashes, tries.stuck):
             unclean_ends = before.unclean_ends if delivery.suspect else 0
-            journal.mark(fingerprint, Mark(unclean_ends, delivery.tries.crashes, journal.writer_id))
+            journal.mark(fingerprint, Mark(unclean_ends, tries.crashes, journal.writer_id, tries.stuck))
 
     def forget(self, delivery: Delivery) -> None:
         """Clears a settled suspect's mark, so that a later message with the same content is no suspect."""
@@ -240,13 +237,13 @@ class CrashCounter:
         # With no mark, it was on its first delivery when its process died.
         before = journal.marks.get(fingerprint, Mark(unclean_ends=1))
         unclean_ends = before.unclean_ends + (before.holder not in (0, journal.writer_id))
-        journal.mark(fingerprint, Mark(unclean_ends, before.crashes, journal.writer_id))
-        self._suspects += unclean_ends >= SUSPECT_AFTER
-        history.unclean_ends = max(0, unclean_ends - bisect_left(_FURTHER_BACK, self._suspects))
+        journal.mark(fingerprint, replace(before, unclean_ends=unclean_ends, holder=journal.writer_id))
+        history.unclean_ends = unclean_ends
         # The tries that the message itself carries are the starting point.
         restore(delivery, history)
         tries = self._tries.pop(fingerprint, delivery.tries)
-        history.tries = delivery.tries = replace(tries, crashes=max(before.crashes, delivery.tries.crashes))
+        crashes = max(before.crashes, delivery.tries.crashes)
+        history.tries = delivery.tries = replace(tries, crashes=crashes, stuck=before.stuck)
 
     async def _try_store(self, use: Callable[[], Awaitable[None]], source: str) -> None:
         if not self._journal.writable() or self._now() < self._skip_store_until:

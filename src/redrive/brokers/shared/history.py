@@ -1,6 +1,7 @@
-"""Decides what a delivery's past means: its tries so far, when it is due, and whether it must run alone."""
+"""Decides what a delivery's past means: its tries so far, when it is due, and whether it is a suspect."""
 
 from redrive.brokers.records import Delivery, History
+from redrive.brokers.shared.suspicion import has_ended_a_process
 
 # One unclean end is usually someone else's doing, such as a lost machine.
 SUSPECT_AFTER = 2
@@ -20,4 +21,4 @@ def restore(delivery: Delivery, history: History) -> None:
         delivery.replayed = True
     if history.tries is not None:
         delivery.tries = history.tries
-    delivery.suspect = history.suspect or history.unclean_ends >= SUSPECT_AFTER or delivery.tries.crashes > 0
+    delivery.suspect = history.suspect or history.unclean_ends >= SUSPECT_AFTER or has_ended_a_process(delivery.tries)

@@ -13,6 +13,7 @@ from msgspec import Meta, Struct
 
 from redrive.brokers.kafka.commits.crashes import Evidence
 from redrive.brokers.records import Tries
+from redrive.brokers.shared.suspicion import has_ended_a_process
 
 VERSION = 1
 # A stock broker allows 4,096, and the client adds one.
@@ -65,7 +66,7 @@ _decode = msgspec.msgpack.Decoder(_Stored).decode
 def write(checkpoint: Checkpoint, budget: int = BUDGET) -> tuple[str, bool]:
     """The metadata, and whether it names every finished message. One that it leaves out is only delivered again."""
     marks = _marks(checkpoint)
-    histories = sorted(checkpoint.histories.items(), key=lambda item: (not item[1][0].crashes, item[0]))
+    histories = sorted(checkpoint.histories.items(), key=lambda item: (not has_ended_a_process(item[1][0]), item[0]))
     mark_count, history_count = len(marks), min(len(histories), budget)
     while len(text := _pack(checkpoint, marks[:mark_count], histories[:history_count])) > budget:
         share = 0.9 * budget / len(text)

@@ -1,8 +1,8 @@
 """Works out which of a partition's messages were unfinished at more than one crash.
 
 A dead process records nothing, and commits lag behind work, so all we know is that a partition was left open and
-whether anything was finished first. A run that finished something accuses only the few oldest messages. A run that
-finished nothing must have died soon after it began, and accuses as many as it could have reached.
+whether anything was finished first. A run that finished something accuses the messages that the run before it had
+reached. A run that finished nothing must have died soon after it began, and accuses as many as it could have reached.
 """
 
 from collections.abc import Callable
@@ -14,7 +14,6 @@ from msgspec import Meta, Struct
 State = Literal["closed", "open", "working", "alone"]
 _Count = Annotated[int, Meta(ge=0)]
 
-_OLDEST = 8
 _REACH_OF_A_TOPIC = 1024
 _WIDENING = 8
 _MOST_STALLS = 4
@@ -26,9 +25,9 @@ class Evidence(Struct, frozen=True, array_like=True):
     state: State = "closed"
     # They were in the log at an unclean end.
     exposed: _Count = 0
-    # They were the oldest at that end.
+    # They may have begun before that end.
     oldest: _Count = 0
-    # They have seen two unclean ends, and run alone.
+    # They have seen two unclean ends, and are suspects.
     suspected: _Count = 0
     # Unclean ends in a row at which exposed messages were waiting and nothing had been finished.
     stalls: Annotated[int, Meta(ge=0, le=_MOST_STALLS)] = 0
@@ -40,9 +39,11 @@ def reach(concurrency: int, partitions: int) -> int:
 
 
 def after_unclean_end(
-    evidence: Evidence, bound_of_first: Callable[[int], int], log_end: int, reach: int, *, explained: bool
+    evidence: Evidence, bound_of_first: Callable[[int], int], log_end: int, reach: int, *, passed: int, explained: bool
 ) -> Evidence:
     """The evidence after one more crash. `bound_of_first(n)` is the offset after the first n unfinished messages.
+
+    `passed` is how many unfinished messages lie before a finished one.
 
     An end is `explained` if a message was running alone. That accuses nobody else, and calls off a widened search.
     """
@@ -53,4 +54,5 @@ def after_unclean_end(
     else:
         stalls = min(evidence.stalls + 1, _MOST_STALLS)
         accused = min(evidence.exposed, bound_of_first(reach * _WIDENING ** (stalls - 1)))
-    return Evidence("open", log_end, min(log_end, bound_of_first(_OLDEST)), max(evidence.suspected, accused), stalls)
+    reached = min(log_end, bound_of_first(passed + reach))
+    return Evidence("open", log_end, reached, max(evidence.suspected, accused), stalls)

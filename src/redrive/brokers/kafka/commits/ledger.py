@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from redrive.brokers.kafka.commits.checkpoint import Checkpoint
 from redrive.brokers.kafka.commits.crashes import State
 from redrive.brokers.records import UNTRIED, Batch, Delivery, FailureRecord, History
+from redrive.brokers.shared.suspicion import has_ended_a_process, must_run_alone
 
 _NO_HISTORY = History()
 
@@ -50,8 +51,8 @@ class Ledger:
         position = delivery.position
         if position not in self.unfinished:
             return
-        before = self._histories.get(position, (UNTRIED, False))[0].crashes
-        if delivery.tries.crashes > before:
+        before = self._histories.get(position, (UNTRIED, False))[0]
+        if must_run_alone(before) and delivery.tries.crashes > before.crashes:
             self._alone = position
         elif self._alone == position:
             self._alone = None
@@ -93,7 +94,7 @@ class Ledger:
         is_waiting = record is not None and record.route in ("retry", None) and record.failure.due > now
         # The evidence counts no further than two.
         unclean_ends = 2 if position < self._restored.evidence.suspected and not is_waiting else 0
-        if suspect or unclean_ends or (tries and tries.crashes):
+        if suspect or unclean_ends or (tries and has_ended_a_process(tries)):
             self._suspects.add(position)
         return History(record, tries, suspect, unclean_ends)
 

@@ -73,7 +73,9 @@ def starting_points(
         if point.evidence.state != "closed":
             reach = crashes.reach(concurrency, state.topic.partition_count)
             first = partial(bound_of_first, point)
-            point.evidence = crashes.after_unclean_end(point.evidence, first, state.end, reach, explained=explained)
+            point.evidence = crashes.after_unclean_end(
+                point.evidence, first, state.end, reach, passed=len(point.unfinished), explained=explained
+            )
     return found
 
 

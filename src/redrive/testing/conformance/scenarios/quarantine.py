@@ -1,7 +1,9 @@
 """Messages that kill or wedge real processes, under a supervisor and the default policy."""
 
+import asyncio
 import os
 import signal
+import time
 from typing import Any
 
 import pytest
@@ -11,7 +13,7 @@ from redrive.testing.conformance.harness import Harness
 from redrive.testing.conformance.keys import among, by_key, first_times
 from redrive.testing.conformance.needs import long_run, needs_order, needs_processes
 from redrive.testing.conformance.processes import Processes
-from redrive.testing.conformance.waiting import until
+from redrive.testing.conformance.waiting import DEADLINE, until
 
 MOST_RESTARTS = 8
 KEYS = 100
@@ -62,7 +64,17 @@ async def test_each_way_of_killing_is_found(broker: Harness, processes: Processe
 @needs_processes
 @needs_order
 async def test_a_message_that_sticks_its_thread_is_found(broker: Harness, processes: Processes) -> None:
-    await hunt(broker, processes, [420], stick=[420], timeout=0.7)
+    """It is counted as stuck only while others succeed, so they keep coming."""
+    await broker.fill(app := broker.idle_app(), range(1000), key=key)
+    await processes.start("--workers=1", stick=[420], timeout=0.7)
+    async with asyncio.timeout(DEADLINE):
+        while not (letters := await broker.letters(app)):
+            await broker.publish([1001], key="steady")
+            await asyncio.sleep(0.2)
+    assert [(letter.body, letter.failure.error_type) for letter in letters] == [(b"420", "Crashed")]
+    deaths = len({entry.pid for entry in processes.entries("killing")})
+    print(f"\n{broker.kind}: {deaths} restarts")
+    assert deaths <= MOST_RESTARTS
 
 
 @long_run
@@ -84,7 +96,31 @@ async def test_with_more_killers_or_workers(
 @needs_order
 async def test_full_speed_returns_with_a_large_backlog(broker: Harness, processes: Processes) -> None:
     await hunt(broker, processes, [420], count=30_000, work=0.002)
-    assert processes.lone_runs() < 1500
+    assert processes.lone_runs() < 200
+
+
+@long_run
+@needs_processes
+@needs_order
+async def test_two_kills_from_outside_cost_little_speed(broker: Harness, processes: Processes) -> None:
+    count, work = 4000, 0.25
+    await broker.fill(app := broker.idle_app(), range(count), key=among(count))
+    for _ in range(2):
+        process = await processes.start(work=work)
+        await until(lambda process=process: len(processes.numbers("succeeded", process)) >= 100)
+        await processes.kill(process)
+
+    process = await processes.start("--until-idle", work=work)
+    await until(lambda: processes.numbers("began", process))
+    began = time.monotonic()
+    await until(lambda: len(set(processes.numbers("succeeded"))) == count)
+    took, ideal = time.monotonic() - began, len(processes.numbers("succeeded", process)) * work / 64
+    assert await processes.exit_status(process) == 0
+    print(
+        f"\n{broker.kind}: {processes.lone_runs()} ran alone; {took:.1f} s, against {ideal:.1f} s at full concurrency"
+    )
+    assert processes.lone_runs() <= 16
+    assert await broker.letters(app) == []
 
 
 @long_run

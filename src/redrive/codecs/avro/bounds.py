@@ -13,6 +13,8 @@ SPARE_ITEMS = 100_000
 LONGEST_DECIMAL = 1000
 
 _WIDTHS = {"null": 0, "boolean": 1, "float": 4, "double": 8}
+# The numbers that are written in one byte, by that byte. Looking one up spares most values a call of `_read_varint`.
+_ONE_BYTE = [(byte >> 1) ^ -(byte & 1) if byte < 0x80 else None for byte in range(256)]
 _TOO_SOON = "it ends too soon"
 _LONG_DECIMAL = f"a decimal is over {LONGEST_DECIMAL} bytes"
 
@@ -22,6 +24,13 @@ _Step = Callable[[bytes, int, int, list[int]], int]
 
 class _Fault(Exception):
     where = ""
+
+
+def _as_fault(error: _Fault | IndexError, field: str = "") -> _Fault:
+    """Returns the fault as seen from outside `field`. An `IndexError` is a read past the body's end."""
+    fault = error if isinstance(error, _Fault) else _Fault(_TOO_SOON)
+    fault.where = field + fault.where
+    return fault
 
 
 class Bounds:
@@ -38,7 +47,8 @@ class Bounds:
         """Raises `BadMessage` unless the body's value is within the limits."""
         try:
             self._walk(body, 0, 0, [len(body) + SPARE_ITEMS])
-        except _Fault as fault:
+        except (_Fault, IndexError) as error:
+            fault = _as_fault(error)
             raise BadMessage(f"The body is not Avro of its schema: {fault} - at `${fault.where[:200]}`") from None
 
     def _step(self, schema: Any) -> _Step:
@@ -69,7 +79,10 @@ class Bounds:
 
 def _sized(longest: float) -> _Step:
     def step(body: bytes, at: int, depth: int, items_left: list[int]) -> int:
-        length, at = _read_varint(body, at)
+        if (length := _ONE_BYTE[body[at]]) is None:
+            length, at = _read_varint(body, at)
+        else:
+            at += 1
         if length > longest:
             raise _Fault(_LONG_DECIMAL)
         if length < 0 or at + length > len(body):
@@ -90,6 +103,11 @@ def _fixed(width: int) -> _Step:
 
 def _whole(limit: int) -> _Step:
     def step(body: bytes, at: int, depth: int, items_left: list[int]) -> int:
+        # A number of one or two bytes is within any limit.
+        if body[at] < 0x80:
+            return at + 1
+        if body[at + 1] < 0x80:
+            return at + 2
         number, at = _read_varint(body, at)
         if not -limit <= number < limit:
             raise _Fault("an int is out of range")
@@ -100,7 +118,10 @@ def _whole(limit: int) -> _Step:
 
 def _choice(members: list[_Step]) -> _Step:
     def step(body: bytes, at: int, depth: int, items_left: list[int]) -> int:
-        index, at = _read_varint(body, at)
+        if (index := _ONE_BYTE[body[at]]) is None:
+            index, at = _read_varint(body, at)
+        else:
+            at += 1
         if not 0 <= index < len(members):
             raise _Fault("a union or enum has no such member")
         return members[index](body, at, depth, items_left)
@@ -110,12 +131,12 @@ def _choice(members: list[_Step]) -> _Step:
 
 def _record(fields: list[tuple[str, _Step]]) -> _Step:
     def step(body: bytes, at: int, depth: int, items_left: list[int]) -> int:
+        inner = depth + 1 if depth < MAX_DEPTH or not fields else _too_deep()
         for name, field in fields:
             try:
-                at = field(body, at, depth + 1 if depth < MAX_DEPTH else _too_deep(), items_left)
-            except _Fault as fault:
-                fault.where = f".{name}{fault.where}"
-                raise
+                at = field(body, at, inner, items_left)
+            except (_Fault, IndexError) as error:
+                raise _as_fault(error, f".{name}") from None
         return at
 
     return step
@@ -150,16 +171,13 @@ def _too_deep() -> NoReturn:
 
 def _read_varint(body: bytes, at: int) -> tuple[int, int]:
     """Reads a zigzag varint, and returns it with the offset after it."""
-    try:
-        zigzag = byte = body[at]
-        shift = 7
-        while byte > 0x7F:
-            at += 1
-            byte = body[at]
-            zigzag += (byte - 1) << shift  # The 1 cancels the last byte's continuation bit.
-            if shift == 63 and byte > 1:
-                raise _Fault("a number is over 64 bits")
-            shift += 7
-    except IndexError:
-        raise _Fault(_TOO_SOON) from None
+    zigzag = byte = body[at]
+    shift = 7
+    while byte > 0x7F:
+        at += 1
+        byte = body[at]
+        zigzag += (byte - 1) << shift  # The 1 cancels the last byte's continuation bit.
+        if shift == 63 and byte > 1:
+            raise _Fault("a number is over 64 bits")
+        shift += 7
     return (zigzag >> 1) ^ -(zigzag & 1), at + 1

@@ -24,6 +24,8 @@ from redrive.brokers.kafka.options import Options
 from redrive.brokers.kafka.parking.fencing import FENCE_KEY, Epoch
 from redrive.brokers.records import Record
 from redrive.errors import BrokerUnreachable, ConfigError, PublishError, PublishRefused
+from tests.clients import stubs
+from tests.docs.test_recipes import load_recipe
 from tests.kafka.rig import DEADLINE, Rig, answer, failure, until
 from tools.servers import Kafka
 
@@ -350,6 +352,20 @@ async def test_every_client_works_on_after_its_first_token_has_expired(rig):
     assert await tap.drain() == []
     assert not (await broker.check([rig.subscription()])).faults
     assert [letter.body async for batch in broker.dead_letters(rig.subscription()) for letter in batch] == [b"0"]
+
+
+async def test_the_oauth_recipe_logs_in_with_its_providers_token(server, monkeypatch, capsys):
+    issuer = Issuer()
+    issuer.lifetime = 600
+    with stubs.serving(stubs.http(200, {"access_token": issuer("")[0], "expires_in": 500})) as port:
+        monkeypatch.setenv("OAUTH_TOKEN_URL", f"http://127.0.0.1:{port}")
+        for name, value in {"OAUTH_CLIENT_ID": "id", "OAUTH_CLIENT_SECRET": "secret", "no_proxy": "127.0.0.1"}.items():
+            monkeypatch.setenv(name, value)
+        app = load_recipe("kafka-oauth.md", SASL_SSL="SASL_PLAINTEXT")["app"]
+        async with app.running(broker=server.sasl_url) as running:
+            await app.publish("orders", {"id": "a"})
+            await running.until_idle()
+    assert "billed a" in capsys.readouterr().out
 
 
 async def test_a_client_that_is_never_polled_renews_its_token(server):

@@ -1,0 +1,32 @@
+"""The recipes that need real servers run on them, as they are written."""
+
+import asyncio
+import uuid
+
+from redrive import App, Message
+from tests.docs.test_examples import ROOT, blocks
+
+
+def load_recipe(name, **replacements):
+    source, names = blocks(ROOT / "docs" / "recipes" / name, "python")[0], {}
+    for old, new in replacements.items():
+        source = source.replace(old, new)
+    exec(source, names)
+    return names
+
+
+async def test_the_bridge_moves_messages_from_rabbitmq_to_kafka_in_order(rabbitmq_url, kafka_url, monkeypatch):
+    monkeypatch.setenv("TARGET_BROKER", kafka_url)
+    topic = f"bridge-{uuid.uuid4().hex[:12]}"
+    recipe = load_recipe("two-brokers.md", orders=topic)
+    bridge, reader, moved = recipe["app"], App(topic), asyncio.Queue()
+
+    @reader.consumer(f"{topic}.moved")
+    async def read(message: Message):
+        moved.put_nowait((message.body, message.key, message.headers["tenant"]))
+
+    sent = [(body, b"a", b"north") for body in (b"1", b"\xff", None)]
+    async with reader.running(broker=kafka_url), recipe["target"], bridge.running(broker=rabbitmq_url):
+        for body, key, tenant in sent:
+            await bridge.publish(topic, body, key=key, headers={"tenant": tenant})
+        assert [await moved.get() for _ in sent] == sent

@@ -2,12 +2,16 @@
 
 import asyncio
 import json
+import sqlite3
+import threading
+from contextlib import closing
 
 import pytest
 
 from redrive import App, BadMessage, ConfigError, DeadLetter, Message, Policy, Rule, Unavailable
 from redrive.codecs import Avro, SchemaRegistry
 from redrive.codecs.registry import lookups
+from redrive.outbox import Outbox
 from tests.codecs.test_avro import BARE, ORDER, VALUE, Struct, decode
 
 FRAMED = b"\0\0\0\0\x01" + BARE
@@ -124,6 +128,31 @@ async def test_a_publish_that_meets_an_outage_raises_and_holds_up_no_other(serve
         await app.publish("out", b"plain")
         with pytest.raises(Unavailable, match="401"):
             await failing
+
+
+async def test_an_outbox_waits_for_a_first_lookup(server, broker, tmp_path):
+    app, received = App("shop"), asyncio.Queue()
+
+    @app.consumer("orders")
+    async def receive(body: bytes):
+        received.put_nowait(body)
+
+    async with app.running(broker=broker), Outbox(f"sqlite:///{tmp_path}/shop.db").relaying(app) as outbox:
+        server.awake.clear()
+        threading.Timer(0.1, server.awake.set).start()
+        with closing(sqlite3.connect(tmp_path / "shop.db")) as connection, connection:
+            connection.execute("BEGIN IMMEDIATE")
+            outbox.add_sync(connection, "orders", VALUE, codec=Avro(ORDER, registry=server.url, subject="s"))
+        assert await received.get() == FRAMED
+
+
+def test_running_out_of_threads_is_an_outage(server, monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    with pytest.raises(Unavailable, match="new thread"):
+        decode(Avro(registry=server.url), FRAMED)
 
 
 def test_the_kit_waits_for_a_registry_in_no_virtual_time(server, redrive_kit):

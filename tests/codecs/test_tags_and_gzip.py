@@ -1,13 +1,15 @@
 """What the default codec makes of tagged unions and of compressed bodies."""
 
+import asyncio
 import gzip
+import uuid
 from typing import Annotated, Literal
 
 import msgspec
 import pydantic
 import pytest
 
-from redrive import BadMessage
+from redrive import App, BadMessage
 from redrive.codecs import Avro, Json, JsonSchema
 from redrive.codecs.compression import LARGEST_INFLATED
 from tests.codecs.test_avro import VALUE, Model, Struct, decode, record
@@ -53,6 +55,20 @@ def test_so_it_does_with_avro(union):
 @pytest.mark.parametrize("kind", [dict, Struct, Model])
 def test_plain_and_compressed_bodies_both_decode(codec, kind):
     assert decode(codec, gzip.compress(TEXT), kind) == decode(codec, TEXT, kind) == kind(**VALUE)
+
+
+async def test_one_rabbitmq_queue_carries_both(rabbitmq_url):
+    name, received = f"gzip-{uuid.uuid4().hex[:12]}", asyncio.Queue()
+    app = App(name)
+
+    @app.consumer(name)
+    async def receive(order: Struct):
+        received.put_nowait(order)
+
+    async with app.running(broker=rabbitmq_url):
+        await app.publish(name, gzip.compress(TEXT), properties={"content_encoding": "gzip"})
+        await app.publish(name, TEXT)
+        assert [await received.get(), await received.get()] == [Struct(**VALUE)] * 2
 
 
 def test_text_is_inflated_and_bytes_are_not():

@@ -89,11 +89,12 @@ class Lookups:
         (lookup.ended.wait if lookup else time.sleep)(_ASK_AGAIN_AFTER)
 
     def _raise_error_of(self, lookup: _Lookup) -> None:
-        lookup.expires = min(lookup.expires, time.monotonic() + _ERROR_TTL) if lookup.error else lookup.expires
+        if lookup.error is None:
+            return
+        lookup.expires = min(lookup.expires, time.monotonic() + _ERROR_TTL)
         if isinstance(lookup.error, BadMessage | ConfigError):
             raise type(lookup.error)(*lookup.error.args)
-        if lookup.error:
-            raise NotAnswering(f"{self._server} is not answering: {lookup.error}", retry_after=_ERROR_TTL / 2)
+        raise NotAnswering(f"{self._server} is not answering: {lookup.error}", retry_after=_ERROR_TTL / 2)
 
     def _lookup(self, question: Hashable, ask: Callable[[], object]) -> _Lookup | None:
         with self._lock:
@@ -105,19 +106,26 @@ class Lookups:
             if len(self._known) >= _CACHE_SIZE:
                 del self._known[next(iter(self._known))]
             lookup = self._known[question] = _Lookup()
-        threading.Thread(target=self._run, args=(lookup, ask), name="redrive-registry", daemon=True).start()
+        try:
+            threading.Thread(target=self._run, args=(lookup, ask), name="redrive-registry", daemon=True).start()
+        except RuntimeError as error:  # The process has run out of threads, which is not the message's fault.
+            self._end(lookup, error)
         return lookup
 
     def _run(self, lookup: _Lookup, ask: Callable[[], object]) -> None:
         try:
             lookup.value = ask()
-        except (BadMessage, ConfigError) as error:
-            lookup.error, lookup.expires = error, time.monotonic() + _UNREAD_TTL
         except BaseException as error:
-            lookup.error, lookup.expires = error, time.monotonic() + _ERROR_TTL
-        answered = lookup.error is None or isinstance(lookup.error, BadMessage | ConfigError)
+            self._end(lookup, error)
+        else:
+            self._end(lookup, None)
+
+    def _end(self, lookup: _Lookup, error: BaseException | None) -> None:
+        answered = error is None or isinstance(error, BadMessage | ConfigError)
+        if error:
+            lookup.error, lookup.expires = error, time.monotonic() + (_UNREAD_TTL if answered else _ERROR_TTL)
         with self._lock:
-            self._mark(down=not answered, why=str(lookup.error))
+            self._mark(down=not answered, why=str(error))
             self._slots.release()
             lookup.ended.set()
 

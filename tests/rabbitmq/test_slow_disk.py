@@ -89,3 +89,19 @@ async def test_deleted_letters_do_not_come_back(own_server, own):
         # This is written behind whatever the scan's end has returned.
         await broker.publish(Queue(errors), Record(b"last"))
     assert [letter.body for letter in await own.letters(app)] == [b"last"]
+
+
+async def test_a_flush_of_a_few_acknowledgements_does_not_wait_for_the_disk(own_server, own):
+    """After a crash there is a flush for each suspect, and there may be thousands."""
+    app = own.app(Queue(own.name))
+    async with own.broker() as broker:
+        await broker.apply([app.subscription])
+        await publish_numbers(broker, own.name)
+        feed, held = await fetch_at_least(broker, app, COUNT)
+        own_server.ctl("eval", "sys:suspend(ra_log_wal).")
+        try:
+            feed.settle(held[:1])
+            await asyncio.wait_for(feed.flush(), 20)
+        finally:
+            own_server.ctl("eval", "sys:resume(ra_log_wal).")
+            await feed.close(clean=True)

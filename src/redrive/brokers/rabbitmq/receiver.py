@@ -18,7 +18,7 @@ from redrive.brokers.rabbitmq.topology.layout import Layout
 from redrive.brokers.rabbitmq.wire.buffer import DeliveryBuffer
 from redrive.brokers.rabbitmq.wire.channel import Channel
 from redrive.brokers.rabbitmq.wire.errors import Closed
-from redrive.brokers.rabbitmq.wire.frames import Content, tag_and_flag
+from redrive.brokers.rabbitmq.wire.frames import Content, ack, tag_and_flag
 from redrive.brokers.rabbitmq.wire.properties import read_table
 from redrive.brokers.rabbitmq.wire.recovery import cancel_and_wait
 from redrive.brokers.records import Batch, Delivery, Envelope, History, Shard
@@ -34,6 +34,9 @@ _WATCH_INTERVAL = 1.0
 _STALLED_AFTER_CHECKS = 3
 # The most bytes of unfetched messages that a clean stop reads, to clear them of blame.
 _MAX_UNFETCHED_SIZE = 2**25
+# RabbitMQ's channel keeps acknowledgements back once this many wait for a quorum queue's disk.
+_MOST_PENDING_ACKS = 32
+_ACK_SIZE = len(ack(1, 1))
 
 Histories = list[tuple[Delivery, History]]
 
@@ -206,6 +209,7 @@ class QueueReceiver(ChannelReceiver):
         self._acks = Acks(self._channel.number, context.prefetch, self._shard.to_reject)
         self._timer: asyncio.TimerHandle | None = None
         self._unflushed = False
+        self._acks_since_disk_wait = 0
         layout, retry = self._shard.layout, self._shard.retry
         self._may_be_quorum = (layout.retry if retry else layout.source).type != "classic"
         self._is_single_active = not retry and layout.has_one_consumer
@@ -250,6 +254,7 @@ class QueueReceiver(ChannelReceiver):
         if data := self._acks.due(self._unsettled, self._clock.now(), everything=everything):
             self._channel.send(data)
             self._unflushed = True
+            self._acks_since_disk_wait += len(data) // _ACK_SIZE
         waits = self._acks.waiting and not self._channel.error
         self._timer = asyncio.get_running_loop().call_later(_ACK_DELAY, self._acknowledge) if waits else None
 
@@ -263,9 +268,12 @@ class QueueReceiver(ChannelReceiver):
 
     async def _wait_for_acks(self, *, stopping: bool) -> None:
         """Makes the surest call that keeps the queue's order, since acknowledgements have no reply of their own."""
-        if not self._may_be_quorum:
+        # Suspects run one at a time, with a flush after each, so the disk is waited for only when it can matter.
+        if not self._may_be_quorum or (not stopping and self._acks_since_disk_wait < _MOST_PENDING_ACKS):
             await self._follow_acks()
-        elif self._is_single_active:
+            return
+        self._acks_since_disk_wait = 0
+        if self._is_single_active:
             await self._channel.wait_for_disk(self._shard.source, self._buffer)
         elif self._lot:
             # A second consumer could take a message out of turn here, and a cancel could start a standby too early.

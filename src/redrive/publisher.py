@@ -142,7 +142,7 @@ class _Link:
         return confirmation
 
     def _build(self, url: str, health: Health) -> Broker:
-        return build_broker(url, self._options, health, declare=self._declare)
+        return build_broker(url, self._options, health, declare=self._declare, owns_loop=True)
 
 
 async def _wait_for(confirmation: asyncio.Future[None]) -> None:

@@ -142,9 +142,12 @@ class PublisherThread(threading.Thread):
         if isinstance(confirmation, Future):
             _end(confirmation, error)
             return
-        if not self._outcomes:
-            self._loop.call_soon(self._wake_callers)
+        is_first = not self._outcomes
         self._outcomes.setdefault(confirmation.get_loop(), []).append((confirmation, error))
+        if self._answered == self._given:
+            self._wake_callers()
+        elif is_first:
+            self._loop.call_soon(self._wake_callers)
 
     def _wake_callers(self) -> None:
         while self._outcomes:

@@ -70,13 +70,19 @@ def broker_identity(url: str) -> str:
 
 
 def build_broker(
-    url: str, options: Mapping[str, Any], health: Health, *, declare: bool = True, state: str | None = None
+    url: str,
+    options: Mapping[str, Any],
+    health: Health,
+    *,
+    declare: bool = True,
+    state: str | None = None,
+    owns_loop: bool = False,
 ) -> Broker:
     """An unopened broker. `url` comes from `broker_url`, and `state` is a PostgreSQL URL for redrive's own records."""
     clock = Clock()
     state_transport = _adapter(state)(TransportSettings(state, {}, health, clock, declare)) if state else None
     settings = TransportSettings(
-        url, options, health, clock, declare, state_transport.store if state_transport else None
+        url, options, health, clock, declare, state_transport.store if state_transport else None, owns_loop
     )
     return Broker(_adapter(url)(settings), settings, state_transport)
 

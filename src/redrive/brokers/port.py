@@ -255,6 +255,8 @@ class TransportSettings:
     declare: bool = True
     # Given with `--state`. The transport then neither plans nor creates logs of its own.
     state: Store | None = None
+    # Whether the event loop serves this transport alone, which may then block it for a millisecond at a time.
+    owns_loop: bool = False
 
 
 class Transport(ABC):

@@ -14,8 +14,8 @@ from redrive.brokers.kafka.cluster import Cluster
 from redrive.brokers.kafka.fetched import PartitionId
 from redrive.brokers.kafka.options import Options
 from redrive.brokers.kafka.topology import NAME_RULE, Topology, is_topic_name
+from redrive.brokers.port import TransportSettings
 from redrive.brokers.records import Record
-from redrive.clock import Clock
 from redrive.errors import BrokerUnreachable, PublishError, PublishRefused, PublishTimedOut, TooLarge, Unroutable
 
 ANY_PARTITION = -1
@@ -60,12 +60,13 @@ class Publisher:
     """Sends records in order through one producer, which it replaces whenever that is of no more use."""
 
     def __init__(
-        self, producer: Producer, cluster: Cluster, topology: Topology, options: Options, clock: Clock
+        self, producer: Producer, cluster: Cluster, topology: Topology, options: Options, settings: TransportSettings
     ) -> None:
         self._cluster = cluster
         self._topology = topology
         self._options = options
-        self._now = clock.now
+        self._now = settings.clock.now
+        self._owns_loop = settings.owns_loop
         self._loop = asyncio.get_running_loop()
         # It is None from a client's failure until the next publish, so a user who may not write causes no churn.
         self._producer: Producer | None = producer
@@ -83,12 +84,14 @@ class Publisher:
         self._first_time_out: float | None = None
         self._settings = options.producer()
         self._polled = asyncio.Event()
-        self._timer = self._loop.call_later(_IDLE_POLL, self._poll)
+        self._timer: asyncio.Handle = self._loop.call_later(_IDLE_POLL, self._poll)
 
     @classmethod
-    async def connect(cls, cluster: Cluster, topology: Topology, options: Options, clock: Clock) -> "Publisher":
+    async def connect(
+        cls, cluster: Cluster, topology: Topology, options: Options, settings: TransportSettings
+    ) -> "Publisher":
         """Builds a publisher, without holding up the event loop while its client gets a token."""
-        return cls(await options.connect(Producer, options.producer()), cluster, topology, options, clock)
+        return cls(await options.connect(Producer, options.producer()), cluster, topology, options, settings)
 
     async def close(self) -> None:
         """Waits a bounded time for outstanding records, and fails the rest. Nothing may be published after this."""
@@ -222,24 +225,28 @@ class Publisher:
 
     def _poll_in(self, interval: float) -> None:
         self._interval = interval
-        self._timer = self._loop.call_later(interval, self._poll)
+        if self._owns_loop and self._in_flight == 1 and interval < 2 * _SHORTEST_POLL:
+            # A timer would keep a caller who sends one message at a time waiting for longer than Kafka does.
+            self._timer = self._loop.call_soon(self._poll, _SHORTEST_POLL)
+        else:
+            self._timer = self._loop.call_later(interval, self._poll)
 
-    def _poll(self) -> None:
+    def _poll(self, timeout: float = 0) -> None:
         served = 0
         try:
-            served = self._serve()
+            served = self._serve(timeout)
         finally:  # A callback among the user's options may raise.
             interval = _SHORTEST_POLL if served else min(self._interval * 1.1, _LONGEST_POLL)
             self._polled.set()
             self._poll_in(interval if self._in_flight else _IDLE_POLL)
 
-    def _serve(self) -> int:
+    def _serve(self, timeout: float = 0) -> int:
         """Takes the client's reports, and discards the client if it is of no more use."""
         if self._producer is None:
             return 0
         served = 0
         try:
-            served = self._producer.poll(0)
+            served = self._producer.poll(timeout)
         except KafkaException as raised:
             # An idempotent producer stops for good if it may not write, or cannot vouch for its sequence numbers.
             # The client raises that error here, and does not pass it to error_cb.

@@ -46,7 +46,7 @@ class KafkaTransport(Transport):
     async def open(self) -> None:
         await self._cluster.open()
         if self._publisher is None:
-            self._publisher = await Publisher.connect(self._cluster, self._topology, self._options, self._clock)
+            self._publisher = await Publisher.connect(self._cluster, self._topology, self._options, self._settings)
 
     async def close(self) -> None:
         publisher, self._publisher = self._publisher, None

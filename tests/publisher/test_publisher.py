@@ -73,11 +73,15 @@ def environment(harness):
     return os.environ | {"REDRIVE_BROKER": harness.url, "TOPIC": harness.topic}
 
 
-def publisher_threads():
-    return [thread for thread in threading.enumerate() if thread.name == "redrive-publisher"]
+@pytest.fixture(autouse=True)
+def publisher_threads(monkeypatch):
+    """Lists this test's publishing threads. Other tests may have left a publisher or a kit open."""
+    monkeypatch.setattr(Publisher, "_captured_by", None)
+    earlier = set(threading.enumerate())
+    return lambda: [each for each in set(threading.enumerate()) - earlier if each.name == "redrive-publisher"]
 
 
-async def test_threads_and_event_loops_share_one_publisher_and_keep_their_order(harness, seen):
+async def test_threads_and_event_loops_share_one_publisher_and_keep_their_order(harness, seen, publisher_threads):
     def blocking(first):
         for number in range(first, first + 20):
             publisher.publish_sync(harness.topic, number, key=str(first))
@@ -148,7 +152,7 @@ def test_a_broker_that_is_down_gives_an_error_that_names_it(url, closed_port):
     assert "secret" not in str(raised.value)
 
 
-def test_it_connects_on_first_use_and_again_after_a_failure_or_a_close(monkeypatch, tmp_path):
+def test_it_connects_on_first_use_and_again_after_a_failure_or_a_close(monkeypatch, tmp_path, publisher_threads):
     monkeypatch.delenv("REDRIVE_BROKER", raising=False)
     publisher = Publisher()
     with pytest.raises(ConfigError, match="REDRIVE_BROKER"):
@@ -167,7 +171,7 @@ def test_it_connects_on_first_use_and_again_after_a_failure_or_a_close(monkeypat
         assert not publisher_threads()
 
 
-async def test_a_forgotten_publisher_ends_its_threads(tmp_path):
+async def test_a_forgotten_publisher_ends_its_threads(tmp_path, publisher_threads):
     await Publisher(f"sqlite:///{tmp_path}/broker.db").publish("orders", 1)
     gc.collect()
     await until(lambda: not publisher_threads())

@@ -24,6 +24,7 @@ spec:
           # Options are here and not in `args`, so that commands under `kubectl exec` get them too.
           env:
             - {name: REDRIVE_BROKER, value: "kafka://kafka.example:9093"}
+            - {name: REDRIVE_RELEASE, value: "1.0"}
             - {name: REDRIVE_OPTION_PROTOCOL, value: security.protocol=SASL_SSL}
             - {name: REDRIVE_OPTION_MECHANISM, value: sasl.mechanism=PLAIN}
             - {name: REDRIVE_OPTION_USERNAME, value: sasl.username=billing}

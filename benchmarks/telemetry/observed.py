@@ -1,10 +1,11 @@
-"""redrive while it is being scraped or traced."""
+"""redrive while it is being scraped or traced, and with no heartbeats."""
 
 import asyncio
 
 from benchmarks.harness.meter import Meter
 from benchmarks.harness.ours import app_for, consume
 from benchmarks.harness.plan import Job
+from redrive.clock import Clock
 from redrive.control import Endpoints
 
 # Sixty times as often as is usual.
@@ -30,3 +31,10 @@ async def traced(job: Job, meter: Meter) -> None:
 
     trace.set_tracer_provider(TracerProvider())
     await consume(job, meter)
+
+
+async def without_heartbeats(job: Job, meter: Meter) -> None:
+    """A run that is built on a broker of one's own joins no fleet."""
+    app = app_for(job, meter)
+    async with app.runtime_on(lambda health: app.broker(job["broker"], None, health), Clock()):
+        await meter.finished()

@@ -20,4 +20,17 @@ _OVERHEAD = Row(
     verify,
 )
 
-SUITE = Suite([_OVERHEAD], packages=["opentelemetry-sdk", "prometheus-client"])
+_HEARTBEATS = Row(
+    "heartbeats",
+    "Writing heartbeats and following orders, as by default, beside neither",
+    backlog(1_500_000),
+    [
+        Contender("with", CONSUME, {**_JOB, "seconds": 20}),
+        Contender("without", "benchmarks.telemetry.observed:without_heartbeats", {**_JOB, "seconds": 20}),
+    ],
+    [Target("with", "without", at_least=0.99)],
+    stage,
+    verify,
+)
+
+SUITE = Suite([_OVERHEAD, _HEARTBEATS], packages=["opentelemetry-sdk", "prometheus-client"])

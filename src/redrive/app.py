@@ -3,15 +3,14 @@
 import inspect
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
-from functools import partial
 from typing import Any, TypeVar
 
-from redrive.brokers.choose import broker_identity, broker_kind, broker_url, build_broker, state_url
+from redrive.brokers.choose import broker_kind, broker_url, build_broker, state_url
 from redrive.brokers.shared.broker import Broker
 from redrive.clock import Clock
 from redrive.consumer import Consumer, DeadLetterHook
 from redrive.control.agent import Agent
-from redrive.control.sockets import serve_control_socket
+from redrive.control.member import join_fleet
 from redrive.errors import ConfigError
 from redrive.injection.depends import Dependency
 from redrive.injection.layers import Middleware
@@ -115,7 +114,7 @@ class App(Router, Publishes):
             Clock(),
             topology,
         )
-        runtime.throughout = partial(serve_control_socket, self.agent, broker_identity(broker_url(broker)))
+        join_fleet(self.agent, runtime)
         return runtime
 
     def runtime_on(self, build: Callable[[Health], Broker], clock: Clock, topology: Topology = "apply") -> Runtime:

@@ -57,19 +57,24 @@ class Runtime:
         # Each is called on the event loop with every event.
         self.listeners: list[Emit] = [log_event]
         self.tally = Tally()
-        # Open from before the broker is reached until all else has closed.
-        self.throughout: Callable[[], AbstractAsyncContextManager[object]] = nullcontext
+        self.consumers = setup.consumers
+        self.topology = setup.topology
+        # Open from when the broker is ready until just before it closes.
+        self.alongside: Callable[[], AbstractAsyncContextManager[object]] = nullcontext
         self.health = Health(self._emit, setup.clock)
         self._broker_health = Health(self._emit, setup.clock)
         self.broker = setup.build_broker(self._broker_health)
         self.engines: list[Engine] = []
         self.state: Literal["starting", "running", "stopping"] = "starting"
+        self.started = asyncio.Event()
         # For a process that exists only to run this app, and that something will restart.
         self.stop_when_stuck = False
         # Whether a stuck handler is why the app stopped.
         self.stuck = False
         # Called once the lifespan is open, before any handler can run.
         self.before_consuming: Callable[[], None] = lambda: None
+        # Awaited with each engine before it joins its group.
+        self.before_joining: Callable[[Engine], Awaitable[None]] = lambda _: asyncio.sleep(0)
         self._setup = setup
         self._stack = AsyncExitStack()
         self._body: asyncio.Task[object] | None = None
@@ -78,17 +83,18 @@ class Runtime:
     async def __aenter__(self) -> Self:
         self.loop = asyncio.get_running_loop()
         async with AsyncExitStack() as stack:
-            await stack.enter_async_context(self.throughout())
             stack.callback(self.health.close)
             stack.callback(self._broker_health.close)
             stack.push_async_callback(self.broker.close)
             await self._prepare_broker()
+            await stack.enter_async_context(self.alongside())
             await stack.enter_async_context(self._setup.lifespan(self))
             stack.push_async_callback(self._drain)
             self.before_consuming()
             await self._start_engines()
             self._stack = stack.pop_all()
         self.state, self._body = "running", asyncio.current_task()
+        self.started.set()
         return self
 
     async def __aexit__(
@@ -174,6 +180,7 @@ class Runtime:
         )
         for consumer in setup.consumers:
             engine = Engine(consumer, self.broker, context)
+            await self.before_joining(engine)
             await self._retry_until_reached(engine.start)
             self.engines.append(engine)
             if self._failure:

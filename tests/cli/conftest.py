@@ -61,8 +61,7 @@ class Shell:
 
 @pytest.fixture
 def shell(tmp_path, monkeypatch):
-    # The runtime folder stays, since a test that has its own must not see other tests' processes.
-    for name in set(os.environ) - {"REDRIVE_RUNTIME_DIR"}:
+    for name in set(os.environ):
         if name.startswith("REDRIVE_") or name in ("FORCE_COLOR", "TTY_COMPATIBLE"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("REDRIVE_BROKER", f"sqlite:///{tmp_path}/broker.db")

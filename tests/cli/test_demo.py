@@ -1,4 +1,3 @@
-import os
 import re
 from functools import partialmethod
 
@@ -28,8 +27,7 @@ def test_the_demo_balances_on_each_broker(shell, any_broker, monkeypatch):
     assert re.search(r"^replayed +[1-6] .*\ncaught up +[1-9]", result.stdout, re.MULTILINE)
     assert "Payments goes down" in result.stdout
     assert "\x1b" not in result.stdout
-    # The folder for all of this user's control sockets stays, empty.
-    assert {path.name for path in shell.folder.rglob("*")} == {"stderr", f"redrive-{os.getuid()}"}
+    assert {path.name for path in shell.folder.rglob("*")} == {"stderr"}
 
 
 def test_a_lost_order_fails_the_demo_and_leaves_no_trace_in_the_next(call, monkeypatch):

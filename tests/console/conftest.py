@@ -6,7 +6,7 @@ from playwright.async_api import async_playwright, expect
 
 from redrive import Service
 from redrive.cli.commands.console import AccessOptions, serve_console
-from tests.control.support import runtime_folder, url  # noqa: F401
+from tests.control.support import url  # noqa: F401
 from tests.scenarios.waiting import until
 from tools.browser import chromium_on_path
 

@@ -100,7 +100,7 @@ async def test_an_operator_pauses_and_deals_with_held_messages_and_events(consol
         await page.get_by_label("Reason").fill(MARKUP)
         await in_dialog(page, "Pause").click()
         await expect(page.locator(".card .notice")).to_contain_text(MARKUP)
-        assert runtime.not_ready()
+        assert runtime.engines[0].controls.paused
         await page.get_by_role("button", name="Resume").click()
 
         await page.get_by_role("button", name="Retry now").click()

@@ -48,7 +48,7 @@ async def test_an_order_that_names_nothing_is_not_taken_to_mean_everything(conso
     async with shop.app.running(url) as runtime, client_of(await console(shop.app)) as client:
         for order in ({"action": "pause"}, {"action": "retry_now", "name": "orders.billing"}):
             assert (await client.post("/api/commands", json=order)).status_code == 400
-        assert not runtime.not_ready()
+        assert not runtime.engines[0].controls.paused
 
 
 async def test_a_discard_spares_another_consumers_letter_with_the_same_id(console, broker):  # noqa: F811
@@ -80,7 +80,12 @@ async def test_two_outboxes_with_one_name_do_not_lose_an_event_each(console, url
                 outbox.add_sync(connection, path.stem, b"x" * 2000)
             await eventually(lambda outbox=outbox: outbox.events("set_aside"))
         async with client_of(await console(shop.app)) as client:
-            events = {event["destination"]: event for event in (await client.get("/api/outbox")).json()}
+
+            async def both_listed():
+                found = (await client.get("/api/state")).json()["events"]
+                return len(found) == 2 and found
+
+            events = {event["destination"]: event for event in await eventually(both_listed)}
             assert (sorted(events), events["a"]["id"]) == (["a", "b"], events["b"]["id"])
             order = {"action": "outbox_discard", "name": first.name, "id": events["a"]["id"]}
             assert (await client.post("/api/commands", json=order | {"created": 0})).json()["done"] == []

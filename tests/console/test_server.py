@@ -8,7 +8,7 @@ from redrive import DeadLetter, Policy, Rule
 from redrive.deadletters import DeadLetters
 from redrive.errors import BrokerUnreachable
 from tests.cli.conftest import shell  # noqa: F401
-from tests.control.support import Shop, eventually
+from tests.control.support import Shop, eventually, view
 from tests.scenarios.conftest import HARNESSES, broker  # noqa: F401
 
 
@@ -46,6 +46,7 @@ async def carry_out(client, **task):
 async def test_only_the_consoles_own_page_with_the_token_is_obeyed(console, url):
     app = Shop().app
     async with app.running(url) as runtime, client_of(await console(app)) as client:
+        await view(url)
         for headers, status in [
             ({"authorization": "Bearer wrong"}, 401),
             ({"host": "console.example"}, 403),
@@ -57,7 +58,7 @@ async def test_only_the_consoles_own_page_with_the_token_is_obeyed(console, url)
         ]:
             pause = {"action": "pause", "name": "orders.billing"}
             assert (await client.post("/api/commands", json=pause, headers=headers)).status_code == status
-            assert bool(runtime.not_ready()) == (status == 200)
+            assert bool(runtime.engines[0].controls.paused) == (status == 200)
         del client.headers["authorization"]
         assert (await client.get("/api/state")).status_code == 401
         assert (await client.get("/", headers={"host": "console.example"})).status_code == 403

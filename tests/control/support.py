@@ -1,29 +1,21 @@
 """Fixtures for the tests of control, telemetry and the console."""
 
 import asyncio
-import tempfile
 import time
+from contextlib import asynccontextmanager
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from redrive import App, Backoff, Policy, Retry, Rule
+from redrive.cli.connection import connected
 from redrive.control.fleet import Fleet
-from redrive.control.overview import outcome_of
+from redrive.control.overview import view_consumers
 from redrive.control.protocol import Request
+from redrive.telemetry.health import Health
 from tests.scenarios.waiting import DEADLINE
 
-TOKEN = "a-token-that-is-long-enough"
 SLOWLY = Policy(Rule(Exception, Retry(5, Backoff(3600))))
-
-
-@pytest.fixture(autouse=True)
-def runtime_folder(monkeypatch):
-    # Not under tmp_path, which is too long for a socket's name.
-    with tempfile.TemporaryDirectory() as folder:
-        monkeypatch.setenv("REDRIVE_RUNTIME_DIR", folder)
-        monkeypatch.delenv("REDRIVE_CONTROL_TOKEN", raising=False)
-        yield folder
 
 
 @pytest.fixture
@@ -47,9 +39,33 @@ class Shop:
         await asyncio.gather(*(self.app.publish("orders", body, key=key) for body in bodies))
 
 
+@asynccontextmanager
+async def fleet_at(url):
+    app = Shop().app
+    async with connected(app.broker(url, None, Health(), declare=False)) as broker:
+        yield Fleet(app.name, app.consumers, broker)
+
+
+async def view(url, is_met=lambda found: found.processes):
+    """Returns the first consumer as `status` shows it, once the heartbeats meet the condition."""
+
+    async def look():
+        (found, *_) = view_consumers(["orders.billing"], (await fleet.look()).answers, {})
+        return is_met(found) and found
+
+    async with fleet_at(url) as fleet:
+        return await eventually(look)
+
+
 async def order(url, action, **fields):
-    request = Request(action, by="ann", **fields)
-    return outcome_of(request, await Fleet("billing", url).ask(request))
+    """Gives an order, once some process has written a heartbeat."""
+
+    async def is_listed():
+        return (await fleet.look()).answers
+
+    async with fleet_at(url) as fleet:
+        await eventually(is_listed)
+        return await fleet.order(Request(action, by="ann", **fields))
 
 
 async def eventually(ask):

@@ -4,7 +4,7 @@ import re
 import httpx
 import pytest
 
-from tests.control.support import TOKEN, samples
+from tests.control.support import samples
 
 APP = """
 app = App("billing")
@@ -33,7 +33,7 @@ def fetch(address, path):
     return httpx.get(f"http://{address}{path}", trust_env=False, timeout=60)
 
 
-def test_status_and_orders_need_no_set_up_on_one_machine(start, shell, call):
+def test_status_and_orders_need_only_the_broker(start, shell, call):
     address = start(orders=[-1, 2])
     call("publish", "orders", "orders", "--key", "id")
 
@@ -46,8 +46,10 @@ def test_status_and_orders_need_no_set_up_on_one_machine(start, shell, call):
     assert held["id"] in shown and "ValueError: [red]negative\\x1b[2J" in shown
 
     assert call("pause", "shop:app", "orders", "--reason", "a\nb").stdout == "orders.billing is paused.\n"
-    assert "is paused by" in fetch(address, "/health/ready").json()["reasons"][0]
+    assert "orders.billing: Paused by" in call("status", "shop:app").stdout
+    assert fetch(address, "/health/ready").status_code == 200
     assert "Resume it first" in call("retry-now", "shop:app", "--all").stderr
+    assert "Choose from orders.billing" in call("resume", "shop:app", "refunds").stderr
     assert call("resume", "shop:app").returncode == 0
     assert call("retry-now", "shop:app", held["id"].upper()).returncode == 0
     shell.wait_for(lambda: consumer()["held"][0]["tries"] == 2)
@@ -56,10 +58,16 @@ def test_status_and_orders_need_no_set_up_on_one_machine(start, shell, call):
     assert call("dead-letter-now", "shop:app", held["id"], "--yes").returncode == 0
     shell.wait_for(lambda: consumer()["settled"]["dead_lettered"] == 1)
     assert call("retry-now", "shop:app", held["id"]).returncode == 1
+    assert "paused orders.billing: a\\nb" in call("dlq", "audit", "shop:app").stdout
+
+    call("pause", "shop:app")
+    shell.started[0].terminate()
+    shell.started[0].wait(60)
+    stopped = call("status", "shop:app")
+    assert "orders.billing: Paused by" in stopped.stdout and "No process of billing is running" in stopped.stderr
 
 
-def test_one_address_answers_for_every_worker_and_takes_orders_with_the_token(start, shell, call, monkeypatch):
-    monkeypatch.setenv("REDRIVE_CONTROL_TOKEN", TOKEN)
+def test_one_address_answers_for_every_worker(start, shell, call):
     address = start("--workers", "2", orders=range(200))
     call("publish", "orders", "orders", "--key", "id")
 
@@ -69,25 +77,16 @@ def test_one_address_answers_for_every_worker_and_takes_orders_with_the_token(st
     shell.wait_for(lambda: len(found := succeeded()) == 2 and sum(found) == 200)
     assert len(samples(fetch(address, "/metrics").text, "redrive_lag_messages")) <= 1
 
-    monkeypatch.setenv("REDRIVE_CONTROL_TOKEN", TOKEN + "x")
-    refused = call("pause", "shop:app", "--at", address)
-    assert refused.returncode == 1 and "The token is not" in refused.stderr
-    assert samples(fetch(address, "/metrics").text, "redrive_pause_seconds", cause="operator") == [0, 0]
-
-    monkeypatch.setenv("REDRIVE_CONTROL_TOKEN", TOKEN)
-    assert call("pause", "shop:app", "--at", address).stdout == "orders.billing is paused in 2 processes.\n"
-    assert fetch(address, "/health/ready").status_code == 503
-    assert fetch(address, "/health/live").status_code == 200
+    shell.wait_for(lambda: call("status", "shop:app").stdout.count("ready") == 2)
+    assert call("pause", "shop:app").stdout == "orders.billing is paused in 2 processes.\n"
+    assert min(samples(fetch(address, "/metrics").text, "redrive_pause_seconds", cause="operator")) > 0
 
 
 @pytest.mark.parametrize(
     ("arguments", "status", "words"),
     [
-        (["status"], 1, "No process of billing is running"),
-        (["pause", "refunds"], 2, "Choose from orders.billing"),
+        (["status"], 2, "broker.db does not exist"),
         (["retry-now"], 2, "or else --all"),
-        (["status", "--at", "127.0.0.1:1"], 2, "REDRIVE_CONTROL_TOKEN"),
-        (["status", "--at", "127.0.0.1:port"], 2, "--at takes the address"),
         (["console", "--port", "70000"], 2, "--port must be"),
     ],
 )

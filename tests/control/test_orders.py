@@ -1,25 +1,18 @@
 import asyncio
 import os
 import socket
-from pathlib import Path
 
 import pytest
 
 from redrive import Backoff, ConfigError, Pause, Policy, Retry, Rule, Unavailable
-from redrive.control.discovery import SocketName, tag
-from redrive.control.fleet import Fleet
-from redrive.control.overview import view_consumers
+from redrive.clock import Clock
 from redrive.control.protocol import Request
 from redrive.deadletters import DeadLetters
-from tests.control.support import Shop, order
+from tests.control.support import Shop, fleet_at, order, view
 from tests.scenarios.waiting import until
 
 
-async def view(url):
-    return view_consumers((), (await Fleet("billing", url).ask(Request("state"))).answers, {})[0]
-
-
-async def test_a_pause_holds_messages_and_shows_in_readiness_and_the_log(url, caplog):
+async def test_a_pause_holds_messages_and_shows_in_status_and_the_log(url, caplog):
     shop = Shop()
     async with shop.app.running(url) as runtime:
         assert (await order(url, "pause", reason="migration")).done == ["orders.billing is paused"]
@@ -27,31 +20,47 @@ async def test_a_pause_holds_messages_and_shows_in_readiness_and_the_log(url, ca
         await until(lambda: runtime.engines[0].look_ahead.count == 2)
         assert (await view(url)).state == "paused"
         assert shop.handled == []
-        assert runtime.not_ready() == ["orders.billing is paused by ann: migration"]
+        assert runtime.not_ready() == []
         await order(url, "resume")
         await runtime.until_idle()
         assert shop.handled == [b"1", b"2"] and runtime.not_ready() == []
     assert {"orders.billing is paused by ann: migration", "orders.billing is resumed by ann"} <= set(caplog.messages)
 
 
-async def test_a_pause_neither_holds_up_a_shutdown_nor_survives_it(url):
+async def test_a_pause_does_not_hold_up_a_shutdown_and_holds_a_later_process(url):
     shop = Shop()
     async with shop.app.running(url) as runtime:
-        await order(url, "pause")
+        await order(url, "pause", reason="migration")
         await shop.send(b"1")
         await until(lambda: runtime.engines[0].look_ahead.count or shop.handled)
-    assert shop.handled == []
     async with shop.app.running(url) as runtime:
+        await until(lambda: runtime.engines[0].look_ahead.count or shop.handled)
+        assert (await view(url)).reason == "Paused by ann: migration"
+        assert shop.handled == [] and runtime.not_ready() == []
+        await order(url, "resume")
         await runtime.until_idle()
     assert shop.handled == [b"1"]
 
 
-async def test_a_pause_of_some_processes_says_so(url):
+async def test_a_later_process_does_not_run_an_old_order(url, monkeypatch):
     async with Shop().app.running(url):
-        await order(url, "pause")
-        async with Shop().app.running(url):
-            found = await view(url)
-    assert (found.state, found.processes_in_state, found.processes) == ("paused", 1, 2)
+        await order(url, "retry_now")
+    shop, carried_out = Shop(), []
+    runtime = shop.app.running(url)
+    carry_out = shop.app.agent.carry_out
+    monkeypatch.setattr(shop.app.agent, "carry_out", lambda it: carried_out.append(it.action) or carry_out(it))
+    async with runtime:
+        await order(url, "dead_letter_now", ids=["new"])
+    assert carried_out == ["dead_letter_now"]
+
+
+async def test_an_order_names_the_process_that_does_not_answer(url, monkeypatch):
+    monkeypatch.setattr("redrive.control.fleet.ANSWER_TIMEOUT", 0.2)
+    shop = Shop()
+    async with shop.app.running(url):
+        monkeypatch.setattr(shop.app.agent, "carry_out", lambda _: asyncio.Event().wait())
+        (failure,) = (await order(url, "retry_now")).failed
+    assert failure == f"Process {os.getpid()} on {socket.gethostname()} has not answered."
 
 
 async def test_retry_now_skips_the_backoff_and_keeps_the_keys_order(url):
@@ -63,11 +72,11 @@ async def test_retry_now_skips_the_backoff_and_keeps_the_keys_order(url):
         await shop.send(b"other", key="b")
         await until(lambda: len(runtime.held()) == 2)
         shop.errors = {}
-        first, other = (await view(url)).held
+        first, other = (await view(url, lambda found: found.held_count == 2)).held
         assert not (await order(url, "retry_now", ids=[first.id])).failed
         await until(lambda: len(shop.handled) == 2)
         assert shop.handled == [b"1", b"2"]
-        assert [held.id for held in (await view(url)).held] == [other.id]
+        await view(url, lambda found: [held.id for held in found.held] == [other.id])
         assert "is not held now" in (await order(url, "retry_now", ids=[first.id])).failed[0]
 
 
@@ -77,13 +86,13 @@ async def test_retry_now_does_not_wait_for_the_next_probe(url):
     async with shop.app.running(url) as runtime:
         await shop.send(b"1")
         await until(runtime.not_ready)
-        probing = await view(url)
+        probing = await view(url, lambda found: found.state == "probing")
         assert (probing.state, probing.reason) == ("probing", "Unavailable: down")
         assert probing.next_probe_in > 60 and probing.paused_for > 0
         shop.errors = {}
         await order(url, "retry_now")
         await until(lambda: shop.handled)
-        assert (await view(url)).state == "running"
+        await view(url, lambda found: found.state == "running")
 
 
 async def test_dead_letter_now_frees_the_key_and_keeps_the_cause(url):
@@ -93,7 +102,7 @@ async def test_dead_letter_now_frees_the_key_and_keeps_the_cause(url):
         await shop.send(b"1", b"2", key="a")
         await until(runtime.held)
         assert (await order(url, "dead_letter_now")).done == []
-        await order(url, "dead_letter_now", ids=[(await view(url)).held[0].id])
+        await order(url, "dead_letter_now", ids=[(await view(url, lambda found: found.held)).held[0].id])
         await runtime.until_idle()
         ((_, letter),) = [
             it async for batch in DeadLetters(runtime.broker, shop.app.consumers).browse() for it in batch
@@ -115,7 +124,7 @@ async def test_a_running_message_is_not_dead_lettered(url):
     async with shop.app.running(url) as runtime:
         await shop.app.publish("slow", b"1")
         await until(lambda: len(tries) == 2)
-        (answer,) = (await Fleet("billing", url).ask(Request("state"))).answers
+        answer = shop.app.agent.report()
         outcome = await order(url, "dead_letter_now", ids=[answer.consumers[1].held[0].id])
         release.set()
         await runtime.until_idle()
@@ -123,24 +132,10 @@ async def test_a_running_message_is_not_dead_lettered(url):
     assert runtime.engines[1].status.snapshot(runtime.tally, "").settled["succeeded"] == 1
 
 
-async def test_an_order_reaches_only_the_processes_of_its_broker(url, tmp_path):
-    async with Shop().app.running(url) as ours, Shop().app.running(f"sqlite:///{tmp_path}/other.db") as theirs:
-        with pytest.raises(ConfigError, match="more than one broker"):
-            await order(None, "pause")
-        await order(f"{url}?lease=5", "pause")
-        assert ours.not_ready() and not theirs.not_ready()
-        assert "another broker URL" in await Fleet("billing", "sqlite:///third.db").why_none()
-
-
-async def test_a_killed_processs_socket_is_cleared_away(runtime_folder):
-    with socket.socket(socket.AF_UNIX) as dead:
-        dead.bind(str(SocketName(tag("billing"), "0", "1", "2").path))
-    gathered = await Fleet("billing", None).ask(Request("state"))
-    assert (gathered.answers, gathered.silent, os.listdir(runtime_folder)) == ([], [], [])
-
-
-async def test_a_folder_that_others_can_enter_gets_no_socket_and_the_app_still_runs(url, runtime_folder, caplog):
-    Path(runtime_folder).chmod(0o755)
-    async with Shop().app.running(url) as runtime:
-        assert runtime.not_ready() == [] and os.listdir(runtime_folder) == []
-    assert "yours alone" in caplog.text
+async def test_an_order_to_a_broker_that_the_app_has_never_used_is_refused(url):
+    async with (
+        Shop().app.runtime_on(lambda health: Shop().app.broker(url, None, health), Clock()),
+        fleet_at(url) as fleet,
+    ):
+        with pytest.raises(ConfigError, match="Check --broker and --state"):
+            await fleet.order(Request("pause"))

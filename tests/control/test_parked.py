@@ -8,7 +8,8 @@ from redrive.brokers.port import Entry
 from redrive.brokers.shared import audit
 from redrive.cli.commands.control.screen import print_status, status_records
 from redrive.control import Endpoints
-from redrive.control.protocol import Request
+from redrive.control.overview import view_consumers
+from redrive.control.protocol import Gathered, Request
 from tests.control.support import Shop, eventually, samples
 
 
@@ -25,9 +26,10 @@ async def test_status_and_metrics_count_parked_keys_and_their_messages(url, caps
     assert samples(text, "redrive_oldest_parked_seconds")[0] > 0
 
     # Two processes own different shards, so their counts add up.
-    (parked,) = (record["parked"] for record in status_records([answer, answer]) if record["kind"] == "consumer")
+    records = status_records(Gathered([answer, answer]), view_consumers((), [answer, answer], {}))
+    (parked,) = (record["parked"] for record in records if record["kind"] == "consumer")
     assert (parked["keys"], parked["messages"], parked["oldest_age"]) == (4, 6, answer.consumers[0].parked.oldest_age)
-    print_status([answer])
+    print_status(Gathered([answer]), view_consumers((), [answer], {}))
     assert ["orders.billing", "2", "3"] in [line.split()[:3] for line in capsys.readouterr().out.splitlines()]
 
 

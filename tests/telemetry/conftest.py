@@ -1,1 +1,1 @@
-from tests.control.support import runtime_folder, url  # noqa: F401
+from tests.control.support import url  # noqa: F401

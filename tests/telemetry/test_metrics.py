@@ -46,7 +46,7 @@ async def test_held_messages_and_paused_time_are_reported(url):
     assert [samples(during, f"redrive_{name}") for name in ("held_messages", "blocked_keys", "ready")] == [
         [2],
         [1],
-        [0],
+        [1],
     ]
     (lasted,) = samples(during, "redrive_pause_seconds", cause="operator")
     assert 0 < lasted < samples(after, "redrive_paused_seconds_total", cause="operator")[0]

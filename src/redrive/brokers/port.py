@@ -72,13 +72,20 @@ class Lag:
     waiting_only: bool = False
 
 
-class Log(NamedTuple):
-    """The name of one append-only log in a store. An audit log is kept for good; a journal may lose old entries."""
+# The seconds for which a log of heartbeats keeps its entries. Charts show an hour.
+HEARTBEAT_RETENTION = 3900
 
-    # The name of the consumer that it belongs to.
+
+class Log(NamedTuple):
+    """The name of one append-only log in a store.
+
+    Audit and control logs are kept for good. A journal may lose old entries, and heartbeats must lose them.
+    """
+
+    # The name of the consumer or the app that it belongs to.
     owner: str
-    kind: Literal["audit", "journal"]
-    # That consumer's source. The log must be at least as durable.
+    kind: Literal["audit", "journal", "control", "heartbeats"]
+    # That consumer's source, or one of that app's. The log must be at least as durable.
     source: str
 
     @classmethod
@@ -113,15 +120,26 @@ class Lease(Protocol):
 class Store(ABC):
     """Where redrive keeps its own records. Methods raise `BrokerUnreachable`, `PublishError` or `ConfigError`."""
 
+    def plan(self, log: Log) -> list[Resource]:
+        """What must exist on the broker to hold the log. Does no I/O."""
+        return []
+
+    @abstractmethod
+    async def ensure(self, log: Log, *, create: bool) -> None:
+        """Creates a missing log if told to. Raises `ConfigError`, with the way out, if it still cannot be used."""
+
     @abstractmethod
     def append(self, log: Log, data: bytes) -> Future[None]:
-        """As `Transport.send`. It may fail if neither `Transport.ensure` nor `lease` has created the log."""
+        """As `Transport.send`. It may fail if nothing has created the log."""
 
     @abstractmethod
-    def read(self, log: Log, *, after: int = 0, follow: bool = False) -> AsyncGenerator[Sequence[Entry]]:
+    def read(
+        self, log: Log, *, after: int = 0, last: int | None = None, follow: bool = False
+    ) -> AsyncGenerator[Sequence[Entry]]:
         """The entries past position `after`, in batches, up to the last one confirmed before the call.
 
-        A log that does not exist is empty. With `follow` it goes on to wait for more.
+        A log that does not exist is empty. With `last` it skips all but about that many of the newest entries. With
+        `follow` it goes on to wait for more.
         """
 
     @abstractmethod
@@ -287,8 +305,8 @@ class Transport(ABC):
     def plan(self, subscriptions: Sequence[Subscription]) -> list[Resource]:
         """What the subscriptions need. Does no I/O. Raises `ConfigError` for what this broker cannot honour."""
 
-    def definitions(self, subscriptions: Sequence[Subscription]) -> dict[str, Any]:
-        """The plan as a definitions file for an operator to import. Does no I/O. Most brokers have no such format."""
+    def definitions(self, subscriptions: Sequence[Subscription], logs: Sequence[Log] = ()) -> dict[str, Any]:
+        """The plan and these logs as a definitions file to import. Does no I/O. Most brokers have no such format."""
         raise ConfigError("--definitions is RabbitMQ's format. Give an amqp:// broker, or use --json.")
 
     @abstractmethod

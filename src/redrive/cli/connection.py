@@ -2,18 +2,55 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import TypeVar
 
+from cyclopts import Parameter
+
+from redrive.app import App
 from redrive.brokers.shared.broker import Broker
+from redrive.cli.loop import run_cancellable
+from redrive.cli.parameters import BrokerUrl, Options, StateUrl
+from redrive.cli.target import app_of, load_service
 from redrive.cli.terminal import remark
 from redrive.errors import BrokerUnreachable
+from redrive.service import ServiceOptions
 from redrive.telemetry.events import Event, Noted, ProblemBegan
 from redrive.telemetry.health import Health
 
 # No new try begins after this long.
 _TIMEOUT = 2.0
 _BETWEEN_TRIES = 0.7
+_T = TypeVar("_T")
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class BrokerOptions:
+    """The options that say which broker the app runs on."""
+
+    broker: BrokerUrl = None
+    state: StateUrl = None
+    option: Options = None
+
+
+DEFAULT_BROKER = BrokerOptions()
+
+
+def with_broker(target: str, where: BrokerOptions, work: Callable[[App, Broker], Awaitable[_T]]) -> _T:
+    """Runs `work` with the target's app and its open broker."""
+    service = load_service(target, ServiceOptions(where.broker, state=where.state), where.option)
+    app = app_of(service, target)
+
+    async def run() -> _T:
+        broker = app.broker(service.broker, service.options, terminal_health(), declare=False, state=service.state)
+        broker.refuse_unsupported(consumer.subscription for consumer in app.consumers)
+        async with connected(broker):
+            return await work(app, broker)
+
+    return run_cancellable(run())
 
 
 def terminal_health() -> Health:

@@ -31,15 +31,6 @@ Options = Annotated[
         help=f"An option for the broker's client; repeat for more. Put secrets in {_OPTION_VARIABLE}_* variables.",
     ),
 ]
-Addresses = Annotated[
-    list[str] | None,
-    Parameter(
-        name="--at",
-        metavar="HOST:PORT",
-        json_list=False,
-        help="The --http address of a process elsewhere; repeat for more. Needs REDRIVE_CONTROL_TOKEN.",
-    ),
-]
 AsJson = Annotated[bool, Parameter(name="--json", help="Write one JSON object a line.")]
 
 

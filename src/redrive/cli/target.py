@@ -63,6 +63,11 @@ def _is_factory(found: object) -> bool:
 
 
 def _bundled(target: str) -> object:
+    # `redrive demo --console` prints one of these. On a broker of the user's, it is the name of that run's topic.
+    if target == "demo" or target.startswith("redrive-demo-"):
+        from redrive.cli.commands.demo.trade import build_shop
+
+        return build_shop("orders" if target == "demo" else target)
     packages = pkgutil.iter_modules(importlib.import_module(BUNDLED).__path__)
     names = [package.name for package in packages if package.ispkg]
     if (name := target.lower().replace("-", "_")) in names:

@@ -8,11 +8,10 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from redrive.console.access import AccessCheck, SignIn, User
-from redrive.console.commands import PageCommand, request_for, stuck_events
+from redrive.console.commands import PageCommand, request_for
 from redrive.console.details import detail_of, history_row
 from redrive.console.state import ConsoleState, JobRequest
 from redrive.control.endpoints import Asgi
-from redrive.control.overview import outcome_of
 from redrive.deadletters import Filter
 from redrive.errors import BROKER_ERRORS
 from redrive.extras import needs_extra
@@ -102,17 +101,10 @@ def _live_routes(console: ConsoleState) -> list[Any]:
     @post("/api/commands", status_code=200)
     async def command(request: _Request, data: JSONBody[PageCommand]) -> Any:
         order = request_for(data, _by(request))
-        gathered = await console.monitor.fleet.ask(order)
-        if not gathered.answers and not gathered.silent:
-            raise HTTPException(status_code=409, detail=await console.monitor.fleet.why_none())
-        await console.monitor.poll()
-        return outcome_of(order, gathered)
+        await console.monitor.need_broker()
+        return await console.monitor.fleet.order(order)
 
-    @get("/api/outbox")
-    async def outbox() -> Any:
-        return await stuck_events(console.monitor.fleet)
-
-    return [app, state, command, outbox]
+    return [app, state, command]
 
 
 def _letter_routes(console: ConsoleState) -> list[Any]:

@@ -2,8 +2,7 @@
 
 from msgspec import Struct
 
-from redrive.control.fleet import Fleet
-from redrive.control.protocol import Command, Request, StuckEvent
+from redrive.control.protocol import Command, Request
 from redrive.extras import needs_extra
 
 with needs_extra("http"):
@@ -30,9 +29,3 @@ def request_for(command: PageCommand, by: str) -> Request:
     if command.id is None:
         raise HTTPException(status_code=400, detail="The command must give the id of its message or event.")
     return Request(command.action, command.name, [command.id], by, created=command.created)
-
-
-async def stuck_events(fleet: Fleet) -> list[StuckEvent]:
-    """Returns each stuck outbox event once, though several processes may relay its outbox."""
-    answers = (await fleet.ask(Request("outbox_events"))).answers
-    return list({(it.outbox, it.id, it.created): it for answer in answers for it in answer.events}.values())

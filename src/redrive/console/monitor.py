@@ -1,141 +1,161 @@
-"""Asks the app's processes for their state every second, and keeps what the charts need."""
+"""The console's live view of the app: it follows the heartbeats and the orders, and asks the broker for lag."""
 
 import asyncio
 import time
-from collections import deque
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
 from typing import Any
 
-from msgspec import Struct
-
-from redrive.brokers.port import Lag
 from redrive.brokers.shared.broker import Broker
-from redrive.consumer import Consumer
+from redrive.console.charts import Charts
 from redrive.control.fleet import Fleet
 from redrive.control.lags import LagMeter
-from redrive.control.overview import ConsumerView, add_up_guards, view_consumers, worst_outboxes
-from redrive.control.protocol import Answer, Gathered, Request
-from redrive.errors import BrokerUnreachable, ConfigError
+from redrive.control.overview import add_up_guards, stuck_events, view_fleet, worst_outboxes
+from redrive.control.pauses import Pauses
+from redrive.control.protocol import Gathered
+from redrive.control.roster import SILENCE
+from redrive.control.watch import Watch
+from redrive.errors import BROKER_ERRORS, BrokerUnreachable
 from redrive.telemetry.redact import scrub
 
 _INTERVAL = 1.0
-_KEPT = 3600
 _RECONNECT = 2.0
-
-
-class Point(Struct, array_like=True, gc=False):
-    """One consumer's values in the charts at one time. Rates are for each second."""
-
-    succeeded: float
-    retries: float
-    dead_letters: float
-    lag: int | None
-    state: str
-
-
-class Sample(Struct):
-    """Every consumer's `Point` at one epoch time."""
-
-    at: float
-    points: dict[str, Point]
+# A broker that takes longer than this to give the lag does not answer.
+_BROKER_TIMEOUT = 5.0
+# The page's first request waits this long for the heartbeats, so that it can draw the charts at once.
+_FIRST_STATE_WAIT = 2.0
 
 
 class Monitor:
-    """The console's live view of the app's processes and its broker."""
+    """The console's live view of the app's processes and its broker. What it cannot know now, it shows as unknown."""
 
-    def __init__(self, fleet: Fleet, broker: Broker, consumers: Sequence[Consumer]) -> None:
+    def __init__(self, fleet: Fleet, broker: Broker) -> None:
         self.fleet = fleet
         self._broker = broker
-        self._consumers = consumers
-        self._unopened: str | None = None
         self._opened = asyncio.Event()
-        self._lags = LagMeter(self._measure)
-        self._latest: dict[str, Any] = {}
-        self._history: deque[Sample] = deque(maxlen=_KEPT)
-        self._totals: dict[tuple[str, str], tuple[float, tuple[int, int, int]]] = {}
-        self._polling = asyncio.Lock()
+        self._has_looked = asyncio.Event()
+        # The latest error of each of the tasks below, until it works again.
+        self._faults: dict[str, str] = {}
+        self._lags = LagMeter(fleet.lags)
+        self._watch: Watch | None = None
+        self._charts = Charts()
+        self._pauses = Pauses()
+        self._why_none: str | None = None
 
     async def run(self) -> None:
-        """Polls until it is cancelled. It goes on while the broker is down, since that is when people look."""
-        opening = asyncio.create_task(self._open())
+        """Watches until it is cancelled. It goes on while the broker is down, since that is when people look."""
         try:
-            await asyncio.wait([opening], timeout=_INTERVAL)
-            while True:
-                await asyncio.gather(self.poll(sample=True), asyncio.sleep(_INTERVAL))
+            while not self._opened.is_set():
+                await self._attempt("broker", self._open)
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._repeat("heartbeats", self._follow_heartbeats))
+                tasks.create_task(self._repeat("orders", self._follow_pauses))
+                while True:
+                    self._lags.refresh()
+                    await asyncio.sleep(_INTERVAL)
         finally:
-            opening.cancel()
             self._lags.close()
-            await asyncio.wait([opening])
 
     async def need_broker(self) -> None:
         """Raises `BrokerUnreachable` unless the broker is open."""
-        if self._unopened is None:
-            await asyncio.wait([waiting := asyncio.create_task(self._opened.wait())], timeout=_RECONNECT)
-            waiting.cancel()
+        if "broker" not in self._faults:
+            await _wait(self._opened, _RECONNECT)
         if not self._opened.is_set():
-            raise BrokerUnreachable(self._unopened or "The broker has yet to answer.")
+            raise BrokerUnreachable(self._faults.get("broker") or "The broker has yet to answer.")
 
     async def state(self, since: float) -> dict[str, Any]:
-        """Returns the latest state, with the samples after the epoch time `since`."""
-        if not self._latest:
-            await self.poll()
-        return {**self._latest, "now": time.time(), "history": [it for it in self._history if it.at > since]}
+        """Returns the present state, with the samples after the epoch time `since`."""
+        if not self._has_looked.is_set():
+            await _wait(self._has_looked, _FIRST_STATE_WAIT)
+            self._has_looked.set()
+        gathered = self._gathered()
+        answers, is_known = gathered.answers, self._is_known()
+        fault = next(iter(self._faults.values()), None) or self._lag_fault()
+        advice = self._why_none if self._watch else "The heartbeats are being read."
+        return {
+            "processes": [answer.process() for answer in answers]
+            + [answer.process(answering=False) for answer in gathered.missing],
+            "known": is_known,
+            "advice": None if answers or gathered.missing or fault else advice,
+            "broker_fault": fault and scrub(fault),
+            "consumers": self._views(gathered),
+            "guards": add_up_guards(guard for answer in answers for guard in answer.guards),
+            "outboxes": worst_outboxes(answers, gathered.missing),
+            "events": stuck_events(answers or gathered.missing),
+            "now": time.time(),
+            "history": [sample for sample in self._charts.samples if sample.at > since],
+        }
 
-    async def poll(self, *, sample: bool = False) -> None:
-        """Asks the processes for their state now. With `sample`, the charts get a point too."""
-        async with self._polling:
-            try:
-                gathered = await self.fleet.ask(Request("state"))
-                advice = None if gathered.answers else await self.fleet.why_none()
-            except ConfigError as error:
-                gathered, advice = Gathered(), str(error)
-            answers = gathered.answers
-            unmeasured = {found.name for found in self._consumers}.difference(*(answer.lags for answer in answers))
-            lags = await self._lags.read() if unmeasured and self._opened.is_set() else {}
-            views = view_consumers((found.name for found in self._consumers), answers, lags)
-            if sample:
-                self._sample(answers, views)
-            fault = self._unopened or (self._lags.fault if unmeasured else None)
-            self._latest = {
-                "processes": [answer.process() for answer in answers],
-                "silent": gathered.silent,
-                "advice": advice,
-                "broker_fault": fault and scrub(fault),
-                "consumers": views,
-                "guards": add_up_guards(guard for answer in answers for guard in answer.guards),
-                "outboxes": worst_outboxes(answers),
-            }
+    def _is_known(self) -> bool:
+        """Whether the heartbeats can be trusted to be current."""
+        unreachable = isinstance(self._lags.error, BrokerUnreachable) or self._lags.waited > _BROKER_TIMEOUT
+        return bool(self._watch) and "heartbeats" not in self._faults and not unreachable
 
-    def _sample(self, answers: Sequence[Answer], views: Sequence[ConsumerView]) -> None:
-        """Each process is compared with itself, so that one which comes or goes makes no spike."""
-        rates = {view.name: [0.0, 0.0, 0.0] for view in views}
-        earlier, self._totals = self._totals, {}
-        for answer in answers:
-            for state in answer.consumers:
-                dead = state.settled["dead_lettered"] + state.settled["invalid"]
-                totals = (state.settled["succeeded"], sum(state.retries.values()), dead)
-                self._totals[answer.run, state.name] = (answer.uptime, totals)
-                then, before = earlier.get((answer.run, state.name), (0.0, totals))
-                for place, (new, old) in enumerate(zip(totals, before, strict=True)):
-                    rates[state.name][place] += (new - old) / max(answer.uptime - then, 0.001)
-        points = {}
-        for view in views:
-            succeeded, retries, dead_letters = (round(rate, 2) for rate in rates[view.name])
-            points[view.name] = Point(
-                succeeded, retries, dead_letters, view.lag.count if view.lag else None, view.state
-            )
-        self._history.append(Sample(time.time(), points))
+    def _lag_fault(self) -> str | None:
+        if self._lags.error:
+            return str(self._lags.error)
+        return (
+            f"The broker has not answered for {self._lags.waited:.0f} s."
+            if self._lags.waited > _BROKER_TIMEOUT
+            else None
+        )
+
+    def _gathered(self) -> Gathered:
+        gathered = self._watch.roster.gathered() if self._watch else Gathered()
+        return gathered if self._is_known() else Gathered(missing=[*gathered.answers, *gathered.missing])
+
+    def _views(self, gathered: Gathered) -> list[Any]:
+        lags = {} if self._lag_fault() else self._lags.latest
+        names = [consumer.name for consumer in self.fleet.consumers]
+        return view_fleet(names, gathered, lags, self._pauses, is_known=self._is_known())
+
+    async def _repeat(self, name: str, work: Callable[[], Awaitable[None]]) -> None:
+        while True:
+            await self._attempt(name, work)
+
+    async def _attempt(self, name: str, work: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await work()
+        except BROKER_ERRORS as error:
+            self._faults[name] = str(error)
+            self._has_looked.set()
+            await asyncio.sleep(_RECONNECT)
 
     async def _open(self) -> None:
-        while True:
-            try:
-                await self._broker.open()
-            except (BrokerUnreachable, ConfigError) as error:
-                self._unopened = str(error)
-                await asyncio.sleep(_RECONNECT)
-            else:
-                self._unopened = None
-                return self._opened.set()
+        await self._broker.open()
+        self._faults.pop("broker", None)
+        self._opened.set()
 
-    async def _measure(self) -> dict[str, Lag]:
-        return {found.name: await self._broker.lag(found.subscription) for found in self._consumers}
+    async def _follow_heartbeats(self) -> None:
+        """Returns if this process has been suspended, since old heartbeats would then pass for new ones."""
+        watch, charts = await Watch.read(self._broker.store, self.fleet.logs.heartbeats, last=None), Charts()
+        async with watch.following(lambda beat: self._charts.hear(time.time(), beat)):
+            await watch.settle_doubts()
+            charts.load((watch.roster.time_of(beat), beat) for beat in watch.backlog)
+            watch.backlog = []
+            self._watch, self._charts, self._why_none = watch, charts, None
+            self._faults.pop("heartbeats", None)
+            while True:
+                gathered = self._gathered()
+                if gathered.answers or gathered.missing:
+                    self._why_none = None
+                elif self._why_none is None:
+                    self._why_none = await self.fleet.why_none()
+                known = {view.name: (view.lag and view.lag.count, view.state) for view in self._views(gathered)}
+                charts.sample(sampled_at := time.time(), known)
+                self._has_looked.set()
+                await watch.until(lambda: False, _INTERVAL)
+                if time.time() - sampled_at > SILENCE:
+                    self._watch = None
+                    return
+
+    async def _follow_pauses(self) -> None:
+        self._faults.pop("orders", None)
+        async with aclosing(self.fleet.pauses(follow=True)) as states:
+            async for self._pauses in states:
+                pass
+
+
+async def _wait(event: asyncio.Event, time_limit: float) -> None:
+    await asyncio.wait([waiting := asyncio.create_task(event.wait())], timeout=time_limit)
+    waiting.cancel()

@@ -41,7 +41,7 @@ class ConsoleState:
 
     def __init__(self, fleet: Fleet, broker: Broker, consumers: Sequence[Consumer], about: Mapping[str, Any]) -> None:
         self.about = about
-        self.monitor = Monitor(fleet, broker, consumers)
+        self.monitor = Monitor(fleet, broker)
         self.letters = DeadLetters(broker, consumers)
         self.scans = Scans(self.letters)
         self.job: Job | None = None

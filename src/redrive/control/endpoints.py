@@ -1,24 +1,20 @@
-"""Health, metrics and control over HTTP, for all the workers behind one address."""
+"""Health and metrics over HTTP, for all the workers behind one address."""
 
-import os
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
 from redrive.control.agent import Agent
-from redrive.control.discovery import SocketName, tag
 from redrive.control.protocol import Gathered, Request
-from redrive.control.sockets import LARGEST_REQUEST, ask_all
-from redrive.errors import ConfigError
+from redrive.control.siblings import ask_siblings
 
-TOKEN_VARIABLE = "REDRIVE_CONTROL_TOKEN"
-PATHS = ("/health/live", "/health/ready", "/metrics", "/control")
+PATHS = ("/health/live", "/health/ready", "/metrics")
 Asgi = Callable[..., Awaitable[Any]]
 
-_SHORTEST_TOKEN = 16
 # A probe's own time-out is often 1 s.
 _HEALTH_TIMEOUT = 0.8
+_METRICS_TIMEOUT = 5.0
 
 
 class Reply(NamedTuple):
@@ -41,16 +37,6 @@ class HasAgent(Protocol):
     agent: Agent
 
 
-def control_token() -> str | None:
-    """Returns the token that guards `/control`, if the environment gives one."""
-    token = os.environ.get(TOKEN_VARIABLE, "").strip()
-    if token and not (len(token) >= _SHORTEST_TOKEN and token.isascii() and token.isprintable()):
-        raise ConfigError(
-            f"{TOKEN_VARIABLE} must be {_SHORTEST_TOKEN} or more ASCII characters. Make one with: openssl rand -hex 16"
-        )
-    return token or None
-
-
 def has_bearer_token(scope: Any, token: str) -> bool:
     """Returns whether an ASGI request's Authorization header holds the token."""
     import hmac  # Here, since every app imports this module.
@@ -66,7 +52,6 @@ class Endpoints:
 
     def __init__(self, app: HasAgent) -> None:
         self._app = app
-        self._token = control_token()
 
     async def live(self) -> Reply:
         """Answers the liveness probe for this process alone, since the supervisor restarts a stuck sibling."""
@@ -99,44 +84,13 @@ class Endpoints:
                 reply = await self.ready()
             case "/metrics":
                 reply = await self.metrics()
-            case "/control":
-                reply = await self._control(scope, receive)
             case _:
                 reply = Reply(404, msgspec.json.encode({"paths": PATHS}))
         await reply.send(send)
 
-    async def _control(self, scope: Any, receive: Asgi) -> Reply:
-        if self._token is None:
-            return _refusal(403, f"Control over HTTP is off. Start the app with {TOKEN_VARIABLE} set.")
-        if not has_bearer_token(scope, self._token):
-            return _refusal(401, f"The token is not the one in the app's {TOKEN_VARIABLE}.")
-        if scope["method"] != "POST":
-            return _refusal(405, "Use POST.")
-        body, more = bytearray(), True
-        while more and len(body) <= LARGEST_REQUEST:
-            message = await receive()
-            body += message.get("body", b"")
-            more = message.get("more_body", False)
-        if len(body) > LARGEST_REQUEST:
-            return _refusal(413, f"A request may have {LARGEST_REQUEST:,} bytes at most.")
-        try:
-            envelope = msgspec.json.decode(body, type=Envelope)
-        except (msgspec.DecodeError, UnicodeError) as error:
-            return _refusal(400, f"The request is not understood: {error}.")
-        if envelope.app != self._app.agent.app:
-            return _refusal(409, f"It runs the app {self._app.agent.app!r}, not {envelope.app!r}.")
-        return Reply(200, msgspec.json.encode(await self._gather(envelope.request)))
-
     async def _gather(self, request: Request) -> Gathered:
-        agent, gathered = self._app.agent, Gathered()
-        if agent.worker.size > 1:
-            try:
-                family = SocketName(app=tag(agent.app), family=agent.worker.family).matches()
-            except ConfigError:
-                family = []
-            others = [name for name in family if name.run != agent.run]
-            time_limit = {"time_limit": _HEALTH_TIMEOUT} if request.action == "health" else {}
-            gathered.answers = (await ask_all(others, request, **time_limit)).answers
+        agent, timeout = self._app.agent, _HEALTH_TIMEOUT if request.action == "health" else _METRICS_TIMEOUT
+        gathered = Gathered(await ask_siblings(agent.worker, request, timeout))
         gathered.answers.append(await agent.answer(request))
         by_number = {answer.worker: answer for answer in gathered.answers}
         gathered.answers = [by_number[number] for number in sorted(by_number)]
@@ -147,18 +101,7 @@ class Endpoints:
         return f"Worker {worker}: {reason}" if self._app.agent.worker.size > 1 else reason
 
 
-class Envelope(msgspec.Struct):
-    """A request with its app's name, so that a mistyped address cannot pause another app."""
-
-    app: str
-    request: Request
-
-
 def health_reply(reasons: list[str]) -> Reply:
     """Returns a probe's response: 200, or 503 with the reasons."""
     body = msgspec.json.encode({"status": "failing" if reasons else "ok", "reasons": reasons})
     return Reply(503 if reasons else 200, body)
-
-
-def _refusal(status: int, text: str) -> Reply:
-    return Reply(status, msgspec.json.encode({"error": text}))

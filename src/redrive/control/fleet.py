@@ -1,89 +1,121 @@
-"""An app's running processes, as a command or the console reaches them."""
+"""An app's processes on every machine, as a command or the console reaches them through the broker."""
 
 import asyncio
 import getpass
-import http.client
+import secrets
 import socket
-from collections.abc import Sequence
-from contextlib import closing
-from urllib.parse import SplitResult, urlsplit
+import time
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from typing import cast
 
-import msgspec
+from redrive.brokers.port import Lag, Log
+from redrive.brokers.shared import audit
+from redrive.brokers.shared.broker import Broker
+from redrive.consumer import Consumer
+from redrive.control import logs
+from redrive.control.logs import AppLogs, Heartbeat, Order
+from redrive.control.overview import Outcome, outcome_of
+from redrive.control.pauses import Pauses
+from redrive.control.protocol import Answer, Command, Gathered, Request
+from redrive.control.roster import not_answering
+from redrive.control.watch import Watch
+from redrive.errors import BROKER_ERRORS, ConfigError
 
-from redrive.brokers.choose import broker_identity, broker_url
-from redrive.control.discovery import SocketName, tag
-from redrive.control.endpoints import TOKEN_VARIABLE, Envelope, control_token
-from redrive.control.protocol import Gathered, Request
-from redrive.control.sockets import ANSWER_TIMEOUT, ask_all
-from redrive.errors import ConfigError
-
-_LARGEST_ANSWER = 64 * 2**20
+ANSWER_TIMEOUT = 5.0
 
 
 class Fleet:
-    """A client of an app's running processes.
+    """A client of an app's processes. Its methods need `broker` to be open, and raise that broker's errors."""
 
-    The processes at `addresses`, or with none given, this user's on this machine that use `broker`.
-    """
-
-    def __init__(self, app: str, broker: str | None, addresses: Sequence[str] = ()) -> None:
+    def __init__(self, app: str, consumers: Sequence[Consumer], broker: Broker) -> None:
         self.app = app
-        self._pattern = SocketName(tag(app), tag(broker_identity(broker_url(broker))) if broker else "*")
-        self._addresses = [_parse(address) for address in dict.fromkeys(addresses)]
-        self._token = control_token() if addresses else None
-        if addresses and not self._token:
-            raise ConfigError(f"--at needs the token that the app was started with. Put it in {TOKEN_VARIABLE}.")
+        self.consumers = consumers
+        self.logs = AppLogs.of(app, consumers)
+        self._broker = broker
 
-    async def ask(self, request: Request) -> Gathered:
-        """Sends a request to every process, and collects the answers."""
-        if not self._addresses:
-            return await self._ask_here(request)
-        parts = await asyncio.gather(*(asyncio.to_thread(self._ask_at, url, request) for url in self._addresses))
-        # Two names may lead to one process.
-        answers = {answer.run: answer for part in parts for answer in part.answers}
-        return Gathered(list(answers.values()), [text for part in parts for text in part.silent])
+    async def look(self) -> Gathered:
+        """Returns what each process last reported."""
+        watch = await Watch.read(self._broker.store, self.logs.heartbeats)
+        if watch.roster.in_doubt:
+            async with watch.following():
+                await watch.settle_doubts()
+        return watch.roster.gathered()
+
+    async def order(self, request: Request) -> Outcome:
+        """Stores an order, waits for every process's answer, and writes the order into the audit trail."""
+        await self._require_control_log()
+        store, order = self._broker.store, Order(secrets.token_hex(8), time.time(), request)
+        watch = await Watch.read(store, self.logs.heartbeats)
+        roster, replies = watch.roster, dict[str, Answer]()
+
+        def note_reply(beat: Heartbeat) -> None:
+            if beat.order == order.id:
+                replies[beat.run] = beat.answer()
+
+        await asyncio.shield(store.append(self.logs.control, logs.encode(order)))
+        # One that starts later finds a pause in the log, and does not answer.
+        asked = roster.expected()
+        async with watch.following(note_reply):
+            await watch.until(lambda: asked & roster.expected() <= replies.keys(), ANSWER_TIMEOUT)
+        roster.end_doubt()
+        listed = roster.gathered()
+        unanswered = [answer for answer in listed.answers if answer.run in asked and answer.run not in replies]
+        silent = [f"Process {it.pid} on {it.host} has not answered. {it.why_deaf or ''}".strip() for it in unanswered]
+        gathered = Gathered(list(replies.values()), [*silent, *not_answering(listed.missing)])
+        outcome = outcome_of(request, gathered)
+        try:
+            await self._audit(order, gathered)
+        except BROKER_ERRORS as error:
+            outcome.failed.append(f"The order was given, but the audit trail does not have it. {error}")
+        return outcome
+
+    async def pauses(self, *, follow: bool = False) -> AsyncGenerator[Pauses]:
+        """Yields the stored pauses after each batch of the control log."""
+        pauses = Pauses()
+        async with aclosing(self._broker.store.read(self.logs.control, follow=follow)) as batches:
+            async for batch in batches:
+                for order in logs.decode(batch, Order):
+                    pauses.apply(order.request)
+                yield pauses
+
+    async def lags(self) -> dict[str, Lag]:
+        """Asks the broker for each consumer's lag."""
+        return {consumer.name: await self._broker.lag(consumer.subscription) for consumer in self.consumers}
 
     async def why_none(self) -> str:
-        """Returns what to tell an operator when no process has answered."""
-        if self._addresses:
-            return f"No process of {self.app} answered."
-        if self._pattern.broker != "*" and await _living(SocketName(self._pattern.app)):
-            return f"{self.app} is running on this machine, but with another broker URL. Give --broker the same one."
-        return (
-            f"No process of {self.app} is running on this machine as this user. Start one with `redrive run`, "
-            "or reach one elsewhere with --at HOST:PORT."
-        )
-
-    async def _ask_here(self, request: Request) -> Gathered:
-        names = self._pattern.matches()
-        if len({name.broker for name in names}) > 1:
-            names = await _living(self._pattern)
-            if len({name.broker for name in names}) > 1:
-                raise ConfigError(f"{self.app} is running here on more than one broker. Say which with --broker.")
-        return await ask_all(names, request)
-
-    def _ask_at(self, url: SplitResult, request: Request) -> Gathered:
-        """With http.client, which follows no redirect and no proxy: the token goes to this address alone."""
-        kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
-        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
+        """Returns what to tell an operator when no process is listed."""
         try:
-            with closing(kind(url.netloc, timeout=ANSWER_TIMEOUT + 2)) as connection:
-                body = msgspec.json.encode(Envelope(self.app, request))
-                connection.request("POST", f"{url.path.rstrip('/')}/control", body, headers)
-                response = connection.getresponse()
-                body = response.read(_LARGEST_ANSWER)
-            if response.status != 200:
-                return Gathered(silent=[f"{url.netloc} refused: {msgspec.json.decode(body, type=_Refusal).error}"])
-            gathered = msgspec.json.decode(body, type=Gathered)
-        except (OSError, http.client.HTTPException) as error:
-            return Gathered(silent=[f"{url.netloc} does not answer: {error}"])
-        except (msgspec.DecodeError, UnicodeError):
-            return Gathered(silent=[f"{url.netloc} answers, but not as `redrive run --http` does"])
-        return Gathered(gathered.answers, [f"{url.netloc}: {text}" for text in gathered.silent])
+            await self._require_control_log()
+        except ConfigError as error:
+            return str(error)
+        return f"No process of {self.app} is running. Start one with `redrive run`."
 
+    async def _require_control_log(self) -> None:
+        """Only the app creates it, so that an order to the wrong broker is refused and not stored where none looks."""
+        try:
+            await self._broker.store.ensure(self.logs.control, create=False)
+        except ConfigError as error:
+            raise ConfigError(
+                f"No process of {self.app} can be reached here. {error} Check --broker and --state. "
+                "If the app may not create its topics and queues, run `redrive topology TARGET apply`."
+            ) from None
 
-class _Refusal(msgspec.Struct):
-    error: str
+    async def _audit(self, order: Order, gathered: Gathered) -> None:
+        request, store = order.request, self._broker.store
+        affected = {name for answer in gathered.answers for name in answer.consumers_affected}
+        consumers = [consumer for consumer in self.consumers if request.name in (None, consumer.name)]
+        if request.ids and affected:
+            consumers = [consumer for consumer in consumers if consumer.name in affected]
+        # An outbox has no audit log, so orders about its events go into the first consumer's.
+        reason = request.reason if consumers else f"in the outbox {request.name}"
+        action = audit.Action(
+            cast(Command, request.action), request.by, order.at, order.id, request.ids or [], reason=reason
+        )
+        for consumer in consumers or self.consumers[:1]:
+            log = Log.of(consumer.subscription, "audit")
+            await store.ensure(log, create=True)
+            await asyncio.shield(store.append(log, audit.encode(action)))
 
 
 def operator() -> str:
@@ -92,21 +124,3 @@ def operator() -> str:
         return f"{getpass.getuser()}@{socket.gethostname()}"
     except (KeyError, OSError):  # A container's user may have no name.
         return f"someone@{socket.gethostname()}"
-
-
-async def _living(pattern: SocketName) -> list[SocketName]:
-    await ask_all(pattern.matches(), Request("health"))  # Which clears away the sockets of the dead.
-    return pattern.matches()
-
-
-def _parse(address: str) -> SplitResult:
-    address = address.strip()
-    address = f"127.0.0.1:{address}" if address.isdecimal() else address
-    try:
-        url = urlsplit(address if "://" in address else f"http://{address}")
-        plain = address.isascii() and address.isprintable() and " " not in address and "@" not in url.netloc
-        if plain and url.scheme in ("http", "https") and url.hostname and url.port != 0:
-            return url
-    except ValueError:
-        pass
-    raise ConfigError("--at takes the address of `redrive run --http`, such as 10.0.0.7:8080 or https://HOST/PREFIX.")

@@ -71,7 +71,7 @@ def render(answers: Sequence[Answer], workers: int) -> bytes:
         collector.add("lag_messages", lag.count, consumer=name)
         collector.add("oldest_message_age_seconds", lag.oldest_age, consumer=name)
         collector.add("retention_used_ratio", lag.retention_used, consumer=name)
-    for box in worst_outboxes(answers):
+    for box in (box for box in worst_outboxes(answers) if box.reachable):
         collector.add("outbox_depth", box.depth, outbox=box.name)
         collector.add("outbox_oldest_age_seconds", box.oldest_age, outbox=box.name)
         collector.add("outbox_deferred", box.deferred, outbox=box.name)

@@ -3,23 +3,28 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, get_args
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from redrive.brokers.port import Lag
-from redrive.control.protocol import Answer, Gathered, GuardState, OutboxState, Request
+from redrive.control.pauses import Pauses
+from redrive.control.protocol import Answer, Gathered, GuardState, OutboxState, Request, StuckEvent
+from redrive.engine.controls import spell_pause
 from redrive.engine.status import HELD_SHOWN, ConsumerState, HeldMessage, Parked
 
 _WORST_BREAKER_FIRST = ("forced_open", "open", "half_open", "forced_closed", "closed", None)
+
+# "paused" is an operator's doing, and "probing" an outage's. A consumer is "unknown" when its processes are silent.
+State = Literal["paused", "probing", "running", "stopped", "unknown"]
 
 
 class ConsumerView(Struct, frozen=True):
     """One consumer's state, added up over the app's processes."""
 
     name: str
-    # "paused" is an operator's doing, and "probing" an outage's. Either may hold in only some processes.
-    state: Literal["stopped", "paused", "probing", "running"]
+    # It may hold in only some of the processes.
+    state: State
     reason: str
     processes: int
     processes_in_state: int
@@ -42,33 +47,72 @@ class Outcome(Struct, frozen=True):
     failed: list[str]
 
 
+def view_fleet(
+    names: Iterable[str], gathered: Gathered, lags: Mapping[str, Lag], pauses: Pauses, *, is_known: bool = True
+) -> list[ConsumerView]:
+    """As `view_consumers`. A consumer that no process reports is unknown if some are silent, or may be paused."""
+    views = view_consumers(names, gathered.answers, lags)
+    for place, view in enumerate(views):
+        if view.processes:
+            continue
+        if is_known and (pause := pauses.of(view.name)):
+            views[place] = structs.replace(view, state="paused", reason=spell_pause(pause.by, pause.reason))
+        elif gathered.missing or not is_known:
+            views[place] = structs.replace(view, state="unknown")
+    return views
+
+
+def state_of(states: Iterable[ConsumerState]) -> State:
+    """Returns a consumer's state, given each process's report of it."""
+    return most_urgent("paused" if state.paused else "probing" if state.outage else "running" for state in states)
+
+
+def most_urgent(states: Iterable[str]) -> State:
+    """Returns the state that an operator most needs to see, of those that a consumer has in its processes."""
+    found = set(states)
+    return next((state for state in get_args(State) if state in found), "stopped")
+
+
 def view_consumers(names: Iterable[str], answers: Sequence[Answer], lags: Mapping[str, Lag]) -> list[ConsumerView]:
-    """Adds up the answers for each consumer. `lags` stand in where no process has measured one."""
+    """Adds up the answers for each consumer. `lags` are those that the caller has measured."""
     reported = [state for answer in answers for state in answer.consumers]
-    lags = {**lags, **worst_lags(answers)}
+    lags = worst_lags(answers, lags)
     return [
         _view(name, [state for state in reported if state.name == name], lags.get(name))
         for name in dict.fromkeys([*names, *(state.name for state in reported)])
     ]
 
 
-def worst_lags(answers: Sequence[Answer]) -> dict[str, Lag]:
+def worst_lags(answers: Sequence[Answer], measured: Mapping[str, Lag] | None = None) -> dict[str, Lag]:
     """Returns each consumer's highest reported lag, since every process measures the whole group's.
 
     It adds the parked messages that these processes will bring back unaided, which the broker takes for settled.
+    Where the broker counts only the messages that wait, it adds those that they have fetched.
     """
-    pairs = [pair for answer in answers for pair in answer.lags.items()]
+    pairs = [*(measured or {}).items(), *(pair for answer in answers for pair in answer.lags.items())]
+    fetched = _add({state.name: state.fetched} for answer in answers for state in answer.consumers)
     returning = _add({state.name: state.parked.returning} for answer in answers for state in answer.consumers)
     return {
-        name: replace(lag, count=lag.count + returning.get(name, 0))
+        name: replace(lag, count=lag.count + returning.get(name, 0) + lag.waiting_only * fetched.get(name, 0))
         for name, lag in sorted(pairs, key=lambda pair: pair[1].count)
     }
 
 
-def worst_outboxes(answers: Sequence[Answer]) -> list[OutboxState]:
-    """Returns each outbox's deepest reported state, since every process measures the same table."""
-    boxes = sorted((box for answer in answers for box in answer.outboxes), key=lambda box: (box.name, box.depth))
-    return list({box.name: box for box in boxes}.values())
+def worst_outboxes(answers: Sequence[Answer], missing: Sequence[Answer] = ()) -> list[OutboxState]:
+    """Returns each outbox's worst reported state, since every process measures the same table.
+
+    One that only the `missing` processes have reported is shown as out of reach.
+    """
+    stale = [structs.replace(box, reachable=False) for answer in missing for box in answer.outboxes]
+    boxes = sorted(
+        (box for answer in answers for box in answer.outboxes), key=lambda box: (not box.reachable, box.depth)
+    )
+    return [box for _, box in sorted({box.name: box for box in (*stale, *boxes)}.items())]
+
+
+def stuck_events(answers: Sequence[Answer]) -> list[StuckEvent]:
+    """Returns each stuck outbox event once, though several processes may relay its outbox."""
+    return list({(it.outbox, it.id, it.created): it for answer in answers for it in answer.events}.values())
 
 
 def add_up_guards(guards: Iterable[GuardState]) -> list[GuardState]:
@@ -95,13 +139,11 @@ def outcome_of(request: Request, gathered: Gathered) -> Outcome:
     known = {id for answer in answers for id in answer.recognised}
     failed = [*dict.fromkeys(text for answer in answers for text in answer.refused), *gathered.silent]
     failed += [f"{id} is not held now: it may have been settled" for id in request.ids or () if id not in known]
-    if request.action in ("pause", "resume"):
-        # Otherwise it would start running a moment after the operator was told that all is paused.
-        failed += [
-            f"Process {answer.pid} is {answer.phase}. Ask again" for answer in answers if answer.phase == "starting"
-        ]
-        if answers and not done and not failed:
-            failed.append(f"No running process has the consumer {request.name}")
+    if request.action in ("pause", "resume") and not done:
+        order = f"{request.name or 'The app'} is {request.action}d"
+        done[f"{order}. No process has confirmed that, but it is stored for each that starts"] = 1
+    elif not answers and not failed:
+        failed.append("No process is running")
     return Outcome([text if times == 1 else f"{text} in {times} processes" for text, times in done.items()], failed)
 
 
@@ -112,7 +154,7 @@ def _view(name: str, states: list[ConsumerState], lag: Lag | None) -> ConsumerVi
     held = sorted((message for state in states for message in state.held), key=lambda message: -message.held_for)
     return ConsumerView(
         name,
-        "paused" if paused else "probing" if probing else "running" if states else "stopped",
+        state_of(states),
         longest.reason if longest else "",
         len(states),
         len(pauses or states),

@@ -5,18 +5,20 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from redrive.brokers.port import Lag
+from redrive.brokers.shared.audit import OrderVerb
 from redrive.engine.status import ConsumerState
 
-VERSION = 1
+# Of who gives an order, and of why.
+_LONGEST_WORDS = 200
 
 Question = Literal["health", "state", "metrics"]
-Command = Literal["pause", "resume", "retry_now", "dead_letter_now", "outbox_retry", "outbox_discard"]
+Command = OrderVerb
 
 
-class Request(Struct, frozen=True):
-    """A question or a command for a process."""
+class Request(Struct):
+    """A question for one process, or an order for all."""
 
-    action: Question | Command | Literal["outbox_events"]
+    action: Question | Command
     # The consumer or outbox. `None` is all of them.
     name: str | None = None
     # Held messages or outbox events. `None` is every held message, and only for "retry_now".
@@ -24,9 +26,11 @@ class Request(Struct, frozen=True):
     # Who asks, and why, for the log.
     by: str = "an operator"
     reason: str = ""
-    version: int = VERSION
     # When the outbox event was added. Events in different databases can have the same id, and differ in this.
     created: float | None = None
+
+    def __post_init__(self) -> None:
+        self.by, self.reason = self.by[:_LONGEST_WORDS], self.reason[:_LONGEST_WORDS]
 
 
 class GuardState(Struct, frozen=True):
@@ -48,6 +52,8 @@ class OutboxState(Struct, frozen=True):
     oldest_age: float
     deferred: int
     set_aside: int
+    # If its database does not answer, the figures are the last that were known.
+    reachable: bool = True
 
 
 class StuckEvent(Struct, frozen=True):
@@ -83,11 +89,18 @@ class Answer(Struct, kw_only=True):
     host: str
     pid: int
     worker: int
+    # The app's release, from REDRIVE_RELEASE, and redrive's own version.
+    release: str
+    redrive: str
     phase: str
     uptime: float
     not_live: list[str]
     not_ready: list[str]
     broker_reachable: bool | None = None
+    # Why it obeys no order, if it cannot read them.
+    why_deaf: str | None = None
+    # The age of the heartbeat that held this answer, in seconds. The reader fills it in.
+    last_heartbeat: float = 0.0
 
     consumers: list[ConsumerState] = []
     lags: dict[str, Lag] = {}
@@ -101,16 +114,20 @@ class Answer(Struct, kw_only=True):
     refused: list[str] = []
     # The ids of the command that are this process's.
     recognised: list[str] = []
+    consumers_affected: list[str] = []
 
-    def process(self) -> dict[str, Any]:
+    def process(self, *, answering: bool = True) -> dict[str, Any]:
         """Returns the fields that describe the process itself."""
-        names = ("host", "pid", "worker", "phase", "uptime", "not_live", "not_ready")
-        return {name: getattr(self, name) for name in names}
+        names = ("host", "pid", "worker", "release", "redrive", "phase", "uptime", "last_heartbeat")
+        fields = {name: getattr(self, name) for name in ("run", *names, "not_live", "not_ready", "why_deaf")}
+        return {**fields, "answering": answering}
 
 
 class Gathered(Struct):
     """The answers of all the processes that were asked."""
 
     answers: list[Answer] = []
-    # A sentence for each process or address that should have answered.
+    # A sentence for each process that should have answered.
     silent: list[str] = []
+    # The last answers of those whose heartbeats have stopped.
+    missing: list[Answer] = []

@@ -1,4 +1,4 @@
-"""What an operator may do to a running consumer. It lasts as long as the process, and is always logged."""
+"""What an operator may do to a running consumer. Each order is logged."""
 
 from collections.abc import Collection
 from itertools import chain, islice
@@ -44,10 +44,11 @@ class Controls:
         """No more messages start. The consumer keeps its partitions, so that no other member takes up the work."""
         if self.paused:
             return False
-        self.paused = f"Paused by {by}: {reason}".removesuffix(": ")
+        self.paused = spell_pause(by, reason)
         self._scheduler.halt("operator")
         self.time_paused.start()
-        self._health.report(self._subject, f"{self.name} is paused by {by}: {reason}".removesuffix(": "))
+        # The process stays ready, or a release could not take over while the app is paused.
+        self._health.report(self._subject, f"{self.name} is paused by {by}: {reason}".removesuffix(": "), "notice")
         return True
 
     def resume(self, by: str) -> bool:
@@ -114,6 +115,11 @@ class Controls:
         if busy := set(held).difference(moved):
             report.refused.append(f"{_these(busy)} running or on the way to another destination. Look again")
         return report
+
+
+def spell_pause(by: str, reason: str) -> str:
+    """Returns who paused a consumer and why, as `status` and the console show it."""
+    return f"Paused by {by}: {reason}".removesuffix(": ")
 
 
 def _these(messages: Collection[object]) -> str:

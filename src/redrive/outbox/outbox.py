@@ -47,6 +47,8 @@ class Outbox:
     def __init__(self, database: Any, *, table: str = "redrive_outbox", lease: Duration | None = None) -> None:
         self.name = table
         self.latest = OutboxSnapshot(table, 0, 0.0, 0, 0)
+        # When the count that is under way was begun, in monotonic time. A database that is down leaves it unfinished.
+        self.counting_since: float | None = None
         self._store = outbox_store(database, table)
         self._lease = self._store.lease if lease is None else seconds(lease, "lease")
         if self._lease < 1:
@@ -174,9 +176,10 @@ class Outbox:
 
     async def _keep_measuring(self, relay: Relay, health: Health) -> None:
         while True:
-            began = time.monotonic()
+            began = self.counting_since = time.monotonic()
             if not (await keep_trying(health, f"The count of {self.name}", self.snapshot)).deferred:
                 health.clear(relay.refusals)
+            self.counting_since = None
             # Counting a deep backlog must not take much time from sending it.
             await asyncio.sleep(
                 max(_MEASURE_EVERY, 10 * self._store.longest_poll, min(20 * (time.monotonic() - began), 30))

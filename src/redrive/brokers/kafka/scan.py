@@ -30,7 +30,8 @@ async def scan(
         return
     endless = math.inf in ends.values()
     # The client insists on a group, but with partitions assigned by hand it never joins it.
-    settings = options.reader(group) | {"auto.offset.reset": "earliest", "fetch.wait.max.ms": 20}
+    # A fetch returns as soon as there is a record, so a follower's long wait only spares an idle process some work.
+    settings = options.reader(group) | {"auto.offset.reset": "earliest", "fetch.wait.max.ms": 500 if endless else 20}
     consumer = await options.connect(Consumer, settings)
     loop, thread = asyncio.get_running_loop(), ThreadPoolExecutor(1, "redrive-kafka-scan")
     try:

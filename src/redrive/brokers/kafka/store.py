@@ -8,14 +8,15 @@ from contextlib import aclosing
 from functools import partial
 
 from redrive.brokers.kafka.cluster import Cluster
+from redrive.brokers.kafka.creation import describe
 from redrive.brokers.kafka.lease import LEASE_KEY, KafkaLease, claim
 from redrive.brokers.kafka.options import Options
 from redrive.brokers.kafka.scan import Scanned, scan
-from redrive.brokers.kafka.topology import Topology
-from redrive.brokers.port import Entry, Lease, Log, Store
+from redrive.brokers.kafka.topology import LOG_SETTINGS, NAME_RULE, Topology, is_topic_name
+from redrive.brokers.port import Entry, Lease, Log, Resource, Store
 from redrive.brokers.records import Record
 from redrive.clock import Clock
-from redrive.errors import BrokerUnreachable
+from redrive.errors import BrokerUnreachable, ConfigError
 
 _ENTRY_PREFIX = b"entry:"
 _CLAIM_TIMEOUT = 120.0
@@ -39,12 +40,28 @@ class KafkaStore(Store):
         self._publish = publish
         self._clock = clock
 
+    def plan(self, log: Log) -> list[Resource]:
+        return [Resource("topic", log.name, log.kind, {"partitions": 1, **LOG_SETTINGS[log.kind]})]
+
+    async def ensure(self, log: Log, *, create: bool) -> None:
+        if not is_topic_name(log.name):
+            raise ConfigError(f"{log.name!r} cannot be a topic: {NAME_RULE}.")
+        if create:
+            await self.create(log)
+        if not (topic := (await describe(self._cluster, [log.name])).get(log.name)):
+            raise ConfigError(f"The topic {log.name!r} does not exist, or this user may not see it.")
+        # A refused write can break the producer, which the app's own messages share.
+        if log.kind == "heartbeats" and topic.allowed and "WRITE" not in topic.allowed:
+            raise ConfigError(f"Kafka does not allow this user to write to {log.name!r}. Grant it Write on that topic.")
+
     def append(self, log: Log, data: bytes) -> asyncio.Future[None]:
         # Compaction keeps one record for each key.
         return self.put(log, _ENTRY_PREFIX + secrets.token_hex(8).encode(), data)
 
-    async def read(self, log: Log, *, after: int = 0, follow: bool = False) -> AsyncGenerator[Sequence[Entry]]:
-        async with aclosing(self.records(log, start=after, follow=follow)) as batches:
+    async def read(
+        self, log: Log, *, after: int = 0, last: int | None = None, follow: bool = False
+    ) -> AsyncGenerator[Sequence[Entry]]:
+        async with aclosing(self.records(log, start=after, last=last, follow=follow)) as batches:
             async for batch in batches:
                 if entries := [
                     Entry(offset + 1, record.value() or b"")
@@ -72,12 +89,16 @@ class KafkaStore(Store):
         self._topology.plan_log(log)
         return self._publish(log.name, Record(value, key), 0)
 
-    async def records(self, log: Log, *, start: int = 0, follow: bool = False) -> AsyncGenerator[list[Scanned]]:
+    async def records(
+        self, log: Log, *, start: int = 0, last: int | None = None, follow: bool = False
+    ) -> AsyncGenerator[list[Scanned]]:
         """The records of the log's topic from the offset `start`, whatever their keys."""
         while (offsets := await self._offsets(log)) is None:
             if not follow:
                 return
             await asyncio.sleep(_MISSING_LOG_INTERVAL)
+        if last is not None:
+            start = max(start, offsets.stop - last)
         end = math.inf if follow else offsets.stop
         async with aclosing(self._scan(log, max(start, offsets.start), end)) as batches:
             async for batch in batches:

@@ -9,7 +9,7 @@ from redrive.brokers.kafka.creation import TopicSpec, TopicState, create_topics,
 from redrive.brokers.kafka.durability import weaknesses
 from redrive.brokers.kafka.options import Options
 from redrive.brokers.kafka.parking import topic as parked
-from redrive.brokers.port import Findings, Log, Resource
+from redrive.brokers.port import HEARTBEAT_RETENTION, Findings, Log, Resource
 from redrive.brokers.records import Route
 from redrive.brokers.subscription import Subscription, name_of
 from redrive.errors import ConfigError, Unroutable
@@ -28,6 +28,13 @@ _BANDS = {
 }
 # Dead letters are kept until someone decides otherwise, and retries for two weeks past their longest delay.
 _KEEP = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
+LOG_SETTINGS = {
+    "audit": {"cleanup.policy": "compact"},
+    "control": {"cleanup.policy": "compact"},
+    "journal": {"cleanup.policy": "delete"},
+    # Retention takes only closed segments.
+    "heartbeats": {"cleanup.policy": "delete", "retention.ms": str(HEARTBEAT_RETENTION * 1000), "segment.ms": "600000"},
+}
 _RETRY_MARGIN = 14 * 86400
 _FOR_PARKING = ("parked", "audit")
 # The ACL operations that a consumer needs on a topic, by the topic's purpose.
@@ -75,8 +82,7 @@ def has_parked_topic(subscription: Subscription) -> bool:
 
 def _log_topic(log: Log, error_topic: str) -> TopicSpec:
     """An entry may hold the body of an edited dead letter, so the error topic counts as a source."""
-    policy = "compact" if log.kind == "audit" else "delete"
-    return TopicSpec(log.name, 1, {"cleanup.policy": policy}, [log.source, error_topic])
+    return TopicSpec(log.name, 1, LOG_SETTINGS[log.kind], [log.source, error_topic])
 
 
 class Topology:

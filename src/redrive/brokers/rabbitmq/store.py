@@ -2,15 +2,16 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncGenerator, Sequence
-from contextlib import AsyncExitStack
+from collections.abc import AsyncGenerator, Awaitable, Sequence
+from contextlib import AsyncExitStack, aclosing
 
-from redrive.brokers.port import Entry, Lease, Log, Store
+from redrive.brokers.port import Entry, Lease, Log, Resource, Store
 from redrive.brokers.rabbitmq.envelope import stream_offset
 from redrive.brokers.rabbitmq.publisher import Publisher
 from redrive.brokers.rabbitmq.topology.layout import stream_for
 from redrive.brokers.rabbitmq.wire.connection import Connection
 from redrive.brokers.rabbitmq.wire.errors import port_errors
+from redrive.brokers.rabbitmq.wire.frames import Content
 from redrive.brokers.rabbitmq.wire.properties import read_table
 from redrive.brokers.rabbitmq.wire.recovery import RecoveringConnection
 from redrive.brokers.records import Record
@@ -20,6 +21,8 @@ from redrive.rabbitmq import Queue
 
 _END_MARKER = b"read:"
 _LEASE_ATTEMPTS = 5
+# Without a marker, a stream is taken to have ended once it has been silent for this long.
+_SILENCE = 2.0
 
 
 class _QueueLease:
@@ -45,30 +48,34 @@ class StreamStore(Store):
         self._connection = connection
         self._publisher = publisher
 
+    def plan(self, log: Log) -> list[Resource]:
+        return [Resource("queue", log.name, log.kind, {"durable": True, **(stream_for(log).arguments or {})})]
+
+    async def ensure(self, log: Log, *, create: bool) -> None:
+        with port_errors(f"look for the stream {log.name}"):
+            if create:
+                await _create(self._connection.require(), log)
+            if not await self._connection.require().queue_exists(log.name):
+                raise ConfigError(f"The stream {log.name} does not exist, or this user may not read it.")
+
     def append(self, log: Log, data: bytes) -> asyncio.Future[None]:
         return self._publisher.publish(Queue(log.name), Record(data), safely=True)
 
-    async def read(self, log: Log, *, after: int = 0, follow: bool = False) -> AsyncGenerator[Sequence[Entry]]:
+    async def read(
+        self, log: Log, *, after: int = 0, last: int | None = None, follow: bool = False
+    ) -> AsyncGenerator[Sequence[Entry]]:
         with port_errors(f"read the stream {log.name}"):
             # A stream that this user may not ask about is tried anyway, so that the refusal is reported.
             while await self._connection.require().queue_exists(log.name) is False:
                 if not follow:
                     return
                 await asyncio.sleep(POLL_INTERVAL)
-            # AMQP does not say where a stream ends, so a reader writes a marker and reads up to it.
-            marker = _END_MARKER + secrets.token_hex(8).encode()
-            if not follow:
-                await asyncio.shield(self.append(log, marker))
-            async with self._connection.require().stream_reader(log.name, after) as next_batch:
-                bodies: list[bytes] = []
-                while marker not in bodies:
-                    batch = await next_batch()
-                    bodies = [body for _, _, body in batch]
-                    if entries := [
-                        Entry(stream_offset(read_table(header)[0]) + 1, body)
-                        for _, header, body in batch
-                        if not body.startswith(_END_MARKER)
-                    ]:
+            if last is not None:
+                async with aclosing(self._entries(log, "last", follow=False)) as ending:
+                    after = max([after, *[batch[-1].position - 1 - last async for batch in ending]])
+            async with aclosing(self._entries(log, after, follow=follow)) as batches:
+                async for batch in batches:
+                    if entries := [entry for entry in batch if not entry.data.startswith(_END_MARKER)]:
                         yield entries
 
     async def lease(self, log: Log) -> Lease | None:
@@ -84,6 +91,33 @@ class StreamStore(Store):
                         return _QueueLease(connection)
                     await asyncio.sleep(POLL_INTERVAL)
         return None
+
+    async def _entries(self, log: Log, offset: int | str, *, follow: bool) -> AsyncGenerator[Sequence[Entry]]:
+        """Yields the stream's messages from an offset, markers included."""
+        # AMQP does not say where a stream ends, so a reader writes a marker and reads up to it.
+        marker = _END_MARKER + secrets.token_hex(8).encode()
+        async with self._connection.require().stream_reader(log.name, offset) as next_batch:
+            marked = None if follow else self.append(log, marker)
+            # A process reads its orders before it consumes, and it must start even if an alarm blocks publishing.
+            if marked and log.kind in ("audit", "journal"):
+                await asyncio.shield(marked)
+            bodies: list[bytes] = []
+            while marker not in bodies and (batch := await self._unless_ended(next_batch(), marked)):
+                bodies = [body for _, _, body in batch]
+                yield [Entry(stream_offset(read_table(header)[0]) + 1, body) for _, header, body in batch]
+
+    async def _unless_ended(
+        self, coming: Awaitable[list[Content]], marked: asyncio.Future[None] | None
+    ) -> list[Content]:
+        """Returns the next batch, or an empty one if the stream is silent and its marker will not come."""
+        batch = asyncio.ensure_future(coming)
+        try:
+            while marked and not (await asyncio.wait([batch], timeout=_SILENCE))[0]:
+                if marked.exception() if marked.done() else not self._publisher.can_publish():
+                    return []
+            return await batch
+        finally:
+            batch.cancel()
 
 
 async def _create(connection: Connection, log: Log) -> None:

@@ -76,9 +76,11 @@ class RabbitTransport(Transport):
     def plan(self, subscriptions: Sequence[Subscription]) -> list[Resource]:
         return self._topology(subscriptions).resources()
 
-    def definitions(self, subscriptions: Sequence[Subscription]) -> dict[str, Any]:
+    def definitions(self, subscriptions: Sequence[Subscription], logs: Sequence[Log] = ()) -> dict[str, Any]:
         """The plan as RabbitMQ's definitions JSON, for an operator to import. Does no I/O."""
-        return self._topology(subscriptions).definitions(self._server.virtual_host)
+        topology = self._topology(subscriptions)
+        topology.queues += map(stream_for, logs)
+        return topology.definitions(self._server.virtual_host)
 
     async def ensure(self, subscriptions: Sequence[Subscription], *, create: bool) -> Findings:
         topology, options = self._topology(subscriptions), self._server.options

@@ -12,13 +12,14 @@ from redrive.values import refuse_newer
 _VERSION = 1
 
 Verb = Literal["replay", "edit", "discard", "release"]
+OrderVerb = Literal["pause", "resume", "retry_now", "dead_letter_now", "outbox_retry", "outbox_discard"]
 Fate = Literal["handled", "retrying", "failed"]
 
 
 class Action(Struct, frozen=True, tag="action"):
-    """One batch of a replay, a discard or a release."""
+    """One batch of a replay, a discard or a release, or an operator's order to the running processes."""
 
-    verb: Verb
+    verb: Verb | OrderVerb
     by: str
     # When it happened, in epoch time.
     at: float
@@ -28,6 +29,8 @@ class Action(Struct, frozen=True, tag="action"):
     # For an edit: the body as it was, and the error that it met.
     original: bytes | None = None
     error: str = ""
+    # For an order: why it was given.
+    reason: str = ""
 
 
 class Receipt(Struct, frozen=True, tag="receipt"):

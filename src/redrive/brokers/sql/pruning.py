@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 
+from redrive.brokers.port import HEARTBEAT_RETENTION
 from redrive.brokers.sql.database import Database
 from redrive.brokers.sql.format import TOPIC_SPAN
 from redrive.errors import BrokerUnreachable, ConfigError
@@ -28,6 +29,10 @@ _LONG_JOURNALS = f"""SELECT t.id, published - {JOURNAL_LENGTH} FROM redrive_topi
     SELECT route FROM redrive_messages
     WHERE id > t.id * {TOPIC_SPAN} AND id <= t.id * {TOPIC_SPAN} + published - {JOURNAL_LENGTH} ORDER BY id LIMIT 1)"""
 
+_TOPICS_WITH_OLD_HEARTBEATS = f"""SELECT t.id FROM redrive_topics t WHERE $1 > (
+    SELECT CASE WHEN route = 'heartbeats' THEN published_at END FROM redrive_messages
+    WHERE id > t.id * {TOPIC_SPAN} AND id < (t.id + 1) * {TOPIC_SPAN} ORDER BY id LIMIT 1)"""
+
 
 async def prune_forever(database: Database) -> None:
     """Sweeps every topic at intervals, until it is cancelled."""
@@ -36,9 +41,13 @@ async def prune_forever(database: Database) -> None:
         # A fault of the database shows in the writes that matter, and the next sweep tries again.
         with suppress(BrokerUnreachable, ConfigError):
             ((retention,),) = await database.query("SELECT retention FROM redrive_broker")
-            cutoff = await database.now() - retention
+            now = await database.now()
+            cutoff = now - retention
             for (topic,) in await database.query(_TOPICS_WITH_OLD_MESSAGES, cutoff):
-                wasted += await _prune_topic(database, topic, cutoff)
+                wasted += await _prune_topic(database, topic, cutoff, "(route IS NULL OR route = 'retry')")
+            cutoff = now - HEARTBEAT_RETENTION
+            for (topic,) in await database.query(_TOPICS_WITH_OLD_HEARTBEATS, cutoff):
+                await _prune_topic(database, topic, cutoff, "route = 'heartbeats'")
             for topic, last in await database.query(_LONG_JOURNALS):
                 surplus = f"id > {topic * TOPIC_SPAN} AND id <= {topic * TOPIC_SPAN + last} AND route = 'journal'"
                 await database.transact(f"DELETE FROM redrive_messages WHERE {surplus} AND {SETTLED_BY_ALL}")
@@ -46,8 +55,8 @@ async def prune_forever(database: Database) -> None:
         await asyncio.sleep(max(min(retention / 2, 60), 1, 20 * wasted))
 
 
-async def _prune_topic(database: Database, topic: int, cutoff: float) -> float:
-    """Returns the seconds that it spent on full batches with nothing to delete."""
+async def _prune_topic(database: Database, topic: int, cutoff: float, routes: str) -> float:
+    """Deletes old rows that meet the condition `routes`. Returns the seconds spent on full batches with none."""
     after, wasted = topic * TOPIC_SPAN, 0.0
     while True:
         began = database.clock.now()
@@ -55,7 +64,7 @@ async def _prune_topic(database: Database, topic: int, cutoff: float) -> float:
         if last is None:
             return wasted
         disposable = f"""FROM redrive_messages WHERE id > {after} AND id <= {last} AND published_at < {cutoff}
-            AND (route IS NULL OR route = 'retry') AND {SETTLED_BY_ALL}"""
+            AND {routes} AND {SETTLED_BY_ALL}"""
         if await database.query(f"SELECT 1 {disposable} LIMIT 1"):
             await database.transact(f"DELETE {disposable}")
         elif last - after >= _BATCH:

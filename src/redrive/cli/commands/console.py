@@ -1,7 +1,6 @@
 """`redrive console`."""
 
 import asyncio
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -21,7 +20,7 @@ from redrive.cli.commands.explain.ladders import (
 )
 from redrive.cli.connection import terminal_health
 from redrive.cli.loop import run_cancellable
-from redrive.cli.parameters import Addresses, BrokerUrl, Options, StateUrl, TargetName
+from redrive.cli.parameters import BrokerUrl, Options, StateUrl, TargetName
 from redrive.cli.target import app_of, load_service
 from redrive.cli.terminal import out
 from redrive.console.access import ProxySignIn, SignIn, TokenSignIn, User
@@ -79,18 +78,15 @@ def console(
     broker: BrokerUrl = None,
     state: StateUrl = None,
     option: Options = None,
-    at: Addresses = None,
     access: AccessOptions = _LOOPBACK,
 ) -> None:
     """Watch and control an app, and replay its dead letters, in a browser."""
     service = load_service(target, ServiceOptions(broker, state=state), option)
     with suppress(KeyboardInterrupt):
-        run_cancellable(serve_console(app_of(service, target), service, at or (), access))
+        run_cancellable(serve_console(app_of(service, target), service, access))
 
 
-async def serve_console(
-    app: App, service: Service, addresses: Sequence[str] = (), access: AccessOptions = _LOOPBACK
-) -> None:
+async def serve_console(app: App, service: Service, access: AccessOptions = _LOOPBACK) -> None:
     """Serves an app's console and prints its link. It runs until it is cancelled."""
     # These need the http extra, which the command's help and its completion must not.
     from redrive.console.api import console_app
@@ -104,7 +100,7 @@ async def serve_console(
     broker.refuse_unsupported(consumer.subscription for consumer in app.consumers)
     consumers = [_about(consumer, broker_kind(url)) for consumer in app.consumers]
     about = {"name": app.name, "broker": broker_identity(url), "consumers": consumers}
-    console = ConsoleState(Fleet(app.name, url, addresses), broker, app.consumers, about)
+    console = ConsoleState(Fleet(app.name, app.consumers, broker), broker, app.consumers, about)
     with bind(access.listen, access.port, "--listen or --port") as listener:
         # The proxy is known by the address that it connects from, which no header may stand in for.
         async with console.open() as watching, serving(console_app(console, sign_in), listener, proxy_headers=False):

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 from rich.table import Column
 
-from redrive.brokers.port import Resource
+from redrive.brokers.port import Findings, Resource
 from redrive.brokers.shared.broker import Broker
 from redrive.brokers.shared.delays import with_ladder
 from redrive.brokers.subscription import Subscription
@@ -19,6 +19,7 @@ from redrive.cli.loop import run_cancellable
 from redrive.cli.parameters import AsJson, BrokerUrl, Options, StateUrl, TargetName
 from redrive.cli.target import app_of, load_service
 from redrive.cli.terminal import count, out, remark, table, write_records
+from redrive.control.logs import AppLogs
 from redrive.errors import ConfigError
 from redrive.service import ServiceOptions
 
@@ -52,13 +53,14 @@ def topology(
         subscriptions = [consumer.subscription for consumer in app.consumers]
         if delays:
             subscriptions = [with_ladder(each, adapter.transport.capabilities) for each in subscriptions]
-        resources = adapter.plan(subscriptions)
+        resources, logs = adapter.plan(subscriptions), AppLogs.of(app.name, app.consumers)
+        resources += (for_logs := [resource for log in logs for resource in adapter.store.plan(log)])
         if definitions:
-            print(json.dumps(adapter.transport.definitions(subscriptions), indent=2))
+            print(json.dumps(adapter.transport.definitions(subscriptions, logs if for_logs else ()), indent=2))
         elif action == "print":
             _print_plan(resources, as_json)
         else:
-            await _compare(adapter, subscriptions, action, as_json)
+            await _compare(adapter, subscriptions, logs, action, as_json)
             if not as_json:
                 out.print(f"All that {app.name} needs is in place: {_summary(resources)}.")
 
@@ -75,9 +77,17 @@ def _print_plan(resources: Sequence[Resource], as_json: bool) -> None:
     return out.print(grid)
 
 
-async def _compare(broker: Broker, subscriptions: Sequence[Subscription], action: str, as_json: bool) -> None:
+async def _compare(
+    broker: Broker, subscriptions: Sequence[Subscription], logs: AppLogs, action: str, as_json: bool
+) -> None:
     async with connected(broker):
         findings = await (broker.apply if action == "apply" else broker.check)(subscriptions)
+        for log in (log for log in logs if broker.store.plan(log) and not findings.faults):
+            try:
+                await broker.store.ensure(log, create=action == "apply")
+            except ConfigError as error:
+                note = f"{error} The app can run without it, but `status`, `pause` and the console cannot reach it."
+                findings = Findings(findings.faults, [*findings.notes, note])
     if as_json:
         kinds = {"fault": findings.faults, "note": findings.notes}
         write_records({"kind": kind, "text": text} for kind, texts in kinds.items() for text in texts)

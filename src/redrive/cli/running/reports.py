@@ -27,6 +27,8 @@ def not_idle_report(headline: str, runtime: Runtime) -> str:
     for engine in runtime.engines:
         name, parked = engine.consumer.name, engine.status.parked()
         lines.append(f"{name}: {engine.unsettled:,} fetched and unsettled, {engine.in_flight:,} running")
+        if engine.controls.paused:
+            lines.append(f"{name}: {engine.controls.paused}")
         if parked.keys:
             lines.append(_parked_line(name, parked))
         if parked.returning:

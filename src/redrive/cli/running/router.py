@@ -2,13 +2,11 @@
 
 import asyncio
 from collections.abc import Mapping
-from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
 from redrive.app import App
 from redrive.control.agent import Agent
-from redrive.control.endpoints import PATHS, Asgi, Endpoints, control_token, health_reply
-from redrive.control.sockets import serve_control_socket
+from redrive.control.endpoints import PATHS, Asgi, Endpoints, health_reply
 
 
 class Router:
@@ -21,17 +19,11 @@ class Router:
         self._endpoints = Endpoints(self)
         self._expects_web = expects_web
         self._left_to_web = ["/health/live", "/health/ready"] if own_health else []
-        if not control_token():
-            self._left_to_web.append("/control")
         self._web: Asgi | None = None
         self._state: Mapping[str, Any] = {}
         self._requests = 0
         self._no_requests = asyncio.Event()
         self._expect_web(expects_web)
-
-    def answering_siblings(self) -> AbstractAsyncContextManager[None]:
-        """Serves the control socket of a service that has no app. An app serves its own."""
-        return nullcontext() if self._app else serve_control_socket(self.agent, "")
 
     def open_web(self, web: Asgi, state: Mapping[str, Any]) -> None:
         """Begins to pass requests to `web`. `state` is what the lifespan of `web` left for its requests."""

@@ -10,6 +10,7 @@ from redrive.cli.exits import Failed
 from redrive.cli.running.lifespan import Lifespan
 from redrive.cli.running.router import Router
 from redrive.control.endpoints import Asgi
+from redrive.control.siblings import answering_siblings
 from redrive.errors import ConfigError
 from redrive.extras import needs_extra
 from redrive.forks import closed_in_child
@@ -30,7 +31,7 @@ async def listening(router: Router, host: str, port: int, inherited: socket.sock
     with inherited or bind(host, port) as listener:
         shown = f"[{host}]" if ":" in host else host
         logger.info("Serving HTTP on http://%s:%d", shown, listener.getsockname()[1])
-        async with serving(router, listener), router.answering_siblings():
+        async with serving(router, listener), answering_siblings(router.agent.worker, router.agent.answer):
             yield
 
 

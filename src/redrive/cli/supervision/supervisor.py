@@ -6,8 +6,9 @@ import secrets
 import signal
 import socket
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
+from tempfile import TemporaryDirectory
 
 import msgspec
 
@@ -17,6 +18,7 @@ from redrive.cli.running.job import Job
 from redrive.cli.running.process import longest_drain
 from redrive.cli.running.reports import not_idle
 from redrive.cli.supervision.protocol import GIVE_UP, Report, WorkerSlot, line
+from redrive.control.siblings import WORKER_VARIABLE
 from redrive.policy.backoff import Backoff
 from redrive.telemetry.logs import logger
 from redrive.values import spell_duration
@@ -46,6 +48,8 @@ class Supervisor:
         self._grace = grace
         self._listener = listener.fileno() if listener else None
         self._run = secrets.token_hex(8)
+        # The folder in which workers that share an HTTP address ask each other for their health and metrics.
+        self._sockets = ""
         self._workers: dict[int, _Worker] = {}
         self._stop = asyncio.Event()
         self._ever_started = False
@@ -57,7 +61,11 @@ class Supervisor:
         loop = asyncio.get_running_loop()
         if self._job.max_wait is not None:
             loop.call_later(self._job.max_wait, self._give_up, self._job.max_wait)
-        with on_stop_signals(lambda: loop.call_soon_threadsafe(self._signalled), self._exit_at_once):
+        shares_http = self._listener is not None and self._count > 1
+        with (
+            TemporaryDirectory(prefix="redrive-") if shares_http else nullcontext("") as self._sockets,
+            on_stop_signals(lambda: loop.call_soon_threadsafe(self._signalled), self._exit_at_once),
+        ):
             await asyncio.gather(*map(self._keep_running, range(self._count)))
         if self._failure:
             raise Failed("\n".join([str(self._failure), *sorted(self._held)]), self._failure.status)
@@ -120,7 +128,7 @@ class Supervisor:
     async def _spawn(self, index: int, line_to_us: int) -> asyncio.subprocess.Process:
         return await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", "redrive.cli.supervision.worker", self._job.target, str(line_to_us)),
-            env=os.environ | {"REDRIVE_WORKER": f"{os.getpid()}:{index}:{self._count}"},
+            env=os.environ | {WORKER_VARIABLE: f"{index}:{self._count}:{self._sockets}"},
             pass_fds=[line_to_us] if self._listener is None else [line_to_us, self._listener],
         )
 

@@ -9,6 +9,7 @@ const HEIGHT = 100;
 const STATE = 4;
 // Samples further apart than this are not joined: nothing is known of the time between.
 const GAP = 15;
+const FRESH = 3;
 let pointed = null;
 
 function ceiling(most) {
@@ -29,7 +30,7 @@ function stretches(samples, field) {
 
 /** Each of `series` is a label, the place of its value in a sample, and a tone. */
 export function chart(title, consumer, series, span) {
-  const end = store.history.at(-1)?.at ?? store.live.now;
+  const end = store.live.now;
   const samples = store.history
     .filter((sample) => sample.at >= end - span && sample.points[consumer])
     .map((sample) => ({ at: sample.at, point: sample.points[consumer] }));
@@ -45,12 +46,13 @@ export function chart(title, consumer, series, span) {
   });
   const bands = ["probing", "paused"].map((state) => {
     const boxes = samples.map((sample, place) =>
-      place && sample.point[STATE] === state ? `M${x(samples[place - 1].at)} 0H${x(sample.at)}V${HEIGHT}H${x(samples[place - 1].at)}Z` : "");
+      place && sample.point[STATE] === state && sample.at - samples[place - 1].at <= GAP ? `M${x(samples[place - 1].at)} 0H${x(sample.at)}V${HEIGHT}H${x(samples[place - 1].at)}Z` : "");
     return h(`path.band.${state}`, { d: boxes.join("") });
   });
 
   const pointing = pointed?.consumer === consumer && samples.find((sample) => x(sample.at) >= pointed.x);
-  const shown = pointing || samples.at(-1);
+  // The latest sample stands for now only while it is new.
+  const shown = pointing || store.live.known && samples.findLast((sample) => end - sample.at < FRESH);
   const point = (to) => ((pointed = to), store.redraw());
   const plot = h(
     "svg",
@@ -70,7 +72,7 @@ export function chart(title, consumer, series, span) {
     shapes.reverse(),
     pointing && h("path.cursor", { d: `M${x(pointing.at)} 0V${HEIGHT}` }),
   );
-  const legend = series.map(([label, field, tone]) => h(`span.key.${tone}`, label, h("b", short(shown?.point[field]))));
+  const legend = series.map(([label, field, tone]) => h(`span.key.${tone}`, label, h("b", short(shown ? shown.point[field] : null))));
   return h(
     "figure.chart",
     h("figcaption", h("span.title", title), legend),

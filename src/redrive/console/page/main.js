@@ -6,7 +6,7 @@ import { followJob, jobNotice } from "./jobs.js";
 import { listen, showKeys } from "./keys.js";
 import { lettersView } from "./letters.js";
 import { letters, list, listIfStale, pollMissing } from "./listing.js";
-import { overview, pollOutboxes } from "./overview.js";
+import { overview } from "./overview.js";
 import { button, empty, notice, pill, prose } from "./parts.js";
 import { policies } from "./policies.js";
 import { refresh, store, takeToken } from "./store.js";
@@ -36,6 +36,8 @@ function bar() {
     "header.bar",
     h("div.brand", h("img", { src: "page/icon.svg", alt: "redrive" }), h("b", store.app?.name ?? "redrive")),
     h("nav", tabs),
+    store.lost && pill("bad", "Out of date"),
+    store.live?.broker_fault && !store.live.known && pill("bad", "No broker"),
     h("code.clip.dim.where", { title: store.app?.broker }, store.app?.broker),
     user && h("span.clip.dim.user", user.name, user.read_only && [" ", pill("idle", "read-only")]),
     button("quiet", "Theme", switchTheme, { "data-hotkey": "t" }),
@@ -68,7 +70,6 @@ async function beat() {
     followJob();
     if (!store.lost && (current() !== "#letters" || !letters.listing?.total)) listIfStale();
     pollMissing();
-    if (current() === "#overview") await pollOutboxes();
   }
   setTimeout(beat, store.live?.job?.running ? 400 : 1000);
 }

@@ -3,7 +3,7 @@
 import { chart } from "./chart.js";
 import { h } from "./dom.js";
 import { letters } from "./listing.js";
-import { ask, attempt, button, card, notice, pill, prose, table, toast } from "./parts.js";
+import { action, ask, attempt, button, card, notice, pill, prose, table, toast } from "./parts.js";
 import { api, refresh, store } from "./store.js";
 import { ago, count, duration, moment, number, short, sum } from "./words.js";
 
@@ -12,6 +12,7 @@ const STATES = {
   probing: ["warn", "Paused by an outage"],
   paused: ["info", "Paused by an operator"],
   stopped: ["idle", "Not running"],
+  unknown: ["bad", "Does not answer"],
 };
 const BREAKERS = { closed: "good", forced_closed: "info", half_open: "warn", open: "bad", forced_open: "bad" };
 const RATES = [["succeeded", 0, "good"], ["retries", 1, "warn"], ["dead letters", 2, "bad"]];
@@ -20,25 +21,32 @@ const unfolded = new Set();
 // The page is up to a second old, so finer times would mislead.
 const roughly = (seconds) => duration(Math.ceil(seconds));
 let span = 60;
-let stuckEvents = [];
-
-export async function pollOutboxes() {
-  const anyStuck = store.live?.outboxes.some((box) => box.deferred + box.set_aside);
-  stuckEvents = anyStuck ? await api("outbox").catch(() => stuckEvents) : [];
-}
+// A row or a button may change under the pointer as an order takes effect, so a second click so soon is no new order.
+const DOUBLE_CLICK = 700;
+let ordering = false;
 
 async function command(request, question) {
+  if (ordering) return;
   const answers = question ? await ask(question) : {};
-  const outcome = answers && (await attempt(api("commands", { ...request, ...answers })));
+  if (!answers) return;
+  ordering = true;
+  store.redraw();
+  const settled = new Promise((resolve) => setTimeout(resolve, DOUBLE_CLICK));
+  const outcome = await attempt(api("commands", { ...request, ...answers }));
   outcome?.done.forEach((text) => toast(text));
   outcome?.failed.forEach((text) => toast(text, "bad"));
+  await settled;
   await refresh();
+  ordering = false;
+  store.redraw();
 }
+
+const orderButton = (kind, text, give, more = {}) => action(kind, text, give, { disabled: ordering, ...more });
 
 const pause = (name) =>
   command({ action: "pause", name }, {
     title: `Pause ${name}?`,
-    text: "Running handlers finish and no more start. The app reports itself not ready. A process that restarts runs again.",
+    text: "Running handlers finish and no more start, in every process. The pause lasts through restarts, until someone resumes it.",
     fields: h("label", "Reason", h("input", { name: "reason", maxlength: 200, placeholder: "For the log and for others", autocomplete: "off" })),
     action: "Pause",
   });
@@ -63,9 +71,9 @@ const discardEvent = (event) =>
     danger: true,
   });
 
-function tiles({ consumers, processes }) {
-  const recent = store.history.slice(-3);
-  const rate = sum(recent.flatMap((sample) => Object.values(sample.points).map((point) => point[0]))) / (recent.length || 1);
+function tiles({ consumers, processes: listed }) {
+  const processes = listed.filter((found) => found.answering);
+  const rates = Object.values(store.history.at(-1)?.points ?? {}).flatMap((point) => point[0] ?? []);
   const lags = consumers.flatMap((view) => view.lag ?? []);
   const oldest = Math.max(0, ...lags.map((lag) => lag.oldest_age ?? 0));
   const total = (read) => sum(consumers.map(read));
@@ -77,9 +85,9 @@ function tiles({ consumers, processes }) {
     : everything && { ...everything.parked, age: Date.now() / 1000 - everything.parked.since };
   return h(
     "div.tiles",
-    tile("div", "Succeeded a second", processes.length ? short(rate) : "–", `${number(total((view) => view.settled.succeeded))} since start`),
+    tile("div", "Succeeded a second", processes.length && rates.length ? short(sum(rates)) : "–", processes.length ? `${number(total((view) => view.settled.succeeded))} since start` : ""),
     tile("div", "Lag", lags.length ? number(sum(lags.map((lag) => lag.count))) : "–", oldest ? `oldest ${duration(oldest)}` : "messages not settled"),
-    tile("div", "Held", processes.length ? number(total((view) => view.held_count)) : "–", count(total((view) => view.blocked_keys), "blocked key")),
+    tile("div", "Held", processes.length ? number(total((view) => view.held_count)) : "–", processes.length ? count(total((view) => view.blocked_keys), "blocked key") : ""),
     tile("a", "Parked", number(parked?.messages), parked?.keys ? `${count(parked.keys, "key")}, oldest ${roughly(parked.age)} →` : "behind dead letters", { href: "#letters" }),
     tile("a", "Dead letters", number(everything?.total), everything?.total ? `${count(everything.causes, "cause")} →` : "", { href: "#letters" }),
   );
@@ -97,8 +105,8 @@ function heldTable(view) {
     held.next_try_in == null ? "moving" : held.next_try_in ? `in ${roughly(held.next_try_in)}` : "due",
     number(held.queued_behind),
     h("span.actions",
-      button("small", "Retry now", () => command({ action: "retry_now", name: view.name, id: held.id })),
-      button("small", "Dead-letter", () => deadLetter(view.name, held))),
+      orderButton("small", "Retry now", () => command({ action: "retry_now", name: view.name, id: held.id })),
+      orderButton("small", "Dead-letter", () => deadLetter(view.name, held))),
   ]);
   const toggle = () => (open ? unfolded.delete(view.name) : unfolded.add(view.name), store.redraw());
   return [
@@ -114,23 +122,23 @@ const parkedLine = ({ keys, messages, oldest_age, returning }) =>
     returning > 0 && h("span", `${count(returning, "parked message")} will come back unaided`));
 
 function consumerCard(view) {
-  const [tone, words] = STATES[view.state];
+  const [tone, words] = store.live.known ? STATES[view.state] : ["idle", "Unknown"];
   const about = store.app.consumers.find((found) => found.name === view.name);
   const partly = view.processes_in_state < view.processes ? ` in ${view.processes_in_state} of ${view.processes} processes` : "";
   const probe = view.next_probe_in ? `Next probe in ${roughly(view.next_probe_in)}.` : "Probing now.";
   const used = view.lag?.retention_used;
-  const canPause = view.processes > 0 && (view.state !== "paused" || Boolean(partly));
+  const canPause = store.live.known && (view.state !== "paused" || Boolean(partly));
   return h(
     "section.card",
     { "data-key": view.name, "aria-label": view.name },
     h("header",
       h("h2", view.name),
       pill(tone, words + partly),
-      h("span.dim.grow", about && `${about.handler} · ${number(view.in_flight)} of ${number(about.concurrency * (view.processes || 1))} slots busy`),
-      canPause && button("plain", "Pause", () => pause(view.name), { "data-key": "switch" }),
-      view.state === "paused" && button("primary", "Resume", () => command({ action: "resume", name: view.name }), { "data-key": "switch" })),
+      h("span.dim.grow", about?.handler, about && view.processes > 0 && ` · ${number(view.in_flight)} of ${number(about.concurrency * view.processes)} slots busy`),
+      canPause && orderButton("plain", "Pause", () => pause(view.name), { "data-key": "switch" }),
+      view.state === "paused" && orderButton("primary", "Resume", () => command({ action: "resume", name: view.name }), { "data-key": "switch" })),
     view.state === "probing" && notice("warn", view.reason, h("span", `For ${roughly(view.paused_for)}. ${probe} No tries are spent, and it resumes by itself.`)),
-    view.state === "paused" && notice("info", view.reason, h("span", `For ${roughly(view.paused_for)}.`)),
+    view.state === "paused" && notice("info", view.reason, h("span", "It lasts through restarts, until someone resumes it.")),
     used > 0.5 && notice("bad", "Near retention", h("span", `An unsettled message has used ${Math.round(used * 100)}% of the time that the broker keeps it.`)),
     h("div.charts", { "data-key": "charts" }, chart("Each second", view.name, RATES, span), chart("Lag", view.name, [["messages", 3, "info"]], span)),
     (view.parked.keys > 0 || view.parked.returning > 0) && parkedLine(view.parked),
@@ -148,47 +156,61 @@ function guardsCard(guards) {
   return card("Guards", table(["Guard", "Breaker", "#Running", "#Succeeded", "#Failed", "#Refused", "#Fallbacks"], rows));
 }
 
-function outboxCard(outboxes) {
-  const boxes = outboxes.map((box) => [
-    box.name, h("b", box.name), number(box.depth), box.depth ? duration(box.oldest_age) : "–", number(box.deferred),
-    box.set_aside ? pill("bad", number(box.set_aside)) : "0",
-  ]);
-  const events = stuckEvents.map((event) => [
+function outboxCard({ outboxes, events: stuck }) {
+  const figures = (box) =>
+    [number(box.depth), box.depth ? duration(box.oldest_age) : "–", number(box.deferred), box.set_aside ? pill("bad", number(box.set_aside)) : "0"];
+  const boxes = outboxes.map((box) => [box.name, h("b", box.name), ...(box.reachable ? figures(box) : Array(4).fill("–"))]);
+  const events = stuck.map((event) => [
     `${event.outbox} ${event.id} ${event.created}`,
     h("code", `${event.id} → ${event.destination}`),
     event.state.replace("_", " "),
     h("span.clip", { title: event.error }, event.error),
     ago(event.created),
     h("span.actions",
-      button("small", "Retry", () => command(eventCommand("outbox_retry", event))),
-      button("small", "Discard", () => discardEvent(event))),
+      orderButton("small", "Retry", () => command(eventCommand("outbox_retry", event))),
+      orderButton("small", "Discard", () => discardEvent(event))),
   ]);
   return card("Outboxes",
+    outboxes.filter((box) => !box.reachable && store.live.processes.some((found) => found.answering)).map((box) =>
+      notice("bad", `The database of ${box.name} does not answer`, h("span", "Its figures are unknown. Any events below are the last that were seen."))),
     table(["Outbox", "#Unsent", "#Oldest", "#Deferred", "#Set aside"], boxes),
     events.length > 0 && table(["Event", "State", "Error", "#Added", "#"], events));
 }
 
+function healthOf(found) {
+  if (!found.answering) return store.live.known ? pill("bad", "Does not answer") : pill("idle", "unknown");
+  if (found.not_live.length) return pill("bad", "needs restarting");
+  if (found.phase !== "running") return pill("warn", found.phase);
+  if (found.why_deaf) return pill("warn", "obeys no orders");
+  return found.not_ready.length ? pill("warn", "not ready") : pill("good", "ready");
+}
+
 function processCard(processes) {
-  const rows = processes.map((found, place) => [
-    place, h("code", `${found.host}:${found.pid}`), duration(Math.round(found.uptime)),
-    found.not_live.length ? pill("bad", "needs restarting") : found.not_ready.length ? pill("warn", "not ready") : pill("good", "ready"),
-    h("span.clip.dim", { title: found.not_ready.join("\n") }, found.not_ready.join("; ")),
-  ]);
-  return card("Processes", table(["Process", "Up for", "Health", ""], rows));
+  const rows = processes.map((found) => {
+    const troubles = found.answering ? [...found.not_ready, found.why_deaf ?? []].flat() : [];
+    return [
+      found.run, h("code", `${found.host}:${found.pid}`), found.release || h("span.dim", `redrive ${found.redrive}`), healthOf(found),
+      roughly(found.uptime), `${roughly(found.last_heartbeat || 1)} ago`,
+      h("span.clip.dim", { title: troubles.join("\n") }, troubles.join("; ")),
+    ];
+  });
+  return card("Processes", table(["Process", "Release", "Health", "#Up for", "#Last heartbeat", ""], rows));
 }
 
 export function overview() {
   const { live } = store;
+  const silent = live.known ? live.processes.filter((found) => !found.answering) : [];
   const spans = [60, 300, 900, 3600].map((seconds) =>
     button("choice", duration(seconds), () => ((span = seconds), store.redraw()), { "aria-pressed": String(span === seconds) }));
   return [
     live.advice && notice("info", "No live state", h("span", prose(live.advice), " Dead letters, lag and policies work without it.")),
-    live.silent.length > 0 && notice("warn", "Part of the app is not shown", live.silent.map((text) => h("span", text))),
+    silent.length > 0 && notice("warn", `${count(silent.length, "process does", "processes do")} not answer`,
+      h("span", "A process falls silent when it dies, freezes, loses the broker or blocks its event loop. The figures leave it out.")),
     h("div", { "data-key": "tiles" }, tiles(live)),
     h("div.heading", { "data-key": "heading" }, h("h1", "Consumers"), h("div.choices", { role: "group", "aria-label": "Time shown" }, spans)),
     live.consumers.map(consumerCard),
     live.guards.length > 0 && guardsCard(live.guards),
-    live.outboxes.length > 0 && outboxCard(live.outboxes),
+    live.outboxes.length > 0 && outboxCard(live),
     live.processes.length > 0 && processCard(live.processes),
   ];
 }

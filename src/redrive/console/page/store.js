@@ -1,5 +1,7 @@
 // What the page knows, and its way to the server.
 
+const OVERDUE = 3000;
+
 export const store = { app: null, live: null, history: [], lost: null, locked: null, redraw() {} };
 
 /** The token comes after "#", which a browser sends to no server. It is kept for other tabs, and is void once the console ends. */
@@ -26,7 +28,26 @@ export async function api(path, body) {
   return answer;
 }
 
+/** Without the server nothing is known of the app, so the last figures must not pass for the present ones. */
+function lose(reason) {
+  store.lost = reason;
+  const { live } = store;
+  store.live = live && {
+    ...live,
+    known: false,
+    advice: null,
+    broker_fault: null,
+    processes: live.processes.map((found) => ({ ...found, answering: false })),
+    consumers: live.consumers.map((view) => ({ ...view, state: "unknown", processes: 0, lag: null, held: [], parked: {} })),
+    guards: [],
+    outboxes: live.outboxes.map((box) => ({ ...box, reachable: false })),
+  };
+  store.redraw();
+}
+
 export async function refresh() {
+  // A suspended server accepts the request and never answers.
+  const overdue = setTimeout(lose, OVERDUE, "The console's server has stopped answering.");
   try {
     store.app ??= await api("app");
     const live = await api(`state?since=${store.history.at(-1)?.at ?? 0}`);
@@ -34,7 +55,8 @@ export async function refresh() {
     store.history = [...store.history, ...live.history.filter((sample) => sample.at > latest)].slice(-3600);
     Object.assign(store, { live, lost: null });
   } catch (error) {
-    store.lost = error.message;
+    lose(error.message);
   }
+  clearTimeout(overdue);
   store.redraw();
 }

@@ -15,6 +15,7 @@ from redrive.brokers.port import Capabilities
 from redrive.brokers.records import Letter
 from redrive.brokers.shared.broker import Broker
 from redrive.brokers.shared.delays import with_ladder
+from redrive.control.logs import AppLogs
 from redrive.deadletters import DeadLetters, Filter
 from redrive.errors import ConfigError
 from redrive.runtime import Runtime
@@ -147,6 +148,8 @@ class Harness(ABC):
                 if self.delays:
                     subscriptions = [with_ladder(each, self.capabilities) for each in subscriptions]
                 resources += self.client.plan(subscriptions)
+                for log in AppLogs.of(app.name, app.consumers) if app.consumers else ():
+                    resources += self.client.store.plan(log)
         return {resource.name for resource in resources if resource.kind == kind}
 
     async def publish(self, values: Iterable[object], *, key: Any = None, headers: Any = None) -> None:

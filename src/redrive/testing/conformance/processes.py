@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import sys
+import tempfile
 from asyncio.subprocess import Process
 from collections import Counter
 from pathlib import Path
@@ -48,6 +49,8 @@ class Processes:
         }
         command = [sys.executable, "-m", "redrive", "run", "worker:app", "--broker", harness.url, *arguments]
         environment = os.environ | {"SCENARIO": json.dumps(scenario | behaviour), "REDRIVE_STATE": harness.state or ""}
+        # Processes on different machines share no temporary folder.
+        environment["TMPDIR"] = tempfile.mkdtemp(dir=self._folder)
         process = await asyncio.create_subprocess_exec(*command, env=environment, cwd=self._folder)
         self._started.append(process)
         return process

@@ -28,11 +28,18 @@ class MemoryStore(Store):
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
 
+    async def ensure(self, log: Log, *, create: bool) -> None:
+        """A topic of the in-memory broker exists as soon as it is named."""
+
     def append(self, log: Log, data: bytes) -> asyncio.Future[None]:
         return self._cluster.send(log.name, Published(None, data, Headers(())))
 
-    async def read(self, log: Log, *, after: int = 0, follow: bool = False) -> AsyncGenerator[Sequence[Entry]]:
+    async def read(
+        self, log: Log, *, after: int = 0, last: int | None = None, follow: bool = False
+    ) -> AsyncGenerator[Sequence[Entry]]:
         messages = self._cluster.topic(log.name).messages
+        if last is not None:
+            after = max(after, len(messages) - last)
         while after < len(messages) or follow:
             entries = [Entry(number, found.body or b"") for number, found in enumerate(messages[after:], after + 1)]
             after += len(entries)

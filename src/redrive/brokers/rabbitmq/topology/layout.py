@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from redrive.brokers.port import Log
+from redrive.brokers.port import HEARTBEAT_RETENTION, Log
 from redrive.brokers.rabbitmq.topology.specs import (
     AT_LEAST_ONCE,
     CONSUMER_TIMEOUT,
@@ -25,6 +25,7 @@ from redrive.rabbitmq import Exchange, Queue
 from redrive.values import seconds
 
 _JOURNAL = {QUEUE_TYPE: "stream", "x-max-length-bytes": 8_000_000, "x-stream-max-segment-size-bytes": 1_000_000}
+_HEARTBEATS = {**_JOURNAL, "x-max-length-bytes": 256_000_000, "x-max-age": f"{HEARTBEAT_RETENTION}s"}
 _LOT = {QUEUE_TYPE: "quorum", SINGLE_ACTIVE: True, CONSUMER_TIMEOUT: YEAR_MS, **HIGH_DELIVERY_LIMIT}
 
 # An exchange and a routing key. With no key, a message keeps the one that it was published with.
@@ -43,6 +44,10 @@ def stream_for(log: Log, *, required: bool = False) -> QueueSpec:
     if log.kind == "journal":
         without = None if required else "a message that kills the process is not quarantined"
         return QueueSpec(log.name, "crash evidence and offsets", "stream", _JOURNAL, if_missing=without)
+    if log.kind in ("control", "heartbeats"):
+        return QueueSpec(
+            log.name, log.kind, "stream", _HEARTBEATS if log.kind == "heartbeats" else {QUEUE_TYPE: "stream"}
+        )
     without = "only a user who may declare it can replay or discard dead letters"
     return QueueSpec(log.name, "audit trail", "stream", {QUEUE_TYPE: "stream"}, if_missing=without)
 

@@ -74,7 +74,7 @@ class Connection:
 
     @asynccontextmanager
     async def stream_reader(
-        self, stream: str, offset: int, prefetch: int = 1000
+        self, stream: str, offset: int | str, prefetch: int = 1000
     ) -> AsyncIterator[Callable[[], Awaitable[list[Content]]]]:
         """Gives a function that waits for the stream's next messages, from `offset` on."""
         async with self.spare_channel() as channel:

@@ -1,5 +1,6 @@
 """Shows the state of an app's processes, for people and as records."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,36 +9,32 @@ from rich.table import Column
 from rich.text import Text
 
 from redrive.cli.terminal import numbers, out, spell_age, table
-from redrive.control.overview import ConsumerView, add_up_guards, view_consumers, worst_outboxes
-from redrive.control.protocol import Answer
+from redrive.control.overview import ConsumerView, add_up_guards, worst_outboxes
+from redrive.control.protocol import Answer, Gathered
 from redrive.telemetry.logs import printable
 from redrive.values import spell_duration
 
-_STYLES = {"running": "green", "probing": "bold yellow", "paused": "bold cyan", "stopped": "dim"}
+_STYLES = {"running": "green", "probing": "bold yellow", "paused": "bold cyan", "stopped": "dim", "unknown": "bold red"}
 
 
-def status_records(answers: Sequence[Answer]) -> Iterator[dict[str, Any]]:
+def status_records(gathered: Gathered, consumers: Sequence[ConsumerView]) -> Iterator[dict[str, Any]]:
     """Yields what `status --json` writes: a record for each process, consumer, guard and outbox."""
-    for answer in answers:
-        yield {"kind": "process", **answer.process()}
+    answers = gathered.answers
+    yield from ({"kind": "process", **answer.process()} for answer in answers)
+    yield from ({"kind": "process", **answer.process(answering=False)} for answer in gathered.missing)
     guards = add_up_guards(guard for answer in answers for guard in answer.guards)
     parts: dict[str, Sequence[Struct]] = {
-        "consumer": view_consumers((), answers, {}),
+        "consumer": consumers,
         "guard": guards,
         "outbox": worst_outboxes(answers),
     }
     yield from ({"kind": kind, **to_builtins(part)} for kind, found in parts.items() for part in found)
 
 
-def print_status(answers: Sequence[Answer]) -> None:
+def print_status(gathered: Gathered, consumers: Sequence[ConsumerView]) -> None:
     """Prints the processes' answers as tables."""
-    for answer in answers:
-        verdict = ("not ready", "bold yellow") if answer.not_ready else ("ready", "green")
-        about = f"Process {answer.pid} on {printable(answer.host)}, up {spell_duration(round(answer.uptime))}: "
-        out.print(Text.assemble(about, verdict))
-        for reason in answer.not_ready:
-            out.print(f"  {printable(reason)}")
-    consumers = view_consumers((), answers, {})
+    answers = gathered.answers
+    _print_processes(gathered)
     _print_consumers(consumers)
     _print_parked(consumers)
     _print_held(consumers)
@@ -52,8 +49,36 @@ def print_status(answers: Sequence[Answer]) -> None:
         grid = table("outbox", *map(numbers, ("unsent", "oldest", "deferred", "set aside")))
         for box in outboxes:
             age = spell_duration(box.oldest_age) if box.depth else "-"
-            grid.add_row(printable(box.name), f"{box.depth:,}", age, f"{box.deferred:,}", f"{box.set_aside:,}")
+            figures = [f"{box.depth:,}", age, f"{box.deferred:,}", f"{box.set_aside:,}"] if box.reachable else "????"
+            grid.add_row(printable(box.name), *figures)
         out.print("", grid)
+        for box in outboxes:
+            if not box.reachable:
+                out.print(f"The database of {printable(box.name)} does not answer.")
+
+
+def _print_processes(gathered: Gathered) -> None:
+    grid = table(Column("process", overflow="fold"), "release", "state", numbers("up for"), numbers("last heartbeat"))
+    for answer in (*gathered.answers, *gathered.missing):
+        grid.add_row(
+            printable(f"{answer.host}:{answer.pid}"),
+            printable(answer.release or f"redrive {answer.redrive}"),
+            Text("does not answer", "bold red") if answer in gathered.missing else _health_of(answer),
+            spell_age(answer.uptime),
+            f"{spell_age(answer.last_heartbeat)} ago",
+        )
+    if grid.row_count:
+        out.print(grid)
+    # Thirty processes usually have the same trouble.
+    reasons = Counter(text for it in gathered.answers for text in (*it.not_ready, it.why_deaf) if text)
+    for text, processes in reasons.items():
+        out.print(f"In {processes:,} of {len(gathered.answers):,}: {printable(text)}")
+
+
+def _health_of(answer: Answer) -> Text:
+    if answer.phase != "running":
+        return Text(printable(answer.phase), "bold yellow")
+    return Text("not ready", "bold yellow") if answer.not_ready else Text("ready", "green")
 
 
 def _print_consumers(consumers: Sequence[ConsumerView]) -> None:
@@ -65,11 +90,16 @@ def _print_consumers(consumers: Sequence[ConsumerView]) -> None:
         if view.next_probe_in is not None:
             state += f", next in {spell_duration(round(view.next_probe_in, 1))}"
         settled = view.settled
-        counts = (view.in_flight, view.held_count, settled["succeeded"], settled["dead_lettered"] + settled["invalid"])
+        dead_letters = settled.get("dead_lettered", 0) + settled.get("invalid", 0)
+        counts = (view.in_flight, view.held_count, settled.get("succeeded", 0), dead_letters)
+        figures = (f"{number:,}" if view.processes else "-" for number in counts)
         lag = f"{view.lag.count:,}" if view.lag else "?"
-        grid.add_row(printable(view.name), Text(state, _STYLES[view.state]), lag, *(f"{n:,}" for n in counts))
+        grid.add_row(printable(view.name), Text(state, _STYLES[view.state]), lag, *figures)
     if consumers:
         out.print("", grid)
+    for view in consumers:
+        if view.reason:
+            out.print(printable(f"{view.name}: {view.reason}"))
 
 
 def _print_parked(consumers: Sequence[ConsumerView]) -> None:

@@ -2,12 +2,14 @@
 
 import asyncio
 import secrets
+import shlex
 from collections.abc import Coroutine
 from contextlib import suppress
 from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import quote
 
+from redrive.brokers.choose import broker_identity, broker_url
 from redrive.brokers.records import Record
 from redrive.brokers.shared.broker import Broker
 from redrive.brokers.subscription import Subscription
@@ -63,6 +65,10 @@ async def _run_with_console(url: str, options: dict[str, str], topic: str) -> No
     out.print("A shop is billing orders. Its payment service goes down every 40 s, and some orders are bad.")
     out.print("Replay the orders in CHF: that bug is mended, and the orders parked behind them follow.")
     out.print("Those with negative amounts will fail again, so discard or release them.\n")
+    target = shlex.join(["demo" if topic == "orders" else topic, "--broker", broker_identity(broker_url(url))])
+    out.print(
+        f"In another terminal, try `status`, `pause` or `dlq list`:\n\n  redrive status {target}\n", soft_wrap=True
+    )
     logger.disabled = True
     async with app.running(url, options=options):
         await _until_one_ends(trade(app, topic), serve_console(app, Service(app, url, options)))

@@ -43,11 +43,16 @@ class Sent:
     healthy: bool
 
 
+def app_name(topic: str) -> str:
+    """Returns the app's name. On a broker of the user's it is the topic's, so that no real app shares its pauses."""
+    return "billing" if topic == "orders" else topic
+
+
 def build_app(topic: str, payments: Payments, rates: Mapping[str, float]) -> App:
     """Returns the demo's app, which bills through `payments` each order whose currency is in `rates`."""
-    app = App("billing", lifespan=payments.serving)
+    app = App(app_name(topic), lifespan=payments.serving)
 
-    @app.consumer(topic, policy=POLICY, concurrency=16)
+    @app.consumer(topic, group="billing", policy=POLICY, concurrency=16)
     async def bill(order: Order) -> None:
         if order.currency not in rates:
             raise LookupError(f"there is no exchange rate for {order.currency}")

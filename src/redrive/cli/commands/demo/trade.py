@@ -9,6 +9,7 @@ import time
 import msgspec
 
 from redrive.app import App
+from redrive.cli.commands.demo.shop import app_name
 from redrive.errors import Unavailable
 from redrive.guard import Breaker, Guard
 from redrive.message import Message
@@ -49,7 +50,7 @@ class UnknownCurrency(Exception):
 
 def build_shop(topic: str) -> App:
     """Returns the shop's app, whose payment service goes down at intervals."""
-    app, began = App("billing"), time.monotonic()
+    app, began = App(app_name(topic)), time.monotonic()
     policy = Policy(
         Rule(Unavailable, Pause(Backoff(0.5, max=2)), Retry(20, Backoff(0.05, max=1)), DeadLetter()),
         Rule(AccountLocked, Retry(3, Backoff(10, max=20)), DeadLetter()),
@@ -64,7 +65,7 @@ def build_shop(topic: str) -> App:
         if random.random() < 0.08:
             raise Unavailable("payments is busy")
 
-    @app.consumer(topic, policy=policy, concurrency=32, timeout=30)
+    @app.consumer(topic, group="billing", policy=policy, concurrency=32, timeout=30)
     async def bill(order: Order, message: Message) -> None:
         # The first two count as mended by the time of a replay. The last never is.
         if order.currency == "CHF" and not message.replayed:

@@ -10,8 +10,9 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 
 from redrive.cli.commands.dlq import screens
-from redrive.cli.commands.dlq.options import DEFAULT_BROKER, NO_FILTER, BrokerOptions, FilterOptions, with_letters
+from redrive.cli.commands.dlq.options import NO_FILTER, FilterOptions, with_letters
 from redrive.cli.commands.dlq.reporter import Reporter
+from redrive.cli.connection import DEFAULT_BROKER, BrokerOptions
 from redrive.cli.exits import Exit, Failed
 from redrive.cli.parameters import AsJson, TargetName
 from redrive.cli.terminal import agrees, count, out, remark, write_records

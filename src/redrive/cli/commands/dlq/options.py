@@ -11,14 +11,10 @@ from typing import Annotated, TypeVar
 from cyclopts import Parameter
 
 from redrive.brokers.records import LetterKind
-from redrive.cli.connection import connected, terminal_health
+from redrive.cli.connection import BrokerOptions, with_broker
 from redrive.cli.exits import Exit, Failed
-from redrive.cli.loop import run_cancellable
-from redrive.cli.parameters import BrokerUrl, Options, StateUrl
-from redrive.cli.target import app_of, load_service
 from redrive.deadletters import DeadLetters, Filter
 from redrive.errors import ConfigError, PublishError
-from redrive.service import ServiceOptions
 
 _T = TypeVar("_T")
 _AGO = re.compile(r"(\d{1,9}(?:\.\d+)?) *(s|m|min|h|d)")
@@ -27,16 +23,6 @@ _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 def _filter(text: str, metavar: str) -> Parameter:
     return Parameter(help=text, metavar=metavar, group="Filters")
-
-
-@Parameter(name="*")
-@dataclass(frozen=True, kw_only=True)
-class BrokerOptions:
-    """The options that say which broker holds the dead letters."""
-
-    broker: BrokerUrl = None
-    state: StateUrl = None
-    option: Options = None
 
 
 @Parameter(name="*")
@@ -72,22 +58,13 @@ class FilterOptions:
         )
 
 
-DEFAULT_BROKER, NO_FILTER = BrokerOptions(), FilterOptions()
+NO_FILTER = FilterOptions()
 
 
 def with_letters(target: str, where: BrokerOptions, work: Callable[[DeadLetters, str], Awaitable[_T]]) -> _T:
     """Connects to the target's broker, and runs `work` with its dead letters and the app's name."""
-    service = load_service(target, ServiceOptions(where.broker, state=where.state), where.option)
-    app = app_of(service, target)
-
-    async def run() -> _T:
-        broker = app.broker(service.broker, service.options, terminal_health(), declare=False, state=service.state)
-        broker.refuse_unsupported(consumer.subscription for consumer in app.consumers)
-        async with connected(broker):
-            return await work(DeadLetters(broker, app.consumers), app.name)
-
     try:
-        return run_cancellable(run())
+        return with_broker(target, where, lambda app, broker: work(DeadLetters(broker, app.consumers), app.name))
     except PublishError as error:
         raise Failed(f"{str(error).rstrip('.')}. No dead letter was lost.", Exit.BROKER) from None
 

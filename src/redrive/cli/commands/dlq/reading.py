@@ -9,7 +9,8 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter, validators
 
 from redrive.cli.commands.dlq import screens
-from redrive.cli.commands.dlq.options import DEFAULT_BROKER, NO_FILTER, BrokerOptions, FilterOptions, with_letters
+from redrive.cli.commands.dlq.options import NO_FILTER, FilterOptions, with_letters
+from redrive.cli.connection import DEFAULT_BROKER, BrokerOptions
 from redrive.cli.exits import Failed
 from redrive.cli.parameters import AsJson, TargetName
 from redrive.cli.terminal import count, out, remark, write_records
@@ -207,4 +208,5 @@ def _audit_record(entry: AuditEntry) -> dict[str, Any]:
     action = entry.action
     record = {"at": iso_time(action.at), "by": action.by, "action": action.verb, "consumer": entry.consumer}
     edit = {**text_or_base64("original_body", action.original), "original_error": action.error}
+    record |= {"reason": action.reason} if action.reason else {}
     return {**record, "run": action.run, "ids": action.ids, **(edit if action.verb == "edit" else {})}

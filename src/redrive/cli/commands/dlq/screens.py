@@ -20,6 +20,14 @@ _MOST_SHOWN = 16 * 2**10
 _MISSING_SHOWN = 10
 _OVERTAKEN = "overtaken: its key has gone on, so a replay will run after newer messages"
 PAST = {"replay": "replayed", "discard": "discarded", "release": "released", "edit": "edited and replayed"}
+_ORDERS = {
+    "pause": "paused",
+    "resume": "resumed",
+    "retry_now": "retried held messages of",
+    "dead_letter_now": "dead-lettered held messages of",
+    "outbox_retry": "retried an outbox event beside",
+    "outbox_discard": "discarded an outbox event beside",
+}
 
 
 def print_letters(letters: Sequence[tuple[Found, KeyState]]) -> None:
@@ -111,7 +119,7 @@ def print_letter(found: Found, decoded: str | None, key: KeyState, behind: Seque
 def print_fate(letter_id: str, entry: AuditEntry) -> None:
     """Prints what became of a letter that has left the list."""
     action = entry.action
-    _print([f"{letter_id} was {PAST[action.verb]} by {action.by} at {iso_time(action.at)}."])
+    _print([f"{letter_id} was {PAST.get(action.verb, 'named in an order')} by {action.by} at {iso_time(action.at)}."])
     if action.verb == "edit":
         _section("Original error", [action.error])
         _section("Original body", _body(action.original))
@@ -120,8 +128,12 @@ def print_fate(letter_id: str, entry: AuditEntry) -> None:
 def print_audit_entry(entry: AuditEntry, letters: int) -> None:
     """Prints one line for a command in the audit trail, which took `letters` letters."""
     action = entry.action
+    if action.verb in _ORDERS:
+        details = " ".join([*action.ids, action.reason]).strip()
+        line = f"{iso_time(action.at)}  {action.by}  {_ORDERS[action.verb]} {entry.consumer}: {details}"
+        return _print([line.removesuffix(": ")])
     what = action.ids[0] if letters == 1 else f"{count(letters, 'letter')} of {entry.consumer}"
-    _print([f"{iso_time(action.at)}  {action.by}  {PAST[action.verb]} {what}"])
+    return _print([f"{iso_time(action.at)}  {action.by}  {PAST[action.verb]} {what}"])
 
 
 def _key_words(key: KeyState) -> str:

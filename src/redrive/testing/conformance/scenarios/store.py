@@ -6,6 +6,7 @@ from contextlib import aclosing, asynccontextmanager
 
 from redrive.brokers.port import Entry, Lease, Log, Store
 from redrive.brokers.shared.leases import wait_to_acquire
+from redrive.control.logs import AppLogs
 from redrive.testing.conformance.harness import Harness
 from redrive.testing.conformance.waiting import DEADLINE
 
@@ -59,6 +60,16 @@ async def test_a_read_begins_after_the_position_given(broker: Harness) -> None:
     assert len(found) == 5
     for place in (0, 2, 4):
         assert await entries(store, log, found[place].position) == found[place + 1 :]
+
+
+async def test_a_logs_newest_entries_can_be_read_alone(broker: Harness) -> None:
+    await broker.declare(app := broker.idle_app())
+    store, log = broker.client.store, AppLogs.of(app.name, app.consumers).heartbeats
+    await store.ensure(log, create=True)
+    await store.ensure(log, create=False)
+    await asyncio.gather(*[store.append(log, b"%d" % number) for number in range(500)])
+    newest = [int(entry.data) async for batch in store.read(log, last=20) for entry in batch]
+    assert 15 <= len(newest) <= 25 and newest == list(range(500 - len(newest), 500))
 
 
 async def test_a_follower_gets_the_old_entries_and_then_each_new_one(broker: Harness) -> None:

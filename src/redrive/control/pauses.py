@@ -1,0 +1,33 @@
+"""Which consumers are paused, according to the orders in an app's control log."""
+
+from redrive.control.protocol import Request
+
+
+class Pauses:
+    """The pauses that are in force. A pause of the whole app also holds a consumer that a later release adds."""
+
+    def __init__(self) -> None:
+        # Who gave the latest order to resume.
+        self.resumed_by = ""
+        self._of_app: Request | None = None
+        # `None` is a consumer that was resumed by name.
+        self._of_consumer: dict[str, Request | None] = {}
+
+    def of(self, consumer: str) -> Request | None:
+        """Returns the order that paused the consumer, if it is paused."""
+        return self._of_consumer.get(consumer, self._of_app)
+
+    def apply(self, request: Request) -> None:
+        """Takes in the next order. A consumer that is paused already keeps its first reason."""
+        if request.action == "resume":
+            self.resumed_by = request.by
+        match request.action, request.name:
+            case "pause", None:
+                self._of_app = self._of_app or request
+                self._of_consumer = {name: pause or request for name, pause in self._of_consumer.items()}
+            case "pause", str(name):
+                self._of_consumer[name] = self.of(name) or request
+            case "resume", None:
+                self._of_app, self._of_consumer = None, {}
+            case "resume", str(name):
+                self._of_consumer[name] = None

@@ -1,1 +1,0 @@
-"""What redrive and its peers do, under default settings, when things fail."""

@@ -54,6 +54,7 @@ class Incident:
     """One incident. The messages past `backlog` are published at `rate` a second, from the consumer's first call.
 
     The run ends `watch` seconds after the last message and the last step, or sooner if every message has succeeded.
+    It goes on for as long as messages are still succeeding.
     """
 
     name: str
@@ -87,7 +88,7 @@ INCIDENTS = [
         "In a backlog of 1,000, two messages always raise `KeyError`, and ten raise it once.",
         messages=1000,
         backlog=1000,
-        watch=35,
+        watch=50,
         faults=[Fault(Answer.BUG, {300, 610}), Fault(Answer.BUG, range(40, 1000, 101), tries=1)],
     ),
     Incident(
@@ -96,7 +97,7 @@ INCIDENTS = [
         "After 200 messages of a backlog of 1,000, every call is a connection error for 10 s.",
         messages=1000,
         backlog=1000,
-        watch=35,
+        watch=45,
         faults=[Fault(Answer.REFUSED, _ALL, after=200, seconds=10)],
     ),
     Incident(
@@ -116,7 +117,7 @@ INCIDENTS = [
         messages=600,
         backlog=300,
         rate=15,
-        watch=15,
+        watch=25,
         faults=[Fault(Answer.BUG, _ALL, is_mended=True)],
         steps=[Step(15, "restart", mends=True)],
     ),
@@ -192,20 +193,20 @@ INCIDENTS = [
         "number beyond that. Calls time out after 0.5 s, which 49 callers reach.",
         messages=600,
         backlog=600,
-        watch=30,
+        watch=45,
         latency=lambda number, calls: 0.03 * max(1, calls / 12) ** 2,
         timeout=0.5,
     ),
     Incident(
         "hang",
         "A dependency hangs",
-        "Every call for a backlog of 20 hangs, and the handler has no time-out. The process is killed three times, as "
+        "Every call for a backlog of 20 hangs, and the handler has no time-out. The process is killed six times, as "
         "a liveness probe would kill it, and then the dependency recovers.",
         messages=20,
         backlog=20,
         watch=15,
         faults=[Fault(Answer.HANG, _ALL, is_mended=True)],
-        steps=[Step(3, "kill"), Step(3, "kill"), Step(3, "kill", mends=True)],
+        steps=[*[Step(2, "kill")] * 5, Step(2, "kill", mends=True)],
     ),
     Incident(
         "two-kills",

@@ -20,6 +20,7 @@ class Ledger:
     out_of_order: int
     duplicates: int
     delay: float | None
+    recovery: float | None
     failed_calls: int
     restarts: int
 
@@ -31,11 +32,13 @@ def reckon(
     incident, handled = dependency.incident, dependency.handled
     unhandled = published.keys() - handled.keys()
     dead, kept = unhandled & dead, unhandled & kept - dead
-    due = _due_times(dependency, published)
-    waiting = {number for number in kept if due[number] < math.inf}
-    delays = sorted(
-        max(handled.get(number, ended) - due[number], 0) for number in (*handled, *waiting) if due[number] < math.inf
-    )
+    cleared = _when_cleared(dependency)
+    waiting = {number for number in kept if cleared[number] < math.inf}
+    delays = {
+        number: max(handled.get(number, ended) - max(published[number], cleared[number]), 0)
+        for number in (*handled, *waiting)
+        if cleared[number] < math.inf
+    }
     bad_dead = sum(map(incident.is_bad, dead))
     return Ledger(
         handled=len(handled),
@@ -46,20 +49,26 @@ def reckon(
         held=len(kept - waiting),
         out_of_order=_count_out_of_order(dependency),
         duplicates=dependency.duplicates,
-        delay=round(delays[math.ceil(len(delays) * 0.99) - 1], 1) if delays else None,
+        delay=_p99([delay for number, delay in delays.items() if not cleared[number]]),
+        recovery=_p99([delay for number, delay in delays.items() if cleared[number]]),
         failed_calls=dependency.failed_calls,
         restarts=restarts,
     )
 
 
-def _due_times(dependency: Dependency, published: Mapping[int, float]) -> dict[int, float]:
-    """Returns when each message could first have succeeded in its key's order, which is never behind a bad one."""
-    due: dict[int, float] = {}
+def _when_cleared(dependency: Dependency) -> list[float]:
+    """Returns when the faults of each message, and of those before it in its key, ended. It is 0 if there were none."""
+    cleared: list[float] = []
     by_key: dict[int, float] = {}
-    for number in sorted(published):
+    for number in range(dependency.incident.messages):
         key = dependency.incident.key(number)
-        due[number] = by_key[key] = max(published[number], dependency.possible_from(number), by_key.get(key, 0))
-    return due
+        by_key[key] = max(dependency.possible_from(number), by_key.get(key, 0))
+        cleared.append(by_key[key])
+    return cleared
+
+
+def _p99(seconds: list[float]) -> float | None:
+    return round(sorted(seconds)[math.ceil(len(seconds) * 0.99) - 1], 1) if seconds else None
 
 
 def _count_out_of_order(dependency: Dependency) -> int:

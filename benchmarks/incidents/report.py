@@ -26,6 +26,7 @@ _COLUMNS = {
     "out_of_order": "Out of order",
     "duplicates": "Duplicates",
     "delay": "Delay (s)",
+    "recovery": "Recovery (s)",
     "failed_calls": "Failed calls",
     "restarts": "Restarts",
 }
@@ -78,8 +79,8 @@ def _cells(ledger: Ledger) -> list[str]:
     cells = []
     for name in _COLUMNS:
         figure = getattr(ledger, name)
-        text = "none" if figure is None else f"{figure:,}"
-        if name == "delay" and figure is not None and ledger.waiting:
+        text = "-" if figure is None else f"{figure:,}"
+        if name in ("delay", "recovery") and figure is not None and ledger.waiting:
             text = f"≥ {text}"
         cells.append(f"**{text}**" if name in _HARMS and figure else text)
     return cells

@@ -17,6 +17,8 @@ from benchmarks.incidents.process import Service
 _START_SECONDS = 120
 # A restarted process makes no call if it has nothing left to handle.
 _RESTART_SECONDS = 20
+# A run outlasts its time while a message succeeds this often, so that a slow consumer is not called stuck.
+_PROGRESS_SECONDS = 3
 _PUBLISH_INTERVAL = 0.2
 # A peer may open a connection for each of a thousand messages at once.
 _LISTEN_BACKLOG = 2048
@@ -40,7 +42,7 @@ class Run:
                 group.create_task(self._stream())
                 for step in self._incident.steps:
                     await self._take(step)
-            await self._wait_for(self._dependency.all_handled, self._incident.watch)
+            await self._watch()
             ended = time.monotonic()
             await self._service.stop(kill=False)
             kept = await asyncio.to_thread(self._site.kept)
@@ -88,6 +90,12 @@ class Run:
             await self._service.run_beside(command)
         else:
             await asyncio.to_thread(lambda: self._site.publish(sorted(self._site.dead())))
+
+    async def _watch(self) -> None:
+        await self._wait_for(self._dependency.all_handled, self._incident.watch - _PROGRESS_SECONDS)
+        handled = None
+        while handled != (handled := len(self._dependency.handled)):
+            await self._wait_for(self._dependency.all_handled, _PROGRESS_SECONDS)
 
     async def _wait_for(self, event: asyncio.Event, seconds: float) -> None:
         """Waits until the event is set, the time is up, or the process has died for the last time."""

@@ -36,14 +36,14 @@ def test_each_message_is_counted_once_under_its_fate():
     assert (ledger.out_of_order, ledger.duplicates, ledger.failed_calls, ledger.delay) == (1, 1, 1, 30)
 
 
-def test_delay_counts_from_the_end_of_a_fault_that_stood_in_the_keys_way():
+def test_recovery_counts_from_the_end_of_a_fault_that_stood_in_the_keys_way():
     story = Story(Fault(Answer.REFUSED, {0, 1}, after=1, seconds=10))
     story.call(1, 1, 0)
     story.call(10, 0)
     story.call(13, 0, 5)
-    assert (story.ledger().failed_calls, story.ledger().delay) == (2, 2)
+    assert (story.ledger().failed_calls, story.ledger().delay, story.ledger().recovery) == (2, 1, 2)
     story.call(14, 6)
-    assert story.ledger().delay == 14
+    assert (story.ledger().delay, story.ledger().recovery) == (14, 2)
 
 
 def test_a_fault_ends_when_it_is_mended_or_after_its_tries():

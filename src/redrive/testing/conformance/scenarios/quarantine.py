@@ -96,7 +96,8 @@ async def test_with_more_killers_or_workers(
 @needs_order
 async def test_full_speed_returns_with_a_large_backlog(broker: Harness, processes: Processes) -> None:
     await hunt(broker, processes, [420], count=30_000, work=0.002)
-    assert processes.lone_runs() < 200
+    # About 300 of these are the killer's own key, which runs last and in order.
+    assert processes.lone_runs() < 500
 
 
 @long_run

@@ -16,6 +16,7 @@ from redrive import ConfigError, Publisher, PublishTimedOut, Unroutable
 from redrive.testing.conformance.waiting import until
 from tests.scenarios.conftest import HARNESSES, broker  # noqa: F401
 
+BROKERS = ["sqlite", "postgres", "kafka", "rabbitmq"]
 WEB = """
 import os
 from redrive import Publisher
@@ -30,7 +31,7 @@ def application(environ, start_response):
 """
 # It forks while publishing, leaves a thread running, and never awaits its last message or closes its publisher.
 CARELESS = """
-import asyncio, os, sys, threading
+import asyncio, ctypes, os, sys, threading
 from redrive import Publisher
 
 publisher, topic = Publisher(), os.environ["TOPIC"]
@@ -41,10 +42,17 @@ async def forget(number):
 def after_the_main_thread():
     threading.main_thread().join()
     publisher.publish_sync(topic, 3)
+    publisher.close_sync()
     asyncio.run(forget(4))
 
+def fork_in_c():
+    publisher.publish_sync(topic, 0)
+    if not (child := ctypes.PyDLL(None).fork()):
+        ctypes.pythonapi.PyOS_AfterFork_Child()
+    return child
+
 asyncio.run(forget(1))
-if not (child := os.fork()):
+if not (child := fork_in_c() if sys.argv[1] == "c" else os.fork()):
     publisher.publish_sync(topic, 2)
     sys.exit()
 assert os.waitpid(child, 0)[1] == 0
@@ -52,7 +60,7 @@ threading.Thread(target=after_the_main_thread).start()
 """
 
 
-@pytest.fixture(params=["sqlite", "postgres", "kafka", "rabbitmq"])
+@pytest.fixture(params=BROKERS)
 def harness(request, tmp_path):
     return HARNESSES[request.param](request, tmp_path)
 
@@ -100,13 +108,19 @@ async def test_threads_and_event_loops_share_one_publisher_and_keep_their_order(
     assert sorted(seen, key=lambda number: number // 20) == list(range(100))
 
 
-async def test_a_fork_and_an_exit_lose_and_repeat_nothing(harness, seen):
-    command = [sys.executable, "-c", CARELESS]
-    done = await asyncio.to_thread(subprocess.run, command, env=environment(harness), capture_output=True, timeout=90)
+@pytest.mark.parametrize(
+    ("harness", "fork"),
+    [*((name, "python") for name in BROKERS), ("kafka", "c"), ("rabbitmq", "c")],
+    indirect=["harness"],
+)
+async def test_a_fork_and_an_exit_lose_and_repeat_nothing(harness, fork, seen):
+    command = [sys.executable, "-c", CARELESS, fork]
+    done = await asyncio.to_thread(subprocess.run, command, env=environment(harness), capture_output=True, timeout=45)
     assert done.returncode == 0, done.stderr.decode()
     assert b"Traceback" not in done.stderr
-    await until(lambda: len(seen) >= 4)
-    assert sorted(seen) == [1, 2, 3, 4]
+    expected = list(range(0 if fork == "c" else 1, 5))
+    await until(lambda: len(seen) >= len(expected))
+    assert sorted(seen) == expected
 
 
 @pytest.mark.parametrize("harness", ["kafka", "rabbitmq"], indirect=True)

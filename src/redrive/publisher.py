@@ -26,9 +26,6 @@ from redrive.telemetry.tracing import spans_if_wanted
 if TYPE_CHECKING:
     from redrive.telemetry.spans import Spans
 
-# How long a fork waits for outstanding confirmations, so that it can disconnect first.
-_WAIT_BEFORE_FORK = 1.0
-
 # It guards `_threads`, and keeps a message from being given to a thread that is stopping.
 _lock = threading.RLock()
 _threads: set[PublisherThread] = set()
@@ -51,7 +48,7 @@ class Publisher(Publishes):
             raise ConfigError(f'topology must be "apply" or "check"; got {topology!r}.')
         url = broker_url(broker) if broker else None
         self._link = _Link(url, dict(options or {}), declare=topology == "apply")
-        weakref.finalize(self, self._link.stop).atexit = False
+        weakref.finalize(self, self._link.stop_soon).atexit = False
 
     def close_sync(self) -> None:
         """Waits a bounded time for outstanding messages, and disconnects. A later publish connects again."""
@@ -117,6 +114,11 @@ class _Link:
             thread.stop()
             return thread
 
+    def stop_soon(self) -> None:
+        """As `stop`, without the lock. The collector may call this on a thread that the lock's holder awaits."""
+        if (thread := self._thread) and thread.pid == os.getpid():
+            thread.stop()
+
     def _send(self, destination: Address, record: Record, confirmation: Confirmation) -> None:
         # Tracing may be set up after a module has made its publisher.
         if spans := self._spans or spans_if_wanted(self._broker_kind()):
@@ -171,12 +173,9 @@ def _close_all() -> None:
 
 
 def _before_fork() -> None:
-    """Disconnects, since SQLite's locks and the Kafka client's threads do not survive a fork."""
+    """Disconnects. SQLite's locks, the Kafka client's threads and an import in progress do not survive a fork."""
     _lock.acquire()
-    for thread in _own_threads():
-        if thread.wait_until_idle(_WAIT_BEFORE_FORK):
-            thread.stop()
-            thread.join(_WAIT_BEFORE_FORK * 5)
+    _close_all()
 
 
 def _after_fork_in_child() -> None:

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import threading
-import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -21,14 +20,13 @@ from redrive.telemetry.health import Health
 # What a caller waits on: a future of its own event loop, or one that blocks its thread.
 Confirmation = asyncio.Future[None] | Future[None]
 _Outcomes = list[tuple[asyncio.Future[None], BaseException | None]]
-_IDLE_POLL_INTERVAL = 0.005
 _EXECUTOR_THREADS = 3
 
 
 class PublisherThread(threading.Thread):
     """Connects when it has a message, and sends messages in the order in which it was given them.
 
-    Only one thread at a time may call `send` or `stop`, and nothing is sent after `stop`.
+    Only one thread at a time may call `send`, and nothing is sent after `stop`.
     """
 
     def __init__(self, build: Callable[[Health], Broker]) -> None:
@@ -63,14 +61,8 @@ class PublisherThread(threading.Thread):
         """Has the thread wait a bounded time for its messages, disconnect and end."""
         if not self.stopping:
             self.stopping = True
-            self._loop.call_soon_threadsafe(self._stopped.set, context=self._context)
-
-    def wait_until_idle(self, timeout: float) -> bool:
-        """Returns whether every message was confirmed or failed within the time."""
-        deadline = time.monotonic() + timeout
-        while self._answered < self._given and time.monotonic() < deadline:
-            time.sleep(_IDLE_POLL_INTERVAL)
-        return self._answered == self._given
+            with suppress(RuntimeError):  # The collector and an exit may both stop it at once.
+                self._loop.call_soon_threadsafe(self._stopped.set, context=self._context)
 
     # What runs on this thread.
 

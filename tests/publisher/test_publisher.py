@@ -51,7 +51,7 @@ def fork_in_c():
         ctypes.pythonapi.PyOS_AfterFork_Child()
     return child
 
-asyncio.run(forget(1))
+asyncio.run(forget(1))  # The fork comes while this is still connecting.
 if not (child := fork_in_c() if sys.argv[1] == "c" else os.fork()):
     publisher.publish_sync(topic, 2)
     sys.exit()

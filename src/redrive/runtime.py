@@ -109,8 +109,12 @@ class Runtime:
         if self._failure:
             raise self._failure from self._failure.__cause__
 
+    def problems(self) -> list[str]:
+        """All that is wrong now, such as an outage or a held message. Few of these fail a health check."""
+        return self._broker_health.problems() + self.health.problems()
+
     def not_ready(self) -> list[str]:
-        """Why the app is not ready; empty when it is."""
+        """Why this process should not take over from an older release; empty when it may."""
         problems = self._broker_health.not_ready() + self.health.not_ready()
         return problems or ([] if self.state == "running" else [f"The app is {self.state}"])
 

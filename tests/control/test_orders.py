@@ -85,7 +85,7 @@ async def test_retry_now_does_not_wait_for_the_next_probe(url):
     shop.errors = {b"1": Unavailable("down")}
     async with shop.app.running(url) as runtime:
         await shop.send(b"1")
-        await until(runtime.not_ready)
+        await until(runtime.problems)
         probing = await view(url, lambda found: found.state == "probing")
         assert (probing.state, probing.reason) == ("probing", "Unavailable: down")
         assert probing.next_probe_in > 60 and probing.paused_for > 0

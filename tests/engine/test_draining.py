@@ -172,7 +172,7 @@ def test_only_the_brokers_own_trouble_makes_it_unreachable(start):
     assert not runtime.broker_reachable()
     kit.fail(ConnectionError)
     kit.run_for(10)
-    assert runtime.not_ready() and runtime.broker_reachable()
+    assert runtime.problems() and runtime.broker_reachable()
     with kit.broker_down():
         kit.run_for(10)
         assert "does not answer" in runtime.not_ready()[0] and not runtime.broker_reachable()

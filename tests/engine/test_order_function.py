@@ -38,11 +38,11 @@ def test_nothing_overtakes_a_message_whose_lane_cannot_be_found_yet(start, resta
         kit.run_for(30)
     runtime = kit.members[-1].runtime
     assert handled == [0]
-    assert "the registry is down" in runtime.not_ready()[0]
+    assert "the registry is down" in runtime.problems()[0]
 
     codec.down = False
     kit.run_until_idle()
-    assert (handled, runtime.not_ready()) == (list(range(6)), [])
+    assert (handled, runtime.problems()) == (list(range(6)), [])
 
 
 def test_a_message_for_which_the_function_raises_meets_the_policy_and_holds_up_no_other(start):
@@ -98,7 +98,7 @@ def test_suspects_wait_for_their_codec_through_a_deploy(start):
     codec.down = False
     kit.run_until_idle(limit=60)
     assert [int(found.body) for found in kit.tries if found.outcome == "succeeded"] == list(range(6))
-    assert kit.members[0].runtime.not_ready() == []
+    assert kit.members[0].runtime.problems() == []
 
 
 def test_nothing_overtakes_a_killer_whose_dead_letter_is_refused(start):

@@ -174,10 +174,10 @@ def test_a_message_that_cannot_be_parked_stays_unsettled(start):
         kit.publish("in", 2, key="b")
         kit.run_for(60)
         assert (handled(kit), kit.server.groups["in", "app"].backlog) == ([2], 1)
-        assert "in[0]@1 stays unsettled" in kit.members[0].runtime.not_ready()[0]
+        assert "in[0]@1 stays unsettled" in kit.members[0].runtime.problems()[0]
         assert refusal.strikes < 70
     kit.run_until_idle()
-    assert (numbers(kit.parked()), kit.members[0].runtime.not_ready()) == ([1], [])
+    assert (numbers(kit.parked()), kit.members[0].runtime.problems()) == ([1], [])
 
 
 def test_at_the_limit_the_consumer_pauses_and_says_why(start, monkeypatch):
@@ -189,10 +189,10 @@ def test_at_the_limit_the_consumer_pauses_and_says_why(start, monkeypatch):
         kit.publish("in", number, key=key)
     kit.run_for(60)
     assert handled(kit) == []
-    assert "3 of its keys are parked" in kit.members[0].runtime.not_ready()[0]
+    assert "3 of its keys are parked" in kit.members[0].runtime.problems()[0]
     kit.replay()
     kit.run_until_idle()
-    assert (handled(kit, "a"), handled(kit, "d"), kit.members[0].runtime.not_ready()) == ([0, 3, 5], [4, 6], [])
+    assert (handled(kit, "a"), handled(kit, "d"), kit.members[0].runtime.problems()) == ([0, 3, 5], [4, 6], [])
 
 
 def test_a_stuck_keys_backlog_leaves_memory_and_comes_back_in_order(start, times):

@@ -91,9 +91,9 @@ def test_a_pause_ends_when_nothing_is_left_to_wait_for(start):
     kit = start(Rule(Unavailable, Pause(limit=100), Retry(3, 1)), keys="a")
     kit.fail(Unavailable)
     kit.run_for(50)
-    assert kit.members[0].runtime.not_ready()
+    assert kit.members[0].runtime.problems()
     kit.run_until_idle()
-    assert not kit.members[0].runtime.not_ready()
+    assert not kit.members[0].runtime.problems()
 
 
 def test_a_restart_during_an_outage_charges_nothing(start):
@@ -113,13 +113,13 @@ def test_an_hours_outage_costs_no_message_and_ends_by_itself(start):
     kit = start(keys=KEYS * 10, partitions=4)
     kit.fail(ConnectionError, duration=3600)
     kit.run_for(1800)
-    assert "is paused" in kit.members[0].runtime.not_ready()[0]
+    assert "is paused" in kit.members[0].runtime.problems()[0]
     kit.run_until_idle()
     done = [found for found in kit.tries if found.outcome == "succeeded"]
     assert len(done) == 300 and 3600 <= done[0].at == done[-1].at <= 3605
     assert sorted(done, key=lambda found: found.key) == sorted(done, key=lambda found: (found.key, int(found.body)))
     assert len(kit.tries) - 300 < 3600 / 4
-    assert not kit.dead_letters() and not kit.members[0].runtime.not_ready()
+    assert not kit.dead_letters() and not kit.members[0].runtime.problems()
 
 
 def test_probes_go_one_at_a_time_with_growing_delay_and_untried_messages_first(start):
@@ -181,10 +181,10 @@ def test_successes_that_bypass_the_guard_neither_charge_nor_end_the_pause(start,
     kit = start(PATIENT, handler=handler, keys="abcdef")
     trickle(kit, 1, 590)
     kit.run_for(599)
-    assert "db is down" in kit.members[0].runtime.not_ready()[0]
+    assert "db is down" in kit.members[0].runtime.problems()[0]
     assert sum(found.outcome == "succeeded" for found in kit.tries) == 590
     kit.run_until_idle()
-    assert not kit.dead_letters() and not kit.members[0].runtime.not_ready()
+    assert not kit.dead_letters() and not kit.members[0].runtime.problems()
 
 
 def test_without_a_guard_the_same_outage_outlasts_the_ladder(start, trickle):
@@ -207,7 +207,7 @@ def test_an_open_circuit_pauses_consumption_and_costs_no_try(start):
     handler = guarded(Guard("db", breaker=Breaker()), lambda _: calls.append(kit.now) or kit.now < 300, 0.01)
     kit = start(Rule(Unavailable, Retry(100, 0.01)), handler=handler, keys=KEYS * 3)
     kit.run_for(200)
-    assert kit.members[0].runtime.not_ready()
+    assert kit.members[0].runtime.problems()
     assert all(later - earlier >= 5 for earlier, later in itertools.pairwise(at for at in calls if at > 1))
     assert len(kit.tries) < 200
     assert sum(held.tries for held in kit.members[0].runtime.held()) == len(calls)

@@ -81,13 +81,13 @@ def test_a_refused_copy_holds_its_key_without_a_hot_loop_and_readiness_says_why(
     kit.fail(ValueError, times=1)
     with kit.refuse_publishes(destination) as refusal:
         kit.run_for(600)
-        (reason,) = kit.members[0].runtime.not_ready()
+        (reason,) = kit.members[0].runtime.problems()
         assert "in[0]@0 is held" in reason and "PublishRefused" in reason
         assert refusal.strikes < 150
         assert (times(kit, "a"), times(kit, "b")) == ([0], [0])
     kit.run_until_idle()
     assert len(kit.published(destination)) == 1
-    assert not kit.members[0].runtime.not_ready()
+    assert not kit.members[0].runtime.problems()
 
 
 def test_a_crash_before_the_copy_is_confirmed_loses_nothing(start):

@@ -64,7 +64,7 @@ def test_a_hang_is_held_until_others_succeed(start, trickle):
     kit = start(keys="a", timeout=10)
     kit.hang(key="a")
     kit.run_for(600)
-    assert not kit.dead_letters() and kit.members[0].runtime.not_ready()
+    assert not kit.dead_letters() and kit.members[0].runtime.problems()
     trickle(kit, 1, 300)
     kit.run_until_idle()
     assert [letter.key for letter in kit.dead_letters()] == [b"a"]

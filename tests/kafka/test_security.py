@@ -238,7 +238,7 @@ async def test_a_running_app_holds_a_failed_message_until_it_may_write_its_dead_
         raise ValueError("no price")
 
     async with app.running(rig.server.sasl_url, options=rig.server.sasl_options) as runtime:
-        await until(lambda: rig.name("error") in " ".join(runtime.health.not_ready()))
+        await until(lambda: rig.name("error") in " ".join(runtime.problems()))
         await rig.grant(rig.name(""), "WRITE", prefix=True)
         await asyncio.wait_for(runtime.until_idle(), DEADLINE)
     assert [record.value() for record in await rig.read(rig.name("error"), 1)] == [b"0"]

@@ -151,8 +151,8 @@ async def test_a_deleted_lot_ends_the_receiver_and_is_declared_again(other):
     app = other.app()
     async with app.running(other.url) as runtime:
         await asyncio.to_thread(other.delete, f"{other.name}.g.parked")
-        await until(runtime.not_ready)
-        await until(lambda: not runtime.not_ready())
+        await until(runtime.problems)
+        await until(lambda: not runtime.problems())
         await app.publish(other.name, b"x")
         await until(lambda: app.seen)
         assert other.exists(f"{other.name}.g.parked")

@@ -143,7 +143,7 @@ async def test_nothing_is_rejected_while_the_dead_letter_queue_is_missing(other)
     async with app.running(other.url) as runtime:
         other.delete(f"{other.name}.dlq")
         await app.publish(Queue(other.name), b"x")
-        assert "would lose it" in (await until(runtime.not_ready))[0]
+        assert "would lose it" in (await until(runtime.problems))[0]
     await until(lambda: other.count(other.name) == 1)
 
 

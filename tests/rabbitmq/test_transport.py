@@ -17,7 +17,7 @@ async def test_a_broken_connection_is_explained_and_replaced(other, fault, words
             proxy.muted = True
         else:
             proxy.clients[0].write(b"not a frame")
-        await until(lambda: any(words in reason for reason in runtime.not_ready()))
+        await until(lambda: any(words in reason for reason in runtime.problems()))
         proxy.muted = False
         await app.publish(other.name, b"x")
         await until(lambda: b"x" in bodies(app))

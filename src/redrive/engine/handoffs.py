@@ -21,7 +21,7 @@ _BACKOFF = Backoff(0.5, max=5)
 
 
 class HandOffs:
-    """The copies that are on their way. While a destination refuses one, readiness names the cause."""
+    """The copies that are on their way. While a destination refuses one, the log and `status` name the cause."""
 
     def __init__(self, consumer: Consumer, context: EngineContext, feed: Feed, tracing: Tracing | None) -> None:
         self._consumer = consumer
@@ -93,7 +93,7 @@ class HandOffs:
         self._refused[route].add(delivery)
         cause = f"{type_name(error)}: {message_of(error, self._consumer.redact)}"
         text = f"{delivery} is held, because its copy cannot be put in {self._destination(route)}: {cause}"
-        self._context.health.report(self._subject(route), text)
+        self._context.health.report(self._subject(route), text, "notice")
 
     def _subject(self, route: Route) -> str:
         return f"The failure to write to {self._destination(route)}"

@@ -156,4 +156,4 @@ class Outages:
     def _announce(self) -> None:
         self._announcement, self._spare_left = None, 0
         text = f"{self._name} is paused, and probes with one message at a time until one succeeds: {self.reason}"
-        self._health.report(self._subject, text)
+        self._health.report(self._subject, text, "notice")

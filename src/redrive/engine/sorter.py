@@ -72,7 +72,7 @@ class Sorter:
             self._sort_later()
             cause = message_of(held.__cause__ or held, self._redact)
             text = f"{held.delivery} and all after it wait, because order= needs a body that cannot be decoded yet"
-            self._health.report(self._subject, f"{text}: {cause}")
+            self._health.report(self._subject, f"{text}: {cause}", "notice")
 
     def suspect_decoded(self) -> None:
         """The undecoded suspect is in its lane or gone, so those behind it may go on."""

@@ -37,7 +37,7 @@ class Health:
         """
         text = scrub(text)
         if problem := self._problems.get(subject):
-            problem.text = text
+            problem.text, problem.severity = text, severity
             return
         self._problems[subject] = _Problem(text, severity, self._now(), self._remind_later(subject))
         self._emit(ProblemBegan(subject, text, severity))
@@ -51,6 +51,10 @@ class Health:
     def note(self, text: str, *, warning: bool = False) -> None:
         """Logs a line that is not a lasting problem."""
         self._emit(Noted(scrub(text), warning))
+
+    def problems(self) -> list[str]:
+        """All that is wrong now, whether or not it fails a health check."""
+        return [problem.text for problem in self._problems.values()]
 
     def not_ready(self) -> list[str]:
         """Why the app is not ready; empty when it is."""

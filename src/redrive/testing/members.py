@@ -19,7 +19,7 @@ from redrive.values import Duration
 class Member(Process):
     """One simulated process of an app.
 
-    `runtime` is what `app.running()` gives: ask it what is `held()` and why it is `not_ready()`.
+    `runtime` is what `app.running()` gives: ask it what is `held()` and what its `problems()` are.
     """
 
     def __init__(

@@ -17,7 +17,7 @@ def describe_stall(server: MemoryServer, members: Sequence[Member], tries: Seque
         for (source, name), group in server.groups.items()
         if group.backlog
     ]
-    lines += [f"{member.name}: {reason}" for member in members for reason in member.runtime.not_ready()]
+    lines += [f"{member.name}: {reason}" for member in members for reason in member.runtime.problems()]
     for member in members:
         for engine in member.runtime.engines:
             if (parked := engine.status.parked()).keys or parked.returning:

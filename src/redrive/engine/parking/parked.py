@@ -333,7 +333,7 @@ class ParkedLanes:
                 f"{self._name} is paused, because {MAX_PARKED_KEYS:,} of its keys are parked, which is the limit. "
                 "Discard their dead letters, or free the keys with `redrive dlq release`."
             )
-            self._context.health.report(self._limit_subject, text)
+            self._context.health.report(self._limit_subject, text, "notice")
             return
         self._context.health.clear(self._limit_subject)
         if waiting := self._over_limit:

@@ -77,7 +77,7 @@ class Releases:
                 await asyncio.shield(self._store.append(self._log, audit.encode(release)))
             except BROKER_ERRORS as error:
                 text = f"Replayed letters of {self._name} stay unsettled, because their keys cannot be freed: {error}"
-                self._context.health.report(subject, text)
+                self._context.health.report(subject, text, "notice")
                 await asyncio.sleep(_RETRY_AFTER)
                 continue
             del self._unwritten[: len(batch)]

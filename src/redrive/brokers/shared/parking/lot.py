@@ -147,7 +147,7 @@ class Lot:
             for start in range(0, len(lanes), _LANES_A_ROUND):
                 await self._round(lanes[start : start + _LANES_A_ROUND])
         except BROKER_ERRORS as error:
-            self._health.report(self._subject, f"The parked messages of {self.shard} are stuck: {error}")
+            self._health.report(self._subject, f"The parked messages of {self.shard} are stuck: {error}", "notice")
             self._changed.update(dict.fromkeys(lane for lane in lanes if self.lanes.get(lane.id) is lane))
             await asyncio.sleep(_RETRY_AFTER)
             self._wake.set()
@@ -243,7 +243,8 @@ class Lot:
         if not self._refused:
             self._loop.call_later(_RETRY_AFTER, self._retry_refused)
         self._refused[lane] = None
-        self._health.report(self._subject, f"{lane.arriving[0]} stays unsettled, because it cannot be parked: {error}")
+        text = f"{lane.arriving[0]} stays unsettled, because it cannot be parked: {error}"
+        self._health.report(self._subject, text, "notice")
 
     def _retry_refused(self) -> None:
         refused, self._refused = self._refused, {}

@@ -69,7 +69,7 @@ async def test_a_refused_copy_holds_the_original_and_readiness_says_why(
             raise ValueError
 
     def names_the_destination(runtime: Runtime) -> bool:
-        return any(destination in reason for reason in runtime.not_ready())
+        return any(destination in reason for reason in runtime.problems())
 
     await broker.fill(app, [0, 1], key="k")
     async with AsyncExitStack() as refusal, broker.running(app) as runtime:
@@ -90,7 +90,7 @@ async def test_a_refused_copy_holds_the_original_and_readiness_says_why(
             refusing.set()
             await until(lambda: names_the_destination(runtime))
         await broker.idle(runtime)
-        await until(lambda: not runtime.not_ready())
+        await until(lambda: not runtime.problems())
     await broker.go_past_letters(app)
     letters = [(letter.kind, letter.body) for letter in await broker.letters(app)]
     assert (sorted(tries), letters) == (([0, 0, 0, 1], []) if route == "retry" else ([0, 0, 1], [(route, b"0")]))

@@ -91,7 +91,7 @@ async def test_a_failing_body_just_under_the_size_limit_is_kept_or_held_with_an_
 
     await broker.fill(app, [body])
     async with broker.running(app) as runtime:
-        await until(lambda: tries and (runtime.not_ready() or not runtime.held()))
+        await until(lambda: tries and (runtime.problems() or not runtime.held()))
         alarmed = bool(runtime.held())
     if alarmed:
         await broker.run(app)

@@ -31,12 +31,12 @@ async def test_an_outage_pauses_consumption_and_costs_no_message(broker: Harness
 
     await broker.fill(app, range(2000), key=key)
     async with broker.running(app) as runtime:
-        await until(lambda: any("payments is down" in reason for reason in runtime.not_ready()))
+        await until(lambda: any("payments is down" in reason for reason in runtime.problems()))
         before, began = len(calls), time.monotonic()
         await until(lambda: calls[-1] > began + (60 if soak else 1.2))
         probes, seconds = len(calls) - before, time.monotonic() - began
         assert probes <= most_probes(seconds)
-        assert runtime.not_ready() and not runtime.not_live()
+        assert runtime.problems() and not runtime.not_ready() and not runtime.not_live()
 
         mended_at = time.monotonic()
         await until(lambda: len(handled) > 300)
@@ -44,7 +44,7 @@ async def test_an_outage_pauses_consumption_and_costs_no_message(broker: Harness
             f"\n{broker.kind}: {probes} probes in {seconds:.0f} s; working {time.monotonic() - mended_at:.1f} s after"
         )
         await broker.idle(runtime)
-        assert not runtime.not_ready()
+        assert not runtime.problems()
     assert by_key(handled, key) == by_key(range(2000), key)
     assert await broker.letters(app) == []
 

@@ -189,7 +189,7 @@ async def test_pause_spends_tries_only_as_other_messages_succeed(broker: Harness
 
     await broker.fill(app, ["poison"])
     async with broker.running(app) as runtime:
-        await until(lambda: len(attempts) >= 10 and runtime.not_ready())
+        await until(lambda: len(attempts) >= 10 and runtime.problems())
         assert len(runtime.held()) == 1
         async with asyncio.timeout(DEADLINE):
             while runtime.held():

@@ -18,7 +18,7 @@ class PendingPublish:
 class CurrentTry(Protocol):
     """The try that the current task belongs to.
 
-    A task that a handler starts inherits it, and may outlive it. A try that has ended ignores both calls.
+    A task that a handler starts inherits it, and may outlive it. A try that has ended ignores every call.
     """
 
     @property
@@ -31,6 +31,9 @@ class CurrentTry(Protocol):
 
     def published(self, publish: PendingPublish) -> None:
         """Notes a publish."""
+
+    def refusal(self, guard: str) -> float:
+        """How long a call through this guard must wait because the consumer finds its dependency down, or 0."""
 
     def guard_succeeded(self, guard: str) -> None:
         """Notes a successful call through a guard, which is evidence that its dependency is up."""

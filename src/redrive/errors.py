@@ -52,7 +52,7 @@ class Rejected(GuardError):
 
 
 class CircuitOpen(Rejected):
-    """The guard's breaker is open. Inside a consumer this pauses consumption."""
+    """The guard's dependency is down. Inside a consumer, the message is held until a probe finds it up again."""
 
     reason = "circuit_open"
 

@@ -7,6 +7,7 @@ from redrive import forks
 from redrive.brokers.records import UNTRIED
 from redrive.consumer import Consumer
 from redrive.current import current_try
+from redrive.engine.circuits import Circuits
 from redrive.engine.context import EngineContext
 from redrive.engine.counts import Counts
 from redrive.engine.exits import is_hosts_exit
@@ -36,6 +37,7 @@ class Caller:
         counts: Counts,
         scheduler: Scheduler,
         outages: Outages,
+        circuits: Circuits,
         recovery: Recovery,
         isolation: Isolation,
         is_torn_down: Callable[[], bool],
@@ -46,6 +48,7 @@ class Caller:
         self._counts = counts
         self._scheduler = scheduler
         self._outages = outages
+        self._circuits = circuits
         self._recovery = recovery
         self._isolation = isolation
         self._is_torn_down = is_torn_down
@@ -56,13 +59,14 @@ class Caller:
         take, settle, call, now = self._scheduler.take, self._scheduler.settle, self._call, self._context.clock.now
         counts, outages, task = self._counts, self._outages, worker.task
         variables, snapshot, set_current = worker.variables, worker.variables.copy, current_try.set
+        failing_guards, refusal = self._circuits.guards, self._circuits.refusal
         slice_end, depth = now() + _SLICE, forks.depth
         while (delivery := take()) is not None:
             if (isolated := delivery.suspect) and not await self._isolation.begin(delivery):
                 continue
             delivery.state = delivery.state.start
             number = counts.begun = counts.begun + 1
-            attempt = worker.attempt = Try(delivery, number, now(), task)
+            attempt = worker.attempt = Try(delivery, number, now(), task, refusal)
             set_current(attempt)
             untouched = snapshot()
             try:
@@ -89,7 +93,11 @@ class Caller:
                 else:
                     attempt.running = False
                     counts.succeeded += 1
-                    if delivery.tries is not UNTRIED or outages.watching or delivery.replayed:
+                    if outages.watching:
+                        outages.succeeded(attempt)
+                    if failing_guards:
+                        self._circuits.succeeded(attempt)
+                    if delivery.tries is not UNTRIED or delivery.replayed:
                         self._succeeded_after_trouble(attempt)
                     settle(delivery)
             if isolated:
@@ -104,11 +112,8 @@ class Caller:
         return "idle"
 
     def _succeeded_after_trouble(self, attempt: Try) -> None:
-        delivery = attempt.delivery
         self._isolation.survived(attempt, cancelled=False)
-        self._outages.succeeded(attempt.number, attempt.guards or ())
-        self._recovery.recovered(delivery)
-        self._outages.probe_ended(delivery)
+        self._recovery.recovered(attempt.delivery)
 
     def _ended_badly(self, attempt: Try, error: BaseException | None) -> None:
         delivery = attempt.delivery
@@ -125,7 +130,7 @@ class Caller:
         else:
             self._isolation.survived(attempt, cancelled=False)
             self._judge(attempt, self._timed_out(error) if attempt.interrupted or not error else error)
-        self._outages.probe_ended(delivery)
+        self._outages.try_ended(delivery)
 
     def _is_exit(self, attempt: Try, error: BaseException) -> bool:
         if isinstance(error, asyncio.CancelledError):
@@ -145,7 +150,7 @@ class Caller:
         if isinstance(error, NeverRan):
             why = f"{self._consumer.handler_name} returned a generator, so its work was never done"
             return self._recovery.stop(attempt.delivery, f"was left unsettled: {why}. Publish instead of yielding.")
-        return self._recovery.failed(attempt.delivery, error)
+        return self._recovery.failed(attempt, attempt.delivery, error)
 
     def _timed_out(self, error: BaseException | None) -> TimedOut:
         late = TimedOut(f"The handler did not finish within {spell_duration(self._consumer.subscription.timeout or 0)}")

@@ -11,6 +11,7 @@ from redrive.brokers.shared.parking.summary import ParkingSummary
 from redrive.consumer import Consumer
 from redrive.engine.blockages import Blockages
 from redrive.engine.calling import Caller
+from redrive.engine.circuits import Circuits
 from redrive.engine.context import EngineContext
 from redrive.engine.controls import Controls
 from redrive.engine.counts import Counts
@@ -25,6 +26,7 @@ from redrive.engine.lookahead import LookAhead
 from redrive.engine.outages import Outages
 from redrive.engine.parking.overflow import Overflow
 from redrive.engine.parking.parked import ParkedLanes
+from redrive.engine.ready import ReadyQueue
 from redrive.engine.receipts import Receipts
 from redrive.engine.recovery import Recovery
 from redrive.engine.scheduler import Scheduler, is_disowned
@@ -57,12 +59,14 @@ class Engine:
 
         self.feed = feed = broker.feed(subscription)
         self.look_ahead = look_ahead = LookAhead(subscription.max_messages, subscription.max_bytes, feed)
-        self._outages = outages = Outages(consumer, context, self._outage_changed)
+        ready = ReadyQueue(subscription.concurrency, counts)
+        self._outages = outages = Outages(consumer, context, counts, ready, self._outage_changed)
         self._letters = broker.letter_box(subscription)
         self._parked = parked = ParkedLanes(consumer, context, feed, broker, self._queues)
-        scheduler = Scheduler(consumer, context, parked, look_ahead, outages, self._wake, self._held_returned)
+        scheduler = Scheduler(consumer, context, parked, look_ahead, ready, outages, self._wake, self._held_returned)
         self._scheduler = scheduler
-        self._overflow = overflow = Overflow(consumer, context, scheduler, parked, outages)
+        self._circuits = circuits = Circuits(consumer.name, context, counts, scheduler)
+        self._overflow = overflow = Overflow(consumer, context, scheduler, parked, outages, look_ahead)
         self._blockages = Blockages(consumer.name, context.health, look_ahead, scheduler, outages)
 
         tracing = Tracing(spans, consumer) if (spans := spans_if_wanted(broker.transport.name)) else None
@@ -76,6 +80,7 @@ class Engine:
             counts,
             scheduler,
             outages,
+            circuits,
             self._handoffs,
             receipts,
             overflow.watch,
@@ -85,13 +90,15 @@ class Engine:
 
         self._threads = Threads(consumer.binding.call, consumer.name)
         call = handler_call(consumer, self._threads, [tracing.middleware] if tracing else [])
-        caller = Caller(consumer, context, call, counts, scheduler, outages, recovery, isolation, self._is_torn_down)
+        caller = Caller(
+            consumer, context, call, counts, scheduler, outages, circuits, recovery, isolation, self._is_torn_down
+        )
         self._workers = Workers(caller.work, self._startable, subscription.concurrency, context.fail)
         self._deadlines = Deadlines(self._workers, subscription.timeout, context.clock.now, isolation.stuck)
 
         self.controls = Controls(consumer.name, context, scheduler, parked, recovery)
         self.status = Status(
-            consumer.name, context.clock, counts, look_ahead, scheduler, parked, outages, self.controls
+            consumer.name, context.clock, counts, look_ahead, scheduler, parked, outages, circuits, self.controls
         )
         context.quarantine.add(self)
 
@@ -110,7 +117,8 @@ class Engine:
         fetching = [self._fetching] if self._fetching else []
         for task in fetching:
             task.cancel()
-        for part in (self._deadlines, self._blockages, self._overflow, self._outages, self._threads, self._hooks):
+        timers = (self._deadlines, self._blockages, self._overflow, self._outages, self._circuits)
+        for part in (*timers, self._threads, self._hooks):
             part.close()
         return [*fetching, *self._workers.close(), *self._parked.close()]
 
@@ -227,7 +235,7 @@ class Engine:
         self._workers.wake()
 
     def _outage_changed(self) -> None:
-        self._scheduler.outage_changed()
+        self._workers.wake()
         self._overflow.watch()
 
     def _is_torn_down(self) -> bool:

@@ -4,18 +4,23 @@ import itertools
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from redrive.brokers.records import Shard
+from redrive.brokers.records import Delivery, Shard
+from redrive.brokers.shared.parking.lane import ParkedLane
 
 _numbers = itertools.count(1)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class HeldRecord:
     """A held message's last error, and when it is tried next."""
 
     since: float
     # How many tries had begun when it last failed.
     failed_at_try: int
+    # The message, or its lane while it is out of memory, or `None` once it is no longer held.
+    holder: Delivery | ParkedLane | None
+    # Its failed tries in this process. A guard's refusal is not one.
+    failures: int = 0
     # The guard that its last error came through.
     guard: str | None = None
     error_type: str = ""

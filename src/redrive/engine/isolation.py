@@ -55,7 +55,7 @@ class Isolation:
         suspect.state = suspect.state.isolate
         if suspicion.is_killer(suspect.tries):
             await self._set_aside(suspect)
-            self._outages.probe_ended(suspect)
+            self._outages.try_ended(suspect)
             return False
         if self._quarantine.is_cleared(suspect):
             suspect.suspect = False
@@ -73,7 +73,7 @@ class Isolation:
             self._successes_at_return[suspect] = self._counts.succeeded
             self._scheduler.back_off(suspect, min(_HEAD_START, self._consumer.subscription.timeout or _HEAD_START))
         self._scheduler.isolation_ended(suspect)
-        self._outages.probe_ended(suspect)
+        self._outages.try_ended(suspect)
         return False
 
     async def end(self, suspect: Delivery) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 
 from redrive.brokers.records import Delivery
 from redrive.engine.parking.parked import ParkedLanes
+from redrive.engine.ready import remove_from
 
 
 class Lanes:
@@ -52,6 +53,10 @@ class Lanes:
         """How many messages wait for this one."""
         return len(self._behind.get(head.lane) or ())
 
+    def holds_up_other_keys(self, head: Delivery) -> bool:
+        """Whether a message with another key, or with none, waits for this one."""
+        return any(other.key is None or other.key != head.key for other in self._behind.get(head.lane) or ())
+
     def lane_size(self, head: Delivery) -> int:
         """The bytes of this message and of those that wait for it."""
         return head.size + sum(delivery.size for delivery in self._behind.get(head.lane) or ())
@@ -63,13 +68,3 @@ class Lanes:
     def remove_queued(self, unwanted: Callable[[Delivery], bool]) -> list[Delivery]:
         """Takes those messages out from behind their heads, which stay."""
         return [delivery for queue in self._behind.values() if queue for delivery in remove_from(queue, unwanted)]
-
-
-def remove_from(queue: deque[Delivery], unwanted: Callable[[Delivery], bool]) -> list[Delivery]:
-    """Takes those messages out of the queue, and keeps the order of the rest."""
-    removed = list(filter(unwanted, queue))
-    if removed:
-        kept = [delivery for delivery in queue if not unwanted(delivery)]
-        queue.clear()
-        queue.extend(kept)
-    return removed

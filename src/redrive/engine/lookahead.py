@@ -53,6 +53,12 @@ class LookAhead:
         """Whether either bound has been reached."""
         return self.count >= self._max_count or self.size >= self._max_size
 
+    @property
+    def is_exhausted(self) -> bool:
+        """Whether some shard can deliver no more, or soon cannot, until messages leave memory."""
+        crowded = (shard.held_count > shard.max_unsettled // 2 for shard in self.shards)
+        return self.full or bool(self.paused) or any(crowded)
+
     def next_batch(self) -> tuple[int, int]:
         """The count and bytes to ask for: small enough that one batch cannot take the other shards' shares."""
         room = min(1 - self._fill(self.count, self.size), max(self._headroom(), self._share() / 2))

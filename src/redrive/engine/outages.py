@@ -1,159 +1,176 @@
-"""The two rules of `Pause`: which failures are charged, and when to probe while a dependency is down."""
+"""Pauses a consumer while its messages fail together, probes until one succeeds, and says so."""
 
 import asyncio
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable
 
 from redrive.brokers.records import Delivery
 from redrive.consumer import Consumer
+from redrive.engine.brake import Brake
+from redrive.engine.concurrency import ConcurrencyLimit
 from redrive.engine.context import EngineContext
+from redrive.engine.counts import Counts
 from redrive.engine.held import HeldRecord
-from redrive.engine.timers import RESOLUTION
+from redrive.engine.ready import ReadyQueue
+from redrive.engine.tries import Try
+from redrive.errors import TimedOut
+from redrive.policy.matchers import matches
 from redrive.policy.steps import Pause
+from redrive.policy.table import Verdict
 from redrive.telemetry.tally import Stopwatch
 
-# Tries in flight when a pause begins usually end it at once if the failures were only bad luck. A handler that fails
-# without waiting has none in flight, so this many of its idle slots stand in for them. If nothing is ready for those
-# slots, they are kept for what becomes ready before the pause is announced.
-_SPARE_TRIES = 5
-# A pause shorter than this was bad luck, and is not worth a log line or a failed readiness check.
+# A pause shorter than this was bad luck, and is not worth a log line.
 _ANNOUNCE_AFTER = 0.2
-_CIRCUIT_PAUSE = Pause()
-
-
-@dataclass(slots=True)
-class _Dependency:
-    """What lies behind one guard or, under the name `None`, behind the handler as a whole."""
-
-    # The number of the latest-begun try that succeeded.
-    proven: int = 0
-    failures_in_a_row: int = 0
+# While new messages still run, it may only be a lull between them.
+_ANNOUNCE_LULL_AFTER = 5.0
+_BRAKE_PAUSE = Pause()
 
 
 class Outages:
-    """Knows which of a consumer's dependencies are down. `on_change` is called when a probe is due or all are up."""
+    """Hears how each try ended, and steers the ready queue. `wake` is called when more may be able to start."""
 
-    def __init__(self, consumer: Consumer, context: EngineContext, on_change: Callable[[], None]) -> None:
-        # The latest error of each dependency that is down. The consumer is paused while there is one.
-        self.down: dict[str | None, str] = {}
-        # Whether any dependency has failed, so that successes are worth noting.
+    def __init__(
+        self, consumer: Consumer, context: EngineContext, counts: Counts, ready: ReadyQueue, wake: Callable[[], None]
+    ) -> None:
+        # Whether the next success must be passed to `succeeded`. Most need not be, which keeps them cheap.
         self.watching = False
+        # The number of the latest-begun try that is known to have succeeded.
+        self.proven = 0
+        self.cause = ""
         self.next_probe_at = 0.0
         self.time_paused = Stopwatch(context.clock.now)
-        self._dependencies: dict[str | None, _Dependency] = {}
-        self._probe: Delivery | None = None
+        self.brake = Brake(consumer.subscription.brake)
+        self.concurrency = ConcurrencyLimit(consumer.subscription.concurrency)
         self._name = consumer.name
+        self._most = consumer.subscription.concurrency
         self._subject = f"The pause of {consumer.name}"
-        self._spare = min(_SPARE_TRIES, consumer.subscription.concurrency - 1)
-        self._spare_left = 0
-        self._on_change = on_change
         self._clock = context.clock
         self._health = context.health
-        self._failed_probes = 0
+        self._counts = counts
+        self._ready = ready
+        self._wake = wake
+        self._failures_in_a_row = self._failed_probes = self._last_failed_at_try = 0
+        # The one message that has failed since the last success, or `None` if several have.
+        self._lone: Delivery | None = None
         self._probe_timer: asyncio.TimerHandle | None = None
         self._announcement: asyncio.TimerHandle | None = None
+        self._announced = False
 
     @property
-    def reason(self) -> str:
-        """What is down, with its latest error."""
-        return "; ".join(f"{guard} is down ({cause})" if guard else cause for guard, cause in self.down.items())
+    def down(self) -> bool:
+        """Whether the consumer is paused."""
+        return self._ready.is_paused
 
-    @property
-    def probe_is_due(self) -> bool:
-        """Whether the wait since the last probe is over."""
-        return self._probe_timer is None
+    def succeeded(self, attempt: Try) -> None:
+        """Any success ends a pause and releases the brake."""
+        ready = self._ready
+        self.proven = max(self.proven, attempt.number)
+        self._failures_in_a_row = 0
+        self.brake.succeeded()
+        if self.concurrency.is_measuring:
+            self._measure(attempt, timed_out=False)
+        ready.succeeded(attempt.delivery)
+        if ready.is_paused:
+            self.end()
+        if not ready.is_plain:
+            self.try_ended(attempt.delivery)
+        self.watching = self.proven <= self._last_failed_at_try or self.concurrency.is_measuring or not ready.is_plain
 
-    @property
-    def allows_probe(self) -> bool:
-        """Whether a message may be tried now, because a probe is due or a spare try is left."""
-        return not self._probe and (self.probe_is_due or self._spare_left > 0)
-
-    def probe_began(self, delivery: Delivery) -> None:
-        """No other probe begins until this one has ended."""
-        self._spare_left -= 1
-        self._probe = delivery
-
-    def probe_ended(self, delivery: Delivery) -> None:
-        """Call whenever a worker is done with a message that may have been the probe."""
-        if self._probe is delivery:
-            self._probe = None
-            self._on_change()
-
-    def succeeded(self, number: int, guards: Collection[str]) -> None:
-        """Try `number` succeeded, with calls through these guards."""
-        for name in (None, *guards):
-            if dependency := self._dependencies.get(name):
-                if number > dependency.proven:
-                    dependency.proven = number
-                dependency.failures_in_a_row = 0
-                if name in self.down:
-                    self._end(name)
-
-    def proven_since(self, guard: str | None, number: int) -> bool:
-        """The charging rule: whether a message has succeeded that began after try `number` did."""
-        return guard in self._dependencies and self._dependencies[guard].proven > number
-
-    def failed(self, delivery: Delivery, record: HeldRecord, pause: Pause, *, in_flight: int, has_ready: bool) -> None:
-        """A try failed in a way that may be an outage."""
-        dependency = self._dependency(record.guard)
-        dependency.failures_in_a_row += 1
-        beyond = dependency.failures_in_a_row - pause.after
-        begins = not self.down and beyond >= 0 and (not has_ready or beyond + in_flight >= self._spare)
-        if begins or (self.down and beyond >= 0):
-            self.down[record.guard] = record.cause
+    def failed(self, attempt: Try, delivery: Delivery, record: HeldRecord, verdict: Verdict) -> None:
+        """Notes a failed try, before it is charged."""
+        self.watching, self._last_failed_at_try = True, self._counts.begun
+        self._ready.failed(delivery)
+        self.brake.failed(delivery, record, verdict, self._counts.succeeded)
+        pause = verdict.pause or (_BRAKE_PAUSE if self.brake.is_on else None)
+        if pause is None:
+            return
+        if any(matches(TimedOut, link) for link in verdict.chain):
+            self._measure(attempt, timed_out=True)
+        self._lone = delivery if not self._failures_in_a_row or self._lone is delivery else None
+        self._failures_in_a_row += 1
+        self.cause = record.cause
+        begins = not self.down and (self.brake.is_on or self._failures_in_a_row >= pause.after)
         if begins:
-            self._spare_left = self._spare - beyond - in_flight
-        if begins or (self.down and delivery is self._probe and self.probe_is_due):
+            self._ready.pause(pause.after)
+            self.time_paused.start()
+            self._announce_after(_ANNOUNCE_AFTER)
+        # A probe that fails in any other way says nothing about the dependency, and the next follows at once.
+        if begins or (self.down and delivery is self._ready.probe):
             self._failed_probes += 1
             self._probe_after(pause.backoff.jittered(self._failed_probes, self._clock.chance()))
+        if self._announced or self.brake.blames_release:
+            self._announce()
 
-    def circuit_opened(self, guard: str, retry_after: float, cause: str) -> None:
-        """A guard refused a call because its breaker is open."""
-        self._dependency(guard)
-        self.down[guard] = cause
-        self._spare_left = 0
-        self._probe_after(min(max(retry_after, RESOLUTION), _CIRCUIT_PAUSE.backoff.max or retry_after))
+    def try_ended(self, delivery: Delivery) -> None:
+        """Call whenever a worker is done with a message, but for a success."""
+        if not self._ready.is_plain:
+            self._ready.ended(delivery)
+            self._wake()
 
-    def end_unneeded(self, held: Collection[HeldRecord]) -> None:
-        """Ends the outage of each dependency that no held message needs, since no success need ever come to end it."""
-        for guard in [name for name in self.down if not any(record.guard == name for record in held)]:
-            self._end(guard)
+    def end(self) -> None:
+        """Ends the pause. It also ends when no message is held, since no success need then ever come."""
+        self.close()
+        self.brake.is_on = self._announced = False
+        self._failures_in_a_row = self._failed_probes = 0
+        self.time_paused.stop()
+        self._health.clear(self._subject)
+        self._ready.resume()
+        self._wake()
 
     def close(self) -> None:
         """Stops the timers."""
         for timer in (self._probe_timer, self._announcement):
             if timer:
                 timer.cancel()
-        self._probe_timer = self._announcement = None
 
-    def _dependency(self, guard: str | None) -> _Dependency:
-        self.watching = True
-        return self._dependencies.setdefault(guard, _Dependency())
-
-    def _end(self, guard: str | None) -> None:
-        del self.down[guard]
-        self._dependencies[guard].failures_in_a_row = 0
-        if not self.down:
-            self.close()
-            self._failed_probes = 0
-            self.time_paused.stop()
-            self._health.clear(self._subject)
-            self._on_change()
+    def _measure(self, attempt: Try, *, timed_out: bool) -> None:
+        # A probe runs alone, and a message that keeps failing has its own reason, so neither says anything about load.
+        if attempt.delivery is self._ready.probe or attempt.delivery.tries.failed > 2:
+            return
+        duration = self._clock.now() - attempt.began
+        if self.concurrency.note(attempt.number, duration, self._counts.begun, timed_out=timed_out):
+            self._ready.limit_to(self.concurrency.value)
+            self._wake()
+            subject, limit = f"The lower concurrency of {self._name}", self.concurrency.settled
+            if limit < self._most:
+                text = f"{self._name} runs {limit} of its {self._most} tries at once, because with more they time out"
+                self._health.report(subject, text, "notice")
+            else:
+                self._health.clear(subject)
 
     def _probe_after(self, wait: float) -> None:
-        loop = asyncio.get_running_loop()
+        self._ready.probe_is_due = False
         if self._probe_timer:
             self._probe_timer.cancel()
-        self.time_paused.start()
         self.next_probe_at = self._clock.now() + wait
-        self._probe_timer = loop.call_later(wait, self._allow_probe)
-        self._announcement = self._announcement or loop.call_later(_ANNOUNCE_AFTER, self._announce)
+        self._probe_timer = asyncio.get_running_loop().call_later(wait, self._allow_probe)
 
     def _allow_probe(self) -> None:
-        self._probe_timer = None
-        self._on_change()
+        self._ready.probe_is_due = True
+        self._wake()
+
+    def _announce_after(self, wait: float) -> None:
+        self._announcement = asyncio.get_running_loop().call_later(wait, self._announce_if_serious)
+
+    def _announce_if_serious(self) -> None:
+        if self._ready.holds_arrivals or self.time_paused.current >= _ANNOUNCE_LULL_AFTER:
+            self._announce()
+        else:
+            self._announce_after(_ANNOUNCE_AFTER)
 
     def _announce(self) -> None:
-        self._announcement, self._spare_left = None, 0
-        text = f"{self._name} is paused, and probes with one message at a time until one succeeds: {self.reason}"
-        self._health.report(self._subject, text, "notice")
+        probes = "probes with one message at a time until one succeeds"
+        if self.brake.is_on:
+            text = (
+                f"{self._name} has its brake on, because {len(self.brake.run):,} messages in a row failed. It sets "
+                f"nothing aside, and {probes}. If the messages really are all bad, run it with brake=None"
+            )
+        elif self._lone:
+            text = (
+                f"{self._name} is paused, because {self._lone} keeps failing and no other message has succeeded "
+                "meanwhile. If that message is the cause, `redrive dead-letter-now` frees what waits behind it"
+            )
+        else:
+            text = f"{self._name} is paused, and {probes}"
+        self._announced = True
+        text = f"{text}. The last error: {self.cause}"
+        self._health.report(self._subject, text, "unready" if self.brake.blames_release else "notice")

@@ -3,9 +3,13 @@
 from collections.abc import Callable
 from typing import Literal
 
+from msgspec.structs import replace
+
 from redrive.brokers.records import Delivery, Failure, Route
 from redrive.consumer import Consumer
+from redrive.engine import states
 from redrive.engine.causes import message_of, trace_of, type_name
+from redrive.engine.circuits import REFUSED_WAIT, Circuits
 from redrive.engine.context import EngineContext
 from redrive.engine.counts import Counts
 from redrive.engine.handoffs import HandOffs
@@ -14,11 +18,17 @@ from redrive.engine.outages import Outages
 from redrive.engine.parking.parked import ParkedLanes
 from redrive.engine.receipts import Receipts
 from redrive.engine.scheduler import Scheduler
+from redrive.engine.tries import Try
 from redrive.errors import CircuitOpen, Stopped
 from redrive.policy.matchers import Chain
 from redrive.policy.steps import Ignore, Invalid, Retry, RetryLater, Stop
 from redrive.policy.table import Verdict
 from redrive.telemetry.events import GaveUp, Recovered, RetryScheduled
+
+# The wait before a try that the brake made free, where the policy names none.
+_BRAKED_WAIT = 0.2
+# How long a message may hold up other keys while nothing shows whether it or a dependency is at fault.
+_LONGEST_BLOCKADE = 3600.0
 
 
 class Recovery:
@@ -32,6 +42,7 @@ class Recovery:
         counts: Counts,
         scheduler: Scheduler,
         outages: Outages,
+        circuits: Circuits,
         handoffs: HandOffs,
         receipts: Receipts,
         on_backoff: Callable[[], None],
@@ -47,6 +58,7 @@ class Recovery:
         self._counts = counts
         self._scheduler = scheduler
         self._outages = outages
+        self._circuits = circuits
         self._handoffs = handoffs
         self._receipts = receipts
         self._on_backoff = on_backoff
@@ -63,7 +75,7 @@ class Recovery:
         self._handled(delivery)
         self._scheduler.settle(delivery)
 
-    def failed(self, delivery: Delivery, error: BaseException) -> None:
+    def failed(self, attempt: Try, delivery: Delivery, error: BaseException) -> None:
         """Asks the policy what the error means, and does that."""
         policy = self._policy_for(delivery)
         rules = policy.rule_ids
@@ -74,16 +86,16 @@ class Recovery:
         # A failure leaves room in the ready queue too, which the scheduler notices when it flushes.
         self._scheduler.flush_soon()
 
+        if isinstance(verdict.refusal, CircuitOpen):
+            self._circuits.refused(verdict.refusal, record)
+            return self._retry_in_place(delivery, record, REFUSED_WAIT, "refused")
         if verdict.refusal:
-            if isinstance(verdict.refusal, CircuitOpen):
-                self._outages.circuit_opened(verdict.refusal.guard, verdict.refusal.retry_after, record.cause)
             return self._retry_in_place(delivery, record, verdict.wait, "refused")
 
-        free_wait = verdict.free_wait if self._is_free(verdict, record) else None
-        record.failed_at_try = self._counts.begun
-        if verdict.pause:
-            in_flight, has_ready = self._counts.in_flight, self._scheduler.has_ready
-            self._outages.failed(delivery, record, verdict.pause, in_flight=in_flight, has_ready=has_ready)
+        free_wait = verdict.free_wait if self._is_free(delivery, verdict, record) else None
+        self._note_failure(attempt, delivery, record, verdict)
+        if free_wait is None and self._outages.brake.is_on:
+            free_wait = verdict.wait if isinstance(verdict.step, Retry) else _BRAKED_WAIT
         if free_wait is not None:
             delivery.tries = tries.after_failure(None, rules)
             return self._retry_in_place(delivery, record, free_wait, "free")
@@ -137,18 +149,44 @@ class Recovery:
     def _record(self, delivery: Delivery, chain: Chain) -> HeldRecord:
         records = self._scheduler.held
         if (record := records.get(delivery)) is None:
-            record = records[delivery] = HeldRecord(self._clock.now(), self._counts.begun)
+            record = records[delivery] = HeldRecord(self._clock.now(), self._counts.begun, delivery)
         error = _headline(chain)
         record.error_type = type_name(error)
         record.error_message = message_of(error, self._redact)
         record.next_try_at = None
         return record
 
-    def _is_free(self, verdict: Verdict, record: HeldRecord) -> bool:
+    def _is_free(self, delivery: Delivery, verdict: Verdict, record: HeldRecord) -> bool:
+        """The charging rule of `Pause`: whether no message has begun and succeeded since this one last failed."""
         if verdict.pause is None:
             return False
-        overdue = verdict.pause.limit is not None and self._clock.now() - record.since >= verdict.pause.limit
-        return not overdue and not self._outages.proven_since(record.guard, record.failed_at_try)
+        held_for = self._clock.now() - record.since
+        if verdict.pause.limit is not None and held_for >= verdict.pause.limit:
+            return False
+        is_lone = len(self._scheduler.held) == 1
+        if held_for >= _LONGEST_BLOCKADE and is_lone and self._scheduler.holds_up_other_keys(delivery):
+            return False
+        proven = self._circuits.proven(record.guard) if record.guard else self._outages.proven
+        return proven <= record.failed_at_try
+
+    def _note_failure(self, attempt: Try, delivery: Delivery, record: HeldRecord, verdict: Verdict) -> None:
+        brake = self._outages.brake
+        was_on = brake.is_on
+        self._outages.failed(attempt, delivery, record, verdict)
+        if record.guard:
+            self._circuits.failed(record.guard, record, verdict.pause)
+        record.failed_at_try = self._counts.begun
+        record.failures += 1
+        if brake.is_on and not was_on:
+            self._take_back_charges(brake.run)
+
+    def _take_back_charges(self, records: set[HeldRecord]) -> None:
+        """The failures that set the brake off turn out to be shared too."""
+        for record in records:
+            held = record.holder
+            if isinstance(held, Delivery) and held.state is not states.FORWARDING and held.tries.charged:
+                held.tries = replace(held.tries, charged=(), rules=())
+                self._parked.annotate(held)
 
     def _retry_in_place(
         self, delivery: Delivery, record: HeldRecord, wait: float, how: Literal["in_place", "free", "refused"]

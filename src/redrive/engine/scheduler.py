@@ -1,8 +1,7 @@
 """Owns every queue in which a consumer's messages wait, and says which message runs next."""
 
 import asyncio
-from collections import deque
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Literal
 
@@ -12,10 +11,11 @@ from redrive.consumer import Consumer
 from redrive.engine import states
 from redrive.engine.context import EngineContext
 from redrive.engine.held import HeldInLot, HeldRecord
-from redrive.engine.lanes import Lanes, remove_from
+from redrive.engine.lanes import Lanes
 from redrive.engine.lookahead import LookAhead
 from redrive.engine.outages import Outages
 from redrive.engine.parking.parked import ParkedLanes
+from redrive.engine.ready import ReadyQueue
 from redrive.engine.sorter import Sorter
 from redrive.engine.timers import Timers
 
@@ -38,6 +38,7 @@ class Scheduler:
         context: EngineContext,
         parked: ParkedLanes,
         look_ahead: LookAhead,
+        ready: ReadyQueue,
         outages: Outages,
         wake: Callable[[], None],
         on_held_returned: Callable[[Delivery, HeldRecord], None],
@@ -55,12 +56,9 @@ class Scheduler:
         self._halts: set[HaltReason] = set()
         self._room = asyncio.Event()
 
-        self._ready: deque[Delivery] = deque()
-        # In an outage, ready messages that have already failed step aside here, so that the others are probed first.
-        self._failed_before: deque[Delivery] = deque()
-        # In an outage, the messages that an operator wants tried, whoever's turn it is to probe.
-        self._urgent: deque[Delivery] = deque()
-        self._lanes = Lanes(self._ready, parked)
+        self._ready = ready
+        self._arrivals = ready.arrivals
+        self._lanes = Lanes(ready.arrivals, parked)
         self._sorter = Sorter(consumer, context, self._lanes, self._make_ready, self._sorted)
         self._not_due = Timers(context.clock.now, self._sorter.add)
         self._backing_off = Timers(context.clock.now, self._make_ready)
@@ -101,29 +99,18 @@ class Scheduler:
         """How many messages `take` would give now."""
         if self._halts:
             return 0
-        return (len(self._urgent) or self._may_probe()) if self._outages.down else len(self._ready)
+        count = self._ready.startable()
+        # A pause takes arrivals out of the way, so that more are fetched for its probes to choose from.
+        self._signal_room()
+        return count
 
     def take(self) -> Delivery | None:
         """The message to try next, if any may start."""
         if self._halts:
             return None
-        if not self._outages.down:
-            return self._ready.popleft() if self._ready else None
-        if self._urgent:
-            return self._urgent.popleft()
-        if not self._may_probe():
-            return None
-        probe = (self._ready or self._failed_before).popleft()
-        self._outages.probe_began(probe)
-        return probe
-
-    def outage_changed(self) -> None:
-        """A probe is due, or the outage is over and those that stepped aside go first."""
-        if not self._outages.down:
-            for queue in (self._failed_before, self._urgent):
-                self._ready.extendleft(reversed(queue))
-                queue.clear()
-        self._wake()
+        if self._ready.is_plain:
+            return self._arrivals.popleft() if self._arrivals else None
+        return self._ready.take()
 
     # Messages coming back from a worker.
 
@@ -134,6 +121,16 @@ class Scheduler:
             self._backing_off.add(delivery, wait)
         else:
             self.give_back(delivery)
+
+    def bring_forward(self, records: Iterable[HeldRecord], *, urgent: bool) -> None:
+        """Ends the backoff of these held messages, in memory or not. The `urgent` are tried even in a pause."""
+        due = []
+        for record in records:
+            if isinstance(holder := record.holder, ParkedLane):
+                self._parked.wake(holder, self.held_in_lots[holder].shard)
+            elif holder and self._backing_off.cancel(holder):
+                due.append(holder)
+        (self.retry_now if urgent else self._make_ready)(due)
 
     def settle(self, delivery: Delivery) -> None:
         """It is finished, so its lane moves on. The feed hears at the end of this turn of the loop."""
@@ -190,7 +187,9 @@ class Scheduler:
 
     def keep_held_in_lot(self, head: Delivery, lane: ParkedLane) -> None:
         """Keeps a held message's record until the message comes back."""
-        self.held_in_lots[lane] = HeldInLot(self.held.pop(head), head.shard, repr(head), head.tries.failed)
+        record = self.held.pop(head)
+        record.holder = lane
+        self.held_in_lots[lane] = HeldInLot(record, head.shard, repr(head), head.tries.failed)
 
     def settle_parked(self, deliveries: list[Delivery]) -> None:
         """Their copies in the parking lot are confirmed."""
@@ -209,16 +208,20 @@ class Scheduler:
         held = self.held_in_lots.pop(lane, None) if lane else None
         self._lanes.admit(deliveries, _known_lane)
         if held and deliveries and deliveries[0].state is not states.PARKING:
+            held.record.holder = deliveries[0]
             self.held[deliveries[0]] = held.record
             self._on_held_returned(deliveries[0], held.record)
+        elif held:
+            held.record.holder = None
         self._wake()
 
     def give_back_unparked(self, deliveries: list[Delivery]) -> None:
         """Lets go of messages whose shard went before they could be parked."""
         for delivery in deliveries:
             delivery.state = delivery.state.give_back
+        for lane in [lane for lane, held in self.held_in_lots.items() if not held.shard.owned]:
+            self.held_in_lots.pop(lane).record.holder = None
         self._release(deliveries)
-        self.held_in_lots = {lane: held for lane, held in self.held_in_lots.items() if held.shard.owned}
 
     def _leave(self, deliveries: list[Delivery]) -> list[Delivery]:
         for delivery in deliveries:
@@ -252,7 +255,7 @@ class Scheduler:
         for delivery in deliveries:
             delivery.state = delivery.state.make_ready
             self.held[delivery].next_try_at = 0.0
-        (self._urgent if self._outages.down else self._ready).extendleft(reversed(deliveries))
+        self._ready.add_urgent(deliveries)
         self._wake()
 
     def disown(self, shards: Collection[Shard], deliveries: Collection[Delivery] = ()) -> None:
@@ -277,39 +280,33 @@ class Scheduler:
         """The bytes of this message and of those that wait for it."""
         return self._lanes.lane_size(head)
 
-    @property
-    def has_ready(self) -> bool:
-        """Whether some message only waits for a worker."""
-        return bool(self._ready)
+    def holds_up_other_keys(self, head: Delivery) -> bool:
+        """Whether messages of other keys wait for this one, as they do under `order="partition"`."""
+        return self._lanes.holds_up_other_keys(head)
 
-    def _may_probe(self) -> bool:
-        if not self._outages.allows_probe:
-            return False
-        while self._ready and self._ready[0].tries.failed:
-            self._failed_before.append(self._ready.popleft())
-        # A lone failing message gets no spare tries, since it is the likely cause.
-        return bool(self._ready) or len(self._failed_before) >= (1 if self._outages.probe_is_due else 2)
+    @property
+    def has_untried(self) -> bool:
+        """Whether some message that has not failed only waits for a worker."""
+        return self._ready.has_untried
 
     def _make_ready(self, deliveries: list[Delivery]) -> None:
         for delivery in deliveries:
             delivery.state = delivery.state.make_ready
-        self._ready.extend(deliveries)
+        self._arrivals.extend(deliveries)
         self._wake()
 
     def _remove_heads(self, unwanted: Callable[[Delivery], bool]) -> list[Delivery]:
-        removed = self._backing_off.remove(unwanted)
-        for queue in (self._urgent, self._ready, self._failed_before):
-            removed += remove_from(queue, unwanted)
-        return removed
+        return self._backing_off.remove(unwanted) + self._ready.remove(unwanted)
 
     def _release(self, deliveries: list[Delivery]) -> None:
         self._look_ahead.release(deliveries)
         if records := self.held:
             for delivery in deliveries:
-                records.pop(delivery, None)
+                if record := records.pop(delivery, None):
+                    record.holder = None
         # A shutdown lets every held message go, and ends no outage.
-        if self._outages.down and "stopping" not in self._halts:
-            self._outages.end_unneeded(records.values())
+        if self._outages.down and not (records or self.held_in_lots or "stopping" in self._halts):
+            self._outages.end()
         # A message that killed the process before its lane was known holds up the later ones until it is gone.
         if (suspect := self._sorter.undecoded_suspect) and suspect in deliveries:
             self._sorter.suspect_decoded()
@@ -324,7 +321,7 @@ class Scheduler:
             self._room.set()
 
     def _has_room(self) -> bool:
-        return len(self._ready) < _ENOUGH_READY and not self._look_ahead.full and not self._sorter
+        return len(self._arrivals) < _ENOUGH_READY and not self._look_ahead.full and not self._sorter
 
 
 def is_disowned(delivery: Delivery) -> bool:

@@ -9,7 +9,8 @@ from redrive.codecs.waiting import LookupPending
 from redrive.consumer import Consumer, NoLaneYet
 from redrive.engine.causes import message_of
 from redrive.engine.context import EngineContext
-from redrive.engine.lanes import Lanes, remove_from
+from redrive.engine.lanes import Lanes
+from redrive.engine.ready import remove_from
 
 _DECODE_AGAIN_AFTER = 0.25
 

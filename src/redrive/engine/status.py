@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from redrive.brokers.records import Delivery
 from redrive.clock import Clock
+from redrive.engine.circuits import Circuits
 from redrive.engine.controls import Controls
 from redrive.engine.counts import Counts
 from redrive.engine.lookahead import LookAhead
@@ -72,6 +73,11 @@ class ConsumerState(Struct, frozen=True):
     # The oldest few.
     held: list[HeldMessage]
     parked: Parked = Parked()
+    braking: bool = False
+    # How many tries may run at once, which is less than the consumer's concurrency while a dependency is overloaded.
+    concurrency: int = 0
+    # How many guards, each tenant's counted apart, refuse calls because their dependency is down.
+    guards_down: int = 0
 
 
 class Status:
@@ -86,6 +92,7 @@ class Status:
         scheduler: Scheduler,
         parked: ParkedLanes,
         outages: Outages,
+        circuits: Circuits,
         controls: Controls,
     ) -> None:
         self._name = name
@@ -96,12 +103,13 @@ class Status:
         self._parked = parked
         self._wall = clock.wall
         self._outages = outages
+        self._circuits = circuits
         self._controls = controls
 
     @property
     def in_outage(self) -> bool:
         """Whether a dependency is down."""
-        return bool(self._outages.down)
+        return self._outages.down or bool(self._circuits.down)
 
     def held(self, run: str = "", limit: int | None = None) -> list[HeldMessage]:
         """The held messages, oldest first."""
@@ -144,7 +152,7 @@ class Status:
         """Everything that `status`, the console and the metrics show."""
         counts, controls, outages, records = self._counts, self._controls, self._outages, self._scheduler.held
         retries, gave_up = tally.retries[self._name], tally.gave_up[self._name]
-        outage = Paused(outages.reason, outages.time_paused.current, max(outages.next_probe_at - self._now(), 0.0))
+        outage = Paused(outages.cause, outages.time_paused.current, max(outages.next_probe_at - self._now(), 0.0))
         return ConsumerState(
             self._name,
             Paused(controls.paused, controls.time_paused.current) if controls.paused else None,
@@ -166,6 +174,9 @@ class Status:
             sum(delivery.lane is not None for delivery in records) + len(self._scheduler.held_in_lots),
             self.held(run, HELD_SHOWN),
             self.parked(),
+            outages.brake.is_on,
+            outages.concurrency.settled,
+            len(self._circuits.down),
         )
 
     def _behind(self, head: Delivery) -> int:

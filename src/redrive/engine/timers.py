@@ -25,25 +25,40 @@ class Timers:
         self._now = now
         self._on_due = on_due
         self._heap: list[tuple[float, int, Delivery]] = []
-        self._tie_break = itertools.count()
+        # The number of each delivery's entry. An entry that is not listed here has been cancelled.
+        self._numbers: dict[Delivery, int] = {}
+        self._next_number = itertools.count().__next__
         self._timer: asyncio.TimerHandle | None = None
 
     def __len__(self) -> int:
-        return len(self._heap)
+        return len(self._numbers)
 
     def add(self, delivery: Delivery, wait: float) -> None:
         """Makes the delivery due in `wait` seconds."""
-        heapq.heappush(self._heap, (self._now() + wait, next(self._tie_break), delivery))
-        if self._heap[0][2] is delivery:
+        number = self._numbers[delivery] = self._next_number()
+        heapq.heappush(self._heap, (self._now() + wait, number, delivery))
+        if self._heap[0][1] == number:
             self._arm()
+
+    def cancel(self, delivery: Delivery) -> bool:
+        """Takes one delivery out, and returns whether it was waiting."""
+        was_waiting = self._numbers.pop(delivery, None) is not None
+        if len(self._heap) > 2 * len(self._numbers):
+            self._drop_cancelled()
+        return was_waiting
 
     def remove(self, unwanted: Callable[[Delivery], bool]) -> list[Delivery]:
         """Takes those deliveries out, and returns them."""
-        removed = [entry[2] for entry in self._heap if unwanted(entry[2])]
-        self._heap = [entry for entry in self._heap if not unwanted(entry[2])]
+        removed = list(filter(unwanted, self._numbers))
+        for delivery in removed:
+            del self._numbers[delivery]
+        self._drop_cancelled()
+        return removed
+
+    def _drop_cancelled(self) -> None:
+        self._heap = [entry for entry in self._heap if self._numbers.get(entry[2]) == entry[1]]
         heapq.heapify(self._heap)
         self._arm()
-        return removed
 
     def _arm(self) -> None:
         if self._timer:
@@ -56,7 +71,10 @@ class Timers:
     def _fire(self) -> None:
         now, due = self._now() + SLACK, []
         while self._heap and self._heap[0][0] <= now:
-            due.append(heapq.heappop(self._heap)[2])
+            _, number, delivery = heapq.heappop(self._heap)
+            if self._numbers.get(delivery) == number:
+                del self._numbers[delivery]
+                due.append(delivery)
         self._arm()
         self._on_due(due)
 

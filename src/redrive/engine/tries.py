@@ -1,6 +1,7 @@
 """One try of a message: what its handler has done so far, and how it may be cut short."""
 
 import asyncio
+from collections.abc import Callable
 from typing import Literal
 
 from msgspec import Struct
@@ -18,6 +19,8 @@ class Try(Struct, eq=False):
     number: int
     began: float
     task: asyncio.Task[None]
+    # Says how long a call through the named guard must wait, for all that the consumer has seen of it.
+    wait_for_guard: Callable[[str], float]
     running: bool = True
     # Most tries need neither of these, so each is made when it is first needed.
     publishes: list[PendingPublish] | None = None
@@ -34,6 +37,10 @@ class Try(Struct, eq=False):
             while publishes and (last := publishes[-1].confirmation).done() and not last.exception():
                 publishes.pop()
             publishes.append(publish)
+
+    def refusal(self, guard: str) -> float:
+        """How long a call through this guard must wait because its dependency is down, or 0."""
+        return self.wait_for_guard(guard) if self.running and guard not in (self.guards or ()) else 0.0
 
     def guard_succeeded(self, guard: str) -> None:
         """Notes a successful call through a guard, unless the try has ended."""

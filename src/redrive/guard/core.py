@@ -136,6 +136,10 @@ class GuardCore:
                     return CircuitOpen(self._open_text, guard=self.name, retry_after=circuit.retry_after(now))
             finally:
                 self.lock.release()
+        # With no breaker, a consumer that has found the dependency down lets only its probes through.
+        elif circuit is None and not has_fallback and (held := current_try.get()) and (wait := held.refusal(self.name)):
+            self._count_neutral(plan, generation, "circuit_open")
+            return CircuitOpen(f"guard {self.name!r} made no call: it is down", guard=self.name, retry_after=wait)
         if rate is not None:
             with self.lock:
                 if not self._limiter.has_room(rate, now):

@@ -12,9 +12,9 @@ from redrive.policy.rule import Rule
 from redrive.policy.steps import DeadLetter, Ending, Ignore, Invalid, Pause, Retry, RetryLater, Stop
 
 DEFAULT_RULES = (
-    # The message itself may cause these errors, so their ladder is short.
-    Rule((TimedOut, Status(500)), Pause(), Retry(5, Backoff(0.2, max=10)), DeadLetter()),
-    Rule((Unavailable, Status(401)), Pause(), Retry(20, Backoff(0.2, max=60)), DeadLetter()),
+    # The message itself may cause these errors, so their ladder lasts about an hour. The next lasts about three days.
+    Rule((TimedOut, Status(500)), Pause(), Retry(22, Backoff(0.2, max=300)), DeadLetter()),
+    Rule((Unavailable, Status(401)), Pause(), Retry(875, Backoff(0.2, max=300)), DeadLetter()),
     Rule(Exception, Retry(3, Backoff(0.2, max=10)), DeadLetter()),
 )
 _ANY_ERROR = DEFAULT_RULES[-1]

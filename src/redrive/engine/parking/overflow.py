@@ -6,6 +6,7 @@ from redrive.brokers.records import Delivery
 from redrive.consumer import Consumer
 from redrive.engine import states
 from redrive.engine.context import EngineContext
+from redrive.engine.lookahead import LookAhead
 from redrive.engine.outages import Outages
 from redrive.engine.parking.parked import ParkedLanes
 from redrive.engine.scheduler import Scheduler
@@ -21,7 +22,13 @@ class Overflow:
     """Looks at the held messages several times a second, for as long as there are any."""
 
     def __init__(
-        self, consumer: Consumer, context: EngineContext, scheduler: Scheduler, parked: ParkedLanes, outages: Outages
+        self,
+        consumer: Consumer,
+        context: EngineContext,
+        scheduler: Scheduler,
+        parked: ParkedLanes,
+        outages: Outages,
+        look_ahead: LookAhead,
     ) -> None:
         self._crowd = max(min(_CROWD, consumer.subscription.max_messages // 8), 1)
         self._crowd_size = consumer.subscription.max_bytes // 8
@@ -31,6 +38,7 @@ class Overflow:
         self._scheduler = scheduler
         self._parked = parked
         self._outages = outages
+        self._look_ahead = look_ahead
         self._timer: asyncio.TimerHandle | None = None
 
     def watch(self) -> None:
@@ -45,8 +53,8 @@ class Overflow:
 
     def _check(self) -> None:
         self._timer = None
-        # In an outage nothing could run in their place.
-        if self._outages.down:
+        # In an outage, room is worth making only when it is the one way to find another message to probe with.
+        if self._outages.down and (self._scheduler.has_untried or not self._look_ahead.is_exhausted):
             return
         now = self._now()
         waits = {

@@ -1,0 +1,124 @@
+"""Finds how many tries at once an overloaded dependency serves best. No I/O.
+
+Time-outs alone do not prove overload: they may strike at random, or only one tenant. So every change of the limit is an
+experiment, which is undone unless the dependency then serves about as much with fewer callers, or more with more.
+"""
+
+import math
+from statistics import median
+from typing import NamedTuple
+
+# A round is as many tries as the limit, but at least this many.
+_SHORTEST_ROUND = 16
+# The share of time-outs from which a round suggests overload.
+_OVERLOAD = 1 / 8
+# Steps are short near a limit that is known to be too high, and long once several in a row have paid.
+_SHORT_STEP, _LONG_STEP = 1.25, 1.6
+# What the rate of successes must be, beside the rate before, for a cut to stay: under overload, and otherwise.
+_NO_WORSE, _BETTER = 0.8, 1.1
+# The rounds between an experiment that was undone and the next.
+_FIRST_REST, _LONGEST_REST = 8, 64
+# With no success to measure by, the limit falls to a quarter, but not under this.
+_BLIND_FLOOR = 4
+
+
+class _Experiment(NamedTuple):
+    limit_before: int
+    rate_needed: float
+
+
+class ConcurrencyLimit:
+    """`value` is at most `most`. Nothing is measured until a try times out."""
+
+    def __init__(self, most: int) -> None:
+        self.value = most
+        self.is_measuring = False
+        self._most = most
+        # The round counts only tries with a higher number, since earlier ones began under another limit.
+        self._since_try = 0
+        self._durations: list[float] = []
+        self._time_outs = 0
+        self._rate = 0.0
+        # How long the latest try that timed out had taken.
+        self._time_limit = math.inf
+        self._experiment: _Experiment | None = None
+        # The way of the next experiment, and whether the last cut was undone.
+        self._goes_up = self._cut_was_useless = False
+        self._raises_in_a_row = 0
+        self._rest, self._next_rest = 0, _FIRST_REST
+
+    @property
+    def settled(self) -> int:
+        """The limit, leaving out a running experiment."""
+        return self._experiment.limit_before if self._experiment else self.value
+
+    def note(self, number: int, duration: float, begun: int, *, timed_out: bool) -> bool:
+        """Try `number` succeeded or timed out, and the latest to begin is `begun`. Returns whether a round ended."""
+        if number <= self._since_try:
+            return False
+        self.is_measuring = True
+        if timed_out:
+            self._time_outs += 1
+            self._time_limit = duration
+        else:
+            self._durations.append(duration)
+        if len(self._durations) + self._time_outs < max(self.value, _SHORTEST_ROUND):
+            return False
+        before = self.value
+        self._end_round()
+        self._durations, self._time_outs = [], 0
+        if self.value != before:
+            self._since_try = begun
+        self.is_measuring = self.settled < self._most or self.value < self._most
+        return True
+
+    def _end_round(self) -> None:
+        failing = self._time_outs / (self._time_outs + len(self._durations))
+        usual = max(median(self._durations), 1e-6) if self._durations else math.inf
+        # By Little's law, this is how many would succeed each second if the limit were always reached.
+        rate = self.value * (1 - failing) / usual
+        experiment, self._experiment = self._experiment, None
+        if experiment and rate < experiment.rate_needed:
+            return self._undo(experiment)
+        if experiment:
+            self._goes_up, self._cut_was_useless = True, False
+            self._raises_in_a_row = self._raises_in_a_row + 1 if self.value > experiment.limit_before else 0
+        is_limited = self.value < self._most
+        if is_limited and not self._rate / 2 <= rate <= self._rate * 2:
+            self._rest = 0
+        self._rate = rate
+        if not rate:
+            return self._cut_blindly()
+        return self._choose_experiment(
+            is_overloaded=failing >= _OVERLOAD or (is_limited and usual > self._time_limit / 2)
+        )
+
+    def _choose_experiment(self, *, is_overloaded: bool) -> None:
+        is_limited = self.value < self._most
+        if self._rest:
+            self._rest -= 1
+        elif is_overloaded and not (is_limited and self._cut_was_useless):
+            self._try(self.value // 2, self._rate * _NO_WORSE)
+        elif is_limited and self._goes_up:
+            higher = min(math.ceil(self.value * (_LONG_STEP if self._raises_in_a_row > 1 else _SHORT_STEP)), self._most)
+            self._try(higher, self._rate * math.sqrt(higher / self.value))
+        elif is_limited:
+            self._try(int(self.value / _SHORT_STEP), self._rate * _BETTER)
+
+    def _undo(self, experiment: _Experiment) -> None:
+        self._goes_up = self._cut_was_useless = self.value < experiment.limit_before
+        self.value, self._raises_in_a_row = experiment.limit_before, 0
+        self._rest, self._next_rest = self._next_rest, min(self._next_rest * 4, _LONGEST_REST)
+
+    def _cut_blindly(self) -> None:
+        """The dependency may simply be down, so the way back up is in long steps."""
+        self.value = max(self.value // 4, min(self.value // 2 or 1, _BLIND_FLOOR))
+        self._goes_up, self._cut_was_useless, self._raises_in_a_row = True, False, 2
+        self._rest, self._next_rest = 0, _FIRST_REST
+
+    def _try(self, limit: int, rate_needed: float) -> None:
+        if limit:
+            self._experiment = _Experiment(self.value, rate_needed)
+            self.value = limit
+        else:
+            self._goes_up = self._cut_was_useless = True

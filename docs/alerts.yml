@@ -9,6 +9,30 @@ groups:
           summary: "{{ $labels.consumer }} has been paused by an outage for {{ $value | humanizeDuration }}"
           description: "`redrive status` names the dependency. The consumer resumes by itself once that is back."
 
+      - alert: RedriveBrakeOn
+        expr: max by (app, consumer) (redrive_brake_on) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Every message of {{ $labels.consumer }} fails, so its brake is on"
+          description: "`redrive status` gives the error. If a release caused it, roll back: nothing is being set aside."
+
+      - alert: RedriveGuardDown
+        expr: max by (app, consumer) (redrive_guards_down) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.consumer }} holds the messages of {{ $value }} dependencies or tenants that are down"
+          description: "`redrive status` names them. Their messages go on by themselves once they are back."
+
+      - alert: RedriveLastingProblem
+        expr: max by (app) (redrive_problems) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.app }} has reported a problem for half an hour"
+          description: "`redrive status` and the log say what it is."
+
       - alert: RedrivePauseForgotten
         expr: max by (app, consumer) (redrive_pause_seconds{cause="operator"}) > 3600
         labels: {severity: warning}

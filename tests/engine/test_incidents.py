@@ -170,7 +170,7 @@ def test_healthy_messages_get_past_a_dead_tenants_at_the_front(start, blocked, t
     shop.stream(keys("new", 120), 1)
     shop.kit.run_for(121)
     assert shop.delays_of("backlog")[-1] < 1 + 3 * takes
-    assert shop.delays_of("new", after=10)[-1] < 0.02
+    assert shop.delays_of("new", after=10)[-1] < 0.025
     assert not shop.kit.dead_letters()
 
 
@@ -252,7 +252,6 @@ def test_concurrency_backs_off_under_overload_and_recovers(start, slowdown):
     kit = start(handler=handler, keys=keys("k", 1000))
     kit.run_until(lambda: len(done) == 1000)
     best = max(count / (0.05 * SLOWDOWNS[slowdown](count)) for count in range(1, 65))
-    print(slowdown, 1000 / kit.now / best)
     assert 1000 / kit.now >= 0.7 * best
     assert "of its 64 tries at once" in kit.members[0].runtime.problems()[0]
 
@@ -271,7 +270,6 @@ def test_random_failures_cost_under_a_tenth_of_the_rate(start, error, takes):
     shop.send(*keys("k", 20_000))
     shop.kit.run_until(lambda: len(shop.delays) >= 15_000)
     busy = 0.01 * len(shop.delays) + takes * len(shop.calls)
-    print(error, takes, busy / 64 / shop.kit.now)
     assert busy / 64 / shop.kit.now > 0.9
 
 

@@ -49,13 +49,14 @@ def test_an_outage_is_logged_at_its_start_every_five_minutes_and_at_its_end(star
     kit = start(keys="abcdefgh")
     kit.fail(ConnectionError("refused"), duration=700)
     kit.run_until_idle()
-    text = "in.app is paused, and probes with one message at a time until one succeeds: ConnectionError: refused"
+    text = "in.app is paused, and probes with one message at a time until one succeeds. The last error: "
+    text += "ConnectionError: refused"
     assert log()[:3] == [
         f"WARNING {text}",
         f"WARNING Still, after 5 min: {text}",
         f"WARNING Still, after 10 min: {text}",
     ]
-    assert log()[3].startswith("WARNING The pause of in.app: over after 11 min 4")
+    assert log()[3].startswith("WARNING The pause of in.app: over after 11 min 3")
     assert [line.split()[0] for line in log()[4:]] == ["INFO"] * 8
 
 

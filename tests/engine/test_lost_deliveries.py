@@ -74,7 +74,7 @@ class Rig:
         look_ahead = self.runtime.engines[0].look_ahead
         assert (look_ahead.count, look_ahead.size, look_ahead.paused) == (0, 0, {})
         assert {(shard.held_count, shard.held_size) for shard in look_ahead.shards} == {(0, 0)}
-        assert (self.runtime.held(), self.runtime.not_ready()) == ([], [])
+        assert (self.runtime.held(), self.runtime.problems()) == ([], [])
 
 
 @pytest.fixture
@@ -122,12 +122,12 @@ async def test_a_message_in_backoff_is_no_longer_held(rig):
     assert rig.of("a") == ["a1 began", "a1 began", "a1 succeeded", "a2 began", "a2 succeeded"]
 
 
-async def test_a_message_whose_copy_is_refused_is_let_go_and_readiness_recovers(rig):
+async def test_a_message_whose_copy_is_refused_is_let_go_and_its_problem_ends(rig):
     rig.script = {"a1": [KeyError]}
     async with rig.running(STRICT) as runtime:
         rig.server.refused.add("in.app.error")
         rig.publish("a1", "a2")
-        await until(runtime.not_ready)
+        await until(runtime.problems)
         await rig.expire("a1")
         await rig.finish()
     assert rig.of("a") == ["a1 began", "a1 began", "a1 succeeded", "a2 began", "a2 succeeded"]
@@ -188,7 +188,7 @@ async def test_losing_the_message_that_paused_the_app_ends_the_pause(rig):
     rig.script = {"a1": [ConnectionRefusedError] * 1000}
     async with rig.running() as runtime:
         rig.publish("a1")
-        await until(runtime.not_ready)
+        await until(runtime.problems)
         # Another member takes it and finishes it.
         rig.server.queues["in.app.source"].clear()
         await rig.expire("a1")

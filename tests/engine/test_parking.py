@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from redrive import ConfigError, DeadLetter, Ignore, Invalid, Pause, Retry, RetryLater, Rule
+from redrive import ConfigError, DeadLetter, Ignore, Invalid, Retry, RetryLater, Rule
 from redrive.brokers.shared.parking.formats import Chunk, decode_key, encode_key
 from redrive.brokers.shared.parking.lane import restore_lanes
 from redrive.engine.parking import parked
@@ -210,7 +210,7 @@ def test_a_stuck_keys_backlog_leaves_memory_and_comes_back_in_order(start, times
 
 
 def test_more_held_messages_than_the_look_ahead_holds_block_nothing(start):
-    kit = start(Rule(KeyError, Pause(after=10_000), Retry(3, 60)), keys=map(str, range(1000)), max_messages=100)
+    kit = start(Rule(KeyError, Retry(3, 60)), keys=map(str, range(1000)), max_messages=100, brake=None)
     fail(kit, *range(1000))
     for second in range(10, 300, 10):
         kit.after(second, lambda: kit.publish("in", -1))

@@ -128,20 +128,30 @@ def test_probes_go_one_at_a_time_with_growing_delay_and_untried_messages_first(s
     kit.fail(Unavailable)
     kit.run_for(40)
     assert [found.at for found in kit.tries] == [0, 0, 0, 1, 3, 7, 15, 23, 31, 39]
-    assert b"".join(found.key for found in kit.tries) == b"abcdeabcde"
+    assert b"".join(found.key for found in kit.tries) == b"abcedabced"
 
 
-def test_a_message_that_arrives_during_a_pause_is_fetched_and_its_success_ends_it(start, times):
-    kit = start(Rule(Unavailable, Pause(10), Retry(3, 1)), keys="abcde")
+def test_a_message_that_arrives_during_a_pause_is_the_next_probe_and_its_success_ends_it(start, times):
+    kit = start(Rule(Unavailable, Pause(10), Retry(3, 1)), keys=KEYS)
     kit.fail(Unavailable, when=lambda found: found.key != b"new")
     kit.run_for(25)
     kit.publish("in", -1, key="new")
     kit.run_until(lambda: times(kit, "new"))
-    assert [found.key for found in kit.tries if found.at == 30] == [b"new", b"c", b"d", b"e", b"a", b"b"]
+    assert [found.at for found in kit.tries[10:14]] == [10, 20, 30, 30] and kit.tries[12].key == b"new"
+
+
+def test_a_new_message_does_not_wait_for_a_pause_that_only_retries_have_caused(start, times):
+    kit = start(Rule(Unavailable, Pause(10), Retry(3, 1)), keys="abc")
+    kit.fail(Unavailable, when=lambda found: found.key != b"new")
+    kit.run_for(25)
+    kit.publish("in", -1, key="new")
+    kit.run_for(1)
+    assert times(kit, "new") == [25]
 
 
 def test_a_probe_that_says_nothing_is_followed_at_once(start, times):
-    kit = start(Rule(Unavailable, Pause(10, after=1), Retry(3, 1)), Rule(KeyError, DeadLetter()), keys="a")
+    rules = Rule(Unavailable, Pause(10, after=1), Retry(3, 1)), Rule(KeyError, DeadLetter())
+    kit = start(*rules, keys="a", concurrency=1)
     kit.fail(KeyError, key="bad")
     kit.fail(Skip, key="skipped")
     kit.fail(Unavailable)
@@ -149,7 +159,7 @@ def test_a_probe_that_says_nothing_is_followed_at_once(start, times):
     kit.publish("in", 1, key="bad")
     kit.publish("in", 2, key="skipped")
     kit.run_for(10)
-    assert [(found.key, found.at) for found in kit.tries] == [(b"a", 0), (b"bad", 10), (b"skipped", 10), (b"a", 10)]
+    assert [(found.key, found.at) for found in kit.tries] == [(b"a", 0), (b"skipped", 10), (b"bad", 10), (b"a", 10)]
 
 
 def test_scattered_failures_cost_no_throughput(start):
@@ -202,7 +212,7 @@ def test_successes_through_the_guard_do_charge(start, times, trickle):
     assert times(kit, "a") == [0, 1, 2, 3]
 
 
-def test_an_open_circuit_pauses_consumption_and_costs_no_try(start):
+def test_an_open_circuit_holds_what_it_refuses_and_costs_no_try(start):
     calls = []
     handler = guarded(Guard("db", breaker=Breaker()), lambda _: calls.append(kit.now) or kit.now < 300, 0.01)
     kit = start(Rule(Unavailable, Retry(100, 0.01)), handler=handler, keys=KEYS * 3)

@@ -73,7 +73,7 @@ def test_retry_later_frees_the_key_and_counts_through_restarts(start):
 
 def test_short_delays_do_not_wait_behind_long_ones(start):
     rules = Rule(KeyError, RetryLater(1, 60)), Rule(ValueError, RetryLater(1, 1))
-    kit = start(*rules, keys=[str(number) for number in range(400)], max_messages=100)
+    kit = start(*rules, keys=[str(number) for number in range(400)], max_messages=100, brake=None)
     kit.fail(KeyError, when=lambda found: found.attempt == 1 and int(found.body) % 2)
     kit.fail(ValueError, when=lambda found: found.attempt == 1)
     kit.run_until_idle()

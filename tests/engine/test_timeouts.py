@@ -65,7 +65,7 @@ def test_a_hang_is_held_until_others_succeed(start, trickle):
     kit.hang(key="a")
     kit.run_for(600)
     assert not kit.dead_letters() and kit.members[0].runtime.problems()
-    trickle(kit, 1, 300)
+    trickle(kit, 10, 450)
     kit.run_until_idle()
     assert [letter.key for letter in kit.dead_letters()] == [b"a"]
 

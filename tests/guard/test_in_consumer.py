@@ -102,9 +102,9 @@ def test_a_message_that_alone_fails_through_a_guard_is_dead_lettered(caplog):
 
     with Kit(consuming(charge, redact="4111")) as kit:
         kit.publish("orders", 0, key="bad")
-        for number in range(1, 60):
+        for number in range(1, 1000):
             kit.publish("orders", number, key="good")
-            kit.run_for(60)
+            kit.run_for(300)
         assert len(kit.dead_letters()) == 1
     assert "Gave up after 2 tries" in caplog.text
     assert "4111" not in caplog.text

@@ -17,6 +17,9 @@ from redrive.runtime import Runtime
 
 RELEASE_VARIABLE = "REDRIVE_RELEASE"
 
+# A heartbeat must stay small, however many partitions are in trouble.
+_MOST_PROBLEMS = 10
+
 
 class Agent:
     """The part of a process that reports its state and acts on held messages.
@@ -90,6 +93,7 @@ class Agent:
             uptime=time.monotonic() - self._began,
             not_live=runtime.not_live() if runtime else [],
             not_ready=self.not_ready(),
+            problems=runtime.problems()[:_MOST_PROBLEMS] if runtime else [],
             broker_reachable=runtime.broker_reachable() if runtime else None,
         )
 

@@ -20,6 +20,7 @@ CATALOGUE = {
     "redrive_worker_up": "1 if the worker answered this scrape.",
     "redrive_live": "1 unless the worker needs restarting.",
     "redrive_ready": "1 while the worker is ready.",
+    "redrive_problems": "Problems that the worker reports, such as a destination that refuses messages.",
     "redrive_broker_up": "1 while the worker has started and its broker reports no trouble.",
     "redrive_tries_total": "Calls of the handler.",
     "redrive_messages_total": "Messages that were finished with, by outcome.",
@@ -36,6 +37,9 @@ CATALOGUE = {
     "redrive_returning_messages": "Parked messages that will come back with no operator.",
     "redrive_pause_seconds": "How long the present pause has lasted, by cause; 0 if there is none.",
     "redrive_paused_seconds_total": "Time spent paused, by cause.",
+    "redrive_brake_on": "1 while the consumer's brake is on.",
+    "redrive_concurrency_limit": "How many tries may run at once. It falls while a dependency is overloaded.",
+    "redrive_guards_down": "Guards, each tenant's counted apart, whose dependency is down and holds messages up.",
     "redrive_lag_messages": "Messages that the whole group has yet to settle, retries included.",
     "redrive_oldest_message_age_seconds": "The age of the group's oldest unsettled message.",
     "redrive_retention_used_ratio": "How much of its topic's retention the most endangered unsettled message has used.",
@@ -109,6 +113,7 @@ class _Collector:
 def _add_process(collector: _Collector, answer: Answer, worker: str) -> None:
     collector.add("live", not answer.not_live, worker=worker)
     collector.add("ready", not answer.not_ready, worker=worker)
+    collector.add("problems", len(answer.problems), worker=worker)
     collector.add("broker_up", answer.broker_reachable, worker=worker)
     for consumer in answer.consumers:
         _add_consumer(collector, consumer, {"consumer": consumer.name, "worker": worker})
@@ -132,6 +137,9 @@ def _add_consumer(collector: _Collector, consumer: ConsumerState, labels: dict[s
     for kind, count in consumer.retries.items():
         collector.add("retries_total", count, kind=kind, **labels)
     collector.add("in_flight", consumer.in_flight, **labels)
+    collector.add("concurrency_limit", consumer.concurrency, **labels)
+    collector.add("brake_on", consumer.braking, **labels)
+    collector.add("guards_down", consumer.guards_down, **labels)
     collector.add("fetched_messages", consumer.fetched, **labels)
     collector.add("fetched_bytes", consumer.fetched_bytes, **labels)
     collector.add("held_messages", consumer.held_count, **labels)

@@ -97,6 +97,8 @@ class Answer(Struct, kw_only=True):
     not_live: list[str]
     not_ready: list[str]
     broker_reachable: bool | None = None
+    # What is wrong, whether or not it fails a health check.
+    problems: list[str] = []
     # Why it obeys no order, if it cannot read them.
     why_deaf: str | None = None
     # The age of the heartbeat that held this answer, in seconds. The reader fills it in.
@@ -119,7 +121,9 @@ class Answer(Struct, kw_only=True):
     def process(self, *, answering: bool = True) -> dict[str, Any]:
         """Returns the fields that describe the process itself."""
         names = ("host", "pid", "worker", "release", "redrive", "phase", "uptime", "last_heartbeat")
-        fields = {name: getattr(self, name) for name in ("run", *names, "not_live", "not_ready", "why_deaf")}
+        fields = {
+            name: getattr(self, name) for name in ("run", *names, "not_live", "not_ready", "problems", "why_deaf")
+        }
         return {**fields, "answering": answering}
 
 

@@ -23,7 +23,7 @@ def not_idle(waited: float) -> str:
 def not_idle_report(headline: str, runtime: Runtime) -> str:
     """Returns the headline, followed by what this process has fetched, parked and held."""
     held = runtime.held()
-    lines = [headline, *runtime.not_ready()]
+    lines = [headline, *runtime.problems()]
     for engine in runtime.engines:
         name, parked = engine.consumer.name, engine.status.parked()
         lines.append(f"{name}: {engine.unsettled:,} fetched and unsettled, {engine.in_flight:,} running")

@@ -187,7 +187,7 @@ function healthOf(found) {
 
 function processCard(processes) {
   const rows = processes.map((found) => {
-    const troubles = found.answering ? [...found.not_ready, found.why_deaf ?? []].flat() : [];
+    const troubles = found.answering ? [...new Set([...found.not_ready, ...found.problems, found.why_deaf ?? []].flat())] : [];
     return [
       found.run, h("code", `${found.host}:${found.pid}`), found.release || h("span.dim", `redrive ${found.redrive}`), healthOf(found),
       roughly(found.uptime), `${roughly(found.last_heartbeat || 1)} ago`,

@@ -70,7 +70,9 @@ def _print_processes(gathered: Gathered) -> None:
     if grid.row_count:
         out.print(grid)
     # Thirty processes usually have the same trouble.
-    reasons = Counter(text for it in gathered.answers for text in (*it.not_ready, it.why_deaf) if text)
+    reasons = Counter(
+        text for it in gathered.answers for text in dict.fromkeys((*it.not_ready, *it.problems, it.why_deaf)) if text
+    )
     for text, processes in reasons.items():
         out.print(f"In {processes:,} of {len(gathered.answers):,}: {printable(text)}")
 

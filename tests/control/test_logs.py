@@ -42,6 +42,26 @@ async def test_an_app_that_may_not_create_its_logs_runs_says_so_and_joins_once_t
         assert runtime.engines[0].controls.paused
 
 
+@pytest.mark.parametrize("harness", ["rabbitmq"], indirect=True)
+async def test_on_rabbitmq_the_loss_of_the_heartbeats_connection_disturbs_no_consumer(broker):  # noqa: F811
+    app = broker.idle_app()
+    fleet = Fleet(app.name, app.consumers, broker.client)
+    async with broker.running(app) as runtime:
+        await eventually(lambda: listed(fleet))
+        events = []
+        runtime.listeners.append(events.append)
+        connection = runtime.broker.transport._fleet.connection
+        await (lost := connection.require()).close()
+        await until(lambda: connection.current not in (None, lost))
+        await fleet.order(Request("pause"))
+        await until(lambda: runtime.engines[0].controls.paused)
+        assert [event for event in events if getattr(event, "severity", "notice") != "notice"] == []
+
+
+async def listed(fleet):
+    return (await fleet.look()).answers
+
+
 async def test_messages_are_handled_while_heartbeats_fail(url, monkeypatch, caplog):
     def refuse(log, data):
         raise PublishRefused("no room")

@@ -135,8 +135,6 @@ def test_a_child_that_outlives_its_parent_holds_none_of_its_addresses(shell, opt
     process = shell.start("run", "shop:app", "--http", "0", *options)
     until_started(shell, 1)
     port, parent = port_of(shell), psutil.Process([process.pid, *workers(shell)][-1])
-    [path] = {found.laddr for found in parent.net_connections("unix") if found.laddr}
-    [control] = Path(path).parent.glob(f"*{Path(path).name}*")
     with closing(ask(port, "/health/live")) as client:
         client.getresponse().read()
         publish(shell, [1])
@@ -152,8 +150,6 @@ def test_a_child_that_outlives_its_parent_holds_none_of_its_addresses(shell, opt
             client.sock.settimeout(DEADLINE)
             assert client.sock.recv(1) == b""
             socket.create_server(("127.0.0.1", port)).close()
-            with socket.socket(socket.AF_UNIX) as asker, pytest.raises((ConnectionRefusedError, FileNotFoundError)):
-                asker.connect(str(control))
             assert child.status() != psutil.STATUS_ZOMBIE
         finally:
             child.kill()

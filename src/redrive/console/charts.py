@@ -72,7 +72,8 @@ class Charts:
                         new.retries - old.retries,
                         new.dead_letters - old.dead_letters,
                     )
-                    rates[name] = [count / period for count in counts]
+                    # A rate stands until the next heartbeat, and would show work going on in a pause.
+                    rates[name] = [0.0 if new.state == "paused" else count / period for count in counts]
             self._readings[beat.run] = _Reading(at, beat, rates)
 
     def sample(self, at: float, known: dict[str, tuple[int | None, str]]) -> None:

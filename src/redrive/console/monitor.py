@@ -105,7 +105,7 @@ class Monitor:
         return gathered if self._is_known() else Gathered(missing=[*gathered.answers, *gathered.missing])
 
     def _views(self, gathered: Gathered) -> list[Any]:
-        lags = {} if self._lag_fault() else self._lags.latest
+        lags = self._lags.latest if self._is_known() else {}
         names = [consumer.name for consumer in self.fleet.consumers]
         return view_fleet(names, gathered, lags, self._pauses, is_known=self._is_known())
 

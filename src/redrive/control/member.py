@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager, suppress
 
 from redrive.brokers.port import Lag, Log
+from redrive.brokers.shared.confirmations import all_confirmed
 from redrive.control import logs
 from redrive.control.agent import Agent
 from redrive.control.lags import LagMeter
@@ -167,7 +168,7 @@ class Member:
         await self._announced.wait()
         while True:
             self._is_heard = True
-            await asyncio.shield(self._write(answer := self._agent.report()))
+            await all_confirmed([self._write(answer := self._agent.report())])
             self._runtime.health.clear(subject)
             if answer.phase == "starting":
                 await self._until_started()
@@ -193,7 +194,9 @@ class Member:
                 state_of([state]),
             )
         beat = Heartbeat(answer.run, time.time(), answer.uptime, totals, logs.pack(answer), order, ended)
-        return self._store.append(self._logs.heartbeats, logs.encode(beat))
+        written = self._store.append(self._logs.heartbeats, logs.encode(beat))
+        written.add_done_callback(asyncio.Future.exception)  # Nobody may be waiting, which asyncio need not log.
+        return written
 
     def _cannot_beat(self, error: Exception) -> str:
         self._is_heard = False

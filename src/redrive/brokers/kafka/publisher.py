@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 from operator import itemgetter
@@ -93,13 +93,13 @@ class Publisher:
         """Builds a publisher, without holding up the event loop while its client gets a token."""
         return cls(await options.connect(Producer, options.producer()), cluster, topology, options, settings)
 
-    async def close(self) -> None:
-        """Waits a bounded time for outstanding records, and fails the rest. Nothing may be published after this."""
+    async def close(self, expendable: Collection[asyncio.Future[None]] = ()) -> None:
+        """Waits a bounded time for all but the `expendable` records, and fails the rest. No more may be published."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_CLOSE_TIMEOUT):
                 if self._senders:
                     await asyncio.wait(self._senders)
-                while self._in_flight:
+                while self._in_flight > sum(not future.done() for future in expendable):
                     self._polled.clear()
                     await self._polled.wait()
         for sender in self._senders:

@@ -34,6 +34,8 @@ class KafkaStore(Store):
         publish: Callable[[str, Record, int], asyncio.Future[None]],
         clock: Clock,
     ) -> None:
+        # One that is stuck in an outage must not hold up a shutdown.
+        self.unconfirmed_heartbeats: set[asyncio.Future[None]] = set()
         self._cluster = cluster
         self._topology = topology
         self._options = options
@@ -56,7 +58,11 @@ class KafkaStore(Store):
 
     def append(self, log: Log, data: bytes) -> asyncio.Future[None]:
         # Compaction keeps one record for each key.
-        return self.put(log, _ENTRY_PREFIX + secrets.token_hex(8).encode(), data)
+        written = self.put(log, _ENTRY_PREFIX + secrets.token_hex(8).encode(), data)
+        if log.kind == "heartbeats":
+            self.unconfirmed_heartbeats.add(written)
+            written.add_done_callback(self.unconfirmed_heartbeats.discard)
+        return written
 
     async def read(
         self, log: Log, *, after: int = 0, last: int | None = None, follow: bool = False

@@ -40,7 +40,9 @@ class KafkaTransport(Transport):
         )
         # It is None unless the transport is open.
         self._publisher: Publisher | None = None
-        self.store = store = KafkaStore(self._cluster, self._topology, self._options, self._publish, settings.clock)
+        self.store = self._store = store = KafkaStore(
+            self._cluster, self._topology, self._options, self._publish, settings.clock
+        )
         self._letters = DeadLetterTopics(self._cluster, self._options, store, self._append)
 
     async def open(self) -> None:
@@ -52,7 +54,7 @@ class KafkaTransport(Transport):
         publisher, self._publisher = self._publisher, None
         try:
             if publisher:
-                await publisher.close()
+                await publisher.close(self._store.unconfirmed_heartbeats)
         finally:
             await self._cluster.close()
 

@@ -32,8 +32,8 @@ _ID_LENGTH = 29
 class Publisher:
     """Encodes records, hands each to its exchange's publisher, and times out those that get no confirm."""
 
-    def __init__(self, settings: Settings, health: Health, clock: Clock) -> None:
-        self._connection = RecoveringConnection(settings, health, clock, "publishing")
+    def __init__(self, settings: Settings, health: Health, clock: Clock, purpose: str = "publishing") -> None:
+        self.connection = RecoveringConnection(settings, health, clock, purpose)
         self._wall = clock.wall
         self._options = settings.options
         self._health = health
@@ -46,7 +46,7 @@ class Publisher:
 
     async def open(self) -> None:
         """Connects. After a failure it may be called again."""
-        await self._connection.open()
+        await self.connection.open()
         self._ticker = self._ticker or asyncio.create_task(self._tick())
 
     async def close(self) -> None:
@@ -60,17 +60,17 @@ class Publisher:
         while self._exchanges:
             await self._exchanges.popitem()[1].close()
         self._health.clear(_BLOCKED)
-        await self._connection.close()
+        await self.connection.close()
 
     def can_publish(self) -> bool:
         """Whether it is connected, and not blocked by an alarm."""
-        connection = self._connection.current
+        connection = self.connection.current
         return connection is not None and not connection.blocked_by
 
     @property
     def max_properties_size(self) -> int:
         """The most bytes of properties that a message may have."""
-        connection = self._connection.current
+        connection = self.connection.current
         return (connection.max_payload if connection else self._options.frame_max) - PROPERTIES_AT
 
     def publish(self, destination: Address, record: Record, *, safely: bool = False) -> asyncio.Future[None]:
@@ -108,7 +108,7 @@ class Publisher:
             if len(exchange.encode()) > 255:
                 return failed(Unroutable("A name on RabbitMQ has at most 255 bytes. Choose a shorter one."))
             publisher = self._exchanges[exchange, confirm] = ExchangePublisher(
-                self._connection, exchange, confirm=confirm
+                self.connection, exchange, confirm=confirm
             )
         deadline = self._elapsed + self._options.publish_timeout + _TICK
         return publisher.add(routing_key, encoded, body, token or encoded, deadline)
@@ -117,8 +117,8 @@ class Publisher:
         while True:
             await asyncio.sleep(_TICK)
             self._elapsed += _TICK
-            connection = self._connection.current
-            why = "" if connection else self._connection.outage_text
+            connection = self.connection.current
+            why = "" if connection else self.connection.outage_text
             if connection and connection.blocked_by:
                 why = f"RabbitMQ has blocked publishing: {connection.blocked_by}."
                 # Consuming is what clears an alarm, so the app stays ready.

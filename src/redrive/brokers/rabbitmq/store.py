@@ -21,6 +21,7 @@ from redrive.rabbitmq import Queue
 
 _END_MARKER = b"read:"
 _LEASE_ATTEMPTS = 5
+_FLEET_LOGS = ("control", "heartbeats")
 # Without a marker, a stream is taken to have ended once it has been silent for this long.
 _SILENCE = 2.0
 
@@ -42,31 +43,38 @@ class _QueueLease:
 
 
 class StreamStore(Store):
-    """A store in which each log is a stream. An entry's position is its offset plus one."""
+    """A store in which each log is a stream. An entry's position is its offset plus one.
 
-    def __init__(self, connection: RecoveringConnection, publisher: Publisher) -> None:
+    RabbitMQ closes a connection that uses a damaged stream. So that orders and heartbeats cannot do that to the app's
+    messages, they have a connection of their own, which is that of `fleet`. It is opened on first use.
+    """
+
+    def __init__(self, connection: RecoveringConnection, publisher: Publisher, fleet: Publisher) -> None:
         self._connection = connection
         self._publisher = publisher
+        self._fleet = fleet
+        self._opening = asyncio.Lock()
 
     def plan(self, log: Log) -> list[Resource]:
         return [Resource("queue", log.name, log.kind, {"durable": True, **(stream_for(log).arguments or {})})]
 
     async def ensure(self, log: Log, *, create: bool) -> None:
         with port_errors(f"look for the stream {log.name}"):
+            connection = await self._connection_for(log)
             if create:
-                await _create(self._connection.require(), log)
-            if not await self._connection.require().queue_exists(log.name):
+                await _create(connection, log)
+            if not await connection.queue_exists(log.name):
                 raise ConfigError(f"The stream {log.name} does not exist, or this user may not read it.")
 
     def append(self, log: Log, data: bytes) -> asyncio.Future[None]:
-        return self._publisher.publish(Queue(log.name), Record(data), safely=True)
+        return self._publisher_for(log).publish(Queue(log.name), Record(data), safely=True)
 
     async def read(
         self, log: Log, *, after: int = 0, last: int | None = None, follow: bool = False
     ) -> AsyncGenerator[Sequence[Entry]]:
         with port_errors(f"read the stream {log.name}"):
             # A stream that this user may not ask about is tried anyway, so that the refusal is reported.
-            while await self._connection.require().queue_exists(log.name) is False:
+            while await (await self._connection_for(log)).queue_exists(log.name) is False:
                 if not follow:
                     return
                 await asyncio.sleep(POLL_INTERVAL)
@@ -92,14 +100,24 @@ class StreamStore(Store):
                     await asyncio.sleep(POLL_INTERVAL)
         return None
 
+    async def _connection_for(self, log: Log) -> Connection:
+        if log.kind not in _FLEET_LOGS:
+            return self._connection.require()
+        async with self._opening:
+            await self._fleet.open()
+        return self._fleet.connection.require()
+
+    def _publisher_for(self, log: Log) -> Publisher:
+        return self._fleet if log.kind in _FLEET_LOGS else self._publisher
+
     async def _entries(self, log: Log, offset: int | str, *, follow: bool) -> AsyncGenerator[Sequence[Entry]]:
         """Yields the stream's messages from an offset, markers included."""
         # AMQP does not say where a stream ends, so a reader writes a marker and reads up to it.
         marker = _END_MARKER + secrets.token_hex(8).encode()
-        async with self._connection.require().stream_reader(log.name, offset) as next_batch:
+        async with (await self._connection_for(log)).stream_reader(log.name, offset) as next_batch:
             marked = None if follow else self.append(log, marker)
             # A process reads its orders before it consumes, and it must start even if an alarm blocks publishing.
-            if marked and log.kind in ("audit", "journal"):
+            if marked and log.kind not in _FLEET_LOGS:
                 await asyncio.shield(marked)
             bodies: list[bytes] = []
             while marker not in bodies and (batch := await self._unless_ended(next_batch(), marked)):
@@ -113,7 +131,7 @@ class StreamStore(Store):
         batch = asyncio.ensure_future(coming)
         try:
             while marked and not (await asyncio.wait([batch], timeout=_SILENCE))[0]:
-                if marked.exception() if marked.done() else not self._publisher.can_publish():
+                if marked.exception() if marked.done() else not self._fleet.can_publish():
                     return []
             return await batch
         finally:

@@ -1,6 +1,6 @@
 """The broker port, on RabbitMQ."""
 
-from asyncio import Future
+from asyncio import Future, gather
 from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -37,12 +37,13 @@ from redrive.brokers.records import Delivery, FailureRecord, LetterContent, RawL
 from redrive.brokers.shared.crash_journal import Journal
 from redrive.brokers.subscription import Address, Subscription
 from redrive.errors import BrokerUnreachable, ConfigError
+from redrive.telemetry.health import Health
 
 _NO_STREAMS = "it would keep them in streams, and Amazon MQ warns that creating a stream loses data"
 
 
 class RabbitTransport(Transport):
-    """One process's two connections to RabbitMQ: one for consuming and asking, and one for publishing."""
+    """One process's connections to RabbitMQ: to consume and ask, to publish, and for orders and heartbeats."""
 
     name = "rabbitmq"
 
@@ -52,7 +53,9 @@ class RabbitTransport(Transport):
         self._connection = RecoveringConnection(server, settings.health, settings.clock, "consuming")
         self._publisher = Publisher(server, settings.health, settings.clock)
         self._forwarder = Forwarder(self._connection, self._publisher, settings.health)
-        self._streams = StreamStore(self._connection, self._publisher)
+        # Its troubles are no part of the app's health. Those who use it report them.
+        self._fleet = Publisher(server, Health(lambda _: None), settings.clock, "orders and heartbeats")
+        self._streams = StreamStore(self._connection, self._publisher, self._fleet)
         self._layouts: dict[Subscription, Layout] = {}
         self._letter_queues: dict[Subscription, LetterQueues] = {}
         self._joiners: dict[tuple[Subscription, bool], Joiner] = {}
@@ -70,7 +73,7 @@ class RabbitTransport(Transport):
         await self._publisher.open()
 
     async def close(self) -> None:
-        await self._publisher.close()
+        await gather(self._publisher.close(), self._fleet.close())
         await self._connection.close()
 
     def plan(self, subscriptions: Sequence[Subscription]) -> list[Resource]:

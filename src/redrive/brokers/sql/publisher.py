@@ -89,7 +89,9 @@ class Publisher:
             self._pruner.cancel()
             self._pruner = None
         if self._writer:
-            await asyncio.wait([self._writer], timeout=_CLOSE_TIMEOUT)
+            # A heartbeat that is stuck in an outage is not worth waiting for.
+            if any(batch.target.route != "heartbeats" for batch in self._waiting):
+                await asyncio.wait([self._writer], timeout=_CLOSE_TIMEOUT)
             self._writer.cancel()
         while self._waiting:
             self._fail_oldest(PublishTimedOut("The broker was closed before the message was confirmed."))

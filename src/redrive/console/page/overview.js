@@ -78,7 +78,7 @@ function tiles({ consumers, processes: listed }) {
   const oldest = Math.max(0, ...lags.map((lag) => lag.oldest_age ?? 0));
   const total = (read) => sum(consumers.map(read));
   const tile = (tag, label, value, note, more = {}) => h(`${tag}.tile`, more, h("span", label), h("b", value), h("small", note));
-  const { everything } = letters;
+  const everything = store.live.known ? letters.everything : null;
   // With no process to ask, the listing of the dead letters says what is parked.
   const parked = processes.length
     ? { keys: total((view) => view.parked.keys), messages: total((view) => view.parked.messages), age: Math.max(...consumers.map((view) => view.parked.oldest_age)) }

@@ -58,6 +58,19 @@ async def test_on_rabbitmq_the_loss_of_the_heartbeats_connection_disturbs_no_con
         assert [event for event in events if getattr(event, "severity", "notice") != "notice"] == []
 
 
+@pytest.mark.parametrize("harness", ["rabbitmq"], indirect=True)
+async def test_with_state_a_pause_is_kept_in_that_database_and_not_on_the_broker(broker, postgres_database):  # noqa: F811
+    app = broker.idle_app()
+    async with app.running(broker.url, state=postgres_database) as runtime:
+        fleet = Fleet(app.name, app.consumers, runtime.broker)
+        await eventually(lambda: listed(fleet))
+        await fleet.order(Request("pause", by="ann"))
+    async with app.running(broker.url, state=postgres_database, topology="check") as runtime:
+        assert runtime.engines[0].controls.paused == "Paused by ann"
+    with pytest.raises(ConfigError, match="Check --broker and --state"):
+        await Fleet(app.name, app.consumers, broker.client).order(Request("resume"))
+
+
 async def listed(fleet):
     return (await fleet.look()).answers
 

@@ -1,17 +1,11 @@
 """What a user types, in turn. Each function is a contender's entry."""
 
 import json
-import signal
-import subprocess
 import sys
-import time
-import urllib.parse
-import urllib.request
 
 from benchmarks.commands.shell import REDRIVE, TARGET, timing
 
 _BRIEF = 3
-_REQUESTS = 100
 
 
 def start_up(job, meter):
@@ -71,44 +65,6 @@ def letters(job, meter):
             raise RuntimeError(f"{exported:,} of {size:,} letters were exported.")
         shell.time("show_last", *REDRIVE, "dlq", "show", TARGET, last, says="Traceback")
         shell.time("discard", *REDRIVE, "dlq", "discard", TARGET, "--all", "--yes", says=f"Discarded {size:,} dead")
-
-
-def console(job, meter):
-    with timing(job, meter) as shell:
-        began = time.perf_counter()
-        with shell.started(sys.executable, "-u", *REDRIVE[1:], "console", TARGET, stdout=subprocess.PIPE) as process:
-            address, token = next(line for line in process.stdout if b"#token=" in line).decode().split("/#token=")
-            opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-            def ask(path, body=None):
-                headers = {"Authorization": f"Bearer {token.strip()}"}
-                with opener.open(urllib.request.Request(f"{address.strip()}/api/{path}", body, headers)) as reply:
-                    return json.load(reply)
-
-            def lap(figure, times=1):
-                nonlocal began
-                shell.note(figure, ((now := time.perf_counter()) - began) / times)
-                began = now
-
-            ask("state")
-            lap("start")
-            survey = f"surveys/{ask('surveys', b'{}')['id']}"
-            while not (page := ask(survey))["done"]:
-                time.sleep(0.05)
-            lap("survey")
-            if page["total"] != job["size"]:
-                raise RuntimeError(f"The console found {page['total']:,} of {job['size']:,} letters.")
-            for _ in range(_REQUESTS):
-                newest = ask(f"{survey}?cause={page['causes'][0]['id']}")["lines"][0]
-            lap("page", _REQUESTS)
-            ask(f"letter?{urllib.parse.urlencode({'id': newest['id'], 'consumer': newest['consumer']})}")
-            lap("letter")
-            for _ in range(_REQUESTS):
-                ask("state")
-            lap("state", _REQUESTS)
-            process.send_signal(signal.SIGINT)
-            shell.wait_for(process)
-            lap("stop")
 
 
 def demo(job, meter):

@@ -113,15 +113,6 @@ def rows_on(kind):
             ["list", "export", "discard"],
             ["show_last"],
         ),
-        sized(
-            "console",
-            "the console's start and its API, with 10,000 and 100,000 dead letters",
-            kind,
-            "console",
-            sizes(10_000, dead=True),
-            ["survey"],
-            ["start", "page", "letter", "state"],
-        ),
     ]
 
 

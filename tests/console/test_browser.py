@@ -155,6 +155,7 @@ async def test_a_confirmation_names_what_it_acts_on_though_replies_are_slow(cons
         await expect(page.get_by_role("dialog")).to_contain_text(f"{verb} 297 dead letters?")
         await in_dialog(page, verb).click()
         await expect(page.get_by_text("This listing is out of date")).to_be_visible()
+        await in_dialog(page, "Cancel").click()
 
         await page.keyboard.press(key)
         for words in (f"{verb} 111 dead letters?", f"ValueError no rate {MARKUP}", "orders.billing", "many 1"):

@@ -33,7 +33,7 @@ async def test_a_job_is_refused_unless_it_takes_as_many_letters_as_were_confirme
             ({"cause": common}, 400),
             ({"cause": common, "count": 1}, 409),
             ({"count": 2}, 409),
-            ({"letter": ["another", found["lines"][0]["id"]], "count": 1}, 409),
+            ({"letters": [["another", found["lines"][0]["id"]]], "count": 1}, 409),
         ]:
             assert (await client.post("/api/jobs", json=task | scope)).status_code == status
         assert (await client.get("/api/state")).json()["job"] is None
@@ -67,7 +67,7 @@ async def test_a_discard_spares_another_consumers_letter_with_the_same_id(consol
         found = await listing(client)
         chosen, other = found["lines"]
         assert chosen["id"] == other["id"]
-        await carry_out(client, verb="discard", scan=found["id"], letter=[chosen["consumer"], chosen["id"]], count=1)
+        await carry_out(client, verb="discard", scan=found["id"], letters=[[chosen["consumer"], chosen["id"]]], count=1)
         assert (await listing(client))["lines"] == [other]
 
 

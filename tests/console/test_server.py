@@ -94,7 +94,7 @@ async def test_a_listing_that_broke_off_allows_one_letter_to_be_discarded_and_no
         found = await listing(client)
         task, (chosen, other) = {"verb": "discard", "scan": found["id"], "count": 2}, found["lines"]
         assert (found["fault"], (await client.post("/api/jobs", json=task)).status_code) == ("gone", 409)
-        await carry_out(client, **task | {"count": 1}, letter=[chosen["consumer"], chosen["id"]])
+        await carry_out(client, **task | {"count": 1}, letters=[[chosen["consumer"], chosen["id"]]])
         assert (await listing(client))["lines"] == [other]
 
 

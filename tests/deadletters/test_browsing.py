@@ -7,7 +7,7 @@ import pytest
 from redrive.brokers.records import UNTRIED, Failure, Letter, Origin
 from redrive.brokers.shared import audit
 from redrive.deadletters import CSV_COLUMNS, Filter, Found, as_cells
-from redrive.deadletters.causes import Tally, has_cause
+from redrive.deadletters.causes import Tally
 from redrive.errors import ConfigError
 from tests.deadletters.conftest import on
 
@@ -41,7 +41,7 @@ def test_endless_wordings_become_one_cause_that_still_selects_them():
     letters = [letter("no customer " + "x" * length) for length in range(100)]
     (cause,) = tally(*letters)
     assert cause.count == 100
-    assert all(has_cause("billing", each, cause.id) for each in letters)
+    assert all(Filter(cause=cause.id).admits("billing", each) for each in letters)
 
 
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-1", "@SUM(A1)", " =1", "\n=1", "\t=1", "\r=1", '",=1\x1b[2J'])
@@ -95,3 +95,27 @@ async def test_a_look_for_one_id_fetches_no_other_letter(broker, shop):
     wanted = (await shop.until_listed(30))[20].id
     batches = broker._adapter.letter_box(shop.subscription).scan(ids=[wanted])
     assert [sealed.id async for batch in batches for sealed in batch] == [wanted]
+
+
+@pytest.mark.parametrize(
+    ("text", "body"),
+    [
+        ("müller", "MÜLLER".encode()),
+        ("müller", b"M\xdcLLER"),
+        ("müller", "Mu\u0308ller".encode()),
+        ("strasse", "Straße".encode()),
+        ("Zoë", rb'{"name": "Zo\u00eb"}'),
+        ("😀 a/b", rb'"\ud83d\ude00 a\/b"'),
+        (r"Zo\u00eb", rb'"Zo\u00eb"'),
+    ],
+)
+def test_a_search_finds_text_in_any_case_and_encoding(text, body):
+    assert Filter(search=text).admits("billing", letter("", body=body))
+    assert not Filter(search=text).admits("billing", letter("", body=rb"Muller Zoe \ud83d"))
+
+
+def test_a_number_that_every_letter_shares_is_shown():
+    (same,) = tally(letter("got stuck 3 times"), letter("got stuck 3 times"))
+    one_offs = [letter("x" * (number % 50) + "y" * (number // 50) + "!") for number in range(1500)]
+    common, various = sorted(tally(*[letter("order 1")] * 5, *one_offs, letter("order 2")), key=lambda it: it.count)
+    assert (same.message, common.message, common.count, various.count) == ("got stuck 3 times", "order #", 6, 1500)

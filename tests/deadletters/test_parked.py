@@ -125,7 +125,7 @@ def test_a_replay_warns_of_overtaken_letters_and_of_no_others(shop):
     shop.fill("b:bad b:1 bad")
     assert "overtaken: its key has gone on" in shop.dlq("show", shop.letters()["a:bad"]["id"]).stdout
     assert "1 of these is overtaken" in shop.dlq("replay", "--all", "--dry-run").stderr
-    assert shop.dlq("replay", "--key", "b", "--yes").stderr == ""
+    assert "overtaken" not in shop.dlq("replay", "--key", "b", "--yes").stderr
     assert "will run after newer messages of its key" in shop.dlq("replay", "--key", "a", "--yes").stderr
     assert [body for body in shop.run() if body[0] == "b"] == ["b:bad", "b:1"]
 

@@ -103,8 +103,8 @@ async def test_an_interrupted_replay_finishes_its_batch(shop, monkeypatch):
     await shop.fail(3)
     resend = DeadLetterBox.resend
 
-    async def interrupted(*arguments):
-        await resend(*arguments)
+    async def interrupted(*arguments, **options):
+        await resend(*arguments, **options)
         replay.cancel()
         await asyncio.sleep(0)
 

@@ -9,7 +9,8 @@ from msgspec import Meta, Struct
 
 from redrive.console.access import AccessCheck, SignIn, User
 from redrive.console.commands import PageCommand, request_for
-from redrive.console.details import detail_of, history_row
+from redrive.console.details import detail_of, history_row, preview
+from redrive.console.snapshot import Entry
 from redrive.console.state import ConsoleState, JobRequest
 from redrive.control.endpoints import Asgi
 from redrive.deadletters import Filter
@@ -20,15 +21,16 @@ from redrive.telemetry.redact import scrub
 with needs_extra("http"):
     from litestar import Litestar, Request, Response, get, post
     from litestar.exceptions import HTTPException
-    from litestar.params import FromPath, FromQuery, JSONBody
+    from litestar.params import FromPath, FromQuery, JSONBody, QueryParameter
 
 _Request = Request[User, Any, Any]
+_PageNumber = Annotated[int, QueryParameter(ge=0, le=10**9)]
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _PAGE = 50
 _PARKED_SHOWN = 50
-_HISTORY_SHOWN = 200
-_LARGEST_REQUEST = 2**20
+# The largest body that can be edited fits, even if JSON escapes every character of it.
+_LARGEST_REQUEST = 8 * 2**20
 # A small box is read whole in this time, which spares the page a second request.
 _FIRST_PAGE_WAIT = 0.25
 
@@ -37,18 +39,14 @@ class Search(Struct):
     """The filters of the page's list of dead letters."""
 
     text: Annotated[str, Meta(max_length=500)] = ""
+    # The whole key.
+    key: str | None = None
     consumer: str | None = None
     kind: Literal["error", "invalid"] | None = None
     since: float | None = None
     replaces: str | None = None
-
-
-class Edit(Struct):
-    """A request to replay one letter with a new body."""
-
-    consumer: str
-    letter: str
-    body: str
+    # Whether to read the broker again, and not search the latest copy of its letters.
+    fresh: bool = True
 
 
 def console_app(console: ConsoleState, sign_in: SignIn) -> Asgi:
@@ -96,7 +94,8 @@ def _live_routes(console: ConsoleState) -> list[Any]:
 
     @get("/api/state")
     async def state(since: FromQuery[float] = 0.0) -> dict[str, Any]:
-        return {**await console.monitor.state(since), "job": console.job and console.job.state()}
+        live = await console.monitor.state(since)
+        return {**live, "job": console.job and console.job.state(), "letters": console.scans.totals()}
 
     @post("/api/commands", status_code=200)
     async def command(request: _Request, data: JSONBody[PageCommand]) -> Any:
@@ -111,14 +110,15 @@ def _letter_routes(console: ConsoleState) -> list[Any]:
     @post("/api/scans", status_code=200)
     async def search(data: JSONBody[Search]) -> dict[str, str]:
         await console.monitor.need_broker()
-        chosen = Filter(search=data.text.strip() or None, consumer=data.consumer, kind=data.kind, since=data.since)
-        scan = console.scans.begin(chosen, data.replaces)
-        await asyncio.wait([scan.task], timeout=_FIRST_PAGE_WAIT)
-        return {"id": scan.id}
+        key, text = data.key.encode() if data.key else None, data.text.strip() or None
+        chosen = Filter(search=text, key=key, consumer=data.consumer, kind=data.kind, since=data.since)
+        id = await console.scans.begin(chosen, data.replaces, fresh=data.fresh)
+        await asyncio.wait([console.scan(id).task], timeout=_FIRST_PAGE_WAIT)
+        return {"id": id}
 
     @get("/api/scans/{id:str}")
-    async def listing(id: FromPath[str], cause: FromQuery[str] = "", page: FromQuery[int] = 0) -> dict[str, Any]:
-        return console.scan(id).page(cause or None, max(page, 0) * _PAGE, _PAGE)
+    async def listing(id: FromPath[str], cause: FromQuery[str] = "", page: _PageNumber = 0) -> dict[str, Any]:
+        return {"id": id, **console.scan(id).page(cause or None, page * _PAGE, _PAGE)}
 
     @get("/api/scans/{id:str}/missing")
     async def missing(id: FromPath[str]) -> dict[str, Any]:
@@ -127,17 +127,27 @@ def _letter_routes(console: ConsoleState) -> list[Any]:
         scan.missing = [letter for letter in scan.missing if letter in holding]
         return scan.missing_summary()
 
-    @get("/api/letter")
-    async def letter(id: FromQuery[str], consumer: FromQuery[str]) -> dict[str, Any]:
-        await console.monitor.need_broker()
-        if (found := await console.letters.find(id, consumer)) is None:
-            raise HTTPException(status_code=404, detail="This letter has been replayed or discarded.")
-        parked = await console.letters.parked_keys(found.consumer, allow_unknown=True)
-        behind = await console.letters.parked_behind(found, parked, _PARKED_SHOWN)
-        decoded = await asyncio.to_thread(console.letters.decoded, found)  # It may ask a schema registry.
-        return detail_of(found, decoded, parked.of(*found), behind)
+    async def find(scan: str, consumer: str, id: str) -> Entry:
+        snapshot = (console.scans.get(scan) or console.scans.latest()).snapshot
+        if entry := await snapshot.find(consumer, id):
+            return entry
+        if snapshot.fault:
+            raise HTTPException(status_code=503, detail=snapshot.fault)
+        raise HTTPException(status_code=404, detail="This letter has been replayed or discarded.")
 
-    return [search, listing, missing, letter]
+    @get("/api/letter")
+    async def letter(id: FromQuery[str], consumer: FromQuery[str], scan: FromQuery[str] = "") -> dict[str, Any]:
+        found, key = await find(scan, consumer, id)
+        decoded = await asyncio.to_thread(console.letters.decoded, found)  # It may ask a schema registry.
+        return detail_of(found, decoded, key)
+
+    @get("/api/letter/behind")
+    async def behind(id: FromQuery[str], consumer: FromQuery[str], scan: FromQuery[str] = "") -> list[str | None]:
+        found, _ = await find(scan, consumer, id)
+        parked = await console.letters.parked_keys(consumer)
+        return [preview(record.body) for record in await console.letters.parked_behind(found, parked, _PARKED_SHOWN)]
+
+    return [search, listing, missing, letter, behind]
 
 
 def _change_routes(console: ConsoleState) -> list[Any]:
@@ -149,19 +159,12 @@ def _change_routes(console: ConsoleState) -> list[Any]:
     async def stop(id: FromPath[str]) -> None:
         if console.job is None or console.job.id != id:
             raise HTTPException(status_code=409, detail="That job has already ended.")
-        await console.job.stop()
-
-    @post("/api/edits", status_code=204)
-    async def edit(request: _Request, data: JSONBody[Edit]) -> None:
-        await console.monitor.need_broker()
-        if not await console.letters.replay_edited(
-            data.letter, data.body.encode(), by=_by(request), consumer=data.consumer
-        ):
-            raise HTTPException(status_code=404, detail="This letter has been replayed or discarded.")
+        console.job.stop()
 
     @get("/api/history")
-    async def history() -> list[dict[str, Any]]:
+    async def history(page: _PageNumber = 0) -> dict[str, Any]:
         await console.monitor.need_broker()
-        return [history_row(*run) for run in reversed((await console.letters.history())[-_HISTORY_SHOWN:])]
+        runs = (await console.letters.history())[::-1]
+        return {"total": len(runs), "rows": [history_row(*run) for run in runs[page * _PAGE : (page + 1) * _PAGE]]}
 
-    return [begin, stop, edit, history]
+    return [begin, stop, history]

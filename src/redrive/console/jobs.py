@@ -2,53 +2,60 @@
 
 import asyncio
 import secrets
+import sqlite3
 from collections.abc import Awaitable, Callable
+from dataclasses import asdict
 from typing import Any
 
+from redrive.console.snapshot import disk_fault
 from redrive.deadletters import Progress
+from redrive.deadletters.operations import Report
 from redrive.errors import BROKER_ERRORS
 from redrive.telemetry.redact import scrub
+
+Work = Callable[[Report], Awaitable[Progress]]
 
 
 class Job:
     """A command on dead letters that runs in a task of its own."""
 
-    def __init__(
-        self, verb: str, total: int, work: Callable[[Callable[[Progress], None]], Awaitable[Progress]]
-    ) -> None:
+    def __init__(self, verb: str, total: int, by: str, work: Work) -> None:
         self.id = secrets.token_hex(6)
-        self._verb = verb
-        self._total = total
+        self._about = {"id": self.id, "verb": verb, "total": total, "by": by}
         self._progress = Progress("moving")
         self._fault: str | None = None
+        self._is_stopping = False
         self.task = asyncio.create_task(self._run(work))
 
     def state(self) -> dict[str, Any]:
         """Returns the job's progress, as the page shows it."""
         progress, trial = self._progress, self._progress.trial
-        cut_short = self.task.done() and progress.stage in ("moving", "trial")
+        stage: str = progress.stage
+        if stage in ("moving", "trial"):
+            stage = "stopped" if self.task.done() else "stopping" if self._is_stopping else stage
         return {
-            "id": self.id,
-            "verb": self._verb,
+            **self._about,
             "running": not self.task.done(),
-            "stage": "stopped" if cut_short else progress.stage,
+            "stage": stage,
             "done": progress.done,
-            "total": self._total,
-            "trial": trial
-            and {"size": trial.size, "text": trial.text, "error": trial.error, "has_consumer": trial.has_consumer},
+            "trial": trial and {**asdict(trial), "text": trial.text},
+            "not_running": progress.not_running,
             "fault": self._fault,
         }
 
-    async def stop(self) -> None:
-        """Ends the job after its present batch."""
-        self.task.cancel()
-        await asyncio.wait([self.task])
+    def stop(self) -> None:
+        """Has the job end after its present batch. A second call does not cut that batch short."""
+        if not self._is_stopping:
+            self._is_stopping = True
+            self.task.cancel()
 
-    async def _run(self, work: Callable[[Callable[[Progress], None]], Awaitable[Progress]]) -> None:
+    async def _run(self, work: Work) -> None:
         try:
             self._report(await work(self._report))
         except BROKER_ERRORS as error:
             self._fault = scrub(str(error))
+        except sqlite3.Error as error:
+            self._fault = disk_fault(error)
 
     def _report(self, progress: Progress) -> None:
         self._progress = progress

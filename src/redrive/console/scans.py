@@ -1,155 +1,96 @@
-"""One pass over the dead letters, which the page reads while it is under way.
-
-It keeps a short line for each letter. Paging and choosing a cause then need no broker, and a replay takes exactly
-the letters that the operator was shown.
-"""
+"""Decides when the dead letters are read again, and keeps each page's listing of them."""
 
 import asyncio
 import secrets
-import sys
 import time
-from collections import defaultdict
-from contextlib import aclosing
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from typing import Any
 
-from msgspec import Struct
+from redrive.console.listing import Listing
+from redrive.console.snapshot import Snapshot
+from redrive.deadletters import DeadLetters, Filter
+from redrive.deadletters.filters import EVERYTHING
 
-from redrive.deadletters import DeadLetters, Filter, Found, KeyState, MissingLetter
-from redrive.deadletters.causes import Tally, cause_ids
-from redrive.errors import BROKER_ERRORS
-from redrive.telemetry.redact import scrub
-
-_KEPT = 2
-_PREVIEW = 100
-_MISSING_SHOWN = 10
-
-
-class Line(Struct, gc=False):
-    """One letter's row in the page's list."""
-
-    id: str
-    consumer: str
-    at: float | None
-    key: str | None
-    body: str | None
-    error: str
-    # How many messages wait behind it, or `None` if it holds no key.
-    parked: int | None
-    overtaken: bool
-
-
-class Scan:
-    """One pass over the letters that match a filter."""
-
-    def __init__(self, letters: DeadLetters, chosen: Filter) -> None:
-        self.id = secrets.token_hex(6)
-        self.fault: str | None = None
-        # The letters that hold a key and are not listed. It can only shrink, so its length says which they are.
-        self.missing: list[MissingLetter] = []
-        self._parked_unknown: list[str] = []
-        self._filter = chosen
-        self._lines: list[Line] = []
-        self._by_cause: defaultdict[str, list[Line]] = defaultdict(list)
-        self._tally = Tally()
-        self._took = 0.0
-        self.task = asyncio.create_task(self._read(letters, chosen))
-
-    def lines(self, cause: str | None) -> list[Line]:
-        """Returns the rows of one cause, or of all."""
-        return self._by_cause.get(cause, []) if cause else self._lines
-
-    def page(self, cause: str | None, start: int, count: int) -> dict[str, Any]:
-        """Returns one page of rows, with the causes and counts so far."""
-        lines = self.lines(cause)
-        return {
-            "id": self.id,
-            "done": self.task.done(),
-            "took": self._took,
-            "fault": self.fault,
-            "total": len(self._lines),
-            "causes": self._tally.causes(),
-            # What `chosen` counts, so that a confirmation can say so.
-            "cause": cause,
-            "filter": {name: getattr(self._filter, name) for name in ("search", "consumer", "kind", "since")},
-            "chosen": len(lines),
-            "holding": sum(line.parked is not None for line in lines),
-            "parked": sum(line.parked or 0 for line in lines),
-            "overtaken": sum(line.overtaken for line in lines),
-            "lines": lines[start : start + count],
-            "missing": self.missing_summary(),
-            "parked_unknown": self._parked_unknown,
-        }
-
-    def missing_summary(self) -> dict[str, Any]:
-        """Returns the counts of what is parked behind letters that are not listed, and the oldest few keys."""
-        return {
-            "keys": len(self.missing),
-            "parked": sum(letter.parked for letter in self.missing),
-            "consumers": sorted({letter.consumer for letter in self.missing}),
-            "oldest": [{**it._asdict(), "key": preview(it.key)} for it in self.missing[:_MISSING_SHOWN]],
-        }
-
-    async def _read(self, letters: DeadLetters, chosen: Filter) -> None:
-        began = time.monotonic()
-        # Until the end is reached, so that part of the letters is never taken for all of them.
-        fault: str | None = "The reading was cut short. The console's terminal may say why."
-        try:
-            parked = await letters.parked_keys(chosen.consumer, allow_unknown=True)
-            self._parked_unknown = [scrub(text) for text in parked.unknown.values()]
-            async with aclosing(letters.browse(chosen)) as batches:
-                async for batch in batches:
-                    for found in batch:
-                        self._tally.add(*found, key := parked.of(*found))
-                        self._lines.append(line := _line(found, key))
-                        for cause in {*cause_ids(*found)}:
-                            self._by_cause[cause].append(line)
-            for lines in (self._lines, *self._by_cause.values()):
-                lines.reverse()
-                lines.sort(key=lambda line: -(line.at or 0))
-            self.missing = await letters.missing(parked)
-            fault = None
-        except BROKER_ERRORS as error:
-            fault = scrub(str(error))
-        finally:
-            self.fault, self._took = fault, time.monotonic() - began
+# Beyond this many, the listing that has gone unused for longest is dropped.
+_KEPT = 16
+# Between two passes that nobody asked for, the broker rests for this long, and for this many times the last one took.
+_SHORTEST_REST = 3.0
+_REST_FACTOR = 10
+# A pass that is under way may have missed the latest letters. If it ends within this time, a refresh gets a new one.
+_PASS_WAIT = 0.5
 
 
 class Scans:
-    """The latest few scans, by id."""
+    """The latest snapshot of the dead letters, which all pages share, and the pages' listings by id."""
 
-    def __init__(self, letters: DeadLetters) -> None:
+    def __init__(self, letters: DeadLetters, need_broker: Callable[[], Awaitable[None]]) -> None:
         self._letters = letters
-        self._scans: dict[str, Scan] = {}
+        self._need_broker = need_broker
+        self._listings: OrderedDict[str, Listing] = OrderedDict()
+        # Every letter of the latest snapshot, and the totals of the one before, which stand in until it is complete.
+        self._whole: Listing | None = None
+        self._earlier_totals: dict[str, Any] | None = None
+        self._is_changing = False
+        self._has_changed = False
 
-    def begin(self, chosen: Filter, replaces: str | None) -> Scan:
-        """Starts a scan, and drops the one that it replaces and any old ones."""
-        for old in [replaces, *list(self._scans)[: 1 - _KEPT]]:
-            if scan := self._scans.pop(old or "", None):
-                scan.task.cancel()
-        scan = Scan(self._letters, chosen)
-        self._scans[scan.id] = scan
-        return scan
+    def latest(self, *, fresh: bool = False) -> Listing:
+        """Returns the listing of every letter. A new pass begins if one is due or `fresh`, and the broker is free."""
+        whole = self._whole
+        if whole and (self._is_changing or not whole.task.done()):
+            return whole
+        if whole:
+            rest = 0 if whole.fault else _REST_FACTOR * (whole.ended_at - whole.snapshot.at)
+            if not (fresh or self._has_changed or time.time() - whole.ended_at > max(rest, _SHORTEST_REST)):
+                return whole
+            self._earlier_totals = None if whole.fault else whole.totals()
+        self._whole, self._has_changed = Listing(Snapshot(self._letters, self._need_broker), EVERYTHING), False
+        return self._whole
 
-    def get(self, id: str) -> Scan | None:
-        """Returns the scan with this id, unless it has been dropped."""
-        return self._scans.get(id)
+    def totals(self) -> dict[str, Any] | None:
+        """Returns the latest counts, or `None` if they are not known. Asking is what keeps them fresh."""
+        whole = self.latest()
+        if whole.task.done():
+            return None if whole.fault else whole.totals()
+        return self._earlier_totals or (whole.totals() if whole.total else None)
+
+    async def begin(self, chosen: Filter, replaces: str | None, *, fresh: bool) -> str:
+        """Starts a listing in place of the page's earlier one, and returns its id."""
+        if fresh and self._whole:
+            await asyncio.wait([self._whole.task], timeout=_PASS_WAIT)
+        self._drop(replaces)
+        if len(self._listings) >= _KEPT:
+            self._drop(next(iter(self._listings)))
+        whole, id = self.latest(fresh=fresh), secrets.token_hex(6)
+        self._listings[id] = whole if chosen == EVERYTHING else Listing(whole.snapshot, chosen)
+        return id
+
+    def get(self, id: str) -> Listing | None:
+        """Returns the listing with this id, unless it has been dropped."""
+        if id in self._listings:
+            self._listings.move_to_end(id)
+        return self._listings.get(id)
+
+    @asynccontextmanager
+    async def changing(self) -> AsyncIterator[None]:
+        """Keeps passes out of a job's way, since on RabbitMQ only one of them can have the queue at a time."""
+        self._is_changing = True
+        try:
+            if self._whole:
+                await asyncio.wait([self._whole.task])
+            yield
+        finally:
+            self._is_changing, self._has_changed = False, True
 
     async def close(self) -> None:
-        """Ends the scans that are still reading."""
-        for scan in self._scans.values():
-            scan.task.cancel()
-        await asyncio.gather(*(scan.task for scan in self._scans.values()), return_exceptions=True)
+        """Ends the reading that is still under way."""
+        listings = [*self._listings.values(), *filter(None, [self._whole])]
+        tasks = {task for listing in listings for task in (listing.task, listing.snapshot.task)}
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
 
-
-def _line(found: Found, state: KeyState) -> Line:
-    consumer, letter = found
-    failure = letter.failure
-    error = sys.intern((failure.error_message or failure.error_type)[:_PREVIEW])
-    key, body = preview(letter.key), preview(letter.body)
-    parked = state.parked if state.hold_id else None
-    return Line(letter.id, consumer, failure.failed_at, key, body, error, parked, state.overtaken)
-
-
-def preview(value: bytes | None) -> str | None:
-    """Returns the start of a key or a body, as text."""
-    return None if value is None else value[:_PREVIEW].decode(errors="backslashreplace")[:_PREVIEW]
+    def _drop(self, id: str | None) -> None:
+        if (listing := self._listings.pop(id or "", None)) and listing.filter != EVERYTHING:
+            listing.task.cancel()

@@ -1,37 +1,46 @@
 """What one console holds between requests."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
-from functools import partial
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
 from redrive.brokers.shared.broker import Broker
 from redrive.console.jobs import Job
+from redrive.console.listing import Listing
 from redrive.console.monitor import Monitor
-from redrive.console.scans import Scan, Scans
+from redrive.console.scans import Scans
 from redrive.consumer import Consumer
 from redrive.control.fleet import Fleet
 from redrive.deadletters import DeadLetters, Filter, Progress
-from redrive.deadletters.operations import TRIAL
+from redrive.deadletters.operations import TRIAL, Report
 from redrive.extras import needs_extra
 
 with needs_extra("http"):
     from litestar.exceptions import HTTPException
 
 
+class Edit(Struct, forbid_unknown_fields=True):
+    """A letter's new body, and the encoding that the old one had."""
+
+    text: str
+    encoding: Literal["utf-8", "latin-1"]
+
+
 class JobRequest(Struct, forbid_unknown_fields=True):
     """A replay, discard or release that an operator has confirmed."""
 
     verb: Literal["replay", "discard", "release", "release_missing"]
-    scan: str
     # How many letters or keys the confirmation spoke of.
     count: Annotated[int, Meta(ge=1)]
-    # Every letter of the scan, unless a cause narrows it, or a letter's consumer and id do.
+    # Every letter of this listing, unless a cause narrows it.
+    scan: str = ""
     cause: str | None = None
-    letter: tuple[str, str] | None = None
+    # Or else these letters, each given by its consumer and id.
+    letters: frozenset[tuple[str, str]] | None = None
+    edit: Edit | None = None
     rate: Annotated[float, Meta(gt=0, le=1e9)] | None = None
     trial: bool = True
 
@@ -43,9 +52,10 @@ class ConsoleState:
         self.about = about
         self.monitor = Monitor(fleet, broker)
         self.letters = DeadLetters(broker, consumers)
-        self.scans = Scans(self.letters)
+        self.scans = Scans(self.letters, self.monitor.need_broker)
         self.job: Job | None = None
         self._broker = broker
+        self._names = {consumer.name for consumer in consumers}
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[asyncio.Task[None]]:
@@ -57,44 +67,67 @@ class ConsoleState:
             polling.cancel()
             await asyncio.wait([polling])
             if self.job:
-                await self.job.stop()
+                self.job.stop()
+                await asyncio.wait([self.job.task])
             await self.scans.close()
             await self._broker.close()
 
-    def scan(self, id: str) -> Scan:
-        """Returns the scan with this id, or refuses the request if it has been replaced."""
+    def scan(self, id: str) -> Listing:
+        """Returns the listing with this id, or refuses the request if it has been replaced."""
         if scan := self.scans.get(id):
             return scan
         raise HTTPException(status_code=410, detail="This listing is out of date, so nothing was changed. Refresh it.")
 
     def begin(self, task: JobRequest, by: str) -> Job:
         """Starts a job on exactly the letters that the operator confirmed."""
-        scan = self.scan(task.scan)
         if self.job and not self.job.task.done():
-            raise HTTPException(
-                status_code=409, detail="Another replay, discard or release is under way. Wait, or stop it."
-            )
-        if task.letter is None and (not scan.task.done() or scan.fault):
-            raise HTTPException(status_code=409, detail="The listing is not complete. Wait for it, or refresh it.")
-        work = self._work(task, scan)
-        self.job = Job(task.verb, task.count, lambda report: work(by=by, report=report))
+            raise _conflict("Another replay, discard or release is under way. Wait, or stop it.")
+        listing = self._confirmed_listing(task)
+        body, missing = _encode(task.edit) if task.edit else None, listing.missing if listing else []
+
+        async def work(report: Report) -> Progress:
+            await self.monitor.need_broker()
+            async with self.scans.changing():
+                if task.verb == "release_missing":
+                    return await self.letters.release_missing(missing, by=by, report=report)
+                if listing:
+                    # In a thread, since a million ids take seconds.
+                    chosen = await asyncio.to_thread(listing.exactly, task.cause, holding=task.verb == "release")
+                else:
+                    chosen = Filter.exactly(task.letters or (), "picked by hand")
+                if task.verb == "replay":
+                    trial = TRIAL if task.trial else 0
+                    return await self.letters.replay(
+                        chosen, by=by, rate=task.rate, trial=trial, verify=True, body=body, report=report
+                    )
+                act = self.letters.discard if task.verb == "discard" else self.letters.release
+                return await act(chosen, by=by, report=report)
+
+        self.job = Job(task.verb, task.count, by, work)
         return self.job
 
-    def _work(self, task: JobRequest, scan: Scan) -> Callable[..., Awaitable[Progress]]:
-        if task.verb == "release_missing":
-            _check_count(task, len(scan.missing))
-            return partial(self.letters.release_missing, scan.missing)
-        lines = [line for line in scan.lines(task.cause) if task.letter in (None, (line.consumer, line.id))]
-        if task.verb == "release" and task.letter is None:
-            lines = [line for line in lines if line.parked is not None]
-        _check_count(task, len(lines))
-        chosen = Filter.exactly([(line.consumer, line.id) for line in lines])
-        if task.verb == "replay":
-            return partial(self.letters.replay, chosen, rate=task.rate, trial=TRIAL if task.trial else 0)
-        return partial(self.letters.discard if task.verb == "discard" else self.letters.release, chosen)
+    def _confirmed_listing(self, task: JobRequest) -> Listing | None:
+        """Refuses a job that would not take as many as were confirmed. One that names its letters needs no listing."""
+        if task.letters is not None:
+            listing, count = None, sum(consumer in self._names for consumer, _ in task.letters)
+        else:
+            listing = self.scan(task.scan)
+            if not listing.task.done() or listing.fault:
+                raise _conflict("The listing is not complete. Wait for it, or refresh it.")
+            counts = {"release_missing": len(listing.missing), "release": listing.sums(task.cause)["holding"]}
+            count = counts.get(task.verb, listing.sums(task.cause)["chosen"])
+        if count != task.count:
+            raise _conflict(f"You confirmed {task.count:,}, but that choice holds {count:,}. Nothing was changed.")
+        return listing
 
 
-def _check_count(task: JobRequest, count: int) -> None:
-    if count != task.count:
-        detail = f"You confirmed {task.count:,}, but that choice holds {count:,}. Nothing was changed."
-        raise HTTPException(status_code=409, detail=detail)
+def _encode(edit: Edit) -> bytes:
+    try:
+        return edit.text.encode(edit.encoding)
+    except UnicodeEncodeError as error:
+        detail = f"The body is in {edit.encoding}, which has no {edit.text[error.start]!r}. Nothing was changed."
+        raise HTTPException(status_code=400, detail=detail) from None
+
+
+def _conflict(detail: str) -> HTTPException:
+    return HTTPException(status_code=409, detail=detail)

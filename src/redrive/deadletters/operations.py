@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from contextlib import aclosing
-from functools import partial
+from dataclasses import replace
 from typing import NamedTuple
 
 from redrive.brokers.records import RawLetter, Record
@@ -16,19 +16,17 @@ from redrive.brokers.shared.parking.summary import ParkingSummary
 from redrive.brokers.subscription import Subscription
 from redrive.consumer import Consumer
 from redrive.deadletters.bodies import decoded_body
-from redrive.deadletters.causes import Cause, Tally
+from redrive.deadletters.causes import COMMON, VARIOUS, Cause, Tally
 from redrive.deadletters.filters import EVERYTHING, Filter, Found
 from redrive.deadletters.moving import Mover
 from redrive.deadletters.parked import KeyState, MissingLetter, ParkedKeys
-from redrive.deadletters.progress import Progress, Stage, Trial
-from redrive.deadletters.trial import TrialBatch
+from redrive.deadletters.progress import Progress
+from redrive.deadletters.replay import Replay
 from redrive.errors import BROKER_ERRORS, ConfigError
 from redrive.values import Duration, optional_seconds, whole_number
 
 TRIAL = 10
 WAIT = 60.0
-# With no consumer running a trial can learn nothing, and this many are too few to do harm.
-FEW = 100
 
 Report = Callable[[Progress], None]
 
@@ -140,43 +138,32 @@ class DeadLetters:
         rate: float | None = None,
         trial: int = TRIAL,
         wait: Duration | None = WAIT,
+        verify: bool = False,
+        body: bytes | None = None,
         dry_run: bool = False,
         report: Report = lambda _: None,
     ) -> Progress:
-        """Sends each consumer `trial` letters, and the rest once those are handled, at most `rate` a second."""
+        """Sends each consumer `trial` letters, and the rest once those are handled, at most `rate` a second.
+
+        The trial also takes a letter of each further cause. With `verify`, the replay waits for the trial's result
+        even if no letters are left to hold back, and notes which consumers are not running. `body` replaces the body
+        of the one chosen letter, whose old one stays in the audit trail.
+        """
         whole_number(trial, "trial", least=0)
         time_limit = optional_seconds(wait, "wait")
         if rate is not None and not 0 < rate < math.inf:
             raise ConfigError(f"rate must be a number of messages a second, above zero; got {rate!r}.")
+        if body is not None and chosen.size != 1:
+            raise ConfigError("A new body is for one letter. Choose exactly one, by its id.")
         if dry_run:
             return await self._count(chosen)
-        total, verdict = None if chosen.ids is None else len(chosen.ids), None
-
-        def progress(stage: Stage, state: Trial | None = None) -> Progress:
-            return Progress(stage, mover.done, total and max(total, mover.done), state or verdict)
-
-        mover = Mover("replay", by, rate, lambda: report(progress("moving")))
-        for consumer, box in self._boxes(chosen):
-            rest = chosen
-            if trial:
-                batch = TrialBatch(consumer, box)
-                if not (left := await mover.move(consumer, box, chosen, batch.send, most=trial)):
-                    continue
-                total, rest = max(total or 0, mover.done + len(left)), Filter(ids=left)
-                if batch.state.size + len(left) > FEW or await box.has_consumer():
-                    verdict = await batch.watch(time_limit, lambda state: report(progress("trial", state)))
-                    if verdict.handled < verdict.size:
-                        return progress("failed" if verdict.failed else "undecided")
-            await mover.move_all(consumer, box, rest, box.resend)
-        return Progress("done", mover.done, mover.done, verdict)
+        chosen = await self._resolve(chosen)
+        replay = Replay(chosen, by=by, rate=rate, trial=trial, wait=time_limit, verify=verify, body=body, report=report)
+        return await replay.run(self._boxes(chosen))
 
     async def replay_edited(self, letter_id: str, body: bytes, *, by: str, consumer: str | None = None) -> bool:
         """Replays one letter with a new body, and keeps the old one in the audit trail. False if it is not there."""
-        mover, chosen = Mover("edit", by, None, lambda: None), Filter(ids=[letter_id], consumer=consumer)
-        for name, box in self._boxes(chosen):
-            if not mover.done:
-                await mover.move(name, box, chosen, partial(box.resend, body=body), most=1)
-        return bool(mover.done)
+        return bool((await self.replay(Filter(ids=[letter_id], consumer=consumer), by=by, trial=0, body=body)).done)
 
     async def discard(
         self, chosen: Filter, *, by: str, dry_run: bool = False, report: Report = lambda _: None
@@ -187,8 +174,8 @@ class DeadLetters:
     async def _act(self, verb: audit.Verb, chosen: Filter, by: str, dry_run: bool, report: Report) -> Progress:
         if dry_run:
             return await self._count(chosen)
-        total = None if chosen.ids is None else len(chosen.ids)
-        mover: Mover = Mover(verb, by, None, lambda: report(Progress("moving", mover.done, total)))
+        chosen, total = await self._resolve(chosen), chosen.size
+        mover: Mover = Mover(verb, by, chosen, None, lambda: report(Progress("moving", mover.done, total)))
         for consumer, box in self._boxes(chosen):
             await mover.move_all(consumer, box, chosen, None)
         return Progress("done", mover.done, mover.done)
@@ -203,7 +190,8 @@ class DeadLetters:
         self, missing: Sequence[MissingLetter], *, by: str, dry_run: bool = False, report: Report = lambda _: None
     ) -> Progress:
         """Frees the keys of these letters from `missing`, but not of any that has been listed again since."""
-        mover: Mover = Mover("release", by, None, lambda: report(Progress("moving", mover.done, len(missing))))
+        choice = Filter(label="keys whose letters were missing")
+        mover: Mover = Mover("release", by, choice, None, lambda: report(Progress("moving", mover.done, len(missing))))
         if dry_run:
             return Progress("done", len(missing), len(missing))
         wanted = {(letter.consumer, letter.hold_id) for letter in missing}
@@ -231,13 +219,22 @@ class DeadLetters:
                 runs[run] = first, size + len(entry.action.ids)
         return sorted(runs.values(), key=lambda run: run[0].action.at)
 
+    async def _resolve(self, chosen: Filter) -> Filter:
+        """Which wordings "(various messages)" stands for depends on all the letters of its error type."""
+        if chosen.except_causes is not None or not (chosen.cause or "").lower().startswith(VARIOUS):
+            return chosen
+        whole_type = Filter(consumer=chosen.consumer, cause=chosen.cause, except_causes=frozenset())
+        common = frozenset(cause.id for cause in await self.causes(whole_type) if cause.count >= COMMON)
+        return replace(chosen, except_causes=common)
+
     async def _count(self, chosen: Filter) -> Progress:
         count = len(await self.ids(chosen))
         return Progress("done", count, count)
 
     async def _scan(self, chosen: Filter) -> AsyncGenerator[tuple[str, DeadLetterBox, Sequence[RawLetter]]]:
+        chosen = await self._resolve(chosen)
         for consumer, box in self._boxes(chosen):
-            async with aclosing(box.scan(ids=chosen.ids)) as batches:
+            async with aclosing(box.scan(ids=chosen.ids_of(consumer))) as batches:
                 async for batch in batches:
                     if letters := chosen.choose(consumer, box, batch):
                         yield consumer, box, letters
@@ -252,4 +249,4 @@ class DeadLetters:
         ]
         if chosen.consumer is not None and not boxes:
             raise ConfigError(f"There is no consumer {chosen.consumer!r}. Choose from {', '.join(self._consumers)}.")
-        return boxes
+        return [(name, box) for name, box in boxes if chosen.letters is None or name in chosen.letters]

@@ -48,3 +48,5 @@ class Progress:
     # How many were chosen, as far as that is known yet.
     total: int | None = None
     trial: Trial | None = None
+    # After a replay with `verify`: the consumers that were sent letters while they were not running.
+    not_running: tuple[str, ...] = ()

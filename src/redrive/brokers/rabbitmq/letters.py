@@ -20,6 +20,7 @@ from redrive.brokers.rabbitmq.wire.recovery import RecoveringConnection
 from redrive.brokers.records import RawLetter
 from redrive.brokers.shared.confirmations import all_confirmed
 from redrive.brokers.shared.leases import wait_to_acquire
+from redrive.brokers.shared.scratch import IdSet
 from redrive.errors import ConfigError, PublishError
 from redrive.telemetry.health import Health
 
@@ -36,6 +37,20 @@ class ScannedLetter(Struct, gc=False):
     tag: int
 
 
+class _Numbering:
+    """The identities that one scan has met, so that it can number identical letters."""
+
+    def __init__(self) -> None:
+        self.identities = IdSet()
+        self._copies: dict[str, int] = {}
+
+    def next_name(self, identity: str) -> str:
+        if self.identities.add(identity):
+            return identity
+        self._copies[identity] = number = self._copies.get(identity, 1) + 1
+        return f"{identity}-{number}"
+
+
 class LetterQueues:
     """The queues that hold one consumer's dead letters."""
 
@@ -45,7 +60,7 @@ class LetterQueues:
         self._publisher = publisher
         self._health = health
         # Identical letters are told apart by number, and must keep theirs from one scan of a replay to the next.
-        self._deleted: set[str] = set()
+        self._deleted = IdSet()
 
     async def scan(self) -> AsyncGenerator[Sequence[RawLetter]]:
         """As `Transport.scan`."""
@@ -57,7 +72,7 @@ class LetterQueues:
             )
         # The end of this connection frees the locks and returns the letters, whatever happens here.
         connection = await self._connection.open_another("reading dead letters")
-        seen: dict[str, int] = {}
+        seen = _Numbering()
         try:
             with port_errors("reach the dead letters"):
                 earlier = await earlier_error_queues(connection, (layout.source, layout.retry))
@@ -72,7 +87,7 @@ class LetterQueues:
                             await asyncio.wait_for(scan.requeue(), _REQUEUE_TIMEOUT)
         finally:
             await connection.close()
-        self._deleted = {name for name in self._deleted if name.partition("-")[0] in seen}
+        self._deleted = IdSet(name for name in self._deleted if name.partition("-")[0] in seen.identities)
 
     async def delete(self, letters: Sequence[RawLetter]) -> None:
         """As `Transport.delete`."""
@@ -97,17 +112,15 @@ class LetterQueues:
         renew = None if is_safe else partial(self._renew, queue)
         return QueueScan(await connection.channel(), queue, await connection.count(queue) or 0, renew)
 
-    def _identify(self, scan: QueueScan, batch: dict[int, Content], seen: dict[str, int]) -> list[RawLetter]:
+    def _identify(self, scan: QueueScan, batch: dict[int, Content], seen: _Numbering) -> list[RawLetter]:
         kind = self._layout.letter_queues.get(scan.queue, "error")
         shared = scan.queue != self._layout.subscription.default_name(kind)
         letters = []
         for tag, content in batch.items():
             fields = read_table(content[1])[0]
             identity = letter_id(content, fields)
-            while True:
-                seen[identity] = number = seen.get(identity, 0) + 1
-                if (name := identity if number == 1 else f"{identity}-{number}") not in self._deleted:
-                    break
+            while (name := seen.next_name(identity)) in self._deleted:
+                pass
             letters.append(RawLetter(name, kind, ScannedLetter(content, fields, scan, tag), shared))
         return letters
 

@@ -26,11 +26,14 @@ class Action(Struct, frozen=True, tag="action"):
     # An id that all the batches of one command share.
     run: str
     ids: list[str]
-    # For an edit: the body as it was, and the error that it met.
+    # For an edit: the body as it was.
     original: bytes | None = None
+    # The error of the batch's first letter.
     error: str = ""
     # For an order: why it was given.
     reason: str = ""
+    # How the letters were chosen, in words.
+    choice: str = ""
 
 
 class Receipt(Struct, frozen=True, tag="receipt"):

@@ -1,58 +1,49 @@
 // One dead letter, in a panel over the list.
 
+import { address, go } from "./address.js";
 import { h } from "./dom.js";
+import { edit } from "./editor.js";
 import { begin, overtakenNotice } from "./jobs.js";
-import { list } from "./listing.js";
-import { action, ask, button, facts, notice, openDialog, pill, toast } from "./parts.js";
+import { letters } from "./listing.js";
+import { action, button, facts, notice, openDialog, pill, prose, trouble } from "./parts.js";
 import { api } from "./store.js";
 import { ago, bytes, count, moment, number } from "./words.js";
+
+const CLOSED = { letter: null, of: null };
+let open = null;
 
 const when = (iso) => iso && moment(Date.parse(iso) / 1000);
 const describe = (letter) => [["Consumer", letter.consumer], ["Key", letter.key], ["Error", letter.error_type || null], ["Id", h("code", letter.id)]];
 
-async function edit(letter, text, fault) {
-  const editor = h("textarea", { name: "body", rows: 14, spellcheck: "false", "aria-label": "Body" });
-  editor.value = text;
-  const answers = await ask({
-    title: "Edit and replay",
-    about: describe(letter),
-    text: "It keeps its key and headers. The original body stays in the history.",
-    fields: [overtakenNotice(letter.overtaken, 1), fault && notice("bad", fault), editor],
-    action: "Replay edited",
-  });
-  if (!answers) return false;
-  try {
-    await api("edits", { consumer: letter.consumer, letter: letter.id, body: editor.value });
-  } catch (error) {
-    return edit(letter, editor.value, error.message);
-  }
-  toast("The edited letter is replayed");
-  list();
-  return true;
+/** The parked messages come from the broker, so the rest of the panel does not wait for them. */
+function parkedBehind({ parked, parked_since }, query) {
+  const list = h("ol.behind", { tabindex: 0, "aria-label": "Parked messages" }, h("span.dim", "Reading…"));
+  const note = h("small", `${count(parked, "message")}; its key stopped ${ago(Date.parse(parked_since) / 1000)}`);
+  const show = (bodies) => {
+    list.replaceChildren(...bodies.map((body) => h("li", h("code.clip", body ?? "no body"))));
+    if (parked > bodies.length) note.append(`. The first ${number(bodies.length)} are shown`);
+  };
+  if (parked) api(`letter/behind?${query}`).then(show, (error) => list.replaceWith(trouble("They could not be read", error.message)));
+  return [h("h3", "Parked behind it", note), parked > 0 && list];
 }
 
-function parkedBehind({ parked, parked_since, behind }) {
-  const shown = parked > behind.length ? `. The first ${number(behind.length)} are shown` : "";
-  return [
-    h("h3", "Parked behind it", h("small", `${count(parked, "message")}; its key stopped ${ago(Date.parse(parked_since) / 1000)}${shown}`)),
-    behind.length > 0 && h("ol.behind", { tabindex: 0, "aria-label": "Parked messages" }, behind.map((body) => h("li", h("code.clip", body ?? "no body")))),
-  ];
-}
-
-function contents(letter, scan, close) {
-  const { body } = letter;
-  const act = (verb) => async () => (await begin(verb, { scan, letter: [letter.consumer, letter.id], count: 1 }, describe(letter), letter)) && close();
+function contents(letter, query, close) {
+  const { body, edit: { refusal } } = letter;
+  const choice = { scope: { letters: [[letter.consumer, letter.id]], count: 1 }, about: describe(letter), keys: letter };
+  const act = (verb) => async () => (await begin(verb, choice)) && close();
+  const onlyThisKey = () => go({ ...CLOSED, key: letter.key, text: null, cause: null, page: 0 });
   const place = [letter.source, letter.partition != null && `[${letter.partition}]`, letter.position != null && `@${letter.position}`];
   return [
     h("div.actions",
       action("primary", "Replay", act("replay"), { "data-hotkey": "r" }),
-      body?.editable != null && action("plain", "Edit and replay", async () => (await edit(letter, body.editable)) && close(), { "data-hotkey": "e" }),
+      action("plain", "Edit and replay", async () => (await edit(letter, choice)) && close(), { "data-hotkey": "e", disabled: Boolean(refusal) }),
       letter.parked_since && action("plain", "Release key", act("release")),
       action("plain", "Discard", act("discard"), { "data-hotkey": "d" })),
+    refusal && h("small.dim", prose(`It cannot be edited here. ${refusal} Use \`redrive dlq replay --body FILE\`.`)),
     notice(letter.kind === "invalid" ? "warn" : "bad", letter.error_type || "Unknown error", h("span", letter.error_message)),
     overtakenNotice(letter.overtaken, 1),
     facts([
-      ["Key", letter.key == null ? "none" : h("code", letter.key)],
+      ["Key", letter.key == null ? "none" : [h("code", letter.key), letter.key_is_whole && button("link", "List this key", onlyThisKey)]],
       ["Kind", letter.kind === "invalid" ? pill("warn", "invalid") : pill("bad", "failed")],
       ["Consumer", letter.consumer],
       ["Tries", number(letter.attempts)],
@@ -61,22 +52,34 @@ function contents(letter, scan, close) {
       ["Origin", h("code", place.filter(Boolean).join(""))],
       ["Id", h("code", letter.id)],
     ]),
-    h("h3", "Body", h("small", body ? `${body.form}, ${bytes(body.size)}${body.cut ? ". Only its start is shown; redrive dlq export has it all" : ""}` : "none")),
+    h("h3", "Body", h("small", body ? prose(`${body.form}, ${bytes(body.size)}${body.cut ? ". Only its start is shown; `redrive dlq export` has it all" : ""}`) : "none")),
     body && h("pre", { tabindex: 0 }, body.shown),
-    letter.parked_since && parkedBehind(letter),
+    letter.parked_since && parkedBehind(letter, query),
     h("h3", "Headers", h("small", letter.more_headers ? `${count(letter.more_headers, "more is", "more are")} not shown` : !letter.headers.length && "none")),
     letter.headers.length > 0 && facts(letter.headers.map(([name, value]) => [name, h("code", value ?? "null")])),
     letter.traceback && [h("h3", "Traceback"), h("pre", { tabindex: 0 }, letter.traceback)],
   ];
 }
 
-export async function openLetter({ id, consumer }, scan) {
+async function openPanel(id, consumer) {
   const inside = h("div.inside", h("p.dim", "Reading…"));
   const close = () => dialog.close();
   const dialog = openDialog("panel", "Dead letter", h("div", h("header", h("h2.grow", "Dead letter"), button("plain", "Close", close)), inside));
-  const parts = await api(`letter?${new URLSearchParams({ id, consumer })}`).then(
-    (letter) => contents(letter, scan, close),
-    (error) => [notice("bad", error.message)],
+  open = { id, consumer, dialog };
+  dialog.addEventListener("close", () => open?.dialog === dialog && go(CLOSED));
+  const query = new URLSearchParams({ id, consumer, scan: letters.listing?.id ?? "" });
+  const parts = await api(`letter?${query}`).then(
+    (letter) => contents(letter, query, close),
+    (error) => [trouble("This letter could not be read", error.message)],
   );
   inside.replaceChildren(...parts.flat().filter(Boolean));
+}
+
+/** Opens or closes the panel, as the address says. */
+export function followPanel() {
+  const { letter, of } = address();
+  if (open?.dialog.open && open.id === letter && open.consumer === of) return;
+  open?.dialog.close();
+  open = null;
+  if (letter && of) openPanel(letter, of);
 }

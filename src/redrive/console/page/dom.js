@@ -52,6 +52,9 @@ function update(old, fresh) {
   }
   for (const name of Object.keys({ ...old.handlers, ...fresh.handlers })) old[name] = fresh.handlers[name] ?? null;
   old.handlers = fresh.handlers;
+  // What has been typed or ticked is not in an attribute, and Back may have to undo it.
+  const { value, checked } = fresh;
   patch(old, [...fresh.childNodes]);
+  if (old.matches("input, select") && (old.value !== value || old.checked !== checked)) Object.assign(old, { value, checked });
   return old;
 }

@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { list } from "./listing.js";
-import { action, ask, attempt, button, notice } from "./parts.js";
+import { action, ask, attempt, button, notice, prose } from "./parts.js";
 import { api, refresh, store } from "./store.js";
 import { count, number } from "./words.js";
 
@@ -11,7 +11,7 @@ const VERBS = { replay: ["Replaying", "Replayed", "dead letter"], discard: ["Dis
 let awaited = null;
 
 const replayFields = () => [
-  h("label.check", h("input", { type: "checkbox", name: "trial", checked: true }), "Send 10 first, and stop if one fails again"),
+  h("label.check", h("input", { type: "checkbox", name: "trial", checked: true }), "Try 10 first, and one of each further cause. Stop if one fails again"),
   h("label", "At most this many a second", h("input", { type: "number", name: "rate", min: 0.01, step: "any", placeholder: "No limit" })),
 ];
 
@@ -26,48 +26,58 @@ function question(verb, size, { parked, overtaken }) {
   const follow = parked > 0 ? ` ${count(parked, "parked message")} will then run, in order.` : "";
   return {
     replay: { title: `Replay ${letters}?`, text: `Only the consumer that failed receives a replay.${follow}`, fields: [overtakenNotice(overtaken, size), size > 1 && replayFields()], action: "Replay" },
-    discard: { title: `Discard ${letters}?`, text: `This cannot be undone. The history keeps only who did it, and when.${follow}`, action: "Discard", danger: true },
+    discard: { title: `Discard ${letters}?`, text: `This cannot be undone. The history does not keep what the letters held.${follow}`, action: "Discard", danger: true },
     release: { title: `Release ${keys}?`, text: `This cannot be undone. Each letter stays, and a later replay ${OUT_OF_ORDER}.${follow}`, action: "Release", danger: true },
     release_missing: { title: `Release ${keys}?`, text: `This cannot be undone. A replay that is still on the way ${OUT_OF_ORDER}.${follow}`, action: "Release", danger: true },
   }[verb];
 }
 
-/**
- * `scope` is the scan, its cause or letter, and their count, all from one reply. `about` says the same in words.
- * `keys` counts the messages that are `parked` behind those letters, and the letters that are `overtaken`.
- */
-export async function begin(verb, scope, about, keys) {
-  const size = scope.count;
-  const answers = await ask({ ...question(verb, size, keys), about });
-  const task = answers && { verb, ...scope, trial: size === 1 || "trial" in answers, rate: Number(answers.rate) || null };
-  const job = task && (await attempt(api("jobs", task)));
-  if (job) {
-    awaited = job.id;
-    await refresh();
-  }
-  return Boolean(job);
+export async function startJob(task) {
+  awaited = (await api("jobs", task)).id;
+  scrollTo(0, 0);
+  refresh();
 }
 
+/**
+ * `scope` is a listing and its cause, or some letters, with their count, all from one reply. `about` says the same in words.
+ * `keys` counts the messages that are `parked` behind those letters, and the letters that are `overtaken`.
+ */
+export async function begin(verb, { scope, about, keys }) {
+  const submit = (answers) => startJob({ verb, ...scope, trial: scope.count === 1 || "trial" in answers, rate: Number(answers.rate) || null });
+  return Boolean(await ask({ ...question(verb, scope.count, keys), about, submit }));
+}
+
+/** Only this page's own job refreshes its list. Someone else's must not move the rows that are being read here. */
 export function followJob() {
   const job = store.live?.job;
-  if (job?.running) awaited = job.id;
-  else if (job && job.id === awaited) {
+  if (job && !job.running && job.id === awaited) {
     awaited = null;
     list();
   }
 }
 
-function wording({ verb, stage, done, total, trial, fault }) {
-  const [doing, did, noun] = VERBS[verb];
+function ending({ verb, done, total, trial, not_running }, tried) {
+  const [, did, noun] = VERBS[verb];
+  const gone = total > done ? ` ${number(total - done)} had already left the list.` : "";
+  if (!done) return ["warn", "Nothing was changed", gone];
+  if (not_running.length) return ["warn", `Queued ${count(done, noun)}, untried`, `No process of ${not_running.join(", ")} is running. They run when it starts.${gone}`];
+  if (verb === "replay" && !trial) return ["info", `Sent ${count(done, noun)}, untried`, `Any that fail again will be listed here.${gone}`];
+  return ["good", `${did} ${count(done, noun)}`, tried + gone];
+}
+
+function wording(job) {
+  const { verb, stage, done, total, trial, fault } = job;
+  const [doing, , noun] = VERBS[verb];
   const rest = total > done ? `${count(total - done, noun)} stayed as before.` : "";
-  const tried = trial && `Of ${number(trial.size)} on trial: ${trial.text}.${trial.has_consumer ? "" : " No consumer seems to be running."}`;
+  const tried = trial ? `Of ${number(trial.size)} on trial: ${trial.text}.${trial.has_consumer ? "" : " No consumer seems to be running."}` : "";
   return {
-    moving: ["info", doing, `${number(done)} of ${number(total)}`],
-    trial: ["info", "Trying a few first", tried],
-    done: ["good", `${did} ${count(done, noun)}`, total > done ? `${number(total - done)} had already left the list.` : tried],
-    failed: ["bad", "The replay stopped: it failed again", `${tried} ${rest}`, trial?.error],
-    undecided: ["warn", "The replay stopped: its trial had no result", `${tried} ${rest}`, trial?.error],
-    stopped: [fault ? "bad" : "warn", `Stopped after ${number(done)} of ${number(total)}`, rest, fault],
+    moving: ["info", doing, done ? `${number(done)} of ${number(total)}` : "Finding them on the broker…"],
+    trial: ["info", "Trying a few first", tried, trial?.error],
+    done: ending(job, tried),
+    failed: ["bad", "The replay failed again", `${tried} ${rest}`, trial?.error],
+    undecided: ["warn", "The replay's trial has no result yet", `${tried} ${rest}`, trial?.error],
+    stopping: ["warn", "Stopping", `${number(done)} of ${number(total)} are done. The rest are being put back.`],
+    stopped: [fault ? "bad" : "warn", `Stopped after ${number(done)} of ${number(total)}`, [rest, " ", fault && prose(fault)]],
   }[stage];
 }
 
@@ -77,7 +87,7 @@ export function jobNotice() {
   const [tone, title, text, error] = wording(job);
   const dismiss = () => (sessionStorage.setItem("dismissed", job.id), store.redraw());
   return notice(tone, title,
-    h("span.grow", text, " ", error && h("code", error)),
+    h("span.grow", text, " ", error && h("code", error), " ", h("small.dim", `By ${job.by}`)),
     job.running && h("progress", { max: job.total, value: job.done, "aria-label": title }),
-    job.running ? action("small", "Stop", () => attempt(api(`jobs/${job.id}/stop`, {})).then(refresh)) : button("small", "Dismiss", dismiss));
+    job.running ? action("small", "Stop", () => attempt(api(`jobs/${job.id}/stop`, {})).then(refresh), { disabled: job.stage === "stopping" }) : button("small", "Dismiss", dismiss));
 }

@@ -9,6 +9,7 @@ const HELP = [
   ["j  k", "Next and previous cause or letter"],
   ["h  l", "Go to the causes, or to the letters"],
   ["Enter", "Open it"],
+  ["x", "Tick a letter"],
   ["r  d  e", "Replay, discard or edit, after asking"],
   ["Esc", "Close"],
   ["t", "Light or dark"],
@@ -29,13 +30,14 @@ export function listen(search) {
     const { key, target } = event;
     const scope = [...document.querySelectorAll("dialog[open]")].at(-1) ?? document;
     if (event.ctrlKey || event.metaKey || event.altKey) return;
-    if (target.matches("input, textarea, select")) {
+    if (target.matches("input:not([type=checkbox]), textarea, select")) {
       if (target.id !== "search" || !["Enter", "ArrowDown"].includes(key)) return;
       move(scope, 1);
     } else if (key === "/" && scope === document) search();
     else if (key === "j" || (key === "ArrowDown" && target.matches(".row"))) move(scope, 1);
     else if (key === "k" || (key === "ArrowUp" && target.matches(".row"))) move(scope, -1);
     else if (key === "h") scope.querySelector(".cause[aria-pressed=true]")?.focus();
+    else if (key === "x") target.closest(".line")?.querySelector("input")?.click();
     else if (key === "l") scope.querySelector(".letter")?.focus();
     else {
       const control = [...scope.querySelectorAll("[data-hotkey]")].find((found) => found.dataset.hotkey === key);

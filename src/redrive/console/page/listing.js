@@ -1,74 +1,89 @@
 // Keeps a listing of the dead letters. It changes only when asked to, so rows never move under a pointer.
 
+import { address, go } from "./address.js";
+import { PAGE } from "./parts.js";
 import { api, store } from "./store.js";
-import { sum } from "./words.js";
 
-export const PAGE = 50;
+const FIELDS = ["text", "key", "consumer", "kind", "within"];
+const RETRY_AFTER = 5000;
+
 export const letters = {
-  search: { text: "", consumer: "", kind: "", within: "" },
+  search: Object.fromEntries(FIELDS.map((name) => [name, ""])),
   cause: "",
   page: 0,
   listing: null,
   fault: null,
   busy: false,
-  // The counts of the latest listing that had no filter.
-  everything: null,
+  // The rows that are ticked, by `nameOf`.
+  ticked: new Map(),
+  /** The counts of all the letters, whatever the search, or null while they are not known. */
+  get everything() {
+    return store.live?.broker_fault ? null : store.live?.letters;
+  },
 };
 let scan = null;
 let turn = 0;
-let deadWhenListed = 0;
+let listedSearch = null;
 let listedAt = 0;
 let missingDueAt = 0;
 
+export const nameOf = ({ consumer, id }) => JSON.stringify([consumer, id]);
 export const filtered = () => Object.values(letters.search).some(Boolean);
-const deadNow = () => sum((store.live?.consumers ?? []).flatMap(({ settled }) => [settled.dead_lettered, settled.invalid]));
-export const arrivals = () => Math.max(deadNow() - deadWhenListed, 0);
 
-const totals = ({ total, causes, missing, parked_unknown }) => ({
-  total,
-  causes: causes.length,
-  parked: parked_unknown.length ? {} : {
-    keys: sum(causes.map((cause) => cause.parked_keys)) + missing.keys,
-    messages: sum(causes.map((cause) => cause.parked)) + missing.parked,
-    since: Math.min(...causes.map((cause) => cause.parked_since ?? Infinity), missing.oldest[0]?.since ?? Infinity),
-  },
-});
+/** Whether letters have come or gone since the listing was made. */
+export function hasChanged() {
+  const { listing, everything } = letters;
+  return Boolean(listing?.done && everything?.done && everything.at > listing.at && everything.version !== listing.version);
+}
 
-export async function list() {
-  const { text, consumer, kind, within } = letters.search;
-  const mine = ++turn;
-  const replaces = scan?.id;
-  [scan, deadWhenListed, listedAt] = [null, deadNow(), Date.now()];
-  Object.assign(letters, { page: 0, busy: true });
+/** Lists what the address asks for. */
+export function followSearch(entering) {
+  const wanted = address();
+  const search = Object.fromEntries(FIELDS.map((name) => [name, wanted[name] ?? ""]));
+  const [cause, { page }] = [wanted.cause ?? "", wanted];
+  const moved = cause !== letters.cause || page !== letters.page;
+  if (cause !== letters.cause) letters.ticked.clear();
+  Object.assign(letters, { search, cause, page });
+  if (entering || JSON.stringify(search) !== listedSearch) list({ fresh: entering });
+  else if (moved) show();
+}
+
+/** Makes a new listing. Unless it is `fresh`, the server may use the letters that it has just read. */
+export async function list({ fresh = true } = {}) {
+  const { text, key, consumer, kind, within } = letters.search;
+  const [mine, replaces] = [++turn, scan];
+  [scan, listedSearch, listedAt, letters.busy] = [null, JSON.stringify(letters.search), Date.now(), true];
+  letters.ticked.clear();
   store.redraw();
   try {
     const since = within ? Date.now() / 1000 - within : null;
-    const whole = !filtered();
-    const { id } = await api("scans", { text, consumer: consumer || null, kind: kind || null, since, replaces });
+    const { id } = await api("scans", { text, key, consumer: consumer || null, kind: kind || null, since, replaces, fresh });
     if (mine !== turn) return;
-    scan = { id, whole };
-    await show({});
+    scan = id;
+    await show();
   } catch (error) {
     if (mine === turn) Object.assign(letters, { fault: error.message, busy: false });
     store.redraw();
   }
 }
 
-export async function show(change) {
-  Object.assign(letters, change);
+async function show() {
   store.redraw();
   if (!scan) return;
-  const mine = ++turn;
+  const [mine, { cause, page }] = [++turn, letters];
   try {
-    const listing = await api(`scans/${scan.id}?cause=${letters.cause}&page=${letters.page}`);
+    const listing = await api(`scans/${scan}?${new URLSearchParams({ cause, page })}`);
     if (mine !== turn) return;
-    if (listing.done && letters.cause && !listing.chosen) return await show({ cause: "" });
-    Object.assign(letters, { listing, fault: listing.fault, busy: !listing.done });
-    if (scan.whole && !listing.fault) letters.everything = totals(listing);
-    if (!listing.done) setTimeout(() => mine === turn && show({}), 300);
+    if (listing.done && !listing.fault && address().view === "#letters") {
+      // The cause or the page in the address may have been emptied.
+      if (cause && !listing.cause) return go({ cause: null, page: 0 }, { replace: true });
+      if (page && !listing.lines.length) return go({ page: Math.max(Math.ceil(listing.chosen / PAGE) - 1, 0) }, { replace: true });
+    }
+    Object.assign(letters, { listing: { ...listing, page }, fault: listing.fault, busy: !listing.done });
+    if (!listing.done) setTimeout(() => mine === turn && show(), 300);
   } catch (error) {
     if (mine !== turn) return;
-    if (error.status === 410) return list();
+    if (error.status === 410) return list({ fresh: false });
     Object.assign(letters, { fault: error.message, busy: false });
   }
   store.redraw();
@@ -82,12 +97,11 @@ export async function pollMissing() {
   missingDueAt = Infinity;
   listing.missing = await api(`scans/${listing.id}/missing`).catch(() => listing.missing);
   missingDueAt = Date.now() + 10 * (Date.now() - began);
-  if (scan?.whole && listing === letters.listing) letters.everything = totals(listing);
   store.redraw();
 }
 
-/** For when nobody is reading the list: keeps its count fresh, at a small share of the broker's time. */
-export function listIfStale() {
-  const rested = Date.now() - listedAt > Math.max(3000, 30_000 * (letters.listing?.took ?? 0));
-  if (!listedAt || (rested && !letters.busy && (arrivals() || letters.fault))) list();
+/** A list that is empty, or could not be read, has no rows to move, so it follows the broker unasked. */
+export function listIfChanged() {
+  const due = letters.fault ? Date.now() - listedAt > RETRY_AFTER : !letters.listing?.total && hasChanged();
+  if (due && !letters.busy && !letters.ticked.size && !document.querySelector("dialog[open]")) list({ fresh: false });
 }

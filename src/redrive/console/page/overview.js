@@ -82,7 +82,7 @@ function tiles({ consumers, processes: listed }) {
   // With no process to ask, the listing of the dead letters says what is parked.
   const parked = processes.length
     ? { keys: total((view) => view.parked.keys), messages: total((view) => view.parked.messages), age: Math.max(...consumers.map((view) => view.parked.oldest_age)) }
-    : everything && { ...everything.parked, age: Date.now() / 1000 - everything.parked.since };
+    : everything?.parked && { ...everything.parked, age: Date.now() / 1000 - everything.parked.since };
   return h(
     "div.tiles",
     tile("div", "Succeeded a second", processes.length && rates.length ? short(sum(rates)) : "–", processes.length ? `${number(total((view) => view.settled.succeeded))} since start` : ""),

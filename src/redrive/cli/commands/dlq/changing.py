@@ -66,16 +66,25 @@ def replay(
     chosen = _confirm("replay", target, ids, change, filters, where)
 
     async def work(letters: DeadLetters, _: str) -> Progress:
-        if edit is not None and chosen.ids and not change.dry_run:
-            sent = await letters.replay_edited(ids[0].strip(), edit, by=change.operator, consumer=filters.consumer)
-            return Progress("done", int(sent))
         with Reporter("Replayed", target, wait) as report:
             return await letters.replay(
-                chosen, by=change.operator, rate=rate, trial=trial, wait=wait, dry_run=change.dry_run, report=report
+                chosen,
+                by=change.operator,
+                rate=rate,
+                trial=trial,
+                wait=wait,
+                verify=True,
+                body=edit if chosen.size else None,
+                dry_run=change.dry_run,
+                report=report,
             )
 
     ended = with_letters(target, where, work)
     _conclude("replay", ended, change)
+    for consumer in ended.not_running:
+        remark(
+            "Warning", f"{consumer} is not running, so its replays wait untried. Start it with `redrive run {target}`."
+        )
     if ended.stage != "done":
         raise _stopped(ended)
 
@@ -146,7 +155,7 @@ def _confirm(
         remark("Warning", f"{which} overtaken: a replay will run after newer messages of its key.")
     if asking and found:
         _ask(_question(verb, found))
-    return Filter.exactly(found) if asking or ids or verb == "release" else chosen
+    return Filter.exactly(found, chosen.describe()) if asking or ids or verb == "release" else chosen
 
 
 def _confirm_missing(
@@ -209,12 +218,15 @@ def _stopped(ended: Progress) -> Failed:
     lines = [f"The trial batch of {trial.consumer} {'failed' if trial.failed else 'is not finished'}: {trial.text}."]
     if trial.error:
         lines.append(f"  {trial.error}")
-    lines.append(f"Stopped after {ended.done:,} of {ended.total:,}; the rest are untouched.")
+    untouched = (ended.total or 0) > ended.done
+    if untouched:
+        lines.append(f"Stopped after {ended.done:,} of {ended.total:,}; the rest are untouched.")
     if trial.failed:
         lines.append("Mend the cause and run this again, or choose other letters with --cause.")
         return Failed("\n".join(lines))
     way = "Start the consumer and run this again" if not trial.has_consumer else "Run this again with a longer --wait"
-    lines.append(f"The trial batch stays queued. {way}, or pass --trial 0 to send the rest untried.")
+    advice = f"{way}, or pass --trial 0 to send the rest untried." if untouched else "What fails is listed again."
+    lines.append(f"The trial batch stays queued. {advice}")
     return Failed("\n".join(lines), Exit.NOT_IDLE)
 
 

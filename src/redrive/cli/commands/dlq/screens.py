@@ -52,7 +52,7 @@ def print_causes(causes: Sequence[Cause]) -> None:
         first, last = iso_time(cause.first), iso_time(cause.last)
         lines = [
             f"Cause {cause.id}  {count(cause.count, 'letter')}  {cause.kind}  {cause.consumer}",
-            f"  {_error(cause.error_type, cause.wording)}",
+            f"  {_error(cause.error_type, cause.message)}",
             *([f"  first {first}  last {last}"] if first and last else []),
         ]
         if cause.parked_keys:
@@ -133,7 +133,8 @@ def print_audit_entry(entry: AuditEntry, letters: int) -> None:
         line = f"{iso_time(action.at)}  {action.by}  {_ORDERS[action.verb]} {entry.consumer}: {details}"
         return _print([line.removesuffix(": ")])
     what = action.ids[0] if letters == 1 else f"{count(letters, 'letter')} of {entry.consumer}"
-    return _print([f"{iso_time(action.at)}  {action.by}  {PAST[action.verb]} {what}"])
+    choice = f"  ({action.choice})" if action.choice else ""
+    return _print([f"{iso_time(action.at)}  {action.by}  {PAST[action.verb]} {what}{choice}"])
 
 
 def _key_words(key: KeyState) -> str:

@@ -1,0 +1,1 @@
+"""The console, among very many dead letters."""

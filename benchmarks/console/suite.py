@@ -12,7 +12,9 @@ def row(kind, title):
         f"{title}: the console lists, searches, opens and discards 100,000 and 1,000,000 dead letters",
         prepare,
         [
-            Contender(name, "benchmarks.console.visit:visit", {"kind": kind, "size": size, "dead": True, "seconds": 1800})
+            Contender(
+                name, "benchmarks.console.visit:visit", {"kind": kind, "size": size, "dead": True, "seconds": 1800}
+            )
             for name, size in _SIZES.items()
         ],
         [

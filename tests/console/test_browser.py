@@ -72,7 +72,7 @@ async def test_odd_letters_stay_text_with_no_process_running(console, url, page)
     await expect(page.get_by_text("No process of billing is running")).to_be_visible()
     await expect(page.locator(".tile", has_text="Lag").locator("b")).to_have_text("1")
     await page.keyboard.press("3")
-    await expect(page.locator(".step").first).to_contain_text("orders.billing.error")
+    await expect(page.locator(".rule").first).to_contain_text("orders.billing.error")
 
     await page.keyboard.press("2")
     for preview, shown in (

@@ -9,15 +9,7 @@ from cyclopts import Parameter
 
 from redrive.app import App
 from redrive.brokers.choose import broker_identity, broker_kind, broker_url
-from redrive.cli.commands.explain.ladders import (
-    effect_on_order,
-    ending_of,
-    ladder_record,
-    order_of,
-    parking_of,
-    titled_rules,
-    types_of,
-)
+from redrive.cli.commands.explain.ladders import cost_of_outage, explain_consumer
 from redrive.cli.connection import terminal_health
 from redrive.cli.loop import run_cancellable
 from redrive.cli.parameters import BrokerUrl, Options, StateUrl, TargetName
@@ -122,22 +114,12 @@ def _announce(app: str, access: AccessOptions, sign_in: SignIn, port: int) -> No
 
 
 def _about(consumer: Consumer, kind: str) -> dict[str, Any]:
-    subscription = consumer.subscription
+    notes, ladders = explain_consumer(consumer, kind)
     return {
         "name": consumer.name,
         "handler": consumer.handler_name,
-        "concurrency": subscription.concurrency,
-        "timeout": subscription.timeout,
-        "order": order_of(subscription),
-        "types": types_of(consumer),
-        "parking": parking_of(subscription),
-        "rules": [
-            {
-                "title": title,
-                "fate": ending_of(rule, subscription, kind),
-                "order": effect_on_order(rule, subscription)[1],
-                **ladder_record(rule),
-            }
-            for title, rule in titled_rules(consumer)
-        ],
+        "concurrency": consumer.subscription.concurrency,
+        "outage": cost_of_outage(consumer),
+        "notes": notes,
+        "ladders": [ladder._asdict() for ladder in ladders],
     }

@@ -23,12 +23,13 @@ export const letters = {
 };
 let scan = null;
 let turn = 0;
-let listedSearch = null;
+// The search in the address. `letters.search` runs ahead of it while someone types.
+let search = {};
 let listedAt = 0;
 let missingDueAt = 0;
 
 export const nameOf = ({ consumer, id }) => JSON.stringify([consumer, id]);
-export const filtered = () => Object.values(letters.search).some(Boolean);
+export const filtered = () => Object.values(search).some(Boolean);
 
 /** Whether letters have come or gone since the listing was made. */
 export function hasChanged() {
@@ -39,20 +40,21 @@ export function hasChanged() {
 /** Lists what the address asks for. */
 export function followSearch(entering) {
   const wanted = address();
-  const search = Object.fromEntries(FIELDS.map((name) => [name, wanted[name] ?? ""]));
+  const isNew = entering || FIELDS.some((name) => search[name] !== (wanted[name] ?? ""));
+  search = Object.fromEntries(FIELDS.map((name) => [name, wanted[name] ?? ""]));
   const [cause, { page }] = [wanted.cause ?? "", wanted];
   const moved = cause !== letters.cause || page !== letters.page;
   if (cause !== letters.cause) letters.ticked.clear();
-  Object.assign(letters, { search, cause, page });
-  if (entering || JSON.stringify(search) !== listedSearch) list({ fresh: entering });
+  Object.assign(letters, { cause, page }, isNew && { search: { ...search } });
+  if (isNew) list({ fresh: entering });
   else if (moved) show();
 }
 
 /** Makes a new listing. Unless it is `fresh`, the server may use the letters that it has just read. */
 export async function list({ fresh = true } = {}) {
-  const { text, key, consumer, kind, within } = letters.search;
+  const { text, key, consumer, kind, within } = search;
   const [mine, replaces] = [++turn, scan];
-  [scan, listedSearch, listedAt, letters.busy] = [null, JSON.stringify(letters.search), Date.now(), true];
+  [scan, listedAt, letters.busy] = [null, Date.now(), true];
   letters.ticked.clear();
   store.redraw();
   try {

@@ -137,7 +137,7 @@ function consumerCard(view) {
       h("span.dim.grow", about?.handler, about && view.processes > 0 && ` · ${number(view.in_flight)} of ${number(about.concurrency * view.processes)} slots busy`),
       canPause && orderButton("plain", "Pause", () => pause(view.name), { "data-key": "switch" }),
       view.state === "paused" && orderButton("primary", "Resume", () => command({ action: "resume", name: view.name }), { "data-key": "switch" })),
-    view.state === "probing" && notice("warn", view.reason, h("span", `For ${roughly(view.paused_for)}. ${probe} No tries are spent, and it resumes by itself.`)),
+    view.state === "probing" && notice("warn", view.reason, h("span", `For ${roughly(view.paused_for)}. ${probe} It resumes by itself. ${about?.outage ?? ""}`)),
     view.state === "paused" && notice("info", view.reason, h("span", "It lasts through restarts, until someone resumes it.")),
     used > 0.5 && notice("bad", "Near retention", h("span", `An unsettled message has used ${Math.round(used * 100)}% of the time that the broker keeps it.`)),
     h("div.charts", { "data-key": "charts" }, chart("Each second", view.name, RATES, span), chart("Lag", view.name, [["messages", 3, "info"]], span)),

@@ -17,13 +17,11 @@ from redrive.cli.commands.explain.conflicts import (
 )
 from redrive.cli.commands.explain.ladders import (
     effect_on_order,
-    ending_of,
-    ladder,
+    explain_consumer,
+    ladder_of,
     ladder_record,
-    order_of,
-    parking_of,
+    printable_ladder,
     titled_rules,
-    types_of,
 )
 from redrive.cli.connection import terminal_health
 from redrive.cli.loop import run_cancellable
@@ -92,18 +90,11 @@ async def _retention(service: Service, app: App) -> Retention | None:
 
 def _print_consumer(consumer: Consumer, guards: Sequence[GuardSnapshot], kind: str | None) -> None:
     subscription = consumer.subscription
-    timeout = "no timeout" if subscription.timeout is None else f"timeout {spell_duration(subscription.timeout)}"
-    order = order_of(subscription)
+    notes, ladders = explain_consumer(consumer, kind)
     out.print(Text(f"{consumer.handler_name} consumes {subscription.name} as {subscription.group}", "bold cyan"))
-    out.print(f"{subscription.concurrency} at a time, {order}, {timeout}")
-    if types := types_of(consumer):
-        out.print(Text(types))
-    if parking := parking_of(subscription):
-        out.print(parking)
-    out.print()
-    for title, rule in titled_rules(consumer):
-        ending, (_, effect) = ending_of(rule, subscription, kind), effect_on_order(rule, subscription)
-        out.print(ladder(f"{title}: {rule.name}", rule, ending, effect))
+    out.print(Text("\n".join([*notes, ""])))
+    for ladder in ladders:
+        out.print(printable_ladder(ladder))
     for guard in guards:
         if guard.most_tries > 1:
             out.print(Text(f"Nested retries, if the handler calls guard {guard.name!r}", "bold"))
@@ -135,7 +126,7 @@ def _print_guard(guard: GuardSnapshot) -> None:
     out.print(f"{', '.join(parts)}\n")
     if settings.retry:
         rule = Rule(settings.retry_on, settings.retry)
-        out.print(ladder(f"Retry on: {rule.name}", rule, "its fallback answers, or else it raises"))
+        out.print(printable_ladder(ladder_of("Retry on", rule, "its fallback answers, or else it raises")))
 
 
 def _write(consumers: Sequence[Consumer], guards: Sequence[GuardSnapshot], warnings: dict[str, list[str]]) -> None:

@@ -1,7 +1,8 @@
-"""Shows a consumer's rules and each one's schedule, for people and as a record."""
+"""Puts a consumer's rules into words, for `explain` and the console alike, and into records."""
 
 import math
-from typing import Any
+from itertools import groupby
+from typing import Any, NamedTuple
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
@@ -14,7 +15,7 @@ from redrive.cli.terminal import numbers, table
 from redrive.consumer import Consumer
 from redrive.errors import BadMessage
 from redrive.policy.rule import Rule
-from redrive.policy.schedule import Schedule, Stage, schedule
+from redrive.policy.schedule import Stage, schedule
 from redrive.policy.steps import DeadLetter, Ending, Ignore, Invalid, Pause, RetryLater, Stop
 from redrive.policy.table import Policy
 from redrive.rabbitmq import Queue
@@ -23,12 +24,55 @@ from redrive.values import spell_duration, spell_tries
 _ORDERS = {"key": "in order by key", "custom": "in order by its own function", "partition": "in order by partition"}
 
 
-def order_of(subscription: Subscription) -> str:
+class Ladder(NamedTuple):
+    """One rule in words."""
+
+    title: str
+    matches: str
+    # Each step's class and its label, for a picture of the ladder.
+    steps: list[tuple[str, str]]
+    pauses: list[str]
+    # The rows of a table: the tries, the wait before each, the total wait, and how they are made.
+    tries: list[tuple[str, str, str, str]]
+    outcome: str
+    order: str | None
+
+
+class Explanation(NamedTuple):
+    """One consumer's settings and rules in words."""
+
+    notes: list[str]
+    ladders: list[Ladder]
+
+
+def explain_consumer(consumer: Consumer, broker_kind: str | None) -> Explanation:
+    """Returns all that `explain` and the console say of a consumer's policy."""
+    subscription = consumer.subscription
+    timeout = "no timeout" if subscription.timeout is None else f"timeout {spell_duration(subscription.timeout)}"
+    settings = f"{subscription.concurrency} at a time, {_order_of(subscription)}, {timeout}"
+    ladders = [
+        ladder_of(title, rule, _ending_of(rule, subscription, broker_kind), effect_on_order(rule, subscription)[1])
+        for title, rule in titled_rules(consumer)
+    ]
+    return Explanation(list(filter(None, (settings, _types_of(consumer), _parking_of(subscription)))), ladders)
+
+
+def cost_of_outage(consumer: Consumer) -> str:
+    """Returns, in words, whether messages use up their tries while an outage has paused the consumer."""
+    pauses = [step for _, rule in titled_rules(consumer) for step in rule.steps if isinstance(step, Pause)]
+    if limits := [pause.limit for pause in pauses if pause.limit is not None]:
+        return (
+            f"A message that has been held for {spell_duration(min(limits))} can spend its tries, and be given up on."
+        )
+    return "The outage's errors spend no tries."
+
+
+def _order_of(subscription: Subscription) -> str:
     """Returns the consumer's order in words."""
     return _ORDERS.get(subscription.order, "in no order")
 
 
-def parking_of(subscription: Subscription) -> str | None:
+def _parking_of(subscription: Subscription) -> str | None:
     """Returns, in words, how long a key waits behind its dead letter. A consumer with no order gets `None`."""
     if subscription.order == "none":
         return None
@@ -66,7 +110,7 @@ def titled_rules(consumer: Consumer) -> list[tuple[str, Rule]]:
     ]
 
 
-def types_of(consumer: Consumer) -> str | None:
+def _types_of(consumer: Consumer) -> str | None:
     """Returns, in words, how a dispatcher chooses among its handlers. Any other consumer gets `None`."""
     if not (dispatch := consumer.dispatch):
         return None
@@ -82,23 +126,36 @@ def _titled_rules(policy: Policy) -> list[tuple[str, Rule]]:
     return rules if catches_bad_messages(own) else [*rules, ("Default rule", Rule(BadMessage, Invalid()))]
 
 
-def ladder(title: str, rule: Rule, ending: str, order: str | None = None) -> RenderableType:
-    """Returns a rule's tries, waits, ending and effect on order, ready to print."""
+def ladder_of(title: str, rule: Rule, ending: str, order: str | None = None) -> Ladder:
+    """Returns a rule's tries, waits, ending and effect on order, in words."""
     plan = schedule(rule)
-    parts: list[RenderableType] = [Text(_pause(step)) for step in rule.steps if isinstance(step, Pause)]
-    if plan.stages:
-        parts.append(_tries(plan))
+    pauses = [_pause(step) for step in rule.steps if isinstance(step, Pause)]
+    steps, tries = [("Pause", "Pause")] * len(pauses), [("1", "-", "-", "")] * bool(plan.stages)
+    # Two steps can be equal and still be two steps.
+    for _, (first, *rest) in groupby(plan.stages, lambda stage: id(stage.step)):
+        name, last = type(first.step).__name__, [first, *rest][-1].last
+        steps.append((name, f"{name} for ever" if last is None else f"{name}({last - first.first + 1})"))
+        tries += [_row(first, _manner(first)), *(_row(stage, "") for stage in rest)]
     if plan.tries is None:
-        parts.append(Text("It never gives up."))
-    else:
-        waited = f" and {spell_duration(plan.total)} of waiting" if plan.stages else ""
-        parts.append(Text(f"After {spell_tries(plan.tries)}{waited}: {ending}."))
-    if order:
-        parts.append(Text(order))
-    return Group(Text(title, "bold"), Padding(Group(*parts), (0, 0, 0, 2), expand=False), Text())
+        return Ladder(title, rule.name, steps, pauses, tries, "It never gives up.", order)
+    steps.append((type(plan.ending).__name__,) * 2)
+    waited = f" and {spell_duration(plan.total)} of waiting" if plan.stages else ""
+    return Ladder(title, rule.name, steps, pauses, tries, f"After {spell_tries(plan.tries)}{waited}: {ending}.", order)
 
 
-def ending_of(rule: Rule, subscription: Subscription, broker_kind: str | None) -> str:
+def printable_ladder(ladder: Ladder) -> RenderableType:
+    """Returns a ladder laid out for a terminal."""
+    parts: list[RenderableType] = [*map(Text, ladder.pauses)]
+    if ladder.tries:
+        parts.append(grid := table(numbers("try"), numbers("wait"), numbers("total wait"), ""))
+        for row in ladder.tries:
+            grid.add_row(*row)
+    parts += map(Text, filter(None, (ladder.outcome, ladder.order)))
+    title = Text(f"{ladder.title}: {ladder.matches}", "bold")
+    return Group(title, Padding(Group(*parts), (0, 0, 0, 2), expand=False), Text())
+
+
+def _ending_of(rule: Rule, subscription: Subscription, broker_kind: str | None) -> str:
     """Returns, in words, what becomes of a message that has used up a rule's tries."""
     ending: Ending | None = schedule(rule).ending
     match ending:
@@ -144,15 +201,8 @@ def ladder_record(rule: Rule) -> dict[str, Any]:
     }
 
 
-def _tries(plan: Schedule) -> RenderableType:
-    grid = table(numbers("try"), numbers("wait"), numbers("total wait"), "")
-    grid.add_row("1", "-", "-", "")
-    step = None
-    for stage in plan.stages:
-        total = "no limit" if stage.last is None else spell_duration(stage.total)
-        grid.add_row(_span(stage), _wait(stage), total, "" if stage.step is step else _manner(stage))
-        step = stage.step
-    return grid
+def _row(stage: Stage, manner: str) -> tuple[str, str, str, str]:
+    return _span(stage), _wait(stage), "no limit" if stage.last is None else spell_duration(stage.total), manner
 
 
 def _span(stage: Stage) -> str:

@@ -10,7 +10,7 @@ from redrive.consumer import Consumer
 from redrive.engine.causes import message_of, type_name
 from redrive.engine.tries import Try
 from redrive.errors import Skip
-from redrive.telemetry.tracing import ROUTING_KEY
+from redrive.telemetry.attributes import ROUTING_KEY
 
 if TYPE_CHECKING:  # It imports OpenTelemetry, which is optional.
     from redrive.telemetry.spans import Attributes, Spans

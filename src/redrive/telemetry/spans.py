@@ -11,7 +11,7 @@ from opentelemetry.context import Context
 from opentelemetry.trace import Span, SpanKind, StatusCode
 
 from redrive.message import HeaderPairs
-from redrive.telemetry.tracing import ROUTING_KEY
+from redrive.telemetry.attributes import ROUTING_KEY
 
 Attributes = Mapping[str, str | int | bool]
 

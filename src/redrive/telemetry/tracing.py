@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from redrive.telemetry.spans import Spans
 
-ROUTING_KEY = "messaging.rabbitmq.destination.routing_key"
-
 
 def spans_if_wanted(system: str) -> "Spans | None":
     """Returns a maker of spans for the broker of that name, or `None` if the app has set up no tracer provider."""

@@ -71,7 +71,7 @@ class Inbox:
         return await self._store.mark(transaction, self._digest(message), time.time() + self._keep)
 
     def first_time_sync(self, transaction: Any, message: Message | str | bytes) -> bool:
-        """Does what `first_time` does, for sqlite3 and the blocking clients of SQLAlchemy and Firestore."""
+        """Does what `first_time` does, for Django and the other blocking clients."""
         return self._store.mark_sync(transaction, self._digest(message), time.time() + self._keep)
 
     def _digest(self, message: Message | str | bytes) -> str:

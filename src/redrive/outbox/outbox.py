@@ -40,8 +40,9 @@ def live_outboxes() -> list["Outbox"]:
 class Outbox:
     """Events that are sent if, and only if, the transaction that added them commits.
 
-    `database` is the URL of the SQLite or PostgreSQL database that your transactions write to, or Firestore's
-    `AsyncClient`. Building one does no I/O. `async with outbox:` creates its table and, on leaving, disconnects.
+    `database` is the URL of the SQLite or PostgreSQL database that your transactions write to, Django's connection
+    to it, or Firestore's `AsyncClient`. Building one does no I/O. `async with outbox:` creates its table and, on
+    leaving, disconnects.
     """
 
     def __init__(self, database: Any, *, table: str = "redrive_outbox", lease: Duration | None = None) -> None:
@@ -89,7 +90,7 @@ class Outbox:
     ) -> None:
         """Adds an event, to be published once `transaction` commits.
 
-        That is one of asyncpg, async SQLAlchemy or Firestore.
+        That is one of asyncpg, async psycopg, async SQLAlchemy or Firestore.
         """
         await self.add_all(transaction, [Outgoing(destination, value, key, headers, codec)])
 
@@ -109,7 +110,7 @@ class Outbox:
         headers: HeadersLike | None = None,
         codec: Codec = _JSON,
     ) -> None:
-        """Does what `add` does, for sqlite3 and the blocking clients of SQLAlchemy and Firestore, from any thread."""
+        """Does what `add` does, for Django and the other blocking clients, from any thread."""
         self.add_all_sync(transaction, [Outgoing(destination, value, key, headers, codec)])
 
     def add_all_sync(self, transaction: Any, events: Iterable[Outgoing]) -> None:

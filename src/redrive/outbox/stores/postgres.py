@@ -98,10 +98,13 @@ class PostgresDriver(Driver):
         async with self._connection() as connection:
             return str(await connection.execute("; ".join((_SETTINGS, *statements))))
 
+    async def _connect(self) -> Any:
+        return await self._database.connect()
+
     @asynccontextmanager
     async def _connection(self) -> AsyncIterator[Any]:
         self._idle = [connection for connection in self._idle if not connection.is_closed()]
-        connection = self._idle.pop() if self._idle else await self._database.connect()
+        connection = self._idle.pop() if self._idle else await self._connect()
         try:
             yield connection
         except BaseException:

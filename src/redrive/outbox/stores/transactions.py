@@ -3,6 +3,7 @@
 import re
 import sqlite3
 from collections.abc import Mapping
+from contextlib import nullcontext
 from functools import lru_cache
 from typing import Any
 
@@ -16,6 +17,16 @@ _NO_TRANSACTION = "The connection has no transaction open, so this would be comm
 def _numbered(statement: str) -> tuple[str, list[str]]:
     names = list(dict.fromkeys(_PLACEHOLDER.findall(statement)))
     return _PLACEHOLDER.sub(lambda found: f"${names.index(found[1]) + 1}", statement), names
+
+
+@lru_cache(maxsize=256)
+def _pyformat(statement: str) -> str:
+    return _PLACEHOLDER.sub(r"%(\1)s", statement)
+
+
+def is_django_connection(candidate: object) -> bool:
+    """Whether this is one of Django's connections, or the proxy `django.db.connection`."""
+    return hasattr(candidate, "in_atomic_block")
 
 
 def for_asyncpg(statement: str, values: Values) -> tuple[Any, ...]:
@@ -48,6 +59,14 @@ async def execute(transaction: Any, statement: str, values: Values) -> int:
         return int((await transaction.execute(*for_asyncpg(statement, values))).rpartition(" ")[2])
     if hasattr(transaction, "run_sync"):
         return int(await transaction.run_sync(execute_sync, statement, values))
+    if _is_psycopg(transaction) and hasattr(transaction, "__aenter__"):
+        from psycopg import AsyncCursor
+
+        async with AsyncCursor(transaction) as cursor:
+            async with _pipeline_sync(transaction):
+                _require_psycopg_transaction(transaction, "async with")
+                await cursor.execute(_pyformat(statement), values)
+            return cursor.rowcount
     raise _wrong_kind(transaction)
 
 
@@ -59,6 +78,16 @@ def execute_sync(transaction: Any, statement: str, values: Values) -> int:
         if not connection.in_transaction and not begins_itself:
             raise RuntimeError(_NO_TRANSACTION + 'Run "BEGIN IMMEDIATE" first.')
         return connection.execute(statement, values).rowcount
+    if is_django_connection(transaction):
+        return _execute_in_django(transaction, statement, values)
+    if _is_psycopg(transaction) and hasattr(transaction, "__enter__"):
+        from psycopg import Cursor
+
+        with Cursor(transaction) as cursor:
+            with _pipeline_sync(transaction):
+                _require_psycopg_transaction(transaction, "with")
+                cursor.execute(_pyformat(statement), values)
+            return cursor.rowcount
     if (
         hasattr(transaction, "in_transaction")
         and hasattr(transaction, "scalar")
@@ -66,6 +95,29 @@ def execute_sync(transaction: Any, statement: str, values: Values) -> int:
     ):
         return int(transaction.execute(_sqlalchemy_text(statement), values).rowcount)
     raise _wrong_kind(transaction)
+
+
+def _execute_in_django(connection: Any, statement: str, values: Values) -> int:
+    if not connection.in_atomic_block and connection.get_autocommit():
+        using = "" if connection.alias == "default" else f"using={connection.alias!r}"
+        raise RuntimeError(_NO_TRANSACTION + f"Put both inside `with transaction.atomic({using}):`.")
+    with connection.cursor() as cursor:
+        cursor.execute(_pyformat(statement), values)
+        return int(cursor.rowcount)
+
+
+def _is_psycopg(candidate: object) -> bool:
+    return hasattr(candidate, "pgconn") and hasattr(candidate, "autocommit")
+
+
+def _pipeline_sync(connection: Any) -> Any:
+    """In pipeline mode, the transaction's status and a row count are known only after a nested block has synced."""
+    return connection.pipeline() if connection.pgconn.pipeline_status else nullcontext()
+
+
+def _require_psycopg_transaction(connection: Any, keyword: str) -> None:
+    if connection.autocommit and connection.info.transaction_status.name == "IDLE":
+        raise RuntimeError(_NO_TRANSACTION + f"Use `{keyword} connection.transaction():`.")
 
 
 @lru_cache(maxsize=256)
@@ -76,8 +128,13 @@ def _sqlalchemy_text(statement: str) -> Any:
 
 
 def _wrong_kind(transaction: object) -> TypeError:
+    if is_django_connection(transaction):
+        return TypeError(
+            "Django's transactions cannot be awaited. Call the method's _sync twin inside `transaction.atomic()`, "
+            "in a plain function. Async code can call that function through sync_to_async."
+        )
     return TypeError(
-        f"Cannot write in a {type(transaction).__name__} this way. Await the method with an asyncpg connection, or "
-        "SQLAlchemy's AsyncSession or AsyncConnection. Call its _sync twin with a sqlite3 connection, or SQLAlchemy's "
-        "Session or Connection."
+        f"Cannot write in a {type(transaction).__name__} this way. Await the method with an asyncpg connection, "
+        "psycopg's AsyncConnection, or SQLAlchemy's AsyncSession or AsyncConnection. Call its _sync twin with "
+        "django.db.connection, a sqlite3 or psycopg 3 connection, or SQLAlchemy's Session or Connection."
     )

@@ -11,6 +11,7 @@ from typing import Literal, Self, TypeVar
 from redrive.brokers.shared.broker import Broker
 from redrive.clock import Clock
 from redrive.consumer import Consumer
+from redrive.django import fitted_to_django
 from redrive.engine.context import EngineContext
 from redrive.engine.engine import Engine
 from redrive.engine.quarantine import Quarantine
@@ -182,7 +183,7 @@ class Runtime:
         context = EngineContext(
             self.clock, self._emit, self.health, Quarantine(), setup.grace, self._fail, self._stuck, self._stop_engines
         )
-        for consumer in setup.consumers:
+        for consumer in fitted_to_django(setup.consumers):
             engine = Engine(consumer, self.broker, context)
             await self.before_joining(engine)
             await self._retry_until_reached(engine.start)

@@ -20,7 +20,8 @@ OTHERS = "FROM pg_stat_activity WHERE datname = current_database() AND applicati
 database, broker, backlog = sys.argv[1], sys.argv[2], int(sys.argv[3])
 options = conninfo_to_dict(database, application_name="handler")
 name = options.pop("dbname")
-settings.configure(DATABASES={"default": {"ENGINE": "django.db.backends.postgresql", "NAME": name, "OPTIONS": options}})
+persistent = {"ENGINE": "django.db.backends.postgresql", "NAME": name, "OPTIONS": options, "CONN_MAX_AGE": None}
+settings.configure(DATABASES={"default": persistent})
 django.setup()
 
 app, handled, failures, all_connected = App("shop"), set(), [], threading.Barrier(THREADS)

@@ -73,6 +73,8 @@ class Subscription:
     park_for: float | None = None
     # How many messages in a row may fail their first try before the failure counts as shared. `None` is no limit.
     brake: int | None = 100
+    # Whether the user left `concurrency` alone, so that a Django project may lower it.
+    has_default_concurrency: bool = False
 
     @property
     def parks(self) -> bool:

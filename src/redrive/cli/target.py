@@ -13,8 +13,10 @@ from types import ModuleType
 
 from redrive.app import App
 from redrive.cli.blame import blame
+from redrive.cli.django import advice_on_django, refuse_django_without_settings, set_up_django
 from redrive.cli.menu import BUNDLED
 from redrive.cli.parameters import client_options
+from redrive.django import with_django_concurrency
 from redrive.errors import ConfigError
 from redrive.extras import needs_extra
 from redrive.service import Service, ServiceOptions
@@ -40,6 +42,9 @@ def load_service(target: str, overrides: ServiceOptions, options: list[str] | No
             f"{target} gives a value of type {kind}. "
             "Name a redrive App, or a plain function that returns an App or a Service."
         )
+    if service.app:
+        # Commands that only describe the app must show the concurrency with which it would run.
+        service.app.consumers[:] = with_django_concurrency(service.app.consumers)
     return replace(
         service,
         broker=overrides.broker or service.broker,
@@ -88,12 +93,15 @@ def _find(target: str) -> object:
     is_path = place.endswith(".py") or os.sep in place or "/" in place
     if is_path and not (place.endswith(".py") and os.path.isfile(place)):
         raise ConfigError(f"There is no Python file {place}, looking from {Path.cwd()}.")
+    set_up_django()
     try:
         module = _import_file(Path(place).resolve()) if is_path else importlib.import_module(place)
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and not is_path and f"{place}.".startswith(f"{error.name}."):
             raise ConfigError(f"There is no module {place!r}, in {Path.cwd()} or among those installed.") from None
-        raise ConfigError(blame(error, f"Importing {place}")) from None
+        raise ConfigError(blame(error, f"Importing {place}") + advice_on_django(error)) from None
+    set_up_django()  # The module may have set the variable itself.
+    refuse_django_without_settings(place)
     try:
         return attrgetter(name)(module)
     except AttributeError:

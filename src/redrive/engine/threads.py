@@ -15,6 +15,7 @@ from typing import Any
 
 from redrive import forks
 from redrive.brokers.records import Delivery
+from redrive.django import close_connections
 from redrive.engine.thread_retirement import Retirement
 from redrive.errors import Unavailable
 from redrive.policy.matchers import matches
@@ -99,6 +100,7 @@ class Threads:
             with contextlib.suppress(IndexError):
                 while is_fit:
                     is_fit = self._run(*self._jobs.popleft())
+        close_connections()
         self._retirement.ended()
         self._tell_loop(self._thread_ended)
 

@@ -16,6 +16,13 @@ from redrive.values import Duration, checked_name, optional_seconds, whole_numbe
 _JSON = Json()
 
 
+class _Default(int):
+    """A default that can be told from the same number given by the user."""
+
+
+_DEFAULT_CONCURRENCY = _Default(64)
+
+
 @dataclass(frozen=True)
 class ConsumerSettings:
     """A list of sources is shorthand for a consumer on each. `middleware` runs inside the app's and the router's.
@@ -35,7 +42,7 @@ class ConsumerSettings:
     policy: Policy | None = None
     group: str | None = None
     order: Order = "key"
-    concurrency: int = 64
+    concurrency: int = _DEFAULT_CONCURRENCY
     timeout: Duration | None = 300
     codec: Codec = _JSON
     retry: Address | None = None
@@ -70,7 +77,8 @@ class ConsumerSettings:
             source=checked_address(source, "The source"),
             group=app_name if self.group is None else checked_name(self.group, "group"),
             order=order_kind(self.order),
-            concurrency=whole_number(self.concurrency, "concurrency", least=1),
+            concurrency=int(whole_number(self.concurrency, "concurrency", least=1)),
+            has_default_concurrency=self.concurrency is _DEFAULT_CONCURRENCY,
             timeout=optional_seconds(self.timeout, "timeout"),
             max_messages=whole_number(self.max_messages, "max_messages", least=1),
             max_bytes=whole_number(self.max_bytes, "max_bytes", least=1),

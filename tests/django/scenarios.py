@@ -1,0 +1,156 @@
+"""What test_connections.py and test_outbox.py run inside a Django project."""
+
+import asyncio
+import gc
+import threading
+import time
+from contextlib import closing, suppress
+
+import psycopg
+import pytest
+from asgiref.sync import sync_to_async
+from django.db import connection, connections, transaction
+
+from redrive import App, ConfigError, DeadLetter, Policy, Rule
+from redrive.outbox import Inbox, Outbox, Outgoing
+from redrive.testing import Kit
+
+
+def query(statement="SELECT pg_backend_pid()"):
+    with connection.cursor() as cursor:
+        cursor.execute(statement)
+        return cursor.fetchone()[0]
+
+
+def drop(pid):
+    with closing(psycopg.connect(**connection.get_connection_params())) as other:
+        other.execute("SELECT pg_terminate_backend(%s, 30000)", [pid])
+
+
+def two_messages(kind, *, dropping):
+    """Returns the server process that each of two messages used, and the outcome of every try."""
+    app, pids = App("shop"), []
+
+    def plain(number: int):
+        pids.append(query())
+
+    async def awaiting(number: int):
+        pids.append(await sync_to_async(query)())
+
+    app.consumer("in", concurrency=1)({"plain": plain, "async": awaiting}[kind])
+    with Kit(app, patience=60) as kit:
+        for number in range(2):
+            if dropping and pids:
+                drop(pids[0])
+            kit.publish("in", number)
+            kit.run_until_idle()
+        return pids, [tried.outcome for tried in kit.tries]
+
+
+def connections_used(count):
+    for kind in ("plain", "async"):
+        assert len(set(two_messages(kind, dropping=False)[0])) == count, kind
+
+
+def no_connection_outlives_a_kit():
+    gc.disable()
+    pids = two_messages("plain", dropping=False)[0] + two_messages("async", dropping=False)[0]
+    while query(f"SELECT count(*) FROM pg_stat_activity WHERE pid = ANY(ARRAY{pids})"):
+        time.sleep(0.01)
+
+
+def tries_after_a_drop(*outcomes):
+    for kind in ("plain", "async"):
+        assert two_messages(kind, dropping=True)[1] == list(outcomes), kind
+
+
+def a_pool_of_one_serves_every_thread_and_hook():
+    app, reported, together = App("shop"), [], threading.Barrier(4)
+
+    @app.consumer("in", policy=Policy(Rule(KeyError, DeadLetter())))
+    def handler(number: int):
+        together.wait()
+        raise KeyError(query())
+
+    app.on_dead_letter(lambda error, message: reported.append(query()))
+    with Kit(app, patience=60) as kit:
+        for number in range(4):
+            kit.publish("in", number)
+        kit.run_until(lambda: len(reported) == 4, limit=600)
+        assert [type(tried.error) for tried in kit.tries] == [KeyError] * 4
+    connection.close_pool()
+
+
+def four_busy_consumers_hold_sixteen_connections():
+    app, pids, together = App("shop"), set(), threading.Barrier(16)
+
+    def handler(number: int):
+        pids.add(query())
+        together.wait()
+
+    app.consumer(list("abcd"))(handler)
+    with Kit(app, patience=60) as kit:
+        for topic in "abcd":
+            for number in range(64):
+                kit.publish(topic, number)
+        kit.run_until_idle()
+    assert len(pids) == 16
+
+
+def an_async_handler_keeps_its_cursor_while_others_end():
+    app, read = App("shop"), []
+
+    def declare():
+        cursor = connection.chunked_cursor()
+        cursor.execute("SELECT 7")
+        return cursor
+
+    @app.consumer("in")
+    async def handler(wait: int):
+        cursor = await sync_to_async(declare)()
+        await asyncio.sleep(wait)
+        read.extend(await sync_to_async(lambda: cursor.fetchone())())
+
+    with Kit(app, patience=60) as kit:
+        kit.publish("in", 1)
+        kit.publish("in", 2)
+        kit.run_until_idle()
+        assert (read, len(kit.tries)) == ([7, 7], 2)
+
+
+async def stored_bodies(outbox):
+    async with outbox:
+        return [event.body for event in await outbox.events()]
+
+
+def the_outbox_and_inbox_share_the_transaction():
+    # Django's test runner changes the name like this, after the project's modules have been imported.
+    name, connection.settings_dict["NAME"] = connection.settings_dict["NAME"], "not_this_one"
+    outbox, inbox = Outbox(connection), Inbox(connections["default"], "shop")
+    connection.settings_dict["NAME"] = name
+    with connection.cursor() as cursor:
+        for statement in outbox.ddl() + inbox.ddl():
+            cursor.execute(statement)
+
+    with pytest.raises(RuntimeError, match=r"with transaction.atomic\(\)"):
+        outbox.add_sync(connection, "orders", "outside")
+    with pytest.raises(RuntimeError, match=r"with transaction.atomic\(\)"):
+        inbox.first_time_sync(connection, "m")
+    with pytest.raises(TypeError, match="sync_to_async"):
+        asyncio.run(outbox.add(connection, "orders", "awaited"))
+    with suppress(KeyError), transaction.atomic():
+        outbox.add_sync(connection, "orders", "undone", key="k")
+        assert inbox.first_time_sync(connection, "m")
+        raise KeyError
+    with transaction.atomic():
+        outbox.add_sync(connection, "orders", "100%s")
+        outbox.add_all_sync(connection, [Outgoing("orders", "it's", "k"), Outgoing("orders", ":lanes")])
+        assert inbox.first_time_sync(connection, "m")
+    with transaction.atomic():
+        assert not inbox.first_time_sync(connection, "m")
+    assert asyncio.run(stored_bodies(outbox)) == [b"100%s", b"it's", b":lanes"]
+
+
+def the_database_is_refused(advice):
+    with pytest.raises(ConfigError, match=advice):
+        asyncio.run(stored_bodies(Outbox(connection)))

@@ -291,11 +291,6 @@ def test_mistakes_are_named(relay):
             kit.fail("boom")
 
 
-async def test_an_async_test_is_told_what_to_do(relay):
-    with pytest.raises(RuntimeError, match="plain `def`"):
-        Kit(relay)
-
-
 class NeedsStatus(Exception):
     def __init__(self, status):
         super().__init__(status)
@@ -344,3 +339,22 @@ def test_a_value_in_the_destinations_place_is_neither_obeyed_nor_quoted(relay):
             with pytest.raises(ConfigError, match="It comes before the value") as raised:
                 kit.publish(value, "in")
             assert "secret" not in str(raised.value)
+
+
+def test_the_lots_are_not_read_for_each_key_that_comes_back(app, monkeypatch):
+    @app.consumer("in", policy=STRICT)
+    async def handler(number: int):
+        await asyncio.sleep(number)
+
+    with Kit(app) as kit:
+        for key in range(50):
+            kit.publish("in", 0, key=str(key))
+            kit.publish("in", key, key=str(key))
+        with kit.fail(KeyError):
+            kit.run_until_idle()
+        kit.replay()
+        readings, read = [], kit.server.parking
+        monkeypatch.setattr(kit.server, "parking", lambda found: readings.append(found) or read(found))
+        kit.run_until_idle()
+        assert sum(tried.outcome == "succeeded" for tried in kit.tries) == 100
+        assert len(readings) < 10

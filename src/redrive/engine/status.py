@@ -148,6 +148,10 @@ class Status:
                 returning += lane.count
         return Parked(keys, messages, now - oldest, returning)
 
+    def has_returning(self) -> bool:
+        """Whether `parked()` would count any message as returning. It stops at the first."""
+        return any(not lane.blocker and lane.count for lane in self._parked.lanes())
+
     def snapshot(self, tally: Tally, run: str) -> ConsumerState:
         """Everything that `status`, the console and the metrics show."""
         counts, controls, outages, records = self._counts, self._controls, self._outages, self._scheduler.held

@@ -1,4 +1,4 @@
-"""Takes what a `Publisher` sends during a test to the kit's broker."""
+"""Takes what an app or a `Publisher` sends during a test to the kit's broker."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -12,6 +12,22 @@ from redrive.telemetry.health import Health
 from redrive.testing.loop import current_process
 from redrive.testing.memory.server import MemoryServer
 from redrive.testing.memory.topics import Published
+
+
+class AppSender(Sender):
+    """An app's sender under a kit. Between runs, what the test publishes through the app is stored at once."""
+
+    def __init__(self, server: MemoryServer, capture: "Capture") -> None:
+        super().__init__(server.connect(Health()))
+        self._capture = capture
+
+    def publish(self, destination: Address, record: Record) -> Coroutine[Any, Any, None]:
+        """As `Sends.publish`."""
+        return (super().publish if self._loop.is_running() else self._capture.publish)(destination, record)
+
+    def publish_sync(self, destination: Address, record: Record) -> None:
+        """As `Sends.publish_sync`."""
+        (super().publish_sync if self._loop.is_running() else self._capture.publish_sync)(destination, record)
 
 
 class Capture:

@@ -10,12 +10,12 @@ from redrive.app import App
 from redrive.brokers.records import Letter, Shard
 from redrive.brokers.shared.parking.formats import decode_chunk, encode_key, hold_id
 from redrive.brokers.subscription import Address, Subscription, checked_destination, name_of
+from redrive.django import close_async_connections
 from redrive.errors import ConfigError
 from redrive.message import to_bytes
 from redrive.publisher import Publisher
-from redrive.publishing import PublishOptions, Sender, make_record
-from redrive.telemetry.health import Health
-from redrive.testing.capture import Capture
+from redrive.publishing import PublishOptions, make_record
+from redrive.testing.capture import AppSender, Capture
 from redrive.testing.faults import Fault
 from redrive.testing.members import Member, kill_process
 from redrive.testing.memory.cluster import FaultKind
@@ -28,6 +28,8 @@ from redrive.values import Duration, seconds, spell_duration, whole_number
 
 _T = TypeVar("_T")
 _WEEK = 7 * 24 * 3600.0
+# A run gives up once it has waited for hung threads for this many real seconds, and more than three times `patience`.
+_LEAST_WAIT_FOR_HUNG_THREADS = 5.0
 
 
 class NeverIdle(AssertionError):
@@ -52,7 +54,7 @@ class FaultTarget(FaultLimits, total=False):
 class Kit:
     """A test rig that runs `members` processes of each app on an in-memory broker, in virtual time.
 
-    Time moves only in the `run` methods, so use it from a plain test.
+    Time moves only in the `run` methods, which are plain calls in an async test too.
 
     Without a `seed`, every wait with jitter is its shortest. `patience` is how many real seconds the clock waits for a
     thread before taking it as hung.
@@ -64,6 +66,7 @@ class Kit:
         _check(apps)
         whole_number(members, "members", least=0)
         self._apps = apps
+        self._hung_limit = max(3 * patience, _LEAST_WAIT_FOR_HUNG_THREADS)
         self._world = world = World(partitions, seed, patience)
         self.clock, self.server = world.clock, world.server
         # Every try so far, in the order in which they began; and every event, with its time.
@@ -215,7 +218,10 @@ class Kit:
         if self._world.loop.is_closed():
             return
         try:
-            self.stop()
+            if not self._world.loop.refusal:
+                self.stop()
+                # Django cannot drop its test database while a connection is open.
+                self.run(close_async_connections())
         finally:
             self._world.unwind()
             if Publisher._captured_by is self._capture:
@@ -233,17 +239,24 @@ class Kit:
         """Gives each app a publisher. Members run copies of an app, but handlers publish through the original."""
         self._capture = Publisher._captured_by = Capture(self.server)
         for app in self._apps:
-            app._publisher = Sender(self.server.connect(Health()))
+            app._publisher = AppSender(self.server, self._capture)
 
     def _run_or_fail(self, done: Callable[[], object], text: str, limit: Duration, max_tries: int | None) -> None:
         began, tries = self.now, len(self.tries)
         # The default budget is enough for a day of probes, and for every waiting message to climb a long ladder.
         budget = 20_000 + 50 * self._backlog() if max_tries is None else max_tries
-        self._world.run(lambda: done() or len(self.tries) - tries >= budget, seconds(limit, "limit"))
+        loop = self._world.loop
+        most_waited = loop.waited_in_vain + self._hung_limit
+        self._world.run(
+            lambda: done() or len(self.tries) - tries >= budget or loop.waited_in_vain > most_waited,
+            seconds(limit, "limit"),
+        )
         if not done():
+            is_hung = loop.waited_in_vain > most_waited
+            hint = "threads keep blocking, perhaps on a real server" if is_hung else "see limit= and max_tries="
             raise NeverIdle(
                 f"{text} after {spell_duration(self.now - began)} and {len(self.tries) - tries} tries "
-                f"(see limit= and max_tries=).\n{describe_stall(self.server, self.members, self.tries)}"
+                f"({hint}).\n{describe_stall(self.server, self.members, self.tries)}"
             )
 
     def _subscriptions(self) -> list[Subscription]:
@@ -254,6 +267,9 @@ class Kit:
 
     def _is_idle(self) -> bool:
         if self._backlog() or self.server.unconfirmed:
+            return False
+        # Reading every lot is slow, and is needed only once no member knows of a message that is to come back.
+        if any(engine.status.has_returning() for member in self.members for engine in member.runtime.engines):
             return False
         return not any(self.server.parking(subscription).returning for subscription in self._subscriptions())
 
@@ -294,8 +310,3 @@ def _check(apps: tuple[App, ...]) -> None:
         raise ConfigError(f"Kit takes one App or more, as in Kit(app); got {apps!r}.")
     if running := next((app for app in apps if app._publisher), None):
         raise ConfigError(f"The app {running.name!r} is already running. Close the other Kit first.")
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return
-    raise RuntimeError("A Kit drives its own event loop. Make the test a plain `def`, and await with kit.run(...).")

@@ -3,9 +3,13 @@
 import asyncio
 import math
 import selectors
-from collections.abc import Callable, Coroutine
+import socket
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from contextvars import Context, ContextVar, copy_context
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
+
+from redrive.testing.network import LOCAL_HOSTS, RealServer, is_served, peer_of
 
 _T = TypeVar("_T")
 # Code that only ever yields would hold the clock for ever, so after this many turns each takes a little time.
@@ -47,6 +51,28 @@ def block_on(coroutine: Coroutine[Any, Any, _T]) -> _T:
     return asyncio.run_coroutine_threadsafe(coroutine, process.loop).result()
 
 
+@contextmanager
+def _callers_loop_set_aside() -> Iterator[None]:
+    """Lets another loop run on this thread, while an async test's own loop waits for the call to return.
+
+    A second thread would need none of this, but what the test made on its thread could then not be used by handlers.
+    """
+    if (loop := asyncio._get_running_loop()) is None:
+        yield
+        return
+    if isinstance(loop, VirtualLoop):
+        raise RuntimeError("Code that a Kit is running cannot run a kit. To let time pass, await asyncio.sleep().")
+    if task := asyncio.current_task():
+        asyncio._leave_task(loop, task)
+    asyncio._set_running_loop(None)
+    try:
+        yield
+    finally:
+        asyncio._set_running_loop(loop)
+        if task:
+            asyncio._enter_task(loop, task)
+
+
 class _Selector(selectors.DefaultSelector):
     """A selector that moves the virtual clock where the loop would have slept."""
 
@@ -66,13 +92,18 @@ class _Selector(selectors.DefaultSelector):
 class VirtualLoop(asyncio.SelectorEventLoop):
     """An event loop with a virtual clock.
 
-    The clock stands still while `busy_threads()` is positive, for up to `thread_timeout` real seconds.
+    The clock stands still while `busy_threads()` is positive, for up to `thread_timeout` real seconds. Nothing
+    tells when a real server will answer, so the loop refuses to connect to one.
     """
 
     # A codec may block this loop while a schema registry answers.
     has_virtual_time = True
 
     def __init__(self, busy_threads: Callable[[], int], thread_timeout: float) -> None:
+        # The first attempt to reach a real server. The app may have caught the error, so the kit looks here.
+        self.refusal: RealServer | None = None
+        # The real seconds spent waiting for threads that turned out to be hung.
+        self.waited_in_vain = 0.0
         self._virtual_time = 0.0
         self._busy_threads = busy_threads
         self._thread_timeout = thread_timeout
@@ -93,7 +124,8 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         `done` is asked whenever all that can happen at the present time has happened.
         """
         self._until = done, deadline
-        self.run_forever()
+        with _callers_loop_set_aside():
+            self.run_forever()
 
     def _wait(self, timeout: float | None) -> None:
         done, deadline = self._until
@@ -115,10 +147,40 @@ class VirtualLoop(asyncio.SelectorEventLoop):
 
     def _wait_for_threads(self) -> bool:
         busy = max(self._busy_threads(), 0)
-        if busy > self._hung_threads and self._waiter.block(self._thread_timeout):
-            return True
+        if busy > self._hung_threads:
+            if self._waiter.block(self._thread_timeout):
+                return True
+            self.waited_in_vain += self._thread_timeout
         self._hung_threads = busy
         return False
+
+    # Every async client reaches a server through one of these.
+
+    async def getaddrinfo(self, host: Any, port: Any, **options: Any) -> Any:
+        """Resolves the names of this machine, at once. Any other name is a real server's."""
+        if (host.decode() if isinstance(host, bytes) else host) not in LOCAL_HOSTS:
+            self._refuse((host, port))
+        return socket.getaddrinfo(host, port, **options)
+
+    async def sock_connect(self, sock: socket.socket, address: Any) -> None:
+        """Connects to a stand-in that this loop serves."""
+        self._require_served(address)
+        await super().sock_connect(sock, address)
+
+    def add_reader(self, fd: Any, callback: Callable[..., object], *args: Any) -> None:  # type: ignore[override]
+        """Watches a file descriptor. Clients that wrap a C library, such as psycopg, connect for themselves."""
+        if peer := peer_of(fd if isinstance(fd, int) else fd.fileno()):
+            self._require_served(peer)
+        super().add_reader(fd, callback, *args)
+
+    def _require_served(self, address: Any) -> None:
+        if not is_served(address, self._waiter.get_map()):  # type: ignore[arg-type]
+            self._refuse(address)
+
+    def _refuse(self, address: Any) -> NoReturn:
+        error = RealServer(address)
+        self.refusal = self.refusal or error
+        raise error
 
     # Every callback passes through `_unless_frozen`.
 

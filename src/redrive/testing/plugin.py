@@ -1,4 +1,4 @@
-"""The pytest plugin. It needs no asyncio plugin, since a kit drives its own event loop."""
+"""The pytest plugin. Its fixture serves plain and async tests, and needs no asyncio plugin."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack

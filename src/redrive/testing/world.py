@@ -46,7 +46,9 @@ class World:
 
     def run(self, done: Callable[[], object], duration: float) -> None:
         """Runs until `done()` or for `duration`. Raises the first error of a member or a callback at once."""
-        self.loop.run_until(lambda: self._errors or done(), self.loop.time() + duration)
+        self.loop.run_until(lambda: self._errors or self.loop.refusal or done(), self.loop.time() + duration)
+        if self.loop.refusal:
+            raise self.loop.refusal
         if self._errors:
             raise self._errors.pop(0)
 

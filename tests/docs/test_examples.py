@@ -29,7 +29,8 @@ def run(command, folder):
     return done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=name_of)
+# The Django page's blocks are the files of a project, which tests/examples builds and runs.
+@pytest.mark.parametrize("page", [it for it in PAGES if blocks(it, "python") and it.name != "django.md"], ids=name_of)
 def test_a_pages_python_runs_as_one_file(page, tmp_path):
     source = "\n\n".join(blocks(page, "python"))
     (tmp_path / "example.py").write_text(source)

@@ -7,10 +7,12 @@ import signal
 import socket
 import subprocess
 import sys
+import uuid
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from psycopg.conninfo import conninfo_to_dict
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -62,3 +64,38 @@ def test_sqlalchemy_on_postgresql(run, postgres_database):
 
 def test_the_test_kits_tests_pass(run):
     assert "3 passed" in run(commands_under("The test kit"))
+
+
+def libpq_variables(url):
+    given = conninfo_to_dict(url)
+    return {"PGDATABASE": given.pop("dbname"), **{f"PG{name.upper()}": value for name, value in given.items()}}
+
+
+def test_django_awards_points_for_an_order_placed_while_no_worker_ran(run, postgres_database, kafka_url):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    script = commands_under("Django").replace("8000", str(port)).replace("sqlite:///redrive.db", kafka_url)
+    script += "python manage.py makemigrations --check"
+    output = run(script, ORDERS_TOPIC=f"orders-{uuid.uuid4().hex}", **libpq_variables(postgres_database))
+    assert '{"points": 25}' in output
+
+
+def test_the_django_page_builds_a_working_project(run, postgres_database, tmp_path):
+    page, project = (EXAMPLES.parent / "docs" / "django.md").read_text(), tmp_path / "project"
+    files = dict(re.findall(r"^```python\n# (\S+)\n(.*?)^```$", page, re.MULTILINE | re.DOTALL))
+    assert len(files) == page.count("```python")
+    project.mkdir()
+    run(f"cd {project}; django-admin startproject site_config .; django-admin startapp shop")
+    settings = (project / "site_config" / "settings.py").read_text()
+    files["site_config/settings.py"] = f"{settings}\n{files['site_config/settings.py']}\nINSTALLED_APPS += ['shop']"
+    migration = "shop/migrations/0002_outbox_and_inbox.py"
+    for name in files.keys() - {migration}:
+        (project / name).write_text(files[name])
+    variables = libpq_variables(postgres_database)
+    run(f"cd {project}; python manage.py makemigrations shop", **variables)
+    (project / migration).write_text(files[migration])
+    commands = re.search(r"^```sh\n(.*?)\n```$", page, re.MULTILINE | re.DOTALL)[1]
+    is_shipped = "import time\nwhile not Order.objects.filter(parcels=1).exists(): time.sleep(0.05)"
+    then = f"python manage.py shell -c '{is_shipped}'; kill $!; wait $!; python manage.py test"
+    output = run(f"cd {project}\n{commands} &\n{then}", **variables)
+    assert "Ran 1 test" in output

@@ -65,10 +65,11 @@ async def close_async_connections() -> None:
 
 
 def _has_django_database() -> bool:
-    if not (conf := sys.modules.get("django.conf")) or not conf.settings.configured:
+    settings = getattr(sys.modules.get("django.conf"), "settings", None)
+    if settings is None or not settings.configured:
         return False
     # Django fills an empty DATABASES with its dummy backend.
-    engines = {database.get("ENGINE") for database in conf.settings.DATABASES.values()}
+    engines = {database.get("ENGINE") for database in settings.DATABASES.values()}
     return bool(engines - {None, "", "django.db.backends.dummy"})
 
 

@@ -130,7 +130,7 @@ class Store(ABC):
 
     @abstractmethod
     def append(self, log: Log, data: bytes) -> Future[None]:
-        """As `Transport.send`. It may fail if nothing has created the log."""
+        """As `Transport.send`. It may fail unless `ensure`, `lease` or `Transport.ensure` has seen to the log."""
 
     @abstractmethod
     def read(

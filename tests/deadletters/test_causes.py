@@ -5,7 +5,7 @@ import asyncio
 from redrive import DeadLetter, Policy, Rule
 from redrive.deadletters import DeadLetters, Filter
 from tests.cli.conftest import shell  # noqa: F401
-from tests.control.support import Shop, runtime_folder, url  # noqa: F401
+from tests.control.support import Shop, url  # noqa: F401
 from tests.deadletters.test_commands import SHOP
 
 AT_ONCE = Policy(Rule(Exception, DeadLetter()))

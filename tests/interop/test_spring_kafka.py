@@ -87,7 +87,7 @@ async def test_spring_continues_our_retries_with_our_count_and_delay(rig, spring
     assert "refused by Spring" in letter["error_message"]
 
     # A replay starts the count again, also where Spring is the one to take it.
-    await run("dlq replay shop:app --all --yes")
+    await run("dlq replay shop:app --all --yes --trial 0")  # Spring does not report on a trial.
     await theirs.until(lambda: len(theirs.events) == 8)
     assert [event["attempt"] for event in theirs.events[4:]] == [1, 2, 3, 4]
 

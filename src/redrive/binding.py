@@ -12,7 +12,14 @@ from redrive.codecs.annotations import allows_none
 from redrive.errors import BadMessage, ConfigError
 from redrive.injection.depends import Depends
 from redrive.injection.layers import Middleware, Overrides, Recipe, layered_call
-from redrive.injection.signatures import caller, handler_parameters, is_async, is_injected, name_of_handler
+from redrive.injection.signatures import (
+    caller,
+    check_envelopes,
+    handler_parameters,
+    is_async,
+    is_injected,
+    name_of_handler,
+)
 from redrive.message import Headers, Message
 from redrive.policy.matchers import spares_message
 
@@ -56,6 +63,7 @@ def bind(
             f"{name_of_handler(handler)} has two body parameters, the second being {bodies[1][0].name!r}. "
             "Keep one, beside an optional `message: Message`, or give the other a default."
         )
+    check_envelopes(handler, parameters, Message)
     body_type = bodies[0][1] if bodies else Any
     body = _Body(body_type, codec)
     decode, read_message = body.given_to(None), message_reader(source)
@@ -67,11 +75,11 @@ def bind(
     else:
         call = caller(handler, [(found, read_message if kind is Message else decode) for found, kind in parameters])
     if order_by:
-        call = _checking_order(call, decode, order_by)
+        call = checking_order(call, decode, order_by)
     return Binding(call, is_async(handler), decode, body_type)
 
 
-def _checking_order(call: Reader, decode: Reader, order_by: OrderBy) -> Reader:
+def checking_order(call: Reader, decode: Reader, order_by: OrderBy) -> Reader:
     """Wraps a call so that a message whose order function raises fails with that error, and does not run."""
 
     def checked(delivery: Delivery) -> Any:

@@ -5,6 +5,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from redrive.errors import BatchFailed
+
 
 @dataclass(slots=True, eq=False)
 class PendingPublish:
@@ -34,6 +36,9 @@ class CurrentTry(Protocol):
 
     def refusal(self, guard: str) -> float:
         """How long a call through this guard must wait because the consumer finds its dependency down, or 0."""
+
+    def partly_failed(self, failed: BatchFailed) -> None:
+        """Notes what a batch handler raised, for when its middleware and dependencies have closed."""
 
     def guard_succeeded(self, guard: str) -> None:
         """Notes a successful call through a guard, which is evidence that its dependency is up."""

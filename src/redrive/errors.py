@@ -1,5 +1,6 @@
 """The exceptions that cross redrive's surface. The type says whose problem it is."""
 
+from collections.abc import Mapping
 from datetime import timedelta
 
 
@@ -13,6 +14,24 @@ class BadMessage(Exception):
 
 class Skip(Exception):
     """Settle the message without counting it as a success or a failure."""
+
+
+class BatchFailed(Exception):
+    """Names the messages of a batch that failed, by their indexes, with an error for each. The others are settled.
+
+    Raise it only once the others' work is durable, and not inside a transaction that it would roll back.
+    """
+
+    def __init__(self, errors: Mapping[int, BaseException]) -> None:
+        if not isinstance(errors, Mapping) or not all(
+            isinstance(place, int) and isinstance(error, BaseException) for place, error in errors.items()
+        ):
+            raise TypeError("BatchFailed takes an exception for each failed index, as in BatchFailed({3: error}).")
+        super().__init__(f"{len(errors):,} of the batch's messages failed")
+        self.errors = dict(errors)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.errors,)
 
 
 class Unavailable(Exception):

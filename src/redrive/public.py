@@ -1,9 +1,11 @@
 """The names that `redrive` exports."""
 
 from redrive.app import App
+from redrive.batch import Batch
 from redrive.codecs import Codec, Json
 from redrive.errors import (
     BadMessage,
+    BatchFailed,
     BrokerUnreachable,
     CircuitOpen,
     ConfigError,
@@ -38,6 +40,8 @@ __all__ = [
     "App",
     "Backoff",
     "BadMessage",
+    "Batch",
+    "BatchFailed",
     "Breaker",
     "BrokerUnreachable",
     "Bulkhead",

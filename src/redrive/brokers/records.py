@@ -149,6 +149,8 @@ class Delivery(Struct, gc=False, eq=False):
     state: Any = None
     # The parked lane that it was read back from, if it did not come from the feed.
     parked_in: Any = None
+    # How many tries had begun when a batch that held it last failed like an outage, or 0.
+    failed_in_batch: int = 0
 
     def __repr__(self) -> str:
         return f"{self.shard}@{self.position}"

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, Protocol, get_args
 
+from redrive.batch import Batch
 from redrive.brokers.records import Route
 from redrive.errors import ConfigError
 from redrive.values import checked_name
@@ -75,6 +76,12 @@ class Subscription:
     brake: int | None = 100
     # Whether the user left `concurrency` alone, so that a Django project may lower it.
     has_default_concurrency: bool = False
+    batch: Batch | None = None
+
+    @property
+    def batch_size(self) -> int:
+        """The most messages in one try."""
+        return self.batch.size if self.batch else 1
 
     @property
     def parks(self) -> bool:

@@ -7,6 +7,7 @@ from redrive import forks
 from redrive.brokers.records import UNTRIED
 from redrive.consumer import Consumer
 from redrive.current import current_try
+from redrive.engine.batches.batches import Batches
 from redrive.engine.circuits import Circuits
 from redrive.engine.context import EngineContext
 from redrive.engine.counts import Counts
@@ -40,13 +41,16 @@ class Caller:
         circuits: Circuits,
         recovery: Recovery,
         isolation: Isolation,
+        batches: Batches | None,
         is_torn_down: Callable[[], bool],
     ) -> None:
         self._consumer = consumer
         self._context = context
-        self._call = call
+        self._call = batches.around(call) if batches else call
         self._counts = counts
-        self._scheduler = scheduler
+        # Where messages come from and are settled, and what deals with every other ending.
+        self._source = batches or scheduler
+        self._outcomes = batches or recovery
         self._outages = outages
         self._circuits = circuits
         self._recovery = recovery
@@ -56,7 +60,7 @@ class Caller:
     # This stays one function, since any part that was split off would add a call for every message.
     async def work(self, worker: Worker) -> Rest:  # noqa: C901
         """Tries one ready message after another. This loop is the path of every message."""
-        take, settle, call, now = self._scheduler.take, self._scheduler.settle, self._call, self._context.clock.now
+        take, settle, call, now = self._source.take, self._source.settle, self._call, self._context.clock.now
         counts, outages, task = self._counts, self._outages, worker.task
         variables, snapshot, set_current = worker.variables, worker.variables.copy, current_try.set
         failing_guards, refusal = self._circuits.guards, self._circuits.refusal
@@ -78,7 +82,7 @@ class Caller:
                 except BaseException as error:
                     if forks.depth != depth:
                         forks.exit_child(error)
-                    if isinstance(error, Skip):
+                    if isinstance(error, Skip) or error is attempt.named:
                         await attempt.confirm_publishes()
                     raise
                 if attempt.publishes:
@@ -140,17 +144,17 @@ class Caller:
     def _cancelled(self, attempt: Try) -> None:
         self._counts.unsuccessful += 1
         self._isolation.survived(attempt, cancelled=True)
-        self._scheduler.give_back(attempt.delivery)
+        self._outcomes.cancelled(attempt.delivery)
 
     def _judge(self, attempt: Try, error: BaseException) -> None:
         if isinstance(error, Skip):
             self._counts.skipped += 1
-            return self._recovery.skipped(attempt.delivery)
+            return self._outcomes.skipped(attempt.delivery)
         self._counts.unsuccessful += 1
         if isinstance(error, NeverRan):
             why = f"{self._consumer.handler_name} returned a generator, so its work was never done"
             return self._recovery.stop(attempt.delivery, f"was left unsettled: {why}. Publish instead of yielding.")
-        return self._recovery.failed(attempt, attempt.delivery, error)
+        return self._outcomes.failed(attempt, attempt.delivery, error)
 
     def _timed_out(self, error: BaseException | None) -> TimedOut:
         late = TimedOut(f"The handler did not finish within {spell_duration(self._consumer.subscription.timeout or 0)}")

@@ -13,7 +13,10 @@ _LINKS = 4
 # Redaction comes before the final cut, which could otherwise leave half a secret that no pattern matches.
 _REDACTED_CHARACTERS = 16_384
 _ENGINE = Path(__file__).parent
-_OWN_FILES = (str(_ENGINE), *(str(_ENGINE.with_name(name)) for name in ("binding.py", "injection", "routing")))
+_OWN_FILES = (
+    str(_ENGINE),
+    *(str(_ENGINE.with_name(name)) for name in ("binding.py", "batch_binding.py", "injection", "routing")),
+)
 
 
 def type_name(error: BaseException) -> str:

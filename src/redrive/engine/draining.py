@@ -19,7 +19,7 @@ async def drain(
     now = asyncio.get_running_loop().time
     began = now()
     while (waited := now() - began) < limit:
-        running = [attempt for attempt in workers.running() if is_chosen(attempt.delivery) and not attempt.stuck]
+        running = [each for each in workers.running() if any(map(is_chosen, each.deliveries)) and not each.stuck]
         if waited >= grace:
             for attempt in running:
                 attempt.interrupt("drain")

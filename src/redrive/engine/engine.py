@@ -9,6 +9,8 @@ from redrive.brokers.records import Delivery, Shard
 from redrive.brokers.shared.broker import Broker
 from redrive.brokers.shared.parking.summary import ParkingSummary
 from redrive.consumer import Consumer
+from redrive.engine.batches.batches import Batches
+from redrive.engine.batches.filling import Filling
 from redrive.engine.blockages import Blockages
 from redrive.engine.calling import Caller
 from redrive.engine.circuits import Circuits
@@ -88,10 +90,24 @@ class Engine:
         )
         self._isolation = isolation = Isolation(consumer, context, counts, parked, scheduler, outages, recovery)
 
+        self._batches: Batches | None = None
+        if batch := subscription.batch:
+            filling = Filling(batch, scheduler, look_ahead, self._wake)
+            self._batches = Batches(batch, counts, scheduler, filling, outages, recovery, self._wake)
         self._threads = Threads(consumer.binding.call, consumer.name)
         call = handler_call(consumer, self._threads, [tracing.middleware] if tracing else [])
         caller = Caller(
-            consumer, context, call, counts, scheduler, outages, circuits, recovery, isolation, self._is_torn_down
+            consumer,
+            context,
+            call,
+            counts,
+            scheduler,
+            outages,
+            circuits,
+            recovery,
+            isolation,
+            self._batches,
+            self._is_torn_down,
         )
         self._workers = Workers(caller.work, self._startable, subscription.concurrency, context.fail)
         self._deadlines = Deadlines(self._workers, subscription.timeout, context.clock.now, isolation.stuck)
@@ -128,7 +144,7 @@ class Engine:
         self.stop()
         self._fetching.cancel()
         try:
-            self._scheduler.disown(list(self.look_ahead.shards))
+            self._disown(list(self.look_ahead.shards))
             await self._end_work(is_disowned, self._grace, self._grace + TIME_TO_UNWIND)
             await self._close_lots(self._parked.shards, clean=True)
             await self._hooks.finish(_TIME_FOR_HOOKS)
@@ -184,13 +200,13 @@ class Engine:
 
     async def revoked(self, shards: Collection[Shard]) -> None:
         """Finishes or cancels their work. A thread cannot be cancelled, and is waited for."""
-        self._scheduler.disown(shards)
+        self._disown(shards)
         await self._end_work(is_disowned, self._grace, math.inf)
         await self._close_lots(shards, clean=True)
 
     async def lost(self, shards: Collection[Shard], deliveries: Collection[Delivery] = ()) -> None:
         """Cancels their work. They are already someone else's, so waiting for a thread would protect nothing."""
-        self._scheduler.disown(shards, deliveries)
+        self._disown(shards, deliveries)
         # Other work may be draining at the same time, in a shutdown or a rebalance, and keeps its grace period.
         gone = {*shards, *deliveries}
         await self._end_work(lambda delivery: delivery in gone or delivery.shard in gone, 0.0, TIME_TO_UNWIND)
@@ -199,6 +215,11 @@ class Engine:
     def halt_for_isolation(self, halted: bool) -> None:
         """Starts no message while a suspect runs alone."""
         (self._scheduler.halt if halted else self._scheduler.lift_halt)("isolation")
+
+    def _disown(self, shards: Collection[Shard], deliveries: Collection[Delivery] = ()) -> None:
+        if self._batches:
+            self._batches.dissolve_waiting()
+        self._scheduler.disown(shards, deliveries)
 
     async def _end_work(self, is_chosen: Callable[[Delivery], bool], grace: float, limit: float) -> None:
         await drain(self._workers, self._handoffs, is_chosen, grace, limit)
@@ -221,7 +242,7 @@ class Engine:
             self._context.fail(error)
 
     def _startable(self) -> int:
-        if count := self._scheduler.startable():
+        if count := (self._batches or self._scheduler).startable():
             self._deadlines.watch()
         return count
 

@@ -1,7 +1,7 @@
 """The one way to call a handler: inside its middleware, on the loop or on a thread, until all of its work is done."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, cast
 
 from redrive.brokers.records import Delivery
@@ -9,6 +9,7 @@ from redrive.consumer import Consumer
 from redrive.current import current_try
 from redrive.engine.threads import Threads
 from redrive.engine.tries import Try
+from redrive.errors import BatchFailed
 from redrive.injection.finishing import finish
 
 Call = Callable[[Delivery], Awaitable[Any]]
@@ -19,7 +20,7 @@ def handler_call(consumer: Consumer, threads: Threads, middleware: Sequence[Midd
     """What to await for a try. Pass its result to `finish` unless it is `None`. The first middleware is outermost."""
     binding, threaded = consumer.binding, _on_a_thread(threads)
     call: Call = binding.either(binding.call, threaded)
-    for layer in reversed(middleware):
+    for layer in reversed([*middleware, *([_raising_named] if consumer.subscription.batch else [])]):
         call = _inside(layer, call)
     return call
 
@@ -37,6 +38,17 @@ def _on_a_thread(threads: Threads) -> Call:
         return returned
 
     return call
+
+
+@contextmanager
+def _raising_named(attempt: Try) -> Iterator[None]:
+    """Ends a batch's try with the `BatchFailed` that its handler raised, now that its dependencies have committed."""
+    try:
+        yield
+    except BatchFailed as failed:  # It came from work that the handler returned undone, or from a dependency.
+        raise RuntimeError("BatchFailed must be raised by the batch handler itself.") from failed
+    if attempt.named:
+        raise attempt.named
 
 
 def _inside(layer: Middleware, inner: Call) -> Call:

@@ -21,6 +21,8 @@ class HeldRecord:
     holder: Delivery | ParkedLane | None
     # Its failed tries in this process. A guard's refusal is not one.
     failures: int = 0
+    # Whether a batch handler named it as failed, so that it need not run alone to be told from the others.
+    was_named: bool = False
     # The guard that its last error came through.
     guard: str | None = None
     error_type: str = ""

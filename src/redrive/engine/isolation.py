@@ -94,7 +94,8 @@ class Isolation:
         self._withdraw(delivery)
         others_succeed = self._counts.succeeded > self._successes_at_return.pop(delivery, self._counts.succeeded)
         may_be_outage = not others_succeed and self._pauses_for_timeouts(delivery)
-        self._store(delivery, suspicion.after_sticking(delivery.tries, may_be_outage=may_be_outage))
+        for each in attempt.deliveries:
+            self._store(each, suspicion.after_sticking(each.tries, may_be_outage=may_be_outage))
         lasted = spell_duration(self._context.clock.now() - attempt.began)
         text = f"The handler of {delivery} is stuck: it timed out and is still running after {lasted}"
         self._context.health.report(f"The stuck handler of {delivery}", text, "dead")
@@ -106,9 +107,9 @@ class Isolation:
         if delivery in self._charged or attempt.stuck:
             delivery.suspect = cancelled
             self._withdraw(delivery)
-            if not cancelled:
-                self._successes_at_return.pop(delivery, None)
-                self._store(delivery, suspicion.after_surviving(delivery.tries))
+            for each in () if cancelled else attempt.deliveries:
+                self._successes_at_return.pop(each, None)
+                self._store(each, suspicion.after_surviving(each.tries))
         if attempt.stuck:
             self._context.health.clear(f"The stuck handler of {delivery}")
 

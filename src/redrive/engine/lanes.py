@@ -2,10 +2,13 @@
 
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
+from operator import attrgetter
 
 from redrive.brokers.records import Delivery
 from redrive.engine.parking.parked import ParkedLanes
 from redrive.engine.ready import remove_from
+
+_size_of = attrgetter("size")
 
 
 class Lanes:
@@ -48,6 +51,35 @@ class Lanes:
             self._ready.append(head)
         else:
             del self._behind[lane]
+
+    def take_followers(self, heads: Sequence[Delivery], count: int) -> list[Delivery]:
+        """Takes up to `count` messages from behind these heads. Each lane gives as many, so none gets far ahead."""
+        taken: list[Delivery] = []
+        queues = [queue for head in heads if (queue := self._behind.get(head.lane))] if count else []
+        while queues and (room := count - len(taken)):
+            share = max(room // len(queues), 1)
+            for queue in queues[:room]:
+                taken += [queue.popleft() for _ in range(min(share, len(queue)))]
+            queues = list(filter(None, queues))
+        return taken
+
+    def put_back(self, followers: Sequence[Delivery]) -> None:
+        """Returns messages from `take_followers` to the front of their lanes."""
+        for delivery in reversed(followers):
+            delivery.state = delivery.state.queue
+            queue = self._behind[delivery.lane] = self._behind[delivery.lane] or deque()
+            queue.appendleft(delivery)
+
+    def can_fill(self, count: int, size: int) -> bool:
+        """Whether the ready messages and those behind them come to this count or this many bytes."""
+        if len(self._ready) >= count:
+            return True
+        for head in self._ready:
+            queue = self._behind.get(head.lane) or ()
+            count -= 1 + len(queue)
+            if count <= 0 or (size := size - head.size - sum(map(_size_of, queue))) <= 0:
+                return True
+        return False
 
     def queued_behind(self, head: Delivery) -> int:
         """How many messages wait for this one."""

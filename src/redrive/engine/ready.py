@@ -112,6 +112,17 @@ class ReadyQueue:
                 return self._take_probe()
         return None
 
+    def take_beside(self, first: Delivery, count: int) -> list[Delivery]:
+        """Takes up to `count` more from where `first` came. Its try stands for theirs."""
+        queue = self.arrivals
+        if first in self._from_back:
+            return [self._untried.pop() for _ in range(min(count, len(self._untried)))]
+        if first in self._from_front:
+            queue = (self._failed or self._untried) if first.tries.failed else (self._untried or self._failed)
+        elif self._urgent:
+            queue = self._urgent
+        return [queue.popleft() for _ in range(min(count, len(queue)))]
+
     def succeeded(self, delivery: Delivery) -> None:
         """Its try succeeded, which speaks for the messages around it."""
         self._failed_arrivals = 0

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from redrive.brokers.records import Delivery, Failure, Route
+from redrive.brokers.records import UNTRIED, Delivery, Failure, Route
 from redrive.consumer import Consumer
 from redrive.engine import states
 from redrive.engine.causes import message_of, trace_of, type_name
@@ -66,23 +66,23 @@ class Recovery:
 
     def recovered(self, delivery: Delivery) -> None:
         """Reports the success of a message that had failed or been replayed."""
-        self._handled(delivery)
+        self.handled(delivery)
         if delivery.tries.failed:
             self._emit(Recovered(self._name, repr(delivery), delivery.tries.failed + 1))
 
     def skipped(self, delivery: Delivery) -> None:
         """Settles a message whose handler raised `Skip`."""
-        self._handled(delivery)
+        self.handled(delivery)
         self._scheduler.settle(delivery)
 
-    def failed(self, attempt: Try, delivery: Delivery, error: BaseException) -> None:
+    def failed(self, attempt: Try, delivery: Delivery, error: BaseException, *, was_named: bool = False) -> None:
         """Asks the policy what the error means, and does that."""
         policy = self._policy_for(delivery)
         rules = policy.rule_ids
         tries = delivery.tries.under(rules)
         verdict = policy.decide(error, tries.climbed, self._clock.wall(), self._clock.chance())
         record = self._record(delivery, verdict.chain)
-        record.guard = verdict.guard
+        record.guard, record.was_named = verdict.guard, was_named
         # A failure leaves room in the ready queue too, which the scheduler notices when it flushes.
         self._scheduler.flush_soon()
 
@@ -106,6 +106,46 @@ class Recovery:
         delivery.tries = tries.after_failure(verdict.rule, rules)
         return self._climb(delivery, record, verdict)
 
+    def cancelled(self, delivery: Delivery) -> None:
+        """Gives back a message whose try a shutdown or a rebalance ended."""
+        self._scheduler.give_back(delivery)
+
+    def hold_batch(self, attempt: Try, heads: list[Delivery], error: BaseException, *, is_split: bool) -> bool:
+        """Holds a batch whole, with no try charged, if its error may be an outage's. Returns whether it did.
+
+        It does not once another try has succeeded since one of its messages last failed so.
+        """
+        verdict = self._policy_for(heads[0]).decide(error, UNTRIED.climbed, self._clock.wall(), self._clock.chance())
+        if verdict.refusal:
+            for head in heads:
+                self.failed(attempt, head, error)
+            return True
+        if verdict.pause is None:
+            return False
+        proven = self._circuits.proven(verdict.guard) if verdict.guard else self._outages.proven
+        has_culprit = is_split or any(0 < each.failed_in_batch < proven for each in attempt.deliveries)
+        for delivery in attempt.deliveries:
+            delivery.failed_in_batch = self._counts.begun
+        if has_culprit:
+            return False
+        first = self._record(heads[0], verdict.chain)
+        first.guard = verdict.guard
+        self._note_failure(attempt, heads[0], first, verdict)
+        self._will_retry(heads[0], first, verdict.wait, "free")
+        for head in heads:
+            record = self._held(head)
+            record.guard, record.error_type, record.error_message = first.guard, first.error_type, first.error_message
+            record.next_try_at = self._clock.now() + verdict.wait
+            self._scheduler.back_off(head, verdict.wait)
+        self._scheduler.flush_soon()
+        self._on_backoff()
+        return True
+
+    def batch_succeeded(self, attempt: Try) -> None:
+        """A batch that named some failures has succeeded with its other messages."""
+        self._outages.succeeded(attempt)
+        self._circuits.succeeded(attempt)
+
     def stop(self, delivery: Delivery, why: str) -> None:
         """Stops the app. `why` completes a sentence that begins with the message's name."""
         delivery.state = delivery.state.stop
@@ -125,7 +165,8 @@ class Recovery:
         failure = Failure(record.error_type, record.error_message, record.error_type, note, delivery.tries, now)
         self._forward(delivery, record, "error", failure, Exception(f"{note} {record.cause}"), frees_key=True)
 
-    def _handled(self, delivery: Delivery) -> None:
+    def handled(self, delivery: Delivery) -> None:
+        """Reports a message that is about to be settled for good, in case it was a replayed letter."""
         self._receipts.tell(delivery, "handled")
         if delivery.replayed:
             self._parked.letter_finished(delivery)
@@ -139,18 +180,21 @@ class Recovery:
                 failure = self._failure(delivery, record, verdict.chain, later=verdict)
                 self._forward(delivery, record, "retry", failure, verdict.chain[0])
             case Ignore():
-                self._handled(delivery)
+                self.handled(delivery)
                 self._gave_up(delivery, record, "ignored", delivery.tries.failed)
                 self._scheduler.settle(delivery)
             case step:
                 route: Route = "invalid" if isinstance(step, Invalid) else "error"
                 self._forward(delivery, record, route, self._failure(delivery, record, verdict.chain), verdict.chain[0])
 
-    def _record(self, delivery: Delivery, chain: Chain) -> HeldRecord:
+    def _held(self, delivery: Delivery) -> HeldRecord:
         records = self._scheduler.held
         if (record := records.get(delivery)) is None:
             record = records[delivery] = HeldRecord(self._clock.now(), self._counts.begun, delivery)
-        error = _headline(chain)
+        return record
+
+    def _record(self, delivery: Delivery, chain: Chain) -> HeldRecord:
+        record, error = self._held(delivery), _headline(chain)
         record.error_type = type_name(error)
         record.error_message = message_of(error, self._redact)
         record.next_try_at = None

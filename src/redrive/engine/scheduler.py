@@ -1,7 +1,9 @@
 """Owns every queue in which a consumer's messages wait, and says which message runs next."""
 
 import asyncio
+from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import accumulate
 from operator import attrgetter
 from typing import Literal
 
@@ -23,7 +25,7 @@ HaltReason = Literal["stopping", "operator", "isolation"]
 # Fetching rests while this many messages could start. A longer queue would only cost memory, and keep keys waiting.
 _ENOUGH_READY = 512
 
-_known_lane = attrgetter("lane")
+_known_lane, _size_of = attrgetter("lane"), attrgetter("size")
 
 
 class Scheduler:
@@ -55,6 +57,7 @@ class Scheduler:
         self._loop = asyncio.get_running_loop()
         self._halts: set[HaltReason] = set()
         self._room = asyncio.Event()
+        self._enough_ready = max(_ENOUGH_READY, 2 * consumer.subscription.batch_size)
 
         self._ready = ready
         self._arrivals = ready.arrivals
@@ -166,6 +169,68 @@ class Scheduler:
             self._parked.settle(settled)
         self._release(settled)
 
+    # Batches.
+
+    @property
+    def is_halted(self) -> bool:
+        """Whether no message may start."""
+        return bool(self._halts)
+
+    @property
+    def is_in_trouble(self) -> bool:
+        """Whether messages are being chosen with care, as in a pause, so that a batch should not wait to fill."""
+        return not self._ready.is_plain
+
+    def can_fill(self, count: int, size: int) -> bool:
+        """Whether enough messages wait for a batch of this count or this many bytes."""
+        return self._lanes.can_fill(count, size)
+
+    def take_batch(self, count: int, size: int) -> tuple[list[Delivery], int]:
+        """Takes heads, and then messages from behind them. Returns them all, and how many are heads.
+
+        Call it only when `startable`. A probe goes alone.
+        """
+        first = self.take()
+        assert first
+        if first is self._ready.probe:
+            return [first], 1
+        heads = [first, *self._ready.take_beside(first, count - 1)]
+        messages = heads + self._lanes.take_followers(heads, count - len(heads))
+        if sum(map(_size_of, messages)) > size:
+            fit = max(bisect_right(list(accumulate(map(_size_of, messages))), size), 1)
+            self.put_back(messages[max(fit, len(heads)) :])
+            self.put_back_heads(heads[fit:])
+            del messages[fit:], heads[fit:]
+        return messages, len(heads)
+
+    def settle_batch(self, messages: list[Delivery], heads: Sequence[Delivery]) -> None:
+        """They are finished, and the lanes of `heads` move on."""
+        advance = self._lanes.advance
+        for head in heads:
+            advance(head)
+        for delivery in messages:
+            delivery.state = delivery.state.settle
+        self._settled += messages
+        self.flush_soon()
+
+    def put_back(self, followers: Sequence[Delivery]) -> None:
+        """Returns a batch's unfinished messages to their places behind the heads of their lanes."""
+        self._lanes.put_back([delivery for delivery in followers if delivery.shard.owned])
+        if gone := list(filter(is_disowned, followers)):
+            for delivery in gone:
+                delivery.state = delivery.state.give_back
+            self._release(gone)
+
+    def put_back_heads(self, heads: Sequence[Delivery]) -> None:
+        """Puts a batch's unfinished heads first in line again. Put their followers back before."""
+        for head in reversed(heads):
+            self._ready.ended(head)
+            if head.shard.owned:
+                head.state = head.state.make_ready
+                self._arrivals.appendleft(head)
+            else:
+                self.give_back(head)
+
     # Parking.
 
     def take_behind(self, head: Delivery) -> list[Delivery]:
@@ -193,10 +258,7 @@ class Scheduler:
 
     def settle_parked(self, deliveries: list[Delivery]) -> None:
         """Their copies in the parking lot are confirmed."""
-        for delivery in deliveries:
-            delivery.state = delivery.state.settle
-        self._settled += deliveries
-        self.flush_soon()
+        self.settle_batch(deliveries, ())
 
     def admit_parked(self, deliveries: list[Delivery], lane: ParkedLane) -> None:
         """Takes in messages that were read back from the parking lot."""
@@ -321,7 +383,7 @@ class Scheduler:
             self._room.set()
 
     def _has_room(self) -> bool:
-        return len(self._arrivals) < _ENOUGH_READY and not self._look_ahead.full and not self._sorter
+        return len(self._arrivals) < self._enough_ready and not self._look_ahead.full and not self._sorter
 
 
 def is_disowned(delivery: Delivery) -> bool:

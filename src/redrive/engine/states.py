@@ -49,7 +49,8 @@ TRANSITIONS: dict[State, dict[str, State]] = {
     FETCHED: {"defer": NOT_DUE, **_INTO_A_LANE},
     NOT_DUE: {**_INTO_A_LANE, "give_back": GIVEN_BACK},
     UNSORTED: {**_INTO_A_LANE, "give_back": GIVEN_BACK},
-    QUEUED: {"make_ready": READY, "park": PARKING, "give_back": GIVEN_BACK},
+    # A batch may start a message together with the earlier ones of its lane.
+    QUEUED: {"make_ready": READY, "start": RUNNING, "queue": QUEUED, "park": PARKING, "give_back": GIVEN_BACK},
     # An operator may bring a held message's next try forward, or dead-letter it, while it waits.
     READY: {"start": RUNNING, "isolate": ISOLATED, "make_ready": READY, "forward": FORWARDING, "give_back": GIVEN_BACK},
     # Decoding may be what kills, so a suspect whose lane depends on its body is first decoded alone.
@@ -65,6 +66,9 @@ TRANSITIONS: dict[State, dict[str, State]] = {
         "back_off": BACKING_OFF,
         "forward": FORWARDING,
         "stop": STOPPED,
+        # Another message of its batch failed.
+        "make_ready": READY,
+        "queue": QUEUED,
         "give_back": GIVEN_BACK,
     },
     BACKING_OFF: {"make_ready": READY, "forward": FORWARDING, "park": PARKING, "give_back": GIVEN_BACK},

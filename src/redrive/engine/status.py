@@ -164,8 +164,8 @@ class Status:
             {"operator": controls.time_paused.total, "outage": outages.time_paused.total},
             counts.begun,
             {
-                "succeeded": counts.succeeded,
-                "skipped": counts.skipped,
+                "succeeded": counts.succeeded + counts.succeeded_beside,
+                "skipped": counts.skipped + counts.skipped_beside,
                 "ignored": gave_up["ignored"],
                 "invalid": gave_up["invalid"],
                 "dead_lettered": gave_up["error"],

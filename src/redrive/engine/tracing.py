@@ -1,7 +1,7 @@
 """Puts each try, and each copy of a failed message, in a span. Used only when the app traces."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
 
 from redrive.brokers.records import Delivery, Failure, Route
@@ -13,6 +13,8 @@ from redrive.errors import Skip
 from redrive.telemetry.attributes import ROUTING_KEY
 
 if TYPE_CHECKING:  # It imports OpenTelemetry, which is optional.
+    from opentelemetry.trace import Span
+
     from redrive.telemetry.spans import Attributes, Spans
 
 
@@ -27,9 +29,7 @@ class Tracing:
     @contextmanager
     def middleware(self, attempt: Try) -> Iterator[None]:
         """The span of one try."""
-        delivery = attempt.delivery
-        attributes = {**self._about(delivery), **self._place(delivery), "redrive.attempt": delivery.tries.failed + 1}
-        with self._spans.processing(self._subscription.name, delivery.headers, attributes) as span:
+        with self._span_of(attempt) as span:
             try:
                 yield
             except Skip:
@@ -54,6 +54,14 @@ class Tracing:
             raise
         finally:
             span.end()
+
+    def _span_of(self, attempt: Try) -> AbstractContextManager["Span"]:
+        source, delivery = self._subscription.name, attempt.delivery
+        if attempt.batch:
+            about = {"messaging.consumer.group.name": self._subscription.group}
+            return self._spans.processing_batch(source, [each.headers for each in attempt.batch], about)
+        attributes = {**self._about(delivery), **self._place(delivery), "redrive.attempt": delivery.tries.failed + 1}
+        return self._spans.processing(source, delivery.headers, attributes)
 
     def _place(self, delivery: Delivery) -> "Attributes":
         """Where the message was read, in the terms that the messaging conventions have for its broker."""

@@ -1,13 +1,14 @@
 """One try of a message: what its handler has done so far, and how it may be cut short."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 from msgspec import Struct
 
 from redrive.brokers.records import Delivery
 from redrive.current import PendingPublish
+from redrive.errors import BatchFailed
 
 Interruption = Literal["timeout", "drain"]
 
@@ -28,6 +29,20 @@ class Try(Struct, eq=False):
     on_thread: bool = False
     interrupted: Interruption | None = None
     stuck: bool = False
+    # A batch handler's messages, of which `delivery` is the first, and those that it named as failed.
+    batch: list[Delivery] | None = None
+    named: BatchFailed | None = None
+
+    @property
+    def deliveries(self) -> Sequence[Delivery]:
+        """Its message, or all of its batch."""
+        return self.batch or (self.delivery,)
+
+    def partly_failed(self, failed: BatchFailed) -> None:
+        """Notes which of the batch's messages the handler named."""
+        if wrong := [place for place in failed.errors if not 0 <= place < len(self.deliveries)]:
+            raise IndexError(f"BatchFailed names index {wrong[0]}, but the batch has {len(self.deliveries)} messages.")
+        self.named = failed
 
     def published(self, publish: PendingPublish) -> None:
         """Notes a publish, unless the try has ended."""

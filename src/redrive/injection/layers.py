@@ -23,6 +23,7 @@ from redrive.injection.signatures import (
     Parameters,
     accepts,
     caller,
+    check_envelopes,
     dependency_parameters,
     is_async,
     is_injected,
@@ -57,6 +58,8 @@ class Recipe:
     middleware: Sequence[Middleware]
     read_message: Callable[[Delivery], Message]
     read_body: Callable[[Delivery], Any]
+    # What `read_message` returns. For a batch, both readers take a list and return one.
+    envelope: Any = Message
 
 
 def layered_call(recipe: Recipe, overrides: Overrides) -> Callable[[Delivery], Any]:
@@ -136,8 +139,9 @@ class _Plan:
         def getter(kind: Any) -> Callable[[_Values], Any]:
             if isinstance(kind, Depends):
                 return self._dependency(kind.dependency, path)
-            return self._read(self._recipe.read_message if kind is Message else self._recipe.read_body)
+            return self._read(self._recipe.read_message if is_injected(kind) else self._recipe.read_body)
 
+        check_envelopes(function, parameters, self._recipe.envelope)
         return caller(function, [(parameter, getter(kind)) for parameter, kind in parameters])
 
     def _dependency(self, asked: Dependency, path: tuple[Dependency, ...]) -> Callable[[_Values], Any]:

@@ -13,6 +13,8 @@ from redrive.message import Message
 # Each parameter to fill, with what it wants: `Message`, a `Depends`, or else the type of the body.
 Parameters = Sequence[tuple[inspect.Parameter, Any]]
 _From = TypeVar("_From")
+# What a batch handler asks for in place of a `Message`.
+MESSAGES = list[Message]
 
 
 def name_of_handler(handler: Callable[..., Any]) -> str:
@@ -68,7 +70,7 @@ def handler_parameters(handler: Callable[..., Any]) -> Parameters:
     if any(map(inspect.isgeneratorfunction, called)) or any(map(inspect.isasyncgenfunction, called)):
         raise ConfigError(f"{name} is a generator, so calling it would run nothing. Publish instead of yielding.")
     found = _annotated_parameters(handler)
-    has_envelope = any(kind is Message for _, kind in found)
+    has_envelope = any(kind in (Message, MESSAGES) for _, kind in found)
     has_body = any(not is_injected(kind) and parameter.default is parameter.empty for parameter, kind in found)
     filled: list[tuple[inspect.Parameter, Any]] = []
     skipped = False
@@ -111,8 +113,18 @@ def dependency_parameters(dependency: Callable[..., Any]) -> Parameters:
 
 
 def is_injected(kind: Any) -> bool:
-    """Whether a parameter wants the `Message` or a dependency, and not the body."""
-    return kind is Message or isinstance(kind, Depends)
+    """Whether a parameter wants the `Message`, a batch's or a dependency, and not the body."""
+    return kind in (Message, MESSAGES) or isinstance(kind, Depends)
+
+
+def check_envelopes(function: Callable[..., Any], parameters: Parameters, given: Any) -> None:
+    """Raises `ConfigError` if a parameter wants one `Message` where a list is `given`, or the other way round."""
+    for parameter, kind in parameters:
+        if kind in (Message, MESSAGES) and kind != given:
+            has, right = ("has no batch=", "Message") if given is Message else ("has batch=", "list[Message]")
+            raise ConfigError(
+                f"The consumer that calls {name_of_handler(function)} {has}, so annotate {parameter.name!r} as {right}."
+            )
 
 
 def _annotated_parameters(function: Callable[..., Any]) -> Parameters:

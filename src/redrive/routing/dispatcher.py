@@ -54,6 +54,11 @@ class DispatcherSettings(ConsumerSettings):
                 'by must be Field("type"), Header("type"), RoutingKey() or a plain function of the Message; '
                 f"got {by!r}."
             )
+        if self.batch:
+            raise ConfigError(
+                "A dispatcher cannot have batch=, since a key's messages of different types must run in turn. "
+                "Use a consumer whose handler takes a list of a tagged union, as in list[Paid | Refunded]."
+            )
         if self.unknown not in ("skip", "invalid"):
             raise ConfigError(f'unknown must be "skip" or "invalid"; got {self.unknown!r}.')
 

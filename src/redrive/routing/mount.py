@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from redrive.batch_binding import bind_batch, check_inherited_middleware
 from redrive.binding import bind
 from redrive.brokers.subscription import Subscription
 from redrive.consumer import Consumer, DeadLetterHook
@@ -37,7 +38,11 @@ class Mount:
         """Returns the consumer of one handler, without adding it."""
         order, middleware = settings.order, (*self.middleware, *settings.middleware)
         order_by = order if callable(order) else None
-        binding = bind(handler, subscription.name, settings.codec, order_by, middleware, self.overrides)
+        if settings.batch:
+            check_inherited_middleware(self.middleware, handler)
+        binding = (bind_batch if settings.batch else bind)(
+            handler, subscription.name, settings.codec, order_by, middleware, self.overrides
+        )
         return Consumer(handler, binding, policy, subscription, order, self.redactor(settings), self.on_dead_letter)
 
     def add(self, consumer: Consumer) -> None:

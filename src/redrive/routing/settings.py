@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from redrive.batch import Batch
 from redrive.brokers.subscription import Address, Subscription, checked_address
 from redrive.codecs import Codec, Json
 from redrive.consumer import Order, order_kind
@@ -35,6 +36,8 @@ class ConsumerSettings:
 
     Once `brake` messages in a row have failed their first try, the consumer acts as in an outage, whatever the
     error: tries are free and nothing is set aside. `None` switches that off.
+
+    With `batch`, the handler takes a list of bodies, and `concurrency` and `timeout` apply to whole batches.
     """
 
     source: Address | Sequence[Address]
@@ -54,6 +57,7 @@ class ConsumerSettings:
     max_bytes: int = 64 * 2**20
     park_for: Duration | None = None
     brake: int | None = 100
+    batch: Batch | None = None
     middleware: Sequence[Middleware] = ()
 
     def __post_init__(self) -> None:
@@ -63,6 +67,8 @@ class ConsumerSettings:
             raise ConfigError(
                 f"codec must be an object with decoder() and encode(), such as Json(); got {self.codec!r}."
             )
+        if not isinstance(self.batch, Batch | None):
+            raise ConfigError(f"batch must be a Batch, as in batch=Batch(1000); got {self.batch!r}.")
         checked_middleware(self.middleware)
 
     def subscriptions(self, app_name: str) -> list[Subscription]:
@@ -89,6 +95,7 @@ class ConsumerSettings:
             retry_group=None if self.retry_group is None else checked_name(self.retry_group, "retry_group"),
             park_for=optional_seconds(self.park_for, "park_for"),
             brake=None if self.brake is None else whole_number(self.brake, "brake", least=1),
+            batch=self.batch,
         )
         if subscription.timeout == 0:
             raise ConfigError("timeout=0 would fail every message. Use None for no limit.")

@@ -3,17 +3,19 @@
 Exceptions are never recorded as they are, since their text and stack may quote a body or a secret.
 """
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 
 from opentelemetry import context, propagate, trace
 from opentelemetry.context import Context
-from opentelemetry.trace import Span, SpanKind, StatusCode
+from opentelemetry.trace import Link, Span, SpanKind, StatusCode
 
 from redrive.message import HeaderPairs
 from redrive.telemetry.attributes import ROUTING_KEY
 
 Attributes = Mapping[str, str | int | bool]
+# By default the SDK keeps no more than this many.
+_MOST_LINKS = 128
 
 
 class Spans:
@@ -41,7 +43,9 @@ class Spans:
         return span, [*others, *((name, value.encode()) for name, value in carrier.items())]
 
     @contextmanager
-    def processing(self, source: str, headers: HeaderPairs, attributes: Attributes) -> Iterator[Span]:
+    def processing(
+        self, source: str, headers: HeaderPairs, attributes: Attributes, links: Sequence[Link] = ()
+    ) -> Iterator[Span]:
         """Makes a try's span current for the block, with the trace and the baggage that the message carries."""
         token = context.attach(_extract_context(headers, Context()))
         try:
@@ -49,12 +53,21 @@ class Spans:
                 f"process {source}",
                 kind=SpanKind.CONSUMER,
                 attributes={**self._messaging("process", source), **attributes},
+                links=links,
                 record_exception=False,
                 set_status_on_exception=False,
             ) as span:
                 yield span
         finally:
             context.detach(token)
+
+    def processing_batch(
+        self, source: str, headers: Sequence[HeaderPairs], attributes: Attributes
+    ) -> AbstractContextManager[Span]:
+        """As `processing`. A batch has no one parent, so its span begins a trace, and links to its messages' traces."""
+        carried = (trace.get_current_span(_extract_context(each, Context())) for each in headers[:_MOST_LINKS] if each)
+        links = [Link(span.get_span_context()) for span in carried if span.get_span_context().is_valid]
+        return self.processing(source, (), {**attributes, "messaging.batch.message_count": len(headers)}, links)
 
     def moving(self, destination: str, headers: HeaderPairs, attributes: Attributes) -> Span:
         """Starts the span for a failed message's copy, whose headers stay as they are. The caller ends it."""

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from redrive.brokers.records import Delivery
 from redrive.consumer import Consumer
+from redrive.current import current_try
 from redrive.errors import Skip
 from redrive.testing.faults import Fault
 from redrive.testing.loop import block_on
@@ -15,7 +16,7 @@ from redrive.testing.loop import block_on
 
 @dataclass(slots=True)
 class Try:
-    """One call of a handler. Times are the kit's, in seconds."""
+    """One call of a handler, or one message's share in a call of a batch handler. Times are the kit's, in seconds."""
 
     at: float
     source: str
@@ -55,21 +56,24 @@ class TryLog:
         """Returns a copy of the consumer whose calls are recorded, and meet the injected faults."""
         call = consumer.binding.call
 
-        async def call_async(delivery: Delivery) -> object:
-            attempt = self._begin(consumer, member, delivery)
-            return await self._finish(attempt, lambda: self._injected(attempt) or call(delivery))
+        def begin(given: Any) -> list[Try]:
+            return [self._begin(consumer, member, each) for each in (given if consumer.subscription.batch else [given])]
 
-        def call_plain(delivery: Delivery) -> Any:
-            attempt = self._begin(consumer, member, delivery)
+        async def call_async(given: Any) -> object:
+            attempts = begin(given)
+            return await self._finish(attempts, lambda: self._injected(attempts) or call(given))
+
+        def call_plain(given: Any) -> Any:
+            attempts = begin(given)
             try:
-                returned = block_on(injected) if (injected := self._injected(attempt)) else call(delivery)
+                returned = block_on(injected) if (injected := self._injected(attempts)) else call(given)
             except BaseException as error:
-                self._end(attempt, error)
+                self._end(attempts, error)
                 raise
             # A plain decorator around an `async def` returns its coroutine, which the engine then awaits.
             if inspect.isawaitable(returned):
-                return self._finish(attempt, lambda: returned)
-            self._end(attempt, None)
+                return self._finish(attempts, lambda: returned)
+            self._end(attempts, None)
             return returned
 
         binding = replace(consumer.binding, call=consumer.binding.either(call_async, call_plain))
@@ -81,10 +85,10 @@ class TryLog:
             if attempt.outcome == "running" and attempt.member == member:
                 attempt.outcome, attempt.ended_at = "killed", self._now()
 
-    def _injected(self, attempt: Try) -> Coroutine[Any, Any, object] | None:
+    def _injected(self, attempts: list[Try]) -> Coroutine[Any, Any, object] | None:
         for found in self.injections:
             try:
-                if found.fault.active and found.applies(attempt) and found.fault.strike():
+                if found.fault.active and any(map(found.applies, attempts)) and found.fault.strike():
                     return found.act()
             # This is a mistake in the test, which must not pass for a failure of the handler.
             except Exception as mistake:
@@ -99,18 +103,23 @@ class TryLog:
         self.tries.append(attempt)
         return attempt
 
-    async def _finish(self, attempt: Try, work: Callable[[], Awaitable[object]]) -> object:
+    async def _finish(self, attempts: list[Try], work: Callable[[], Awaitable[object]]) -> object:
         try:
             returned = await work()
             while inspect.isawaitable(returned):
                 returned = await returned
         except BaseException as error:
-            self._end(attempt, error)
+            self._end(attempts, error)
             raise
-        self._end(attempt, None)
+        self._end(attempts, None)
         return returned
 
-    def _end(self, attempt: Try, error: BaseException | None) -> None:
+    def _end(self, attempts: list[Try], error: BaseException | None) -> None:
+        named = getattr(current_try.get(), "named", None)
+        for place, attempt in enumerate(attempts):
+            self._end_one(attempt, error or (named and named.errors.get(place)))
+
+    def _end_one(self, attempt: Try, error: BaseException | None) -> None:
         if attempt.outcome != "running":
             return
         attempt.ended_at = self._now()

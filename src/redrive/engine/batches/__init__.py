@@ -1,0 +1,1 @@
+"""Batch handlers: when a batch closes, and how a failure is narrowed down to its culprits."""

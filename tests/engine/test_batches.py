@@ -127,8 +127,8 @@ def test_an_outage_holds_batches_whole_and_then_gets_only_probes(start, key_coun
     table.kit.run_until_idle()
     table.check(range(1000))
     assert not table.letters and table.kit.now < 3606
-    assert len(table.calls) < 3600 / 4.4 + 40
-    assert {len(call) for call in table.calls[20:700]} == {1}
+    assert len({found.at for found in table.kit.tries}) < 3600 / 4.4 + 40
+    assert {len(call) for call in table.calls[:10]} <= {100, 1} and {len(call) for call in table.calls[20:700]} == {1}
 
 
 @pytest.mark.parametrize("key_count", [1, 1000])
@@ -215,11 +215,17 @@ def test_named_failures_wait_for_the_batchs_publishes(app, start):
 
 
 def test_a_row_that_kills_the_process_is_quarantined_alone(start):
-    table = Table(start, count=300)
-    table.kit.crash(key="k155")
-    table.kit.run_until_idle()
-    assert table.letters == [155] and len(table.kit.ended) <= 6
-    assert set(table.rows) == set(range(300)) - {155}
+    rows = set()
+
+    async def handler(numbers: list[int]):
+        await asyncio.sleep(0.01)
+        rows.update(numbers)
+
+    kit = start(handler=handler, batch=Batch(100), keys=map(str, range(300)))
+    kit.crash(key="155")
+    kit.run_until_idle()
+    assert [letter.key for letter in kit.dead_letters()] == [b"155"] and len(kit.ended) <= 6
+    assert rows == set(range(300)) - {155}
 
 
 def test_a_row_that_hangs_its_thread_is_found(start, trickle):

@@ -160,10 +160,12 @@ class Joiner:
 
     async def _default_prefetch(self, connection: Connection) -> int:
         subscription = self._layout.subscription
+        # Twice a batch lets the next one fill while this one runs.
+        enough = 2 * max(subscription.concurrency, subscription.batch_size)
         if not self._retries and await is_priority_queue(connection, self._queue):
             # RabbitMQ sorts only the messages that it has not yet delivered.
-            return max(_MIN_PRIORITY_PREFETCH, 2 * subscription.concurrency)
+            return max(_MIN_PRIORITY_PREFETCH, enough)
         if not self._retries and subscription.order != "none":
             # This does not shrink with the concurrency, since that can reorder a quorum queue's returned messages.
-            return max(_ORDERED_PREFETCH, 2 * subscription.concurrency)
-        return max(16 * subscription.concurrency, 128)
+            return max(_ORDERED_PREFETCH, enough)
+        return max(16 * subscription.concurrency, 128, enough)

@@ -137,7 +137,8 @@ class ConsumerGroup:
             is_new = self._cluster.has_created(topic_for(self._subscription, "error"))
             for warning in missing_commit_warnings(self.name, states, new_group=is_new):
                 self.warn(warning)
-        return starting_points(states, self._subscription.concurrency, self.warn)
+        most_running = self._subscription.concurrency * self._subscription.batch_size
+        return starting_points(states, most_running, self.warn)
 
     def keep_unsaved(self, partition: PartitionId, confirmed: Commit | None, known: Checkpoint) -> None:
         """If the partition comes back with `confirmed` still its commit, work goes on from `known`."""

@@ -31,7 +31,8 @@ class LookAhead:
         # No key holds more than a sixteenth of either bound. A message weighs more for each `_unit` of its size.
         self._greatest_share = min(max(subscription.max_messages // 16, 1), _GREATEST_SHARE)
         self._unit = max(subscription.max_bytes // 16 // self._greatest_share, 1)
-        self._concurrency = subscription.concurrency
+        # How many keys it takes to keep the workers busy. One key can fill a batch.
+        self._concurrency = max(subscription.concurrency // subscription.batch_size, 1)
         self._start = self._cursor = topic * TOPIC_SPAN
         self.slots = 0
         # This changes with the slots, which makes a search that is under way stale.

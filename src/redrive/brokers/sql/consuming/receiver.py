@@ -40,7 +40,7 @@ class SqlReceiver(Receiver):
         self._listener = listener
         self._writer = ChangeWriter(database, member.holder, self._end)
         self._look_ahead = LookAhead(subscription, member.holder.topic)
-        self._window = Window(subscription.concurrency)
+        self._window = Window(max(subscription.concurrency, subscription.batch_size))
         self._shards = Shards(subscription, member.holder.topic)
         self._poll_interval = database.options.poll_interval or (
             _POLL_INTERVAL if member.presence.receives_signals else _POLL_INTERVAL_WITHOUT_SIGNALS

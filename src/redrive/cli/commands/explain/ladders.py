@@ -49,7 +49,8 @@ def explain_consumer(consumer: Consumer, broker_kind: str | None) -> Explanation
     """Returns all that `explain` and the console say of a consumer's policy."""
     subscription = consumer.subscription
     timeout = "no timeout" if subscription.timeout is None else f"timeout {spell_duration(subscription.timeout)}"
-    settings = f"{subscription.concurrency} at a time, {_order_of(subscription)}, {timeout}"
+    batches = f" batches of up to {subscription.batch_size:,}" if subscription.batch else ""
+    settings = f"{subscription.concurrency}{batches} at a time, {_order_of(subscription)}, {timeout}"
     ladders = [
         ladder_of(title, rule, _ending_of(rule, subscription, broker_kind), effect_on_order(rule, subscription)[1])
         for title, rule in titled_rules(consumer)

@@ -164,7 +164,8 @@ async def test_the_documented_acls_are_enough_for_an_app_and_for_the_dlq_command
     await rig.grant(f"{own}retry", "WRITE")
     await rig.grant(f"{own}audit", "WRITE")
     await redrive(rig, tmp_path, "dlq", "discard", "shop:app", json.loads(letters[0])["id"], "--yes")
-    assert "Replayed 1 " in await redrive(rig, tmp_path, "dlq", "replay", "shop:app", "--all", "--yes")
+    # A member that has just closed can linger in its group, and a trial would then wait for it.
+    assert "Replayed 1 " in await redrive(rig, tmp_path, "dlq", "replay", "shop:app", "--all", "--yes", "--trial", "0")
 
 
 @pytest.mark.parametrize("own_rights", [["WRITE", "DESCRIBE_CONFIGS"], ["WRITE", "DESCRIBE_CONFIGS", "CREATE"]])

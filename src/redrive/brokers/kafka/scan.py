@@ -14,6 +14,9 @@ from redrive.errors import BrokerUnreachable, ConfigError
 
 _BATCH = 1000
 _POLL_TIMEOUT = 0.1
+# The client's own limit in bytes leaves out headers, which hold a letter's traceback. And a fetch grows many times
+# over when it is decompressed.
+_READ_AHEAD = {"queued.min.messages": 5 * _BATCH, "max.partition.fetch.bytes": 2**18}
 # It outlasts the election of a new leader.
 SILENCE_TIMEOUT = 25.0
 
@@ -32,7 +35,7 @@ async def scan(
     # The client insists on a group, but with partitions assigned by hand it never joins it.
     # A fetch returns as soon as there is a record, so a follower's long wait only spares an idle process some work.
     settings = options.reader(group) | {"auto.offset.reset": "earliest", "fetch.wait.max.ms": 500 if endless else 20}
-    consumer = await options.connect(Consumer, settings)
+    consumer = await options.connect(Consumer, settings | _READ_AHEAD)
     loop, thread = asyncio.get_running_loop(), ThreadPoolExecutor(1, "redrive-kafka-scan")
     try:
         consumer.assign([TopicPartition(*partition, spans[partition][0]) for partition in ends])

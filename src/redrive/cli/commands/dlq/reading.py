@@ -209,4 +209,10 @@ def _audit_record(entry: AuditEntry) -> dict[str, Any]:
     record = {"at": iso_time(action.at), "by": action.by, "action": action.verb, "consumer": entry.consumer}
     edit = {**text_or_base64("original_body", action.original), "original_error": action.error}
     record |= {"reason": action.reason} if action.reason else {}
-    return {**record, "run": action.run, "ids": action.ids, "choice": action.choice, **(edit if action.verb == "edit" else {})}
+    return {
+        **record,
+        "run": action.run,
+        "ids": action.ids,
+        "choice": action.choice,
+        **(edit if action.verb == "edit" else {}),
+    }

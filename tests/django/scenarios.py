@@ -11,8 +11,9 @@ import pytest
 from asgiref.sync import sync_to_async
 from django.db import connection, connections, transaction
 
-from redrive import App, ConfigError, DeadLetter, Policy, Rule
+from redrive import App, ConfigError, DeadLetter, Policy, Rule, Unavailable
 from redrive.outbox import Inbox, Outbox, Outgoing
+from redrive.policy.matchers import matches
 from redrive.testing import Kit
 
 
@@ -62,6 +63,19 @@ def no_connection_outlives_a_kit():
 def tries_after_a_drop(*outcomes):
     for kind in ("plain", "async"):
         assert two_messages(kind, dropping=True)[1] == list(outcomes), kind
+
+
+def an_outage_sets_nothing_aside():
+    app = App("shop")
+    app.consumer("in")(lambda: query())
+    with Kit(app, patience=60) as kit:
+        for number in range(10):
+            kit.publish("in", number)
+        kit.run_until(lambda: len(kit.tries) >= 50)
+        assert all(matches(Unavailable, tried.error) for tried in kit.tries if tried.error)
+        assert kit.members[0].runtime.held()
+        assert not kit.dead_letters()
+    connection.close_pool()
 
 
 def a_pool_of_one_serves_every_thread_and_hook():

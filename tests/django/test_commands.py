@@ -48,3 +48,9 @@ def test_an_app_without_django_does_not_import_it(project):
     report = "atexit.register(lambda: print('Django imported:', 'django' in sys.modules))"
     project.write("consumers.py", f"import atexit, sys, redrive.outbox\n{report}\n{APP}")
     assert "Django imported: False" in project.python("-m", "redrive", "run", "consumers:app", "--until-idle")
+
+
+def test_the_projects_logging_does_not_silence_the_run(project):
+    project.write("settings.py", "LOGGING = {'version': 1}")
+    project.write("consumers.py", APP)
+    assert '"logger": "redrive"' in project.python("-m", "redrive", "run", "consumers:app", "--until-idle")

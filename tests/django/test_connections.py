@@ -36,3 +36,9 @@ def test_consumers_share_sixteen_connections(project):
 
 def test_async_handlers_do_not_close_each_others_cursors(project):
     project.run("an_async_handler_keeps_its_cursor_while_others_end()")
+
+
+@pytest.mark.parametrize("options", [{}, {"pool": {"timeout": 0.01}}], ids=["direct", "pooled"])
+def test_a_database_that_is_down_is_an_outage(project, closed_port, options):
+    project.configure(PORT=closed_port, OPTIONS=options)
+    project.run("an_outage_sets_nothing_aside()")

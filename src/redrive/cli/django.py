@@ -6,6 +6,7 @@ from importlib.util import find_spec
 
 from redrive.cli.blame import blame
 from redrive.errors import ConfigError
+from redrive.telemetry.logs import logger
 
 _VARIABLE = "DJANGO_SETTINGS_MODULE"
 _ADVICE = f"Set {_VARIABLE} to the project's settings, as in {_VARIABLE}=shop.settings. Its manage.py names them."
@@ -28,6 +29,8 @@ def set_up_django() -> None:
                 "Run the command in the folder that holds manage.py."
             ) from None
         raise ConfigError(blame(error, f"Setting Django up with {settings}")) from None
+    # A LOGGING setting disables the loggers that exist, unless it says otherwise, and ours was made before it was read.
+    logger.disabled = False
 
 
 def advice_on_django(error: BaseException) -> str:

@@ -117,7 +117,7 @@ async def test_an_operator_pauses_and_deals_with_held_messages_and_events(consol
 
 @pytest.mark.parametrize(("key", "verb"), [("d", "Discard"), ("r", "Replay")])
 async def test_a_confirmation_names_what_it_acts_on_though_replies_are_slow(console, url, page, key, verb):
-    shop, released = Shop(AT_ONCE), asyncio.Event()
+    shop, released = Shop(AT_ONCE, {"brake": None}), asyncio.Event()
     shop.errors = {b"few %d" % n: KeyError("no account") for n in range(8)}
     shop.errors |= {b"many %d" % n: ValueError(f"no rate {MARKUP}") for n in range(297)}
 

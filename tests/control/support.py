@@ -26,10 +26,10 @@ def url(tmp_path):
 class Shop:
     """An app whose handler raises `errors[body]`, if there is one, and otherwise notes the body."""
 
-    def __init__(self, policy=SLOWLY, **settings):
+    def __init__(self, policy=SLOWLY, consumer=None, **settings):
         self.app, self.handled, self.errors = App("billing", **settings), [], {}
 
-        @self.app.consumer("orders", policy=policy)
+        @self.app.consumer("orders", policy=policy, **consumer or {})
         async def bill(body: bytes):
             if error := self.errors.get(body):
                 raise error

@@ -20,7 +20,7 @@ async def fail(shop, runtime, errors, key=None):
 
 
 async def test_a_common_error_stays_a_cause_and_outlasts_a_discard_of_the_one_offs(url):  # noqa: F811
-    shop = Shop(AT_ONCE)
+    shop = Shop(AT_ONCE, {"brake": None})
     async with shop.app.running(url) as runtime:
         await fail(shop, runtime, ONE_OFFS)
         letters = await fail(shop, runtime, {b"%d" % n: ValueError("no price") for n in range(100)})

@@ -25,7 +25,7 @@ SHOP = """
 def fail(bodies, error="order 1 has no price"):
     app = App("billing")
 
-    @app.consumer("orders", policy=Policy(Rule(Exception, DeadLetter())))
+    @app.consumer("orders", policy=Policy(Rule(Exception, DeadLetter())), brake=None)
     async def bill(order: dict):
         raise ValueError(error)
 

@@ -27,6 +27,8 @@ class Shop:
         self.fixed = False
         self.tried: list[Message] = []
         self.handled: list[Message] = []
+        # Its work is to make dead letters in bulk, which the brake would take for an outage.
+        settings.setdefault("brake", None)
 
         @self.app.consumer(source or broker.topic, policy=policy or Policy(Rule(Exception, DeadLetter())), **settings)
         async def handle(message: Message) -> None:

@@ -21,5 +21,5 @@ def build():
     """Every message fails, and is then held for an hour."""
     app = App("billing")
     for source in sources(json.loads(os.environ[JOB_VARIABLE])):
-        app.consumer(source, policy=_AN_HOUR)(bill)
+        app.consumer(source, policy=_AN_HOUR, brake=None)(bill)
     return app

@@ -66,7 +66,7 @@ async def backed_off(job: Job, meter: Meter) -> None:
             uncounted = 0
 
     policy = Policy(Rule(ValueError, _STEPS[job["step"]]))
-    ours.register(app := ours.new_app(job), job, handle, policy=policy)
+    ours.register(app := ours.new_app(job), job, handle, policy=policy, brake=None)
     async with app.running(job["broker"]):
         await meter.finished()
         await _note_rest(meter, job["rest"])

@@ -9,7 +9,7 @@ from benchmarks.harness.workloads import handler_for
 from redrive import App, Backoff, Pause, Policy, Retry, Rule, Unavailable
 from redrive.cli.logs import configure_logs
 
-_LADDER = Retry(20, Backoff(0.2, max=60))  # The default policy's, for an unavailable dependency.
+_LADDER = Retry(875, Backoff(0.2, max=300))  # The default policy's, for an unavailable dependency.
 _POLICIES = {
     "default": Policy(),
     "with-pause": Policy(Rule(Unavailable, Pause(), _LADDER)),

@@ -70,7 +70,7 @@ async def test_a_trial_follows_its_messages_up_a_ladder_while_the_app_is_never_i
 
 
 async def test_many_letters_wait_for_a_consumer_to_start(broker: Harness) -> None:
-    shop = Shop(broker)
+    shop = Shop(broker, brake=None)
     await shop.fail(101)
     reports = []
     replay = asyncio.create_task(shop.letters.replay(ALL, by="me", wait=DEADLINE, report=reports.append))

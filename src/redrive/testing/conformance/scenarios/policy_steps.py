@@ -143,7 +143,7 @@ async def test_no_retry_is_early_and_short_delays_do_not_wait_behind_long_ones(b
     # The long delay outlasts the test's deadline, so a short one that waited behind it would never be seen.
     policy = Policy(Rule(KeyError, RetryLater(1, 2 * DEADLINE)), Rule(ValueError, RetryLater(1, 1)))
 
-    @app.consumer(broker.topic, policy=policy)
+    @app.consumer(broker.topic, policy=policy, brake=None)
     async def handle(number: int, message: Message) -> None:
         tries[number].append(time.monotonic())
         if message.attempt == 1:

@@ -26,6 +26,8 @@ from redrive.errors import ConfigError, PublishError
 
 _ORDERED_PREFETCH = 10_000
 _MIN_PRIORITY_PREFETCH = 16
+# An unordered prefetch may grow this many times over. Far more could outlast the broker's consumer time-out.
+_MOST_GROWTH = 16
 _JOIN_TIMEOUT = 60.0
 # Whoever deleted a queue gets this long to make it again in their own way.
 _WAIT_BEFORE_DECLARING = 1.0
@@ -115,14 +117,24 @@ class Joiner:
 
     async def _consume(self, connection: Connection, listener: Listener, lot: QueueLot | None) -> Receiver:
         subscription = self._layout.subscription
-        prefetch = self._options.prefetch or min(await self._default_prefetch(connection), MAX_PREFETCH)
+        prefetch, max_prefetch = await self._prefetch_range(connection)
         shard = QueueShard(self._layout, retry=self._retries)
         if self._retries or not self._layout.requested.auto_ack:
             shard.max_unsettled = prefetch
         buffer = DeliveryBuffer(listener.arrived, subscription.max_bytes // 8)
         channel = await connection.channel()
         context = ReceiverContext(
-            subscription, self._settings, listener, shard, channel, buffer, prefetch, self._journal, self._crashes, lot
+            subscription,
+            self._settings,
+            listener,
+            shard,
+            channel,
+            buffer,
+            prefetch,
+            max_prefetch,
+            self._journal,
+            self._crashes,
+            lot,
         )
         try:
             async with asyncio.timeout(_JOIN_TIMEOUT):
@@ -158,14 +170,25 @@ class Joiner:
         if faults := (await TopologyCheck(connection, declare=True).run(exchanges, [queue])).faults:
             raise Closed(faults[0].rstrip("."))
 
-    async def _default_prefetch(self, connection: Connection) -> int:
+    async def _prefetch_range(self, connection: Connection) -> tuple[int, int]:
+        """The prefetch to start with, and how far it may grow."""
         subscription = self._layout.subscription
         # Twice a batch lets the next one fill while this one runs.
-        enough = 2 * max(subscription.concurrency, subscription.batch_size)
-        if not self._retries and await is_priority_queue(connection, self._queue):
+        enough = min(2 * max(subscription.concurrency, subscription.batch_size), MAX_PREFETCH)
+        unordered = min(max(16 * subscription.concurrency, 128, enough), MAX_PREFETCH)
+        if self._retries:
+            return self._options.prefetch or unordered, subscription.max_messages
+        if self._options.prefetch:
+            fixed = self._options.prefetch
+        elif await is_priority_queue(connection, self._queue):
             # RabbitMQ sorts only the messages that it has not yet delivered.
-            return max(_MIN_PRIORITY_PREFETCH, enough)
-        if not self._retries and subscription.order != "none":
+            fixed = max(_MIN_PRIORITY_PREFETCH, enough)
+        elif subscription.order != "none":
             # This does not shrink with the concurrency, since that can reorder a quorum queue's returned messages.
-            return max(_ORDERED_PREFETCH, enough)
-        return max(16 * subscription.concurrency, 128, enough)
+            fixed = max(_ORDERED_PREFETCH, enough)
+        elif self._layout.has_one_consumer or self._layout.requested.auto_ack:
+            # It grows by adding consumers, which would get nothing here.
+            fixed = unordered
+        else:
+            return unordered, min(_MOST_GROWTH * unordered, subscription.max_messages)
+        return fixed, fixed

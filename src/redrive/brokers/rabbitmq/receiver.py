@@ -32,6 +32,8 @@ _ACK_DELAY = 0.005
 _CLOSE_TIMEOUT = 5.0
 _WATCH_INTERVAL = 1.0
 _STALLED_AFTER_CHECKS = 3
+# This many messages that fail with none settled between show that the consumer is stuck, and not merely slow.
+_STUCK_AFTER_FAILURES = 5
 # The most bytes of unfetched messages that a clean stop reads, to clear them of blame.
 _MAX_UNFETCHED_SIZE = 2**25
 # RabbitMQ's channel keeps acknowledgements back once this many wait for a quorum queue's disk.
@@ -72,6 +74,8 @@ class ReceiverContext:
     channel: Channel
     buffer: DeliveryBuffer
     prefetch: int
+    # How far the prefetch may grow while messages that cannot be finished yet fill it.
+    max_prefetch: int
     journal: Journal
     crashes: CrashCounter
     lot: QueueLot | None
@@ -205,7 +209,12 @@ class QueueReceiver(ChannelReceiver):
         self._auto_ack = auto_ack
         self._may_count = may_count
         self._first_prefetch = context.prefetch
-        self._max_held = context.subscription.max_messages
+        self._max_prefetch = context.max_prefetch
+        # The consumers that were added to raise the prefetch.
+        self._extra_consumers: list[str] = []
+        # The positions of the unsettled messages that have failed, and how many have since the last settlement.
+        self._failing: set[int] = set()
+        self._failures_in_a_row = 0
         self._acks = Acks(self._channel.number, context.prefetch, self._shard.to_reject)
         self._timer: asyncio.TimerHandle | None = None
         self._unflushed = False
@@ -217,6 +226,12 @@ class QueueReceiver(ChannelReceiver):
         self._lot = context.lot
         # A channel may answer two calls in either order.
         self._calling = asyncio.Lock()
+
+    def annotate(self, delivery: Delivery) -> None:
+        super().annotate(delivery)
+        if not delivery.suspect and delivery.position not in self._failing:
+            self._failing.add(delivery.position)
+            self._failures_in_a_row += 1
 
     def _admit(self, contents: list[Content]) -> tuple[Batch, Histories]:
         shard, unsettled, retry = self._shard, self._unsettled, self._shard.retry
@@ -240,6 +255,9 @@ class QueueReceiver(ChannelReceiver):
         return Batch(deliveries, histories), redelivered
 
     def _acknowledge_soon(self, finished: list[int]) -> None:
+        if self._failing:
+            self._failing.difference_update(finished)
+            self._failures_in_a_row = 0
         if self._auto_ack:
             return
         self._acks.finished += finished
@@ -295,20 +313,29 @@ class QueueReceiver(ChannelReceiver):
             await self._channel.call(spec.Basic.Qos())
 
     async def _adjust_prefetch(self) -> None:
-        """Makes room for other retries when those that are not yet due, as after a long Retry-After, fill the prefetch.
+        """Doubles a prefetch that is full of waiting messages, so that others can pass them.
 
         A consumer's prefetch is fixed, so this adds another consumer to the channel.
         """
-        extra = min(self._prefetch, MAX_PREFETCH, self._max_held - self._prefetch)
-        if not self._shard.retry or extra <= 0:
-            return
-        soon = self._clock.wall() + _WATCH_INTERVAL
-        if sum(held.due > soon for held in self._unsettled.values()) > self._prefetch - self._first_prefetch / 2:
-            async with self._calling:
-                with suppress(Closed):
-                    await self._channel.consume(self._shard.source, self._buffer, extra)
-            self._prefetch += extra
-            self._acks.prefetch = self._prefetch
+        extra = min(self._prefetch, MAX_PREFETCH, self._max_prefetch - self._prefetch)
+        async with self._calling:
+            with suppress(Closed):
+                if extra > 0 and self._is_blocked():
+                    self._extra_consumers.append(await self._channel.consume(self._shard.source, self._buffer, extra))
+                    self._prefetch = self._acks.prefetch = self._prefetch + extra
+                elif self._extra_consumers and not self._shard.retry and len(self._failing) < _STUCK_AFTER_FAILURES:
+                    # A long prefetch would take more than this process's share of the work.
+                    self._prefetch = self._acks.prefetch = self._first_prefetch
+                    while self._extra_consumers:
+                        await self._channel.cancel(self._extra_consumers.pop())
+
+    def _is_blocked(self) -> bool:
+        """Whether the prefetch is taken up by retries that are not yet due, or by failing messages."""
+        if self._shard.retry:
+            soon = self._clock.wall() + _WATCH_INTERVAL
+            return sum(held.due > soon for held in self._unsettled.values()) > self._prefetch - self._first_prefetch / 2
+        is_stuck = self._failures_in_a_row >= _STUCK_AFTER_FAILURES and len(self._unsettled) >= self._prefetch
+        return is_stuck or len(self._failing) > self._prefetch - self._first_prefetch / 2
 
 
 class StandbyReceiver(Receiver):

@@ -170,3 +170,13 @@ def test_it_says_which_rules_give_order_up(explain, steps, settings, keeps_order
     assert [it for it in words if it not in text] == []
     assert ("park_for" in text) == bool(words)
     assert json.loads(explain(rule, "--json", settings=settings).splitlines()[0])["keeps_order"] == keeps_order
+
+
+@pytest.mark.parametrize(
+    ("settings", "brake", "words"),
+    [("", 100, "once 100 messages in a row"), ("brake=None", None, "The brake is off")],
+)
+def test_the_brake_is_explained(explain, settings, brake, words):
+    assert words in explain("Rule(KeyError, DeadLetter())", settings=settings)
+    record = json.loads(explain("Rule(KeyError, DeadLetter())", "--json", settings=settings).splitlines()[0])
+    assert record["brake"] == brake

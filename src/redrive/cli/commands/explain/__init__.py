@@ -133,9 +133,10 @@ def _write(consumers: Sequence[Consumer], guards: Sequence[GuardSnapshot], warni
     for consumer in consumers:
         about = {"consumer": consumer.name}
         subscription = consumer.subscription
+        brake = {"brake": subscription.brake}
         for title, rule in titled_rules(consumer):
             order = {"keeps_order": effect_on_order(rule, subscription)[0], "park_for": subscription.park_for}
-            write_records([{"kind": "rule", **about, "rule": title, **ladder_record(rule), **order}])
+            write_records([{"kind": "rule", **about, "rule": title, **ladder_record(rule), **order, **brake}])
         write_records({"kind": "warning", **about, "text": text} for text in warnings[consumer.name])
     for guard in guards:
         if retry := guard.settings.retry:

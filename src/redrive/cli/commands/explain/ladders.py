@@ -55,7 +55,8 @@ def explain_consumer(consumer: Consumer, broker_kind: str | None) -> Explanation
         ladder_of(title, rule, _ending_of(rule, subscription, broker_kind), effect_on_order(rule, subscription)[1])
         for title, rule in titled_rules(consumer)
     ]
-    return Explanation(list(filter(None, (settings, _types_of(consumer), _parking_of(subscription)))), ladders)
+    notes = (settings, _types_of(consumer), _parking_of(subscription), _brake_of(subscription))
+    return Explanation(list(filter(None, notes)), ladders)
 
 
 def cost_of_outage(consumer: Consumer) -> str:
@@ -83,6 +84,16 @@ def _parking_of(subscription: Subscription) -> str | None:
     if subscription.park_for is None:
         return f"park_for has no limit: {wait}."
     return f"park_for is {spell_duration(subscription.park_for)}: for up to that long, {wait}."
+
+
+def _brake_of(subscription: Subscription) -> str:
+    """Returns, in words, when the brake overrides the consumer's rules."""
+    if subscription.brake is None:
+        return "The brake is off, so these rules apply even when every message fails."
+    return (
+        f"The brake comes on once {subscription.brake:,} messages in a row have failed their first try. "
+        "Until one succeeds, tries are then free and nothing is set aside."
+    )
 
 
 def effect_on_order(rule: Rule, subscription: Subscription) -> tuple[bool, str | None]:

@@ -5,6 +5,8 @@ metadata:
   name: billing
 spec:
   replicas: 2
+  # A bad release turns unready only after its first messages have failed, so the rollout waits for them.
+  minReadySeconds: 30
   selector:
     matchLabels: {app: billing}
   template:

@@ -20,7 +20,7 @@ from redrive.errors import BrokerUnreachable, ConfigError, Stopped
 from redrive.policy.backoff import Backoff
 from redrive.telemetry.events import Emit, Event
 from redrive.telemetry.health import Health
-from redrive.telemetry.logs import log_event
+from redrive.telemetry.logs import RunLog
 from redrive.telemetry.tally import Tally
 
 Topology = Literal["apply", "check"]
@@ -56,7 +56,8 @@ class Runtime:
     def __init__(self, setup: Setup) -> None:
         self.clock = setup.clock
         # Each is called on the event loop with every event.
-        self.listeners: list[Emit] = [log_event]
+        self._log = RunLog()
+        self.listeners: list[Emit] = [self._log.log]
         self.tally = Tally()
         self.consumers = setup.consumers
         self.topology = setup.topology
@@ -84,6 +85,7 @@ class Runtime:
     async def __aenter__(self) -> Self:
         self.loop = asyncio.get_running_loop()
         async with AsyncExitStack() as stack:
+            stack.callback(self._log.flush)
             stack.callback(self.health.close)
             stack.callback(self._broker_health.close)
             stack.push_async_callback(self.broker.close)

@@ -95,3 +95,11 @@ def test_a_line_fits_a_format_that_pads_its_origin(start, log, caplog):
     kit.run_until_idle()
     line = logging.Formatter("{funcName:>20}:{lineno:<4} {message}", style="{").format(caplog.records[-1])
     assert line.endswith("ValueError: 100% wrong")
+
+
+def test_a_flood_of_recoveries_is_counted_after_the_first_hundred(start, log):
+    kit = start(keys=map(str, range(600)))
+    kit.fail(KeyError, when=lambda found: found.attempt == 1 and int(found.body) % 2)
+    kit.run_for(2)
+    assert sum("succeeded after 2 tries" in line for line in log()) == 100
+    assert log()[100:] == ["INFO 200 more messages succeeded after failing at first, in the last second"]

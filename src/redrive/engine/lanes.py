@@ -1,14 +1,15 @@
 """Keeps each key's messages in order, and lets ready keys take turns."""
 
 from collections import deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from itertools import chain
 from operator import attrgetter
 
 from redrive.brokers.records import Delivery
 from redrive.engine.parking.parked import ParkedLanes
 from redrive.engine.ready import remove_from
 
-_size_of = attrgetter("size")
+_lane_of, _size_of = attrgetter("lane"), attrgetter("size")
 
 
 class Lanes:
@@ -70,16 +71,13 @@ class Lanes:
             queue = self._behind[delivery.lane] = self._behind[delivery.lane] or deque()
             queue.appendleft(delivery)
 
-    def can_fill(self, count: int, size: int) -> bool:
-        """Whether the ready messages and those behind them come to this count or this many bytes."""
-        if len(self._ready) >= count:
-            return True
-        for head in self._ready:
-            queue = self._behind.get(head.lane) or ()
-            count -= 1 + len(queue)
-            if count <= 0 or (size := size - head.size - sum(map(_size_of, queue))) <= 0:
-                return True
-        return False
+    def waiting_count(self) -> int:
+        """How many messages are ready, or queued behind one that is."""
+        return len(self._ready) + sum(map(len, self._ready_queues()))
+
+    def waiting_size(self) -> int:
+        """The bytes of those messages."""
+        return sum(map(_size_of, chain(self._ready, *self._ready_queues())))
 
     def queued_behind(self, head: Delivery) -> int:
         """How many messages wait for this one."""
@@ -100,3 +98,6 @@ class Lanes:
     def remove_queued(self, unwanted: Callable[[Delivery], bool]) -> list[Delivery]:
         """Takes those messages out from behind their heads, which stay."""
         return [delivery for queue in self._behind.values() if queue for delivery in remove_from(queue, unwanted)]
+
+    def _ready_queues(self) -> Iterator[deque[Delivery]]:
+        return filter(None, map(self._behind.get, map(_lane_of, self._ready)))

@@ -53,7 +53,7 @@ class Outages:
         self._lone: Delivery | None = None
         self._probe_timer: asyncio.TimerHandle | None = None
         self._announcement: asyncio.TimerHandle | None = None
-        self._announced = False
+        self._announced = self._has_failed_since_success = False
 
     @property
     def down(self) -> bool:
@@ -62,22 +62,28 @@ class Outages:
 
     def succeeded(self, attempt: Try) -> None:
         """Any success ends a pause and releases the brake."""
+        # While failures are frequent this is on the path of every message, so it does only what is needed.
         ready = self._ready
-        self.proven = max(self.proven, attempt.number)
-        self._failures_in_a_row = 0
-        self.brake.succeeded()
+        if attempt.number > self.proven:
+            self.proven = attempt.number
+        if self._has_failed_since_success:
+            self._has_failed_since_success, self._failures_in_a_row = False, 0
+            self.brake.succeeded()
+            ready.end_run_of_failures()
         if self.concurrency.is_measuring:
             self._measure(attempt, timed_out=False)
-        ready.succeeded(attempt.delivery)
-        if ready.is_paused:
-            self.end()
+        elif ready.is_plain:
+            self.watching = self.proven <= self._last_failed_at_try
         if not ready.is_plain:
+            ready.succeeded(attempt.delivery)
+            if ready.is_paused:
+                self.end()
             self.try_ended(attempt.delivery)
-        self.watching = self.proven <= self._last_failed_at_try or self.concurrency.is_measuring or not ready.is_plain
 
     def failed(self, attempt: Try, delivery: Delivery, record: HeldRecord, verdict: Verdict) -> None:
         """Notes a failed try, before it is charged."""
-        self.watching, self._last_failed_at_try = True, self._counts.begun
+        self.watching = self._has_failed_since_success = True
+        self._last_failed_at_try = self._counts.begun
         self._ready.failed(delivery)
         self.brake.failed(delivery, record, verdict, self._counts.succeeded)
         pause = verdict.pause or (_BRAKE_PAUSE if self.brake.is_on else None)

@@ -123,9 +123,12 @@ class ReadyQueue:
             queue = self._urgent
         return [queue.popleft() for _ in range(min(count, len(queue)))]
 
+    def end_run_of_failures(self) -> None:
+        """Some try has succeeded, so arrivals are trusted again."""
+        self._failed_arrivals = 0
+
     def succeeded(self, delivery: Delivery) -> None:
         """Its try succeeded, which speaks for the messages around it."""
-        self._failed_arrivals = 0
         if delivery in self._from_front:
             self._front_balance = min(self._front_balance + 1, (self._limit + 1) // 2)
             self._back_succeeds = False

@@ -183,7 +183,11 @@ class Scheduler:
 
     def can_fill(self, count: int, size: int) -> bool:
         """Whether enough messages wait for a batch of this count or this many bytes."""
-        return self._lanes.can_fill(count, size)
+        # The look-ahead's totals are upper bounds, which spare most of the counting.
+        look_ahead, lanes = self._look_ahead, self._lanes
+        if len(self._arrivals) >= count or (look_ahead.count >= count and lanes.waiting_count() >= count):
+            return True
+        return look_ahead.size >= size and lanes.waiting_size() >= size
 
     def take_batch(self, count: int, size: int) -> tuple[list[Delivery], int]:
         """Takes heads, and then messages from behind them. Returns them all, and how many are heads.

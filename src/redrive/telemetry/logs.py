@@ -1,5 +1,6 @@
 """Writes events to the standard `logging` module. A record's `fields` attribute holds the event's values."""
 
+import asyncio
 import logging
 
 from msgspec.structs import asdict
@@ -9,6 +10,7 @@ from redrive.values import spell_duration, spell_tries
 
 logger = logging.getLogger("redrive")
 
+_RECOVERIES_A_SECOND = 100
 _OUTCOMES = {
     "invalid": (logging.WARNING, "and was set aside as invalid"),
     "error": (logging.ERROR, "and was dead-lettered"),
@@ -29,6 +31,31 @@ _CONTROL_CODES = {code: repr(chr(code))[1:-1] for code in (*range(0x20), *range(
 def printable(text: str) -> str:
     """Escapes the control codes in text, so that it stays on one line and cannot drive a terminal."""
     return text if text.isprintable() else text.translate(_CONTROL_CODES)
+
+
+class RunLog:
+    """Logs the events of a running app. A flood of recoveries is counted, since its lines would say nothing new."""
+
+    def __init__(self) -> None:
+        self._recoveries = 0
+        self._timer: asyncio.TimerHandle | None = None
+
+    def log(self, event: events.Event) -> None:
+        """Logs the event, or counts it for the line that ends this second."""
+        if type(event) is events.Recovered:
+            self._recoveries += 1
+            self._timer = self._timer or asyncio.get_running_loop().call_later(1, self.flush)
+            if self._recoveries > _RECOVERIES_A_SECOND:
+                return
+        log_event(event)
+
+    def flush(self) -> None:
+        """Says how many recoveries had no line of their own."""
+        if self._timer:
+            self._timer.cancel()
+        unlogged, self._recoveries, self._timer = self._recoveries - _RECOVERIES_A_SECOND, 0, None
+        if unlogged > 0:
+            log_event(events.Noted(f"{unlogged:,} more messages succeeded after failing at first, in the last second"))
 
 
 def log_event(event: events.Event) -> None:

@@ -21,11 +21,10 @@ class Filling:
 
     def is_done(self) -> bool:
         """Whether a batch should start now. Ask only when some message could."""
-        batch, look_ahead = self._batch, self._look_ahead
-        if self._has_waited or not batch.wait or self._scheduler.is_in_trouble or look_ahead.full:
+        batch = self._batch
+        if self._has_waited or not batch.wait or self._scheduler.is_in_trouble or self._look_ahead.full:
             return True
-        may_be_full = look_ahead.count >= batch.size or look_ahead.size >= batch.max_bytes
-        if may_be_full and self._scheduler.can_fill(batch.size, batch.max_bytes):
+        if self._scheduler.can_fill(batch.size, batch.max_bytes):
             return True
         self._timer = self._timer or asyncio.get_running_loop().call_later(batch.wait, self._end_wait)
         return False

@@ -25,6 +25,7 @@ from redrive.policy.matchers import spares_message
 
 Reader = Callable[[Delivery], Any]
 OrderBy = Callable[[Any], Hashable]
+_NO_HEADERS = Headers()
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,7 +96,7 @@ def message_reader(source: str) -> Reader:
     return lambda delivery: Message(
         delivery.body,
         delivery.key,
-        Headers(delivery.headers),
+        Headers(delivery.headers) if delivery.headers else _NO_HEADERS,
         source,
         delivery.tries.failed + 1,
         delivery.replayed,

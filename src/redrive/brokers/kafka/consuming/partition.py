@@ -4,7 +4,7 @@ from bisect import bisect_left
 from itertools import accumulate, chain, repeat
 from operator import add, length_hint
 
-from confluent_kafka import Message
+from confluent_kafka import TIMESTAMP_NOT_AVAILABLE, Message
 
 from redrive.brokers.kafka.commits.checkpoint import Checkpoint
 from redrive.brokers.kafka.commits.ledger import Ledger
@@ -102,17 +102,18 @@ class Partition(Shard):
         """The record that first failed, which is the delivery's own unless its headers told of an earlier one."""
         if isinstance(delivery.raw, OriginalRecord):
             return delivery.raw
-        timestamp = TIMESTAMP.unpack(delivery.raw) if isinstance(delivery.raw, bytes) else delivery.raw.timestamp()
-        return OriginalRecord.of(*self.id, delivery.position, timestamp, self._group.name)
+        return OriginalRecord.of(*self.id, delivery.position, _timestamp_of(delivery.raw), self._group.name)
 
     def message_id(self, delivery: Delivery) -> str:
         """Returns the id that a retry's headers carry, or else the message's first place in a log."""
-        return (isinstance(delivery.raw, OriginalRecord) and delivery.raw.id) or super().message_id(delivery)
+        return (type(delivery.raw) is OriginalRecord and delivery.raw.id) or Shard.message_id(self, delivery)
 
     def envelope(self, delivery: Delivery) -> Envelope:
         """Returns the timestamp of the record that was first published."""
-        milliseconds = self.original_of(delivery).timestamp
-        return milliseconds and milliseconds / 1000, None, NO_PROPERTIES
+        if type(raw := delivery.raw) is OriginalRecord:
+            return raw.origin().published_at, None, NO_PROPERTIES
+        kind, milliseconds = _timestamp_of(raw)
+        return None if kind == TIMESTAMP_NOT_AVAILABLE else milliseconds / 1000, None, NO_PROPERTIES
 
     def _take_failure(self, delivery: Delivery, now: float) -> FailureRecord | None:
         """Takes the failure record out of a retry's headers."""
@@ -134,6 +135,11 @@ class Partition(Shard):
                 "of its headers. It and any like it are handled, retried and dead-lettered without them. "
                 "Mend the producer."
             )
+
+
+def _timestamp_of(raw: Message | bytes) -> tuple[int, int]:
+    """The type and the epoch milliseconds of a fetched record, or of one that has come back from parking."""
+    return TIMESTAMP.unpack(raw) if isinstance(raw, bytes) else raw.timestamp()
 
 
 def _size_of(headers: HeaderPairs) -> int:

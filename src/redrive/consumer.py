@@ -39,6 +39,8 @@ class Consumer:
     on_dead_letter: Sequence[DeadLetterHook] = ()
     # A dispatcher has this. Its own `policy` then judges only the messages that reach none of its handlers.
     dispatch: "Dispatch | None" = None
+    # The consumer of a pattern never runs itself. It has this, to make the consumer of each matching topic.
+    build: Callable[[Subscription], "Consumer"] | None = None
 
     @property
     def name(self) -> str:
@@ -49,6 +51,11 @@ class Consumer:
     def handler_name(self) -> str:
         """The handler's name, for logs and errors."""
         return name_of_handler(self.handler)
+
+    def for_topic(self, topic: str) -> "Consumer":
+        """Returns the consumer of one topic that this consumer's pattern matches."""
+        assert self.build, "Only the consumer of a pattern has topics."
+        return self.build(self.subscription.for_topic(topic))
 
     def policy_for(self, delivery: Delivery) -> Policy:
         """Returns the policy that judges a delivery's failures."""

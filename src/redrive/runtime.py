@@ -9,6 +9,7 @@ from types import TracebackType
 from typing import Literal, Self, TypeVar
 
 from redrive.brokers.shared.broker import Broker
+from redrive.brokers.subscription import Subscription
 from redrive.clock import Clock
 from redrive.consumer import Consumer
 from redrive.django import fitted_to_django
@@ -17,6 +18,8 @@ from redrive.engine.engine import Engine
 from redrive.engine.quarantine import Quarantine
 from redrive.engine.status import HeldMessage, Parked
 from redrive.errors import BrokerUnreachable, ConfigError, Stopped
+from redrive.patterns.matching import named
+from redrive.patterns.watcher import TopicWatcher
 from redrive.policy.backoff import Backoff
 from redrive.telemetry.events import Emit, Event
 from redrive.telemetry.health import Health
@@ -79,6 +82,7 @@ class Runtime:
         self.before_joining: Callable[[Engine], Awaitable[None]] = lambda _: asyncio.sleep(0)
         self._setup = setup
         self._stack = AsyncExitStack()
+        self._watcher: TopicWatcher | None = None
         self._body: asyncio.Task[object] | None = None
         self._failure: Exception | None = None
 
@@ -95,6 +99,8 @@ class Runtime:
             stack.push_async_callback(self._drain)
             self.before_consuming()
             await self._start_engines()
+            if self._watcher:
+                await stack.enter_async_context(self._watcher.watching())
             self._stack = stack.pop_all()
         self.state, self._body = "running", asyncio.current_task()
         self.started.set()
@@ -155,14 +161,18 @@ class Runtime:
         if any(engine.unsettled for engine in self.engines):
             return False
         drained = await asyncio.gather(*(engine.is_drained() for engine in self.engines))
-        return all(drained) and begun == [engine.begun for engine in self.engines]
+        if not all(drained) or (self._watcher and not await self._watcher.is_current()):
+            return False
+        return begun == [engine.begun for engine in self.engines]
 
     async def _prepare_broker(self) -> None:
         subscriptions = [consumer.subscription for consumer in self._setup.consumers]
         self.broker.plan(subscriptions)  # What the broker cannot honour is refused without waiting for it.
         await self._retry_until_reached(self.broker.open)
-        prepare = self.broker.apply if self._setup.topology == "apply" else self.broker.check
-        findings = await self._retry_until_reached(lambda: prepare(subscriptions))
+        await self._retry_until_reached(lambda: self._prepare_topology(subscriptions))
+
+    async def _prepare_topology(self, subscriptions: Sequence[Subscription]) -> None:
+        findings = await (self.broker.apply if self._setup.topology == "apply" else self.broker.check)(subscriptions)
         if findings.faults:
             raise ConfigError("\n".join(findings.faults))
         for note in findings.notes:
@@ -185,11 +195,19 @@ class Runtime:
         context = EngineContext(
             self.clock, self._emit, self.health, Quarantine(), setup.grace, self._fail, self._stuck, self._stop_engines
         )
-        for consumer in fitted_to_django(setup.consumers):
+        consumers = fitted_to_django(setup.consumers)
+        for consumer in named(consumers):
             engine = Engine(consumer, self.broker, context)
             await self.before_joining(engine)
             await self._retry_until_reached(engine.start)
             self.engines.append(engine)
+            if self._failure:
+                raise self._failure
+        if any(consumer.subscription.pattern for consumer in consumers):
+            self._watcher = TopicWatcher(
+                consumers, self.broker, context, self.engines, self._prepare_topology, self.before_joining
+            )
+            await self._retry_until_reached(self._watcher.look)
             if self._failure:
                 raise self._failure
 

@@ -36,6 +36,8 @@ class Capabilities:
     parks: bool = True
     # Whether it holds each retry until its own due time, so that it needs no destination for each delay.
     schedules: bool = False
+    # Whether a source may be a pattern. The transport then has `list_topics` and the two methods after it.
+    patterns: bool = False
     # The longest delay of a retry, in seconds.
     max_delay: float | None = None
     # If it cannot hold redrive's own records, the reason as a clause. The app then needs `--state`.
@@ -323,6 +325,18 @@ class Transport(ABC):
     @abstractmethod
     async def has_consumer(self, subscription: Subscription) -> bool:
         """Whether some process seems to be reading the retry destination, and so would receive a replay."""
+
+    async def list_topics(self) -> Collection[str]:
+        """The name of every topic that this user may see."""
+        raise NotImplementedError
+
+    async def until_topics_change(self, known: Collection[str]) -> None:
+        """Returns once `list_topics` may have another answer than `known`. A broker that cannot tell waits a while."""
+        raise NotImplementedError
+
+    async def has_read_retries(self, subscription: Subscription) -> bool:
+        """Whether this group is known to have read the retry destination, whose source has been deleted."""
+        return False
 
     @abstractmethod
     def send(self, destination: Address, record: Record) -> Future[None]:

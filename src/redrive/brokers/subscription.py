@@ -1,7 +1,8 @@
 """What a broker needs to know about one consumer."""
 
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Protocol, get_args
 
 from redrive.batch import Batch
@@ -77,6 +78,14 @@ class Subscription:
     # Whether the user left `concurrency` alone, so that a Django project may lower it.
     has_default_concurrency: bool = False
     batch: Batch | None = None
+    # With this it stands for a subscription to each matching topic, and `source` is only the pattern's text.
+    pattern: re.Pattern[str] | None = None
+    # Whether a pattern found its source. That is read from its first message, is never created, and may be deleted.
+    matched: bool = False
+
+    def for_topic(self, topic: str) -> "Subscription":
+        """Returns this pattern's subscription to one topic."""
+        return replace(self, source=topic, pattern=None, matched=True)
 
     @property
     def batch_size(self) -> int:

@@ -1,6 +1,7 @@
 """The broker, for a command that does one thing and ends."""
 
 import asyncio
+import copy
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -16,6 +17,7 @@ from redrive.cli.parameters import BrokerUrl, Options, StateUrl
 from redrive.cli.target import app_of, load_service
 from redrive.cli.terminal import remark
 from redrive.errors import BrokerUnreachable
+from redrive.patterns.matching import resolve
 from redrive.service import ServiceOptions
 from redrive.telemetry.events import Event, Noted, ProblemBegan
 from redrive.telemetry.health import Health
@@ -40,7 +42,7 @@ DEFAULT_BROKER = BrokerOptions()
 
 
 def with_broker(target: str, where: BrokerOptions, work: Callable[[App, Broker], Awaitable[_T]]) -> _T:
-    """Runs `work` with the target's app and its open broker."""
+    """Runs `work` with the target's app and its open broker. The app has a consumer for each topic of a pattern."""
     service = load_service(target, ServiceOptions(where.broker, state=where.state), where.option)
     app = app_of(service, target)
 
@@ -48,7 +50,9 @@ def with_broker(target: str, where: BrokerOptions, work: Callable[[App, Broker],
         broker = app.broker(service.broker, service.options, terminal_health(), declare=False, state=service.state)
         broker.refuse_unsupported(consumer.subscription for consumer in app.consumers)
         async with connected(broker):
-            return await work(app, broker)
+            resolved = copy.copy(app)
+            resolved.consumers = await resolve(app.consumers, broker)
+            return await work(resolved, broker)
 
     return run_cancellable(run())
 

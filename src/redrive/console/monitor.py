@@ -20,6 +20,7 @@ from redrive.telemetry.redact import scrub
 
 _INTERVAL = 1.0
 _RECONNECT = 2.0
+_FIND_CONSUMERS_INTERVAL = 5.0
 # A broker that takes longer than this to give the lag does not answer.
 _BROKER_TIMEOUT = 5.0
 # The page's first request waits this long for the heartbeats, so that it can draw the charts at once.
@@ -31,6 +32,8 @@ class Monitor:
 
     def __init__(self, fleet: Fleet, broker: Broker) -> None:
         self.fleet = fleet
+        # Awaited once the broker is open, and again every few seconds, since a pattern's topics come and go.
+        self.find_consumers: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0)
         self._broker = broker
         self._opened = asyncio.Event()
         self._has_looked = asyncio.Event()
@@ -50,6 +53,7 @@ class Monitor:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._repeat("heartbeats", self._follow_heartbeats))
                 tasks.create_task(self._repeat("orders", self._follow_pauses))
+                tasks.create_task(self._repeat("consumers", self._follow_consumers))
                 while True:
                     self._lags.refresh()
                     await asyncio.sleep(_INTERVAL)
@@ -123,8 +127,14 @@ class Monitor:
 
     async def _open(self) -> None:
         await self._broker.open()
+        await self.find_consumers()
         self._faults.pop("broker", None)
         self._opened.set()
+
+    async def _follow_consumers(self) -> None:
+        await asyncio.sleep(_FIND_CONSUMERS_INTERVAL)
+        await self.find_consumers()
+        self._faults.pop("consumers", None)
 
     async def _follow_heartbeats(self) -> None:
         """Returns if this process has been suspended, since old heartbeats would then pass for new ones."""

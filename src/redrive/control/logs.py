@@ -11,6 +11,7 @@ from msgspec import Struct
 from redrive.brokers.port import Entry, Log
 from redrive.consumer import Consumer
 from redrive.control.protocol import Answer, Request
+from redrive.patterns.matching import named
 from redrive.values import refuse_newer
 
 _VERSION = 1
@@ -27,7 +28,7 @@ class AppLogs(NamedTuple):
     @classmethod
     def of(cls, app: str, consumers: Sequence[Consumer]) -> "AppLogs":
         """Returns the logs of the app with this name. The middle of their names keeps them apart from its topics."""
-        owner, source = f"{app}.redrive", consumers[0].subscription.name
+        owner, source = f"{app}.redrive", next((each.subscription.name for each in named(consumers)), app)
         return cls(Log(owner, "control", source), Log(owner, "heartbeats", source))
 
 

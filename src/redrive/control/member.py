@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager, suppress
+from weakref import WeakValueDictionary
 
 from redrive.brokers.port import Lag, Log
 from redrive.brokers.shared.confirmations import all_confirmed
@@ -17,6 +18,7 @@ from redrive.control.protocol import Answer, Request
 from redrive.engine.controls import Controls
 from redrive.engine.engine import Engine
 from redrive.errors import BrokerUnreachable, ConfigError
+from redrive.patterns.matching import named
 from redrive.policy.backoff import Backoff
 from redrive.runtime import Runtime
 
@@ -44,7 +46,8 @@ class Member:
         self._store = runtime.broker.store
         self._logs = AppLogs.of(agent.app, runtime.consumers)
         self._pauses = Pauses()
-        self._controls: dict[str, Controls] = {}
+        # The engine of a pattern's topic may end before the process does.
+        self._controls = WeakValueDictionary[str, Controls]()
         self._position = 0
         # Set once the stored pauses are known, or are closed to this user.
         self._caught_up = asyncio.Event()
@@ -130,7 +133,8 @@ class Member:
             self._write(answer, order.id)
 
     def _pause_or_resume(self, request: Request) -> Answer:
-        names = [consumer.name for consumer in self._runtime.consumers if request.name in (None, consumer.name)]
+        consumers = [*named(self._runtime.consumers), *(engine.consumer for engine in self._runtime.engines)]
+        names = list({consumer.name: None for consumer in consumers if request.name in (None, consumer.name)})
         was_paused = [bool(self._pauses.of(name)) for name in names]
         self._pauses.apply(request)
         self._enforce_pauses()

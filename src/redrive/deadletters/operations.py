@@ -48,6 +48,10 @@ class DeadLetters:
         self._broker = broker
         self._consumers = {consumer.name: consumer for consumer in consumers}
 
+    def include(self, consumers: Iterable[Consumer]) -> None:
+        """Takes in more consumers, such as those of the topics that a pattern has come to match."""
+        self._consumers |= {consumer.name: consumer for consumer in consumers}
+
     async def browse(self, chosen: Filter = EVERYTHING) -> AsyncGenerator[list[Found]]:
         """Yields the chosen letters in batches, none of them empty."""
         async with aclosing(self._scan(chosen)) as batches:

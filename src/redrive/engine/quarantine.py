@@ -24,15 +24,23 @@ class Quarantine:
 
     def __init__(self) -> None:
         self._members: list[Member] = []
+        self._halted = False
         self._killer_found = False
         self._starting = 0
 
     def add(self, member: Member) -> None:
-        """Includes a consumer."""
+        """Includes a consumer. One that starts while a suspect runs alone is halted too."""
         self._members.append(member)
+        if self._halted:
+            member.halt_for_isolation(True)
+
+    def remove(self, member: Member) -> None:
+        """Leaves out a consumer that has ended."""
+        self._members.remove(member)
 
     def halt_all(self, halted: bool) -> None:
         """Keeps every consumer from starting a message, or lets them go on."""
+        self._halted = halted
         for member in self._members:
             member.halt_for_isolation(halted)
 

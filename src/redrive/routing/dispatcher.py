@@ -144,7 +144,16 @@ class _Table:
             self._redact,
             self._mount.on_dead_letter,
             Dispatch(self._by_type, self._choose, description, self._check),
+            build=self._copy_for if self._subscription.pattern else None,
         )
+
+    def _copy_for(self, subscription: Subscription) -> Consumer:
+        """Returns this dispatcher's consumer of another source, without adding it to the app."""
+        mount = replace(self._mount, consumers=[])
+        table = _Table(self._settings, subscription, mount)
+        for key, consumer in self._by_type.items():
+            table.add(key, consumer.handler, consumer.policy)
+        return mount.consumers[0]
 
     def _check(self) -> None:
         if not self._by_type:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from redrive.batch_binding import bind_batch, check_inherited_middleware
@@ -43,7 +44,9 @@ class Mount:
         binding = (bind_batch if settings.batch else bind)(
             handler, subscription.name, settings.codec, order_by, middleware, self.overrides
         )
-        return Consumer(handler, binding, policy, subscription, order, self.redactor(settings), self.on_dead_letter)
+        build = partial(self.build, handler, policy, settings) if subscription.pattern else None
+        redact = self.redactor(settings)
+        return Consumer(handler, binding, policy, subscription, order, redact, self.on_dead_letter, build=build)
 
     def add(self, consumer: Consumer) -> None:
         """Adds a consumer to the app, unless another reads the same source in the same group."""

@@ -1,5 +1,6 @@
 """The settings of a consumer. They are declared here alone, for apps, routers and dispatchers alike."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -26,7 +27,8 @@ _DEFAULT_CONCURRENCY = _Default(64)
 
 @dataclass(frozen=True)
 class ConsumerSettings:
-    """A list of sources is shorthand for a consumer on each. `middleware` runs inside the app's and the router's.
+    """A list of sources is shorthand for a consumer on each. So is a compiled pattern on Kafka, for every topic whose
+    whole name it matches, now or later. `middleware` runs inside the app's and the router's.
 
     `retry`, `invalid` and `error` rename the failure destinations. `max_messages` and `max_bytes` bound what is
     held in memory. `redact` replaces the app's.
@@ -40,7 +42,7 @@ class ConsumerSettings:
     With `batch`, the handler takes a list of bodies, and `concurrency` and `timeout` apply to whole batches.
     """
 
-    source: Address | Sequence[Address]
+    source: Address | re.Pattern[str] | Sequence[Address | re.Pattern[str]]
     _: KW_ONLY
     policy: Policy | None = None
     group: str | None = None
@@ -79,8 +81,10 @@ class ConsumerSettings:
         return [self._subscription(source, app_name) for source in sources]
 
     def _subscription(self, source: Any, app_name: str) -> Subscription:
+        pattern = self._checked_pattern(source) if isinstance(source, re.Pattern) else None
         subscription = Subscription(
-            source=checked_address(source, "The source"),
+            source=f"/{pattern.pattern}/" if pattern else checked_address(source, "The source"),
+            pattern=pattern,
             group=app_name if self.group is None else checked_name(self.group, "group"),
             order=order_kind(self.order),
             concurrency=int(whole_number(self.concurrency, "concurrency", least=1)),
@@ -101,6 +105,13 @@ class ConsumerSettings:
             raise ConfigError("timeout=0 would fail every message. Use None for no limit.")
         subscription.refuse_loops()
         return subscription
+
+    def _checked_pattern(self, pattern: re.Pattern[Any]) -> re.Pattern[str]:
+        if not isinstance(pattern.pattern, str):
+            raise ConfigError("A pattern of topics must be compiled from text, and not from bytes.")
+        if self.retry is not None:
+            raise ConfigError("A pattern cannot have retry=, since each topic that it matches needs its own retries.")
+        return pattern
 
 
 def checked_policy(policy: Policy | None) -> Policy:

@@ -13,6 +13,7 @@ from redrive.brokers.subscription import Address, Subscription, checked_destinat
 from redrive.django import close_async_connections
 from redrive.errors import ConfigError
 from redrive.message import to_bytes
+from redrive.patterns.matching import matched, named
 from redrive.publisher import Publisher
 from redrive.publishing import PublishOptions, make_record
 from redrive.testing.capture import AppSender, Capture
@@ -67,6 +68,7 @@ class Kit:
         whole_number(members, "members", least=0)
         self._apps = apps
         self._hung_limit = max(3 * patience, _LEAST_WAIT_FOR_HUNG_THREADS)
+        self._apps_with_patterns = [app for app in apps if any(each.subscription.pattern for each in app.consumers)]
         self._world = world = World(partitions, seed, patience)
         self.clock, self.server = world.clock, world.server
         # Every try so far, in the order in which they began; and every event, with its time.
@@ -259,10 +261,17 @@ class Kit:
                 f"({hint}).\n{describe_stall(self.server, self.members, self.tries)}"
             )
 
-    def _subscriptions(self) -> list[Subscription]:
-        return [consumer.subscription for app in self._apps for consumer in app.consumers]
+    def _subscriptions(self, *more_topics: str) -> list[Subscription]:
+        found = [consumer.subscription for app in self._apps for consumer in named(app.consumers)]
+        for app in self._apps_with_patterns:
+            matches = matched(app.consumers, [*self.server.topics, *more_topics]).values()
+            found += [pattern.subscription.for_topic(topic) for pattern, topic in matches]
+        return found
 
     def _backlog(self) -> int:
+        # A topic that a pattern matches has a backlog before any member has found it.
+        for subscription in self._subscriptions() if self._apps_with_patterns else ():
+            self.server.group(subscription)
         return sum(group.backlog for group in self.server.groups.values())
 
     def _is_idle(self) -> bool:
@@ -285,7 +294,7 @@ class Kit:
         if unknown := target.keys() - FaultTarget.__optional_keys__:
             raise TypeError(f"Unknown argument {min(unknown)!r}: use key, source, when, times or duration.")
         key, source, when = to_bytes(target.get("key"), "A key"), target.get("source"), target.get("when")
-        if source is not None and name_of(source) not in [found.name for found in self._subscriptions()]:
+        if source is not None and name_of(source) not in [it.name for it in self._subscriptions(name_of(source))]:
             raise ConfigError(f"No consumer reads {name_of(source)!r}, so this fault would never strike.")
 
         def applies(attempt: Try) -> object:

@@ -54,6 +54,8 @@ class TryLog:
 
     def watching(self, consumer: Consumer, member: str) -> Consumer:
         """Returns a copy of the consumer whose calls are recorded, and meet the injected faults."""
+        if build := consumer.build:
+            return replace(consumer, build=lambda subscription: self.watching(build(subscription), member))
         call = consumer.binding.call
 
         def begin(given: Any) -> list[Try]:

@@ -89,6 +89,15 @@ class Cluster:
         """Whether this process created the topic."""
         return name in self._created
 
+    async def topic_names(self) -> frozenset[str]:
+        """The name of every topic that we may see."""
+        try:
+            # The client has no form of this call that does not block.
+            listed = await asyncio.to_thread(self._admin.require_open().list_topics, timeout=TIMEOUT)
+        except KafkaException as raised:
+            raise self.unreachable(raised.args[0]) from None
+        return frozenset(listed.topics)
+
     async def topics(self, names: Collection[str], *, must_see: bool = False) -> dict[str, Topic]:
         """Those that exist, and that we may see. With `must_see`, one that we may not see is an error."""
         found = await self.descriptions(names, must_see=must_see)

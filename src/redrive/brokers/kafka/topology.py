@@ -124,7 +124,7 @@ class Topology:
         existing = await self._describe([*(resource.name for resource in plan), *others])
         faults: list[str] = []
         notes: list[str] = []
-        optional = _optional_topics(subscriptions)
+        optional = _optional_topics(subscriptions) | (_matched_sources(subscriptions) - existing.keys())
         for resource in plan:
             title = f"The {resource.purpose} topic {resource.name!r}"
             topic = existing.get(resource.name)
@@ -156,7 +156,8 @@ class Topology:
         """Creates what is missing, and then checks."""
         names = {resource.name: resource.purpose for resource in self.plan(subscriptions)}
         existing, optional = await self._describe(names), _optional_topics(subscriptions)
-        missing = {name: self._spec(name) for name in names if name not in existing and self._may_create(name)}
+        not_ours = existing.keys() | _matched_sources(subscriptions)
+        missing = {name: self._spec(name) for name in names if name not in not_ours and self._may_create(name)}
         # A consumer's retry topic is made after its source, so one that is there alone has outlived its source.
         deleted = {
             each.name: None
@@ -294,6 +295,11 @@ class Topology:
 def _optional_topics(subscriptions: Sequence[Subscription]) -> set[str]:
     """The parked topics that their consumers can do without."""
     return {parked.parked_topic(each) for each in subscriptions if has_parked_topic(each) and not each.parks}
+
+
+def _matched_sources(subscriptions: Sequence[Subscription]) -> set[str]:
+    """The sources that a pattern found. They may be deleted at any time, and are never made again."""
+    return {each.name for each in subscriptions if each.matched}
 
 
 def _may_use(topic: TopicState) -> bool:

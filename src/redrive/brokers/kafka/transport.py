@@ -1,10 +1,11 @@
 """The broker port, on Kafka."""
 
-from asyncio import Future, ensure_future
+from asyncio import Future, ensure_future, sleep
 from collections.abc import AsyncGenerator, Callable, Collection, Mapping, Sequence
 from typing import cast
 
 from redrive.brokers.kafka.cluster import Cluster
+from redrive.brokers.kafka.consuming.absent import AbsentTopicReceiver
 from redrive.brokers.kafka.consuming.group import ConsumerGroup
 from redrive.brokers.kafka.consuming.partition import Partition
 from redrive.brokers.kafka.consuming.receiver import KafkaReceiver
@@ -23,12 +24,14 @@ from redrive.brokers.shared.confirmations import failed
 from redrive.brokers.subscription import Address, Subscription, name_of
 from redrive.errors import PublishError
 
+_LIST_TOPICS_INTERVAL = 3.0
+
 
 class KafkaTransport(Transport):
     """One process's connection to a Kafka cluster."""
 
     name = "kafka"
-    capabilities = Capabilities()
+    capabilities = Capabilities(patterns=True)
 
     def __init__(self, settings: TransportSettings) -> None:
         self._settings = settings
@@ -70,6 +73,16 @@ class KafkaTransport(Transport):
     async def has_consumer(self, subscription: Subscription) -> bool:
         return await self._cluster.has_members(group_for(subscription, retries=True), topic_for(subscription, "retry"))
 
+    async def list_topics(self) -> Collection[str]:
+        return await self._cluster.topic_names()
+
+    async def until_topics_change(self, known: Collection[str]) -> None:
+        await sleep(_LIST_TOPICS_INTERVAL)
+
+    async def has_read_retries(self, subscription: Subscription) -> bool:
+        group = group_for(subscription, retries=True)
+        return bool(await self._cluster.commits(group, [(topic_for(subscription, "retry"), 0)]))
+
     def send(self, destination: Address, record: Record) -> Future[None]:
         if self._publisher is None:
             return _not_open(name_of(destination))
@@ -99,6 +112,8 @@ class KafkaTransport(Transport):
     async def receive(
         self, subscription: Subscription, listener: Listener, *, retries: bool, previous: Receiver | None
     ) -> Receiver:
+        if subscription.matched and not retries and not await self._cluster.topics([subscription.name]):
+            return AbsentTopicReceiver(self._cluster, subscription.name, listener)
         # The retries have a member of their own even in the same group. Assignors balance a member's partitions over
         # all its topics, and would give one process the source and another the idle retry topics.
         if isinstance(previous, KafkaReceiver):

@@ -57,19 +57,25 @@ class Broker:
             refuse_unsupported(subscription, self.transport.capabilities, has_state=self.has_state)
 
     def plan(self, subscriptions: Sequence[Subscription]) -> list[Resource]:
-        """What the subscriptions need. Does no I/O. Raises `ConfigError` for what this broker cannot honour."""
+        """What the subscriptions need. Does no I/O. Raises `ConfigError` for what this broker cannot honour.
+
+        For a pattern, it gives what a topic named TOPIC would need.
+        """
         self.refuse_unsupported(subscriptions)
-        return self.transport.plan(subscriptions)
+        resources = self.transport.plan(_without_patterns(subscriptions))
+        for sample in (each.for_topic("TOPIC") for each in subscriptions if each.pattern):
+            resources += [resource for resource in self.transport.plan([sample]) if resource not in resources]
+        return resources
 
     async def check(self, subscriptions: Sequence[Subscription]) -> Findings:
         """Compares the plan with the broker, changing nothing."""
         self.plan(subscriptions)
-        return await self.transport.ensure(subscriptions, create=False)
+        return await self.transport.ensure(_without_patterns(subscriptions), create=False)
 
     async def apply(self, subscriptions: Sequence[Subscription]) -> Findings:
         """Creates what is missing, if this broker may declare, and then checks."""
         self.plan(subscriptions)
-        return await self.transport.ensure(subscriptions, create=self._settings.declare)
+        return await self.transport.ensure(_without_patterns(subscriptions), create=self._settings.declare)
 
     async def lag(self, subscription: Subscription) -> Lag:
         """What the group has yet to settle. Needs no running consumer."""
@@ -79,6 +85,10 @@ class Broker:
         """The consumer's stream of messages, not yet started."""
         self._feeds.append(feed := Feed(self.transport, self._settings, subscription))
         return feed
+
+    def forget(self, feed: Feed) -> None:
+        """Lets go of a feed that is closed, or that never started."""
+        self._feeds.remove(feed)
 
     def letter_box(self, subscription: Subscription) -> DeadLetterBox:
         """The consumer's dead letters."""
@@ -103,3 +113,7 @@ class Broker:
         store = self._settings.state or self.transport.store
         assert store, "A transport with no store must say why in its capabilities."
         return store
+
+
+def _without_patterns(subscriptions: Sequence[Subscription]) -> list[Subscription]:
+    return [subscription for subscription in subscriptions if not subscription.pattern]

@@ -8,6 +8,11 @@ from redrive.values import spell_duration
 
 def refuse_unsupported(subscription: Subscription, capabilities: Capabilities, *, has_state: bool) -> None:
     """Raises `ConfigError`, with the way out, if the consumer needs more than the broker can do."""
+    if subscription.pattern and not capabilities.patterns:
+        raise ConfigError(
+            f"The source {subscription.name} is a pattern, and only Kafka can match topics by pattern. "
+            "On this broker, give a list of their names."
+        )
     if not capabilities.typed_addresses:
         subscription.refuse_loops(name_of)
     if capabilities.no_store_because and not has_state:

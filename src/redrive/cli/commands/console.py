@@ -19,6 +19,7 @@ from redrive.console.access import ProxySignIn, SignIn, TokenSignIn, User
 from redrive.consumer import Consumer
 from redrive.control.fleet import Fleet, operator
 from redrive.errors import ConfigError
+from redrive.patterns.matching import named, resolve
 from redrive.service import Service, ServiceOptions
 
 
@@ -90,9 +91,19 @@ async def serve_console(app: App, service: Service, access: AccessOptions = _LOO
     url, sign_in = broker_url(service.broker), access.sign_in()
     broker = app.broker(url, service.options, terminal_health(), declare=False, state=service.state)
     broker.refuse_unsupported(consumer.subscription for consumer in app.consumers)
-    consumers = [_about(consumer, broker_kind(url)) for consumer in app.consumers]
-    about = {"name": app.name, "broker": broker_identity(url), "consumers": consumers}
-    console = ConsoleState(Fleet(app.name, app.consumers, broker), broker, app.consumers, about)
+    consumers = named(app.consumers)
+    described = [_about(consumer, broker_kind(url)) for consumer in consumers]
+    about = {"name": app.name, "broker": broker_identity(url), "consumers": described}
+    console = ConsoleState(fleet := Fleet(app.name, consumers, broker), broker, consumers, about)
+
+    async def find_matched_topics() -> None:
+        known = {consumer.name for consumer in fleet.consumers}
+        found = [consumer for consumer in await resolve(app.consumers, broker) if consumer.name not in known]
+        fleet.consumers = [*fleet.consumers, *found]
+        console.letters.include(found)
+        described.extend(_about(consumer, broker_kind(url)) for consumer in found)
+
+    console.monitor.find_consumers = find_matched_topics
     with bind(access.listen, access.port, "--listen or --port") as listener:
         # The proxy is known by the address that it connects from, which no header may stand in for.
         async with console.open() as watching, serving(console_app(console, sign_in), listener, proxy_headers=False):

@@ -19,8 +19,10 @@ from redrive.cli.loop import run_cancellable
 from redrive.cli.parameters import AsJson, BrokerUrl, Options, StateUrl, TargetName
 from redrive.cli.target import app_of, load_service
 from redrive.cli.terminal import count, out, remark, table, write_records
+from redrive.consumer import Consumer
 from redrive.control.logs import AppLogs
 from redrive.errors import ConfigError
+from redrive.patterns.matching import resolve
 from redrive.service import ServiceOptions
 
 
@@ -50,19 +52,27 @@ def topology(
         adapter = app.broker(
             service.broker, service.options, terminal_health(), declare=action == "apply", state=service.state
         )
-        subscriptions = [consumer.subscription for consumer in app.consumers]
-        if delays:
-            subscriptions = [with_ladder(each, adapter.transport.capabilities) for each in subscriptions]
+
+        def subscriptions_of(consumers: Sequence[Consumer]) -> list[Subscription]:
+            found = [consumer.subscription for consumer in consumers]
+            return [with_ladder(each, adapter.transport.capabilities) for each in found] if delays else found
+
+        subscriptions = subscriptions_of(app.consumers)
         resources, logs = adapter.plan(subscriptions), AppLogs.of(app.name, app.consumers)
-        resources += (for_logs := [resource for log in logs for resource in adapter.store.plan(log)])
+        for_logs = [resource for log in logs for resource in adapter.store.plan(log)]
         if definitions:
             print(json.dumps(adapter.transport.definitions(subscriptions, logs if for_logs else ()), indent=2))
         elif action == "print":
-            _print_plan(resources, as_json)
+            _print_plan([*resources, *for_logs], as_json)
+            if patterns := [each.name for each in subscriptions if each.pattern]:
+                remark("Note", f"TOPIC stands for each topic that matches {' or '.join(patterns)}.")
         else:
-            await _compare(adapter, subscriptions, logs, action, as_json)
+            async with connected(adapter):
+                subscriptions = subscriptions_of(await resolve(app.consumers, adapter))
+                await _compare(adapter, subscriptions, logs, action, as_json)
             if not as_json:
-                out.print(f"All that {app.name} needs is in place: {_summary(resources)}.")
+                summary = _summary([*adapter.plan(subscriptions), *for_logs])
+                out.print(f"All that {app.name} needs is in place: {summary}.")
 
     run_cancellable(act())
 
@@ -80,14 +90,13 @@ def _print_plan(resources: Sequence[Resource], as_json: bool) -> None:
 async def _compare(
     broker: Broker, subscriptions: Sequence[Subscription], logs: AppLogs, action: str, as_json: bool
 ) -> None:
-    async with connected(broker):
-        findings = await (broker.apply if action == "apply" else broker.check)(subscriptions)
-        for log in (log for log in logs if broker.store.plan(log) and not findings.faults):
-            try:
-                await broker.store.ensure(log, create=action == "apply")
-            except ConfigError as error:
-                note = f"{error} The app can run without it, but `status`, `pause` and the console cannot reach it."
-                findings = Findings(findings.faults, [*findings.notes, note])
+    findings = await (broker.apply if action == "apply" else broker.check)(subscriptions)
+    for log in (log for log in logs if broker.store.plan(log) and not findings.faults):
+        try:
+            await broker.store.ensure(log, create=action == "apply")
+        except ConfigError as error:
+            note = f"{error} The app can run without it, but `status`, `pause` and the console cannot reach it."
+            findings = Findings(findings.faults, [*findings.notes, note])
     if as_json:
         kinds = {"fault": findings.faults, "note": findings.notes}
         write_records({"kind": kind, "text": text} for kind, texts in kinds.items() for text in texts)

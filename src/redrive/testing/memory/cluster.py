@@ -40,6 +40,8 @@ class Cluster:
         self.confirm_timeout = 30.0
         self.session_timeout = 1.0
         self.topics: dict[str, Topic] = {}
+        # It wakes those who are waiting, and is cleared at once.
+        self.topic_added = asyncio.Event()
         self.groups: dict[tuple[str, str], Group] = {}
         self.unconfirmed: deque[tuple[str, Published, asyncio.Future[None]]] = deque()
         self._outages: list[Fault] = []
@@ -73,6 +75,8 @@ class Cluster:
     def topic(self, name: str, partitions: int | None = None) -> Topic:
         """Returns the topic, which is created on first use."""
         if name not in self.topics:
+            self.topic_added.set()
+            self.topic_added.clear()
             self.topics[name] = Topic(name, partitions or self.partitions)
         return self.topics[name]
 

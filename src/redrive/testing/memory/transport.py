@@ -23,7 +23,7 @@ class MemoryTransport(Transport):
     """The adapter for the in-memory broker. Topics exist as soon as they are named."""
 
     name = "memory"
-    capabilities = Capabilities(spans_processes=False, amqp_envelope=True)
+    capabilities = Capabilities(spans_processes=False, amqp_envelope=True, patterns=True)
 
     def __init__(self, settings: TransportSettings) -> None:
         self._cluster: Cluster = settings.options["cluster"]
@@ -65,6 +65,14 @@ class MemoryTransport(Transport):
 
     async def has_consumer(self, subscription: Subscription) -> bool:
         return bool(self._cluster.group(subscription).members)
+
+    async def list_topics(self) -> Collection[str]:
+        self._require_connection()
+        return frozenset(self._cluster.topics)
+
+    async def until_topics_change(self, known: Collection[str]) -> None:
+        if self._cluster.topics.keys() <= set(known):
+            await self._cluster.topic_added.wait()
 
     def send(self, destination: Address, record: Record) -> asyncio.Future[None]:
         message = Published.of(record, destination, self._cluster.clock.wall())

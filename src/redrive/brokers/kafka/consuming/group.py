@@ -65,7 +65,7 @@ class ConsumerGroup:
         """Builds the client for a receiver. `first` means that this process has had no other in the group."""
         if not (topics := await self.find_topics(self._former)):
             raise ConfigError(self.describe_missing(topics))
-        if first and self._options.starts_at_end and not self.reads_retries:
+        if first and self._options.starts_at_end and not self.reads_retries and not self._subscription.matched:
             await self._note_ends(topics[self._subscription.name])
         static_id = self._options.static_id(topics, first=first)
         consumer = await self._options.connect(Consumer, self._options.member(self.name, self._needed[0], static_id))

@@ -79,13 +79,14 @@ def test_a_consumer_that_names_a_topic_and_then_the_first_pattern_take_it(redriv
 def test_a_matched_topic_parks_replays_and_quarantines(redrive_kit):
     app, seen = recording()
     kit = redrive_kit(app)
-    kit.fail(BadMessage("no"), source="orders.eu", key="a", times=1)
+    fault = kit.fail(BadMessage("no"), source="orders.eu")
     kit.crash(source="orders.us")
     for topic, body in (("orders.eu", "1"), ("orders.eu", "2"), ("orders.us", "killer")):
         kit.publish(topic, body, key="a")
     kit.run_until_idle()
     letters = {letter.origin.source: letter for letter in kit.dead_letters()}
     assert (sorted(letters), len(kit.parked()), seen) == (["orders.eu", "orders.us"], 1, [])
+    fault.end()
     kit.replay(letters["orders.eu"])
     kit.run_until_idle()
     assert seen == [("orders.eu", "1"), ("orders.eu", "2")]

@@ -55,7 +55,8 @@ def explain_consumer(consumer: Consumer, broker_kind: str | None) -> Explanation
         ladder_of(title, rule, _ending_of(rule, subscription, broker_kind), effect_on_order(rule, subscription)[1])
         for title, rule in titled_rules(consumer)
     ]
-    notes = (settings, _types_of(consumer), _parking_of(subscription), _brake_of(subscription))
+    each = "Each topic that matches has a consumer of its own, with these settings." if subscription.pattern else None
+    notes = (settings, each, _types_of(consumer), _parking_of(subscription), _brake_of(subscription))
     return Explanation(list(filter(None, notes)), ladders)
 
 

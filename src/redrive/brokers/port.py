@@ -6,10 +6,12 @@ Every method is called on the event loop and must not block it. An adapter calls
 from abc import ABC, abstractmethod
 from asyncio import Future
 from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 from redrive.brokers.records import Batch, Delivery, FailureRecord, LetterContent, RawLetter, Record, Shard
+from redrive.brokers.seeking import Seek
 from redrive.brokers.subscription import Address, Subscription
 from redrive.clock import Clock
 from redrive.errors import ConfigError
@@ -38,6 +40,8 @@ class Capabilities:
     schedules: bool = False
     # Whether a source may be a pattern. The transport then has `list_topics` and the two methods after it.
     patterns: bool = False
+    # Whether a source can keep settled messages, so that `Transport.seek` can move a group in it.
+    rewinds: bool = False
     # The longest delay of a retry, in seconds.
     max_delay: float | None = None
     # If it cannot hold redrive's own records, the reason as a clause. The app then needs `--state`.
@@ -374,6 +378,14 @@ class Transport(ABC):
 
         With `ids`, it may pass over letters that have none of them.
         """
+
+    def seek(self, subscription: Subscription, to: float, *, exclusive: bool) -> AbstractAsyncContextManager[Seek]:
+        """Counts a move of the group to its source's first message since the epoch time `to`. Retries do not move.
+
+        Only an `exclusive` one may be applied. That raises `GroupInUse` unless it can keep every process from reading
+        the source between the counting and the move. A source that keeps no history raises `ConfigError`.
+        """
+        raise NotImplementedError("A transport with the capability `rewinds` must implement this.")
 
     async def read_lots(
         self, subscription: Subscription, wanted: Collection[bytes] = ()

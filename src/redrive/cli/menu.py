@@ -19,6 +19,7 @@ _COMMANDS = {
     "explain": ("explain", "Show each rule's tries and waits, and what conflicts."),
     "topology": ("topology", "Print, check or create an app's topics and queues."),
     "dlq": ("dlq", "Find out why messages failed, and send them again."),
+    "rewind": ("rewind", "Run messages again from a point in time, or skip to one."),
     "console": ("console", "Watch an app and its dead letters in a browser."),
     "status": ("control", "Show what an app's running processes are doing."),
     "pause": ("control", "Stop a running consumer from starting messages."),

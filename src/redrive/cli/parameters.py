@@ -1,7 +1,10 @@
 """The parameters that several commands share."""
 
 import os
+import re
+import time
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -9,6 +12,8 @@ from cyclopts import Parameter
 from redrive.errors import ConfigError
 
 _OPTION_VARIABLE = "REDRIVE_OPTION"
+_AGO = re.compile(r"(\d{1,9}(?:\.\d+)?) *(s|m|min|h|d)")
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 TargetName = Annotated[str, Parameter(help="module:app, path/to/file.py:app or a bundled service's name.")]
 BrokerUrl = Annotated[
@@ -49,6 +54,22 @@ def client_options(given: Sequence[str] | None) -> dict[str, str]:
             raise ConfigError(f"{origin} must be KEY=VALUE, as in security.protocol=SSL.")
         options[key.strip()] = value
     return options
+
+
+def epoch_time(option: str, text: str) -> float:
+    """Parses an age, a time or "now". A time with no zone is in UTC."""
+    word = text.strip().lower()
+    if word == "now":
+        return time.time()
+    if ago := _AGO.fullmatch(word):
+        return time.time() - float(ago[1]) * _SECONDS[ago[2]]
+    try:
+        moment = datetime.fromisoformat(word.upper())
+    except ValueError:
+        raise ConfigError(
+            f"{option} takes an age such as 30m, 2h or 7d, or a time such as 2026-03-01T09:00; got {text!r}."
+        ) from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
 def http_address(text: str) -> tuple[str, int]:

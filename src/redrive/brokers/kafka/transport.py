@@ -2,6 +2,7 @@
 
 from asyncio import Future, ensure_future, sleep
 from collections.abc import AsyncGenerator, Callable, Collection, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import cast
 
 from redrive.brokers.kafka.cluster import Cluster
@@ -16,10 +17,12 @@ from redrive.brokers.kafka.letters import DeadLetterTopics, StoredLetter, read_l
 from redrive.brokers.kafka.options import Options
 from redrive.brokers.kafka.parking.lots import Lots, read_lots
 from redrive.brokers.kafka.publisher import ANY_PARTITION, Publisher
+from redrive.brokers.kafka.seeking import seek
 from redrive.brokers.kafka.store import KafkaStore
 from redrive.brokers.kafka.topology import Topology, group_for, topic_for
 from redrive.brokers.port import Capabilities, Findings, Lag, Listener, Receiver, Resource, Transport, TransportSettings
 from redrive.brokers.records import Delivery, FailureRecord, LetterContent, RawLetter, Record
+from redrive.brokers.seeking import Seek
 from redrive.brokers.shared.confirmations import failed
 from redrive.brokers.subscription import Address, Subscription, name_of
 from redrive.errors import PublishError
@@ -31,7 +34,7 @@ class KafkaTransport(Transport):
     """One process's connection to a Kafka cluster."""
 
     name = "kafka"
-    capabilities = Capabilities(patterns=True)
+    capabilities = Capabilities(patterns=True, rewinds=True)
 
     def __init__(self, settings: TransportSettings) -> None:
         self._settings = settings
@@ -127,6 +130,9 @@ class KafkaTransport(Transport):
 
     def scan(self, subscription: Subscription, ids: Collection[str] | None) -> AsyncGenerator[Sequence[RawLetter]]:
         return self._letters.scan(subscription, ids)
+
+    def seek(self, subscription: Subscription, to: float, *, exclusive: bool) -> AbstractAsyncContextManager[Seek]:
+        return seek(self._cluster, self._options, subscription, to, exclusive=exclusive)
 
     async def read_lots(
         self, subscription: Subscription, wanted: Collection[bytes] = ()

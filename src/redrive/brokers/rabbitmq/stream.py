@@ -28,7 +28,7 @@ async def start_stream(context: ReceiverContext, connection: Connection, queue: 
         stored = Position(None, [], int(context.settings.clock.wall()), clean=True)
     elif stored.next is None:
         start = datetime.fromtimestamp(stored.since, UTC) if start in ("next", "last") else start
-    elif await _reaches(connection, queue.name, stored.next - 1):
+    elif stored.next == 0 or await _reaches(connection, queue.name, stored.next - 1):
         start = min(stored.unfinished, default=stored.next)
     else:
         text = f"{queue.name} ends before its stored offset. Reading it from the start."

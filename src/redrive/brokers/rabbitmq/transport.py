@@ -2,6 +2,7 @@
 
 from asyncio import Future, gather
 from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Any
 
@@ -24,6 +25,7 @@ from redrive.brokers.rabbitmq.joining import Joiner
 from redrive.brokers.rabbitmq.letters import LetterQueues
 from redrive.brokers.rabbitmq.parking.reading import read_lot
 from redrive.brokers.rabbitmq.publisher import Publisher
+from redrive.brokers.rabbitmq.seeking import seek
 from redrive.brokers.rabbitmq.settings import Settings
 from redrive.brokers.rabbitmq.store import StreamStore
 from redrive.brokers.rabbitmq.topology.caveats import option_caveats, source_caveats
@@ -34,6 +36,7 @@ from redrive.brokers.rabbitmq.topology.specs import QueueSpec
 from redrive.brokers.rabbitmq.wire.errors import Closed, port_errors
 from redrive.brokers.rabbitmq.wire.recovery import RecoveringConnection
 from redrive.brokers.records import Delivery, FailureRecord, LetterContent, RawLetter, Record
+from redrive.brokers.seeking import Seek
 from redrive.brokers.shared.crash_journal import Journal
 from redrive.brokers.subscription import Address, Subscription
 from redrive.errors import BrokerUnreachable, ConfigError
@@ -65,6 +68,7 @@ class RabbitTransport(Transport):
             keeps_tries=False,
             typed_addresses=True,
             amqp_envelope=True,
+            rewinds=True,
             no_store_because=_NO_STREAMS if server.is_amazon_mq else None,
         )
 
@@ -154,6 +158,10 @@ class RabbitTransport(Transport):
 
     def read(self, subscription: Subscription, letter: RawLetter) -> LetterContent:
         return read_letter(letter.raw.content, self._layout(subscription))
+
+    def seek(self, subscription: Subscription, to: float, *, exclusive: bool) -> AbstractAsyncContextManager[Seek]:
+        store = self._settings.state or self._streams
+        return seek(self._connection, store, self._settings, self._layout(subscription), to, exclusive=exclusive)
 
     async def read_lots(
         self, subscription: Subscription, wanted: Collection[bytes] = ()

@@ -13,13 +13,14 @@ _VERSION = 1
 
 Verb = Literal["replay", "edit", "discard", "release"]
 OrderVerb = Literal["pause", "resume", "retry_now", "dead_letter_now", "outbox_retry", "outbox_discard"]
+RewindVerb = Literal["rewind", "rewind_failed"]
 Fate = Literal["handled", "retrying", "failed"]
 
 
 class Action(Struct, frozen=True, tag="action"):
-    """One batch of a replay, a discard or a release, or an operator's order to the running processes."""
+    """One batch of a replay, a discard or a release, a rewind, or an operator's order to the running processes."""
 
-    verb: Verb | OrderVerb
+    verb: Verb | OrderVerb | RewindVerb
     by: str
     # When it happened, in epoch time.
     at: float
@@ -30,7 +31,7 @@ class Action(Struct, frozen=True, tag="action"):
     original: bytes | None = None
     # The error of the batch's first letter.
     error: str = ""
-    # For an order: why it was given.
+    # For an order: why it was given. For a rewind: its time and counts.
     reason: str = ""
     # How the letters were chosen, in words.
     choice: str = ""

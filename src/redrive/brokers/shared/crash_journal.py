@@ -66,6 +66,11 @@ class _Versioned(Struct, array_like=True):
     version: int
 
 
+def position_entry(position: Position) -> bytes:
+    """A journal's entry that gives the group this position. Only the holder of the source's lock may append it."""
+    return msgspec.msgpack.encode(_JournalEntry(_VERSION, position=position))
+
+
 class Journal:
     """One writer's view of a group's marks and position. Changes are written in the background, in batches.
 

@@ -2,10 +2,11 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
-from contextlib import aclosing
+from contextlib import AbstractAsyncContextManager, aclosing
 
 from redrive.brokers.port import Capabilities, Findings, Lag, Listener, Receiver, Resource, Transport
 from redrive.brokers.records import Delivery, FailureRecord, LetterContent, Origin, RawLetter, Record
+from redrive.brokers.seeking import Seek
 from redrive.brokers.shared.confirmations import failed
 from redrive.brokers.sql import topology
 from redrive.brokers.sql.consuming.group import join_group
@@ -15,6 +16,7 @@ from redrive.brokers.sql.format import NO_SENDER, TOPIC_SPAN, StoredFailure, Sto
 from redrive.brokers.sql.letters import delete_letters, read_letter, scan_letters
 from redrive.brokers.sql.parking import read_lots
 from redrive.brokers.sql.publisher import Publisher, Target
+from redrive.brokers.sql.seeking import seek
 from redrive.brokers.sql.store import SqlStore
 from redrive.brokers.subscription import Address, Subscription, name_of
 from redrive.errors import ConfigError, TooLarge, Unroutable
@@ -29,7 +31,7 @@ _OLDEST_PENDING = f"""SELECT min((SELECT published_at FROM redrive_messages WHER
 class SqlTransport(Transport):
     """A subclass reads its URL and supplies the database."""
 
-    capabilities = Capabilities(schedules=True)
+    capabilities = Capabilities(schedules=True, rewinds=True)
 
     def __init__(self, database: Database) -> None:
         self.database = database
@@ -127,6 +129,9 @@ class SqlTransport(Transport):
         async with aclosing(scan_letters(self.database, subscription, sender, ids)) as batches:
             async for batch in batches:
                 yield batch
+
+    def seek(self, subscription: Subscription, to: float, *, exclusive: bool) -> AbstractAsyncContextManager[Seek]:
+        return seek(self.database, subscription, to, exclusive=exclusive)
 
     async def read_lots(
         self, subscription: Subscription, wanted: Collection[bytes] = ()

@@ -9,6 +9,7 @@ import { moment, number } from "./words.js";
 const VERBS = {
   replay: ["good", "replayed"], edit: ["info", "edited and replayed"], discard: ["bad", "discarded"], release: ["warn", "released"],
   pause: ["info", "paused"], resume: ["good", "resumed"], retry_now: ["info", "retried held messages"], dead_letter_now: ["bad", "dead-lettered held messages"],
+  rewind: ["warn", "rewound"], rewind_failed: ["bad", "did not finish rewinding"],
   outbox_retry: ["info", "retried an outbox event"], outbox_discard: ["bad", "discarded an outbox event"],
 };
 let shown = null;

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from datetime import datetime
 from typing import Any
 
 from pika import spec
@@ -74,7 +75,7 @@ class Connection:
 
     @asynccontextmanager
     async def stream_reader(
-        self, stream: str, offset: int | str, prefetch: int = 1000
+        self, stream: str, offset: int | str | datetime, prefetch: int = 1000
     ) -> AsyncIterator[Callable[[], Awaitable[list[Content]]]]:
         """Gives a function that waits for the stream's next messages, from `offset` on."""
         async with self.spare_channel() as channel:

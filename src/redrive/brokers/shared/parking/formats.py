@@ -18,7 +18,7 @@ from redrive.values import refuse_newer
 _VERSION = 1
 # A record's number is a count that rises in its lot, followed by this many random bits that stand for its writer.
 WRITER_BITS = 24
-_CLOCK_SKEW = 30.0
+CLOCK_SKEW = 30.0
 LONGEST_PLAIN_ID = 64
 
 
@@ -38,7 +38,7 @@ class Blocker(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False
 
         Where the two clocks cannot say which came first, the release's position in the log does.
         """
-        return at > self.since + _CLOCK_SKEW or (at >= self.since - _CLOCK_SKEW and position > self.heard_to)
+        return at > self.since + CLOCK_SKEW or (at >= self.since - CLOCK_SKEW and position > self.heard_to)
 
 
 class Chunk(Struct, frozen=True, array_like=True, tag=1, gc=False):

@@ -94,13 +94,15 @@ class GroupMember:
         await self._database.announce(self.holder.queue)
 
 
-async def join_group(database: Database, subscription: Subscription, queue: Queue) -> GroupMember:
+async def join_group(
+    database: Database, subscription: Subscription, queue: Queue, *, ordering: str = ""
+) -> GroupMember:
     """Adds a member that holds no slots yet. If that fails halfway, others evict it, since its presence has ended."""
     presence = await database.open_presence(queue.id)
     try:
         await database.query(
             "INSERT INTO redrive_members (queue, presence, ordering, lease) VALUES ($1, $2, $3, $4)",
-            *(queue.id, presence.name, subscription.order + CAN_PARK, database.options.lease),
+            *(queue.id, presence.name, (ordering or subscription.order) + CAN_PARK, database.options.lease),
         )
         ((member,),) = await database.query("SELECT max(id) FROM redrive_members WHERE presence = $1", presence.name)
         await database.announce(queue.id)

@@ -1,11 +1,8 @@
 """The parameters that name an app's dead letters and choose among them."""
 
 import os
-import re
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import Annotated, TypeVar
 
 from cyclopts import Parameter
@@ -13,12 +10,11 @@ from cyclopts import Parameter
 from redrive.brokers.records import LetterKind
 from redrive.cli.connection import BrokerOptions, with_broker
 from redrive.cli.exits import Exit, Failed
+from redrive.cli.parameters import epoch_time
 from redrive.deadletters import DeadLetters, Filter
 from redrive.errors import ConfigError, PublishError
 
 _T = TypeVar("_T")
-_AGO = re.compile(r"(\d{1,9}(?:\.\d+)?) *(s|m|min|h|d)")
-_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 
 def _filter(text: str, metavar: str) -> Parameter:
@@ -53,8 +49,8 @@ class FilterOptions:
             error=self.error,
             key=None if self.key is None else os.fsencode(self.key),
             search=self.search,
-            since=_moment("--since", self.since),
-            until=_moment("--until", self.until),
+            since=None if self.since is None else epoch_time("--since", self.since),
+            until=None if self.until is None else epoch_time("--until", self.until),
         )
 
 
@@ -67,17 +63,3 @@ def with_letters(target: str, where: BrokerOptions, work: Callable[[DeadLetters,
         return with_broker(target, where, lambda app, broker: work(DeadLetters(broker, app.consumers), app.name))
     except PublishError as error:
         raise Failed(f"{str(error).rstrip('.')}. No dead letter was lost.", Exit.BROKER) from None
-
-
-def _moment(name: str, text: str | None) -> float | None:
-    if text is None:
-        return None
-    if ago := _AGO.fullmatch(text.strip().lower()):
-        return time.time() - float(ago[1]) * _SECONDS[ago[2]]
-    try:
-        moment = datetime.fromisoformat(text.strip().upper())
-    except ValueError:
-        raise ConfigError(
-            f"{name} takes an age such as 30m, 2h or 7d, or a time such as 2026-03-01T09:00; got {text!r}."
-        ) from None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

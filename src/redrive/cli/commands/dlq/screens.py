@@ -25,6 +25,8 @@ _ORDERS = {
     "resume": "resumed",
     "retry_now": "retried held messages of",
     "dead_letter_now": "dead-lettered held messages of",
+    "rewind": "rewound",
+    "rewind_failed": "did not finish rewinding",
     "outbox_retry": "retried an outbox event beside",
     "outbox_discard": "discarded an outbox event beside",
 }

@@ -52,7 +52,7 @@ def test_an_adapter_that_leases_messages_and_holds_no_store_passes(run_suite):
     done, passed, skipped = run_suite("leasebox://fifo", "-k", f"not ({slow})")
     assert done.returncode == 0, done.stdout
     assert len(passed) >= 50
-    assert reasons(skipped) == {"another process can reach", "parks"}
+    assert reasons(skipped) == {"another process can reach", "keeps history", "parks"}
 
 
 @pytest.mark.soak

@@ -58,8 +58,8 @@ class Rewind:
             raise ConfigError(
                 "That time is in the future. A time with no zone is in UTC. To skip all that waits, give --to now."
             )
-        # Kafka gives times before 1970 meanings of their own.
-        self._to = max(to, 0.0)
+        # Kafka gives times before 1970 meanings of their own. Whole milliseconds make `time` exact.
+        self._to = max(int(to * 1000), 0) / 1000
         self._broker = broker
         self._subscriptions = subscriptions
         self._allow_skip = allow_skip
@@ -124,7 +124,7 @@ class Rewind:
             await asyncio.shield(store.append(log, audit.encode(action)))
 
         await store.ensure(log, create=True)
-        await record("rewind", f"to {self.time}, {seek.repeated:,} to run again, {seek.skipped:,} skipped")
+        await record("rewind", f"to {self.time}, {spell_counts(seek.repeated, seek.skipped)}")
         try:
             await seek.apply()
         except (GroupInUse, *BROKER_ERRORS) as error:
@@ -171,6 +171,11 @@ class Rewind:
                 "run. Give an earlier time to keep them, or --allow-skip to give them up."
             )
         return ""
+
+
+def spell_counts(repeated: int, skipped: int) -> str:
+    """What a move did, in words."""
+    return f"{repeated:,} to run again, {skipped:,} skipped"
 
 
 def refuse_obstacles(moves: Sequence[Move]) -> None:

@@ -5,6 +5,7 @@ from unittest.mock import patch
 import pika
 
 from redrive.brokers.rabbitmq.publisher import Publisher
+from redrive.rabbitmq import Queue
 from redrive.testing.conformance import Harness
 
 
@@ -39,6 +40,10 @@ class RabbitHarness(Harness):
 
         with patch.object(Publisher, "send", misdirect):
             yield
+
+    @property
+    def source_with_history(self):
+        return Queue(self.topic, type="stream", bind=self.topic)
 
     def stored_size(self, destination):
         with self._channel() as channel:

@@ -17,7 +17,7 @@ from redrive.cli.exits import Exit, Failed
 from redrive.cli.parameters import AsJson, TargetName, epoch_time
 from redrive.cli.terminal import agrees, count, numbers, out, remark, table, write_records
 from redrive.control.fleet import operator
-from redrive.control.rewind import Move, Rewind, RewindRefused, refuse_obstacles
+from redrive.control.rewind import Move, Rewind, RewindRefused, refuse_obstacles, spell_counts
 from redrive.errors import BROKER_ERRORS, ConfigError
 
 # A process that has just stopped can stay in its group for this many seconds.
@@ -62,14 +62,20 @@ def rewind(
         if asking and not agrees(f"{_effect(moves)}?"):
             raise Failed("Nothing was changed.")
         moves = with_broker(target, where, lambda *opened: _run(prepare(*opened), by or operator(), moves, asking))
+    _conclude(moves, when, dry_run=dry_run, json=json)
+
+
+def _conclude(moves: Sequence[Move], when: str, *, dry_run: bool, json: bool) -> None:
     if json:
         fields = ("consumer", "repeated", "skipped", "truncated", "parked", "letters")
         common = {"action": "rewind", "to": when, "dry_run": dry_run}
         write_records(common | {name: getattr(move, name) for name in fields} for move in moves)
     elif not any(move.changes_anything for move in moves):
         out.print("There is nothing to run again or to skip. Nothing was changed.")
+    elif dry_run:
+        out.print("Nothing was changed.")
     else:
-        out.print("Nothing was changed." if dry_run else f"Moved to {when}. Start the app to go on from there.")
+        out.print(f"Moved: {spell_counts(*_totals(moves))}. Start the app to go on from there.")
 
 
 def _chosen(app: App, name: str | None) -> list[Subscription]:
@@ -108,8 +114,12 @@ def _unfinished(job: Rewind, done: Sequence[Move]) -> str:
     return f"{moved}To finish, run this again with --to {job.time}."
 
 
+def _totals(moves: Sequence[Move]) -> tuple[int, int]:
+    return sum(move.repeated for move in moves), sum(move.skipped for move in moves)
+
+
 def _effect(moves: Sequence[Move]) -> str:
-    repeated, skipped = sum(move.repeated for move in moves), sum(move.skipped for move in moves)
+    repeated, skipped = _totals(moves)
     parts = [f"run {count(repeated, 'message')} again"] if repeated else []
     parts += [f"skip {count(skipped, 'unhandled message')}"] if skipped else []
     return " and ".join(parts).capitalize()

@@ -5,6 +5,7 @@ from typing import Any
 
 from redrive import App, BadMessage, Message
 from redrive.brokers.shared.parking.summary import ParkingSummary
+from redrive.brokers.subscription import Address
 from redrive.deadletters import DeadLetters, Filter
 from redrive.testing.conformance.harness import Harness
 from redrive.testing.conformance.waiting import eventually
@@ -13,7 +14,14 @@ from redrive.testing.conformance.waiting import eventually
 class Bank:
     """Updates fail for as long as they are in `broken`. Its settings are the defaults, except those that are given."""
 
-    def __init__(self, broker: Harness, *broken: int, error: Exception | None = None, **settings: Any) -> None:
+    def __init__(
+        self,
+        broker: Harness,
+        *broken: int,
+        error: Exception | None = None,
+        source: Address | None = None,
+        **settings: Any,
+    ) -> None:
         self.broker = broker
         self.broken = set(broken)
         # An update that is here waits for its event before it succeeds.
@@ -24,6 +32,7 @@ class Bank:
         self.messages: dict[int, Message] = {}
         self.ran_in: dict[int, App] = {}
         self._error = error or BadMessage("it has no amount")
+        self._source = source or broker.topic
         self._settings = settings
         self.app = self.member()
         self.subscription = self.app.consumers[0].subscription
@@ -33,7 +42,7 @@ class Bank:
         """Another app in the same group."""
         app = self.broker.app()
 
-        @app.consumer(self.broker.topic, **self._settings | settings)
+        @app.consumer(self._source, **self._settings | settings)
         async def handle(number: int, message: Message) -> None:
             self.tried.append(number)
             self.messages[number], self.ran_in[number] = message, app

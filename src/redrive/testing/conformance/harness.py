@@ -15,6 +15,7 @@ from redrive.brokers.port import Capabilities
 from redrive.brokers.records import Letter
 from redrive.brokers.shared.broker import Broker
 from redrive.brokers.shared.delays import with_ladder
+from redrive.brokers.subscription import Address
 from redrive.control.logs import AppLogs
 from redrive.deadletters import DeadLetters, Filter
 from redrive.errors import ConfigError
@@ -80,6 +81,11 @@ class Harness(ABC):
     @abstractmethod
     def clean_up(self) -> None:
         """Removes what the test created. It is called on a thread, and may block."""
+
+    @property
+    def source_with_history(self) -> Address:
+        """A source that is given the topic's messages and keeps settled ones. Override it unless the topic does."""
+        return self.topic
 
     # What scenarios call.
 

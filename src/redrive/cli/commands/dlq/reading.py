@@ -147,7 +147,7 @@ def export(
 
 
 def audit(target: TargetName, /, *, as_json: AsJson = False, where: BrokerOptions = DEFAULT_BROKER) -> None:
-    """Show who replayed, edited, discarded or released what, and when."""
+    """Show who replayed, edited, discarded, released or rewound what, and when."""
 
     async def work(letters: DeadLetters, app: str) -> None:
         if as_json:

@@ -27,6 +27,16 @@ def bank_with_history(broker: Harness, *broken: int, **settings: Any) -> Bank:
     return Bank(broker, *broken, source=broker.source_with_history, **settings)
 
 
+async def bank_with_parked_key(broker: Harness) -> Bank:
+    """A stopped bank that has handled update 0 of the key "a", and has parked update 2 behind the dead letter 1."""
+    bank = bank_with_history(broker, 1)
+    await broker.fill(bank.app, range(3), key="a")
+    async with broker.running(bank.app) as runtime:
+        await bank.until_parked(1)
+        await broker.idle(runtime)
+    return bank
+
+
 async def next_second() -> float:
     """Waits for a whole second to begin, and returns it. A broker's times need be no finer."""
     moment = math.floor(time.time() + 0.05) + 1
@@ -81,13 +91,10 @@ async def test_a_move_back_repeats_the_messages_since_then_and_no_old_replay(bro
 @needs_history
 @needs_parking
 async def test_a_parked_key_stops_only_a_move_that_would_park_its_messages_twice(broker: Harness) -> None:
-    bank = bank_with_history(broker, 1)
-    await broker.fill(bank.app, range(3), key="a")
-    async with broker.running(bank.app):
-        await bank.until_parked(1)
-        then = await next_second()
-        await broker.publish([10], key="b")
-        await until(lambda: 10 in bank.handled)
+    bank = await bank_with_parked_key(broker)
+    then = await next_second()
+    await broker.publish([10], key="b")
+    assert await run_until_handled(bank, 1) == [10]
     with pytest.raises(RewindRefused, match=r"parked a second time.*redrive dlq"):
         await move(bank, 0)
 
@@ -146,10 +153,7 @@ async def test_a_process_that_starts_during_a_move_either_waits_for_it_or_preven
 @needs_history
 @needs_parking
 async def test_a_discard_just_before_a_move_does_not_free_the_key_of_the_same_letter_again(broker: Harness) -> None:
-    bank = bank_with_history(broker, 1)
-    await broker.fill(bank.app, range(3), key="a")
-    async with broker.running(bank.app):
-        await bank.until_parked(1)
+    bank = await bank_with_parked_key(broker)
     await bank.letters.discard(Filter(), by="ann")
     with pytest.raises(RewindRefused, match="about to run"):
         await move(bank, 0)

@@ -104,7 +104,10 @@ class Rewind:
                 seeks.append(seek := await stack.enter_async_context(seeking))
                 moves.append(await self._describe(subscription, seek))
             refuse_obstacles(moves)
-            for move, limit in zip(moves, agreed, strict=False):
+            limits = {move.consumer: move for move in agreed}
+            for move in moves if agreed else ():
+                # A pattern may have matched another topic since.
+                limit = limits.get(move.consumer, Move(move.consumer, 0, 0))
                 if move.repeated > limit.repeated or move.skipped > limit.skipped:
                     raise RewindRefused(f"{move.consumer} has moved since it was counted. Run this again.")
             if wait := await self.time_to_wait(moves):

@@ -37,7 +37,8 @@ async def seek(
     found = await cluster.first_since(dict.fromkeys(partitions, to))
     targets = {each: ends[each] if found[each] < 0 else found[each] for each in partitions}
 
-    originals, firsts = original_partitions(topic, commits), ends if options.starts_at_end else starts
+    originals = original_partitions(topic, commits)
+    firsts = ends if options.starts_at_end and not subscription.matched else starts
     states = {
         each: PartitionState(topic, cluster_id, starts[each], ends[each], commits.get(each), firsts[each], originals)
         for each in partitions

@@ -1,6 +1,7 @@
 """How the rows name their contenders. `times` is the warm-up and then the time measured, in seconds."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from benchmarks.harness import Contender, Job, Target
 
@@ -21,7 +22,7 @@ def java(name: str, main: str, times: tuple[float, float], heap: int, collector:
 
 
 def doing(work: str, contenders: Sequence[Contender]) -> list[Contender]:
-    return [Contender(one.name, one.entry, one.options | {"work": work}) for one in contenders]
+    return [replace(one, options=one.options | {"work": work}) for one in contenders]
 
 
 def targets(ours: str, contenders: Sequence[Contender], strongest: Sequence[str]) -> list[Target]:

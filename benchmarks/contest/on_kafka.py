@@ -6,11 +6,13 @@ from benchmarks.harness import Contender, Job, Row, Target
 from benchmarks.kafka.topics import backlog
 
 _REDRIVE, _FASTSTREAM, _PYRALLEL = "with_redrive:consume", "with_faststream:kafka_batches", "with_pyrallel:consume"
+# One topic serves every row. It lasts the bare client for about three seconds.
+BACKLOG = backlog(4_000_000)
 
 
-def _row(work: str, title: str, size: int, contenders: list[Contender], goals: list[Target]) -> Row:
+def _row(work: str, title: str, contenders: list[Contender], goals: list[Target]) -> Row:
     working = doing(work, contenders)
-    return Row(f"kafka-{work}", title, backlog(size), working, goals, on_kafka, verify_kafka, ["kafka"])
+    return Row(f"kafka-{work}", title, BACKLOG, working, goals, on_kafka, verify_kafka, ["kafka"])
 
 
 def _spring_records(times: tuple[float, float]) -> Contender:
@@ -36,7 +38,7 @@ def _parallel_consumer(times: tuple[float, float], **pacing: int) -> Contender:
 
 _CLEAN = [
     # A process has filled its core by 2,048 at a time.
-    python("redrive", _REDRIVE, (1, 2), consumer={"concurrency": 2048}),
+    python("redrive", _REDRIVE, (1, 3), consumer={"concurrency": 2048}),
     python("redrive-x2", _REDRIVE, (2, 3), consumer={"concurrency": 1024}, processes=2),
     _spring_records((1, 1)),
     # Both JVMs are as quick after 5 s as after 10. Half the heap costs this one a sixth.
@@ -47,7 +49,7 @@ _CLEAN = [
     python("faststream-batches-diy-x2", _FASTSTREAM, (2, 3), batch=80_000, processes=2),
     # Its scheduler slows as its queue grows, so it polls little at a time.
     # A second process doubles it, but the rebalance repeats messages, which the check of order cannot tell apart.
-    python("pyrallel", _PYRALLEL, (0.5, 1.5), concurrency=1000, batch=20),
+    python("pyrallel", _PYRALLEL, (0.5, 3), concurrency=1000, batch=20),
 ]
 
 _FAULTY = [
@@ -59,7 +61,7 @@ _FAULTY = [
     _spring_batches((6, 13), 768, batch=30_000, fetch=11_000_000),
     python("faststream-batches-diy", _FASTSTREAM, (0, 1), batch=200_000),
     _parallel_consumer((6, 4), buffer=30_000, pace=150_000),
-    python("pyrallel", _PYRALLEL, (2, 2), concurrency=1500, batch=20),
+    python("pyrallel", _PYRALLEL, (2, 3), concurrency=1500, batch=20),
 ]
 
 _NOTHING = [
@@ -75,21 +77,18 @@ ROWS = [
     _row(
         "10ms",
         "A 10 ms handler in key order",
-        2_500_000,
         _CLEAN,
         targets("redrive-x2", _CLEAN, [*_STRONGEST, "faststream-batches-diy-x2"]),
     ),
     _row(
         "faulty",
         "The same with the faulty mix",
-        2_000_000,
         _FAULTY,
         targets("redrive-x2", _FAULTY, [*_STRONGEST, "faststream-batches-diy"]),
     ),
     _row(
         "nothing",
         "A typed handler that does nothing",
-        2_000_000,
         _NOTHING,
         [Target("redrive", peer.name) for peer in _NOTHING[1:]],
     ),

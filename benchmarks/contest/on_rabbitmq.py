@@ -38,11 +38,11 @@ def _faststream(times: tuple[float, float], count: int, prefetch: int) -> Conten
 _BATCHES: Job = {"listener": "batch", "prefetch": 20_000, "batch": 10_000}
 
 _CLEAN = [
-    _redrive((0.5, 2), 260_000, concurrency=2048),
+    _redrive((0.5, 2.5), 300_000, concurrency=2048),
     # Its own way to keep order: one message at a time.
     _spring("spring-amqp", (0.5, 1), 1000, 32, "Serial", listener="record", prefetch=250),
-    _spring("spring-amqp-batches-diy", (3, 1.5), 450_000, 256, "Parallel", **_BATCHES, order="key"),
-    _spring("spring-amqp-batches-unordered", (3, 1.5), 450_000, 256, "Parallel", **_BATCHES, order="none"),
+    _spring("spring-amqp-batches-diy", (3, 2), 500_000, 256, "Parallel", **_BATCHES, order="key"),
+    _spring("spring-amqp-batches-unordered", (3, 2), 500_000, 256, "Parallel", **_BATCHES, order="none"),
     _faststream((0.5, 1.5), 35_000, 512),
     Contender(
         "repid-unordered",
@@ -54,7 +54,7 @@ _CLEAN = [
 # A batch would wait for its slowest ladder, so here each message has its own virtual thread and acknowledgement.
 _FAULTY = [
     _redrive((3, 3), 200_000, concurrency=512),
-    _redrive((3, 3), 260_000, "redrive-prefetch", {"prefetch": 30_000}, concurrency=512),
+    _redrive((3, 3), 300_000, "redrive-prefetch", {"prefetch": 30_000}, concurrency=512),
     _spring("spring-amqp-lanes-diy", (3, 3), 150_000, 128, "Serial", listener="lanes", prefetch=10_000, order="key"),
     _spring("spring-amqp-unordered", (3, 3), 200_000, 128, "Serial", listener="lanes", prefetch=5000, order="none"),
     _faststream((2, 2), 55_000, 1000),

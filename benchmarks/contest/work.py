@@ -16,7 +16,7 @@ WAITS = (0.2, 0.4, 0.8)  # The default policy's, less its jitter.
 
 
 def checks_of(job: Job) -> list[str]:
-    return {"nothing": [], "10ms": [OUT_OF_ORDER], "faulty": [OUT_OF_ORDER, GIVEN_UP]}[job["work"]]
+    return {"10ms": [OUT_OF_ORDER], "faulty": [OUT_OF_ORDER, GIVEN_UP]}.get(job["work"], [])
 
 
 def checked_handler(job: Job, meter: Meter) -> Handler:

@@ -31,7 +31,7 @@ def new_app(job: Job) -> App:
 
 def parking_for(job: Job) -> dict[str, Any]:
     """The peers let a key go on past its dead letter, so redrive does too where the work makes dead letters."""
-    return {"park_for": 0} if job.get("work") == "faulty" else {}
+    return {"park_for": 0} if job.get("work") in ("faulty", "bad-rows") else {}
 
 
 def register(app: App, job: Job, handler: Callable[..., Any], **settings: Any) -> None:

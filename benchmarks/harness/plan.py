@@ -29,24 +29,33 @@ class Contender:
     options: Job = field(default_factory=dict)
     # Another checkout of redrive, with its environment in `.venv`, whose code is run in place of this one's.
     checkout: Path | None = None
+    # A package that cannot be installed beside redrive. It gets a folder of its own, which the process looks in first.
+    requirement: str | None = None
 
 
 @dataclass(frozen=True)
 class Target:
     """Bounds `subject`'s figure, divided by `against` (another contender's, or a number) if that is given.
 
+    Where `against` is a tuple of contenders, the one with the highest rate is taken.
     `figure` is "rate", "cpu_us", "peak_mb" or a name passed to `Meter.note`. With no bound, the ratio is only shown.
     `allowance` is first taken off the subject's figure. The bound is waived where both figures are within a fifth of
     `ceiling`, a third contender's or a number: neither can then do much better.
     """
 
     subject: str
-    against: str | float | None = None
+    against: str | tuple[str, ...] | float | None = None
     at_least: float | None = None
     at_most: float | None = None
     figure: str = "rate"
     allowance: float = 0
     ceiling: str | float | None = None
+
+    def against_quickest(self, figures: Figures) -> "Target":
+        """Names the quickest of a tuple. With one of them missing it names nobody, and the target has no value."""
+        if isinstance(self.against, tuple) and all(name in figures for name in self.against):
+            return replace(self, against=max(self.against, key=lambda name: figures[name]["rate"]))
+        return self
 
     def value(self, figures: Figures) -> float | None:
         """None if a contender that it needs has no figure."""
@@ -63,16 +72,17 @@ class Target:
         both = [self._find(name, figures) or 0 for name in (self.subject, self.against)]
         return ceiling is not None and min(both) >= 0.8 * ceiling
 
-    def _find(self, name: str | float | None, figures: Figures) -> float | None:
-        return figures.get(name, {}).get(self.figure) if isinstance(name, str) else name
+    def _find(self, name: str | tuple[str, ...] | float | None, figures: Figures) -> float | None:
+        return figures.get(name, {}).get(self.figure) if isinstance(name, str | tuple) else name
 
 
 @dataclass(frozen=True)
 class Row:
     """One piece of work that each contender does in turn.
 
-    `prepare(quick)` is open for the whole row, and yields the job. `stage(job)` is open for one run, for data that a
-    run uses up; it may add to the job. `verify(job, measurement)` raises if the run's work is not all there.
+    `prepare(quick)` is open for the whole row, and yields the job. It stays open for the next row if that has the same
+    one. `stage(job)` is open for one run, for data that a run uses up; it may add to the job.
+    `verify(job, measurement)` raises if the run's work is not all there; it may add figures.
     """
 
     name: str

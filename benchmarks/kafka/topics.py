@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from typing import Any
 
-import msgspec
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
 from benchmarks.harness import Job, Measurement
-from benchmarks.harness.data import PARTITIONS, Order, in_batches, orders
+from benchmarks.harness.data import PARTITIONS, Order, decode_order, in_batches, orders
 from benchmarks.harness.rows import scaled, shorten
 from benchmarks.harness.workloads import always_fails, check_published
 
@@ -73,9 +72,9 @@ def stage(job: Job) -> Iterator[None]:
 def verify(job: Job, measurement: Measurement) -> None:
     """The group's commits must agree with the handler's count, and only bad messages may be dead letters."""
     committed = count_committed(job)
-    with closing(_consumer(job)) as consumer:
-        dead = _read_all(consumer, f"{job['source']}.{job['run']}.error")
-        if job.get("work") == "publish":
+    dead = [order for _, order in read_topic(job, f"{job['source']}.{job['run']}.error")]
+    if job.get("work") == "publish":
+        with closing(_consumer(job)) as consumer:
             check_published(_count(consumer, job["sink"])[0], measurement)
     settled = measurement.done + len(dead)
     if committed > settled or not committed or (settled == job["count"] and committed < settled):
@@ -94,27 +93,42 @@ def verify_published(job: Job, measurement: Measurement) -> None:
 
 
 def count_committed(job: Job) -> int:
+    return sum(committed_offsets(job))
+
+
+def committed_offsets(job: Job) -> list[int]:
+    """The group's offset in each partition of the source, in their order."""
     partitions = [TopicPartition(job["source"], number) for number in range(job.get("partitions", PARTITIONS))]
     with closing(_consumer(job)) as consumer:
-        return sum(max(found.offset, 0) for found in consumer.committed(partitions, _TIMEOUT))
+        return [max(found.offset, 0) for found in consumer.committed(partitions, _TIMEOUT)]
+
+
+def read_topic(job: Job, topic: str) -> Iterator[tuple[int, Order]]:
+    """Yields every order in the topic, with its partition."""
+    with closing(_consumer(job)) as consumer:
+        left, partitions = _count(consumer, topic)
+        consumer.assign(partitions)
+        while left:
+            if not (messages := consumer.consume(min(left, 10_000), _TIMEOUT)):
+                raise RuntimeError(f"The last {left:,} messages of {topic} could not be read.")
+            left -= len(messages)
+            yield from ((message.partition(), decode_order(message.value())) for message in messages)
 
 
 def _consumer(job: Job) -> Consumer:
-    return Consumer({"bootstrap.servers": _servers(), "group.id": job["run"], "enable.auto.commit": False})
+    settings = {
+        "group.id": job["run"],
+        "enable.auto.commit": False,
+        "fetch.queue.backoff.ms": 10,
+        "fetch.wait.max.ms": 10,
+    }
+    return Consumer({"bootstrap.servers": _servers(), **settings})
 
 
 def _count(consumer: Consumer, topic: str) -> tuple[int, list[TopicPartition]]:
     found = consumer.list_topics(timeout=_TIMEOUT).topics.get(topic)
     partitions = [TopicPartition(topic, number, 0) for number in (found.partitions if found else ())]
     return sum(consumer.get_watermark_offsets(partition, _TIMEOUT)[1] for partition in partitions), partitions
-
-
-def _read_all(consumer: Consumer, topic: str) -> list[Order]:
-    total, partitions = _count(consumer, topic)
-    if not total:
-        return []
-    consumer.assign(partitions)
-    return [msgspec.json.decode(message.value() or b"", type=Order) for message in consumer.consume(total, _TIMEOUT)]
 
 
 def create_topic(topic: str, partitions: int = PARTITIONS) -> None:

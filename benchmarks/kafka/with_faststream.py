@@ -16,7 +16,7 @@ from benchmarks.harness.workloads import handler_for
 
 async def on_confluent(job: Job, meter: Meter) -> None:
     """With this client, at least once allows only one worker."""
-    await run(_confluent_broker(job), job, meter, handler_for(job, meter))
+    await run(confluent_broker(job), job, meter, handler_for(job, meter))
 
 
 async def on_aiokafka(job: Job, meter: Meter) -> None:
@@ -48,19 +48,19 @@ async def in_batches(job: Job, meter: Meter) -> None:
         await asyncio.gather(*map(in_order, lanes.values()))
 
     handle, size = (by_key, job["concurrency"]) if "concurrency" in job else (in_order, 1000)
-    await run(_confluent_broker(job), job, meter, handle, decoder=_orders, batch=True, max_records=size)
+    await run(confluent_broker(job), job, meter, handle, decoder=decode_orders, batch=True, max_records=size)
 
 
-def _confluent_broker(job: Job) -> confluent.KafkaBroker:
+def confluent_broker(job: Job, **settings: Any) -> confluent.KafkaBroker:
     config: Any = {"fetch.queue.backoff.ms": 10}
-    return confluent.KafkaBroker(job["servers"], logger=None, apply_types=False, config=config)
+    return confluent.KafkaBroker(job["servers"], logger=None, apply_types=False, config=config, **settings)
 
 
 async def _order(message: Any) -> Order:
     return decode_order(message.body)
 
 
-async def _orders(message: Any) -> list[Order]:
+async def decode_orders(message: Any) -> list[Order]:
     return [decode_order(body) for body in message.body]
 
 

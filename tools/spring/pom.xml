@@ -55,6 +55,11 @@
           <artifactId>fastjson2</artifactId>
           <version>2.0.58</version>
         </dependency>
+        <dependency>
+          <groupId>org.postgresql</groupId>
+          <artifactId>postgresql</artifactId>
+          <version>42.7.8</version>
+        </dependency>
       </dependencies>
     </profile>
   </profiles>

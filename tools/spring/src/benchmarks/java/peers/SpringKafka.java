@@ -4,6 +4,7 @@ import java.time.Duration;
 import org.apache.kafka.clients.consumer.ConsumerRecord;
 import org.apache.kafka.common.TopicPartition;
 import org.springframework.kafka.core.DefaultKafkaConsumerFactory;
+import org.springframework.kafka.core.KafkaTemplate;
 import org.springframework.kafka.listener.BatchMessageListener;
 import org.springframework.kafka.listener.ConcurrentMessageListenerContainer;
 import org.springframework.kafka.listener.ContainerProperties;
@@ -12,6 +13,7 @@ import org.springframework.kafka.listener.DefaultErrorHandler;
 import org.springframework.kafka.listener.MessageListener;
 import org.springframework.kafka.support.ExponentialBackOffWithMaxRetries;
 import org.springframework.util.ObjectUtils;
+import org.springframework.util.backoff.BackOff;
 
 /** A contender: "threads" listeners of the kind that "listener" names, "record" or "batch". */
 public class SpringKafka {
@@ -25,13 +27,18 @@ public class SpringKafka {
                 Batches.handle(records, ConsumerRecord::value, work, record -> KafkaContest.deadLetter(record).join());
         var properties = new ContainerProperties(Peer.setting("topic"));
         properties.setMessageListener(Peer.setting("listener").equals("record") ? single : batch);
+        return listen(properties, ladder());
+    }
+
+    /** Starts "threads" listeners, and returns what stops them. */
+    static Runnable listen(ContainerProperties properties, DefaultErrorHandler errorHandler) {
         properties.setPollTimeout(100);
         properties.setStopImmediate(true);
         properties.setShutdownTimeout(30_000);
         var consumers = new DefaultKafkaConsumerFactory<byte[], byte[]>(KafkaContest.consumerSettings());
         var container = new ConcurrentMessageListenerContainer<>(consumers, properties);
         container.setConcurrency(Peer.number("threads"));
-        container.setCommonErrorHandler(ladder());
+        container.setCommonErrorHandler(errorHandler);
         // Paused until every thread has its share, or the first to join would hold up the rest for a whole batch.
         container.pause();
         container.start();
@@ -47,8 +54,12 @@ public class SpringKafka {
         var backOff = new ExponentialBackOffWithMaxRetries(Work.RETRIES);
         backOff.setInitialInterval(Work.waitAfter(1).toMillis());
         backOff.setMultiplier(2);
+        return deadLettering(KafkaContest.TEMPLATE, backOff);
+    }
+
+    static DefaultErrorHandler deadLettering(KafkaTemplate<byte[], byte[]> template, BackOff backOff) {
         var recoverer = new DeadLetterPublishingRecoverer(
-                KafkaContest.TEMPLATE, (_, _) -> new TopicPartition(Peer.setting("errors"), -1));
+                template, (_, _) -> new TopicPartition(Peer.setting("errors"), -1));
         var handler = new DefaultErrorHandler(recoverer, backOff);
         handler.setSeekAfterError(false); // Keeps the rest of the poll, instead of fetching it again.
         return handler;

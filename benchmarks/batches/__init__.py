@@ -1,0 +1,1 @@
+"""Batch handlers on Kafka: bulk upserts into PostgreSQL, with and without bad rows."""

@@ -8,6 +8,8 @@ from typing import Annotated
 import pytest
 
 from redrive import App, BadMessage, Batch, BatchFailed, ConfigError, Depends, Field, Message, Skip, Unavailable
+from redrive.clock import Clock
+from redrive.guard import Breaker, Guard
 from redrive.testing.loop import block_on
 
 
@@ -297,3 +299,52 @@ async def takes_messages(messages: list[Message]): ...
 def test_a_mistake_is_refused_at_once(app, declare, text):
     with pytest.raises(ConfigError, match=text):
         declare(app)
+
+
+def test_a_batch_is_split_while_a_lone_message_has_paused_the_consumer(start):
+    table = Table(start, {0: ConnectionError(), 5: KeyError()}.get, count=1)
+    table.kit.run_for(60)
+    for number in range(1, 10):
+        table.kit.publish("in", number, key=table.key_of(number))
+    table.kit.run_for(1)
+    table.check([1, 2, 3, 4, 6, 7, 8, 9])
+
+
+def test_a_guards_probe_goes_alone_so_that_a_bad_row_behind_it_cannot_keep_the_circuit_open(start):
+    rows = []
+
+    @Guard("db", timeout=None, breaker=Breaker(minimum_calls=1), clock=Clock(lambda: kit.clock.now()))
+    async def write(numbers):
+        if kit.now < 30 or 1 in numbers:
+            raise ConnectionError
+        rows.extend(numbers)
+
+    async def handler(numbers: list[int]):
+        await write(numbers)
+
+    kit = start(handler=handler, batch=Batch(10), keys="aa")
+    kit.run_for(600)
+    assert rows == [0]
+
+
+@pytest.mark.parametrize("order", [None, "partition", lambda number: number % 7], ids=["none", "partition", "function"])
+def test_each_kind_of_order_survives_splits_and_rebalances(start, order):
+    failures, rows = dict.fromkeys(range(0, 600, 41), 2), []
+
+    async def handler(numbers: list[int]):
+        await asyncio.sleep(0.01)
+        for number in filter(failures.get, numbers):
+            failures[number] -= 1
+            raise KeyError
+        rows.extend(numbers)
+
+    keys = [str(number % 7) for number in range(600)]
+    kit = start(handler=handler, batch=Batch(50), keys=keys, order=order, partitions=3, members=2)
+    for _ in range(5):
+        kit.run_for(0.035)
+        kit.start_member()
+        kit.members[0].stop()
+    kit.run_until_idle()
+    assert sorted(rows) == list(range(600))
+    if order:
+        assert sorted(rows, key=lambda number: number % 7) == sorted(range(600), key=lambda number: number % 7)

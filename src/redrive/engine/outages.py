@@ -60,6 +60,11 @@ class Outages:
         """Whether the consumer is paused."""
         return self._ready.is_paused
 
+    @property
+    def stops_arrivals(self) -> bool:
+        """Whether the pause holds back even the messages that have not failed."""
+        return self._ready.holds_arrivals
+
     def succeeded(self, attempt: Try) -> None:
         """Any success ends a pause and releases the brake."""
         # While failures are frequent this is on the path of every message, so it does only what is needed.

@@ -141,6 +141,11 @@ class Recovery:
         self._on_backoff()
         return True
 
+    def guard_probes(self, deliveries: list[Delivery]) -> list[Delivery]:
+        """Those that are being tried to learn whether a guard's dependency is back."""
+        probes = {each.probe.holder for each in self._circuits.down.values() if each.probe}
+        return [delivery for delivery in deliveries if delivery in probes] if probes else []
+
     def batch_succeeded(self, attempt: Try) -> None:
         """A batch that named some failures has succeeded with its other messages."""
         self._outages.succeeded(attempt)

@@ -48,8 +48,6 @@ class Batches:
 
     def startable(self) -> int:
         """About how many batches `take` would give now."""
-        if self._outages.down:
-            self.dissolve_waiting()
         if self._scheduler.is_halted:
             return 0
         ready = self._scheduler.startable()
@@ -112,8 +110,12 @@ class Batches:
         elif self._recovery.hold_batch(attempt, part.heads, error, is_split=part.is_split):
             self._scheduler.put_back(part.followers)
         else:
+            # A split records no failure, so dissolving its halves would only form the same batch again at once.
             self._stop(part)
-            self._add(halve(part))
+            return self._add(halve(part))
+        if self._outages.stops_arrivals:
+            self.dissolve_waiting()
+        return None
 
     def dissolve_waiting(self) -> None:
         """Returns the parts that have not started to the scheduler, as before a rebalance or in an outage."""
@@ -126,6 +128,7 @@ class Batches:
         alone = {
             each for each in part.messages if (each.tries is not UNTRIED or each.suspect) and self._runs_alone(each)
         }
+        alone.update(self._recovery.guard_probes(part.messages))
         self._waiting += reversed(self._single_out(part, alone.__contains__) if alone else [part])
 
     def _runs_alone(self, delivery: Delivery) -> bool:

@@ -27,12 +27,15 @@ def source_of(job: Job) -> str | Queue:
     return Queue(job["queue"], bind=job["source"], **job["settings"]) if "settings" in job else job["source"]
 
 
-def backlog(count: int, /, **shape: int) -> Callable[[bool], AbstractContextManager[Job]]:
-    """A contender's own `count` overrides this one, since a slow one would never reach the end."""
+def backlog(count: int, /, *, query: str = "", **shape: int) -> Callable[[bool], AbstractContextManager[Job]]:
+    """A contender's own `count` overrides this one, since a slow one would never reach the end.
+
+    `query` has redrive's options, as in a URL.
+    """
 
     def prepare(quick: bool) -> AbstractContextManager[Job]:
         url = os.environ["RABBITMQ_URL"]
-        job = {"broker": url, "pika_url": url.rstrip("/") + "/%2F", "quick": quick}
+        job = {"broker": f"{url}?{query}" if query else url, "pika_url": url.rstrip("/") + "/%2F", "quick": quick}
         return nullcontext(job | {"count": count, "shape": shape})
 
     return prepare

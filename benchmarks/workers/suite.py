@@ -48,8 +48,17 @@ SUITE = Suite(
             servers=["rabbitmq"],
         ),
         Row(
+            "rabbitmq-partitions",
+            "RabbitMQ, CPU-bound handler, key order, two workers",
+            _whole(queues.backlog(_BACKLOG, query="partitions=12")),
+            _pair({}),
+            [Target("two", "one", at_least=1.8)],
+            queues.stage,
+            servers=["rabbitmq"],
+        ),
+        Row(
             "rabbitmq-keyed",
-            "RabbitMQ, in key order, where the second worker stands by",
+            "RabbitMQ, in key order with no partitions, where the second worker stands by",
             _QUEUE,
             _pair({}),
             [Target("two", "one")],

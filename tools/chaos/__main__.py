@@ -27,7 +27,10 @@ def main() -> int:
     parser.add_argument("--workers", type=int, default=3, help="default: %(default)s")
     parser.add_argument("--rate", type=float, default=4000, help="messages a second (default: %(default)s)")
     parser.add_argument("--seed", type=int, default=0, help="decides the faults' order and length")
+    parser.add_argument("--partitions", type=int, metavar="N", help="gives rabbitmq the option of that name")
     given = parser.parse_args()
+    if given.partitions is not None and given.brokers != ["rabbitmq"]:
+        parser.error("--partitions is for the broker rabbitmq alone; name it")
     if unknown := set(given.brokers) - set(known):
         parser.error(f"there is no broker {min(unknown)!r}; choose from {', '.join(known)}")
     if given.faults < 0 or given.workers < 1 or not given.rate > 0:
@@ -38,7 +41,7 @@ def main() -> int:
     for broker in given.brokers or BROKERS:
         print(f"{broker}: {given.messages:,} messages, {given.faults} faults, {given.workers} workers", flush=True)
         folder = Path(tempfile.mkdtemp(prefix="redrive-chaos-"))
-        plan = Plan(broker, given.messages, given.faults, given.workers, given.rate, given.seed)
+        plan = Plan(broker, given.messages, given.faults, given.workers, given.rate, given.seed, given.partitions)
         ledger = run_loop(_run(plan, folder, enough))
         print(f"\n{ledger}\n", flush=True)
         if ledger.balances:

@@ -33,6 +33,8 @@ class Plan:
     # Messages a second.
     rate: float
     seed: int
+    # RabbitMQ's option of that name.
+    partitions: int | None = None
 
 
 class Stalled(Exception):
@@ -71,7 +73,7 @@ async def run(plan: Plan, folder: Path, say: Callable[[str], None], enough: Call
     """The workers' log is left in `folder`. Once `enough` is true, no more faults or messages come."""
     (consumer,) = build().consumers
     async with AsyncExitStack() as stack:
-        site = await stack.enter_async_context(open_site(plan.broker, folder))
+        site = await stack.enter_async_context(open_site(plan.broker, folder, plan.partitions))
         stack.callback((journal := Journal(folder / "journal")).close)
         publisher = App("publisher")
         broker = (await stack.enter_async_context(publisher.running(site.url))).broker

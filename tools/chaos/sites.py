@@ -28,7 +28,7 @@ class Site:
 
 
 @asynccontextmanager
-async def open_site(broker: str, folder: Path) -> AsyncIterator[Site]:
+async def open_site(broker: str, folder: Path, partitions: int | None = None) -> AsyncIterator[Site]:
     """Starts the named broker for the length of the block, behind a proxy if it is a single server."""
     if broker == "sqlite":
         yield Site(f"sqlite:///{folder}/broker.db", {"lease": 2}, 3.5)
@@ -43,7 +43,9 @@ async def open_site(broker: str, folder: Path) -> AsyncIterator[Site]:
         server, options, silence = _behind_proxy(broker, address)
         async with _started(server):
             proxy.target = server.port
-            yield Site(server.url.replace(f"{HOST}:{server.port}", address), options, silence, server, proxy)
+            url = server.url.replace(f"{HOST}:{server.port}", address)
+            # It goes in the URL, since the operator needs it as well as the workers.
+            yield Site(f"{url}?partitions={partitions}" if partitions else url, options, silence, server, proxy)
 
 
 def _behind_proxy(broker: str, address: str) -> tuple[Kafka | Postgres | RabbitMQ, dict[str, object], float]:

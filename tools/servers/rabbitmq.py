@@ -87,6 +87,7 @@ class RabbitMQ(ProcessServer):
             *self._config,
         ]
         (self.folder / "rabbitmq.conf").write_text("\n".join(config) + "\n")
+        (self.folder / "enabled_plugins").write_text("[rabbitmq_consistent_hash_exchange].")  # For partitions.
         self._environment = network.environment | {
             "RABBITMQ_NODENAME": self.name,
             "RABBITMQ_DIST_PORT": str(self.claim_port()),

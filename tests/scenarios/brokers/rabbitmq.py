@@ -1,3 +1,4 @@
+import re
 from contextlib import asynccontextmanager, contextmanager
 from typing import ClassVar
 from unittest.mock import patch
@@ -33,10 +34,12 @@ class RabbitHarness(Harness):
     @asynccontextmanager
     async def refusing_to_park(self):
         """Misdirects what is sent to the lot, so that RabbitMQ returns it. AMQP cannot close a queue that is in use."""
-        send, lot = Publisher.send, f"{self.topic}.{self.group}.parked"
+        send, lot = Publisher.send, re.compile(rf"{self.topic}\.{self.group}(\.p\d\d)?\.parked")
 
         def misdirect(publisher, exchange, key, *rest):
-            return send(publisher, exchange, f"{key}.absent" if key == lot else key, *rest)
+            return send(
+                publisher, exchange, f"{key}.absent" if isinstance(key, str) and lot.fullmatch(key) else key, *rest
+            )
 
         with patch.object(Publisher, "send", misdirect):
             yield
@@ -61,3 +64,7 @@ class RabbitHarness(Harness):
     def _channel(self):
         with pika.BlockingConnection(pika.URLParameters(self.url)) as connection:
             yield connection.channel()
+
+
+class PartitionedRabbitHarness(RabbitHarness):
+    options: ClassVar = {"partitions": 3}

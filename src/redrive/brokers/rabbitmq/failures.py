@@ -143,7 +143,7 @@ def replay_properties(content: Content, fields: Table, record: FailureRecord, la
     table = _without_record(fields, keep_originals=False) | _recorded_address(fields, layout)
     for death in _deaths(fields):
         # RabbitMQ takes the expiration off a message that it dead-letters, and notes it here.
-        if death.get("queue") == layout.source.name and "original-expiration" in death:
+        if death.get("queue") in layout.source_names and "original-expiration" in death:
             table[MOVED_PROPERTIES[EXPIRATION]] = to_field(str(death["original-expiration"]).encode())
     table[FAILURE], table[REPLAYED] = to_field(msgspec.json.encode(header)), _REPLAY_MARK
     return _publishable(content, table)
@@ -195,7 +195,7 @@ def read_letter(content: Content, layout: Layout) -> LetterContent:
         record = FailureRecord(cast(Route, header.route), failure, origin, REPLAYED in table, consumer)
     else:
         died_in = [str(death.get("queue")) for death in _deaths(table)]
-        is_ours = not died_in or layout.source.name in died_in or layout.retry.name in died_in
+        is_ours = not died_in or not layout.source_names.isdisjoint(died_in) or layout.retry.name in died_in
         failure = _foreign_failure(table, header.tries if header else UNTRIED)
         origin = Origin(subscription.name, None, None, timestamp)
         record = FailureRecord(None, failure, origin, REPLAYED in table, "" if is_ours else died_in[0])
@@ -209,7 +209,7 @@ def is_returned(table: Table, layout: Layout) -> bool:
         header = _read_header(table)
         if header and _is_letter(header) and (header.source, header.group) == (subscription.name, subscription.group):
             return True
-    return any(death.get("queue") == layout.source.name for death in _deaths(table))
+    return any(death.get("queue") in layout.source_names for death in _deaths(table))
 
 
 def keeps_id_if_rejected(content: Content, layout: Layout) -> bool:
@@ -297,7 +297,7 @@ def _first_address(content: Content, record_fields: Table, layout: Layout) -> Ta
 
 def _recorded_address(fields: Table, layout: Layout) -> Table:
     deaths = _deaths(fields)
-    in_source = [death for death in deaths if death.get("queue") == layout.source.name]
+    in_source = [death for death in deaths if death.get("queue") in layout.source_names]
     # On a message that RabbitMQ dead-lettered from the source, Spring's headers without ours are the publisher's own.
     if _ROUTING_KEY not in fields or (in_source and FAILURE not in fields):
         match in_source or deaths:

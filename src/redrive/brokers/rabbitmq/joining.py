@@ -25,6 +25,7 @@ from redrive.brokers.shared.crash_journal import CrashCounter, Journal
 from redrive.errors import ConfigError, PublishError
 
 _ORDERED_PREFETCH = 10_000
+_MIN_PARTITION_PREFETCH = 1000
 _MIN_PRIORITY_PREFETCH = 16
 # An unordered prefetch may grow this many times over. Far more could outlast the broker's consumer time-out.
 _MOST_GROWTH = 16
@@ -121,7 +122,7 @@ class Joiner:
         shard = QueueShard(self._layout, retry=self._retries)
         if self._retries or not self._layout.requested.auto_ack:
             shard.max_unsettled = prefetch
-        buffer = DeliveryBuffer(listener.arrived, subscription.max_bytes // 8)
+        buffer = DeliveryBuffer(listener.arrived, subscription.max_bytes // 8 // len(self._layout.parts))
         channel = await connection.channel()
         context = ReceiverContext(
             subscription,
@@ -185,7 +186,7 @@ class Joiner:
             fixed = max(_MIN_PRIORITY_PREFETCH, enough)
         elif subscription.order != "none":
             # This does not shrink with the concurrency, since that can reorder a quorum queue's returned messages.
-            fixed = max(_ORDERED_PREFETCH, enough)
+            fixed = max(_ORDERED_PREFETCH // len(self._layout.parts), _MIN_PARTITION_PREFETCH, enough)
         elif self._layout.has_one_consumer or self._layout.requested.auto_ack:
             # It grows by adding consumers, which would get nothing here.
             fixed = unordered

@@ -75,7 +75,7 @@ class LetterQueues:
         seen = _Numbering()
         try:
             with port_errors("reach the dead letters"):
-                earlier = await earlier_error_queues(connection, (layout.source, layout.retry))
+                earlier = await earlier_error_queues(connection, (layout.parts[0].source, layout.retry))
                 # All are counted first, since a replayed letter may come back as the other kind.
                 queues = dict.fromkeys([*layout.letter_queues, *earlier])
                 for scan in [await self._begin(connection, queue) for queue in queues]:

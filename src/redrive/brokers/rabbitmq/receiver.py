@@ -48,7 +48,8 @@ class QueueShard(Shard):
 
     def __init__(self, layout: Layout, *, retry: bool) -> None:
         queue = layout.retry if retry else layout.source
-        super().__init__(queue.name, retry=retry)
+        super().__init__(queue.name if retry else layout.requested.name, layout.partition, retry=retry)
+        self.queue = queue.name
         self.layout = layout
         self.is_stream = queue.type == "stream"
         # The delivery tags that are to be rejected, rather than acknowledged, when they are settled.
@@ -292,7 +293,7 @@ class QueueReceiver(ChannelReceiver):
             return
         self._acks_since_disk_wait = 0
         if self._is_single_active:
-            await self._channel.wait_for_disk(self._shard.source, self._buffer)
+            await self._channel.wait_for_disk(self._shard.queue, self._buffer)
         elif self._lot:
             # A second consumer could take a message out of turn here, and a cancel could start a standby too early.
             # But a node's quorum queues share one write-ahead log, so waiting for the lot's serves as well.
@@ -307,7 +308,7 @@ class QueueReceiver(ChannelReceiver):
     async def _follow_acks(self) -> None:
         """Makes a call that is answered behind the acknowledgements, except those kept back for a slow disk."""
         if self._may_count:
-            await self._channel.count(self._shard.source)
+            await self._channel.count(self._shard.queue)
         else:
             # A refused count would close the channel. This call goes only as far as the channel, not to the queue.
             await self._channel.call(spec.Basic.Qos())
@@ -321,7 +322,7 @@ class QueueReceiver(ChannelReceiver):
         async with self._calling:
             with suppress(Closed):
                 if extra > 0 and self._is_blocked():
-                    self._extra_consumers.append(await self._channel.consume(self._shard.source, self._buffer, extra))
+                    self._extra_consumers.append(await self._channel.consume(self._shard.queue, self._buffer, extra))
                     self._prefetch = self._acks.prefetch = self._prefetch + extra
                 elif self._extra_consumers and not self._shard.retry and len(self._failing) < _STUCK_AFTER_FAILURES:
                     # A long prefetch would take more than this process's share of the work.

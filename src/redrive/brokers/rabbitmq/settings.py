@@ -36,6 +36,7 @@ class Options(Struct, frozen=True):
     persistent: bool = True
     publish_timeout: Annotated[float, Meta(gt=0, le=86_400)] = 30.0
     prefetch: Annotated[int, Meta(ge=1, le=65_535)] | None = None
+    partitions: Annotated[int, Meta(ge=2, le=64)] | None = None
     # For printing the topology, which is done with no connection to ask.
     server_version: Annotated[str, Meta(pattern=r"^[0-9]{1,3}(\.[0-9]{1,3}){1,2}$")] = "4.2"
     heartbeat: Annotated[int, Meta(ge=0, le=65_535)] = 30

@@ -24,6 +24,7 @@ from redrive.brokers.rabbitmq.forwarder import Forwarder
 from redrive.brokers.rabbitmq.joining import Joiner
 from redrive.brokers.rabbitmq.letters import LetterQueues
 from redrive.brokers.rabbitmq.parking.reading import read_lot
+from redrive.brokers.rabbitmq.partitions.receiver import PartitionsReceiver
 from redrive.brokers.rabbitmq.publisher import Publisher
 from redrive.brokers.rabbitmq.seeking import seek
 from redrive.brokers.rabbitmq.settings import Settings
@@ -31,10 +32,11 @@ from redrive.brokers.rabbitmq.store import StreamStore
 from redrive.brokers.rabbitmq.topology.caveats import option_caveats, source_caveats
 from redrive.brokers.rabbitmq.topology.check import TopologyCheck
 from redrive.brokers.rabbitmq.topology.layout import Layout, stream_for
+from redrive.brokers.rabbitmq.topology.partitioning import find_other_partitioning
 from redrive.brokers.rabbitmq.topology.plan import Topology
 from redrive.brokers.rabbitmq.topology.specs import QueueSpec
 from redrive.brokers.rabbitmq.wire.errors import Closed, port_errors
-from redrive.brokers.rabbitmq.wire.recovery import RecoveringConnection
+from redrive.brokers.rabbitmq.wire.recovery import RecoveringConnection, gather_all
 from redrive.brokers.records import Delivery, FailureRecord, LetterContent, RawLetter, Record
 from redrive.brokers.seeking import Seek
 from redrive.brokers.shared.crash_journal import Journal
@@ -61,10 +63,14 @@ class RabbitTransport(Transport):
         self._streams = StreamStore(self._connection, self._publisher, self._fleet)
         self._layouts: dict[Subscription, Layout] = {}
         self._letter_queues: dict[Subscription, LetterQueues] = {}
-        self._joiners: dict[tuple[Subscription, bool], Joiner] = {}
+        # By the subscription and the name of the queue that is read.
+        self._joiners: dict[tuple[Subscription, str], Joiner] = {}
+        # These two are by the consumer's name.
+        self._partition_receivers: dict[str, PartitionsReceiver] = {}
+        self._partitions_checked: set[str] = set()
         self.store = None if settings.state or server.is_amazon_mq else self._streams
         self.capabilities = Capabilities(
-            shares_keys=False,
+            shares_keys=bool(server.options.partitions),
             keeps_tries=False,
             typed_addresses=True,
             amqp_envelope=True,
@@ -93,6 +99,8 @@ class RabbitTransport(Transport):
         topology, options = self._topology(subscriptions), self._server.options
         check = TopologyCheck(self._connection.require(), declare=create and options.declare)
         try:
+            if faults := list(filter(None, await gather_all(map(self._find_other_partitioning, subscriptions)))):
+                return Findings(faults)
             found = await check.run(topology.exchanges, topology.queues)
         except Closed as error:
             # RabbitMQ refuses these by closing the connection: from 4.3 by default, and before that if told to.
@@ -103,17 +111,21 @@ class RabbitTransport(Transport):
                     "and give ttl= if old messages should not be handled."
                 ) from None
             raise BrokerUnreachable(f"RabbitMQ could not check the topology: {error}.") from None
-        caveats = [caveat for each in subscriptions for caveat in source_caveats(self._layout(each))]
+        caveats = [caveat for each in subscriptions for caveat in source_caveats(self._layout(each), options)]
         return Findings(found.faults, [*option_caveats(options), *caveats, *found.notes])
 
     async def lag(self, subscription: Subscription, *, ages: bool) -> Lag:
         # AMQP tells neither a message's age nor what consumers hold. A stream counts what it retains, read or not.
         layout, count = self._layout(subscription), 0
         with port_errors("count the waiting messages"):
+            await self._require_same_partitioning(subscription)
             async with self._connection.require().spare_channel() as channel:
-                for queue in (layout.source, *layout.delays.values(), layout.retry):
+                for queue in (*(part.source for part in layout.parts), *layout.delays.values(), layout.retry):
                     if queue.type != "stream" and await self._is_usable(queue):
                         count += await channel.count(queue.name)
+        # A partition that is changing hands may have parked messages to run, so the group is not yet idle.
+        if not ages and (receiver := self._partition_receivers.get(subscription.consumer)):
+            count = count or int(receiver.is_rebalancing)
         return Lag(count, waiting_only=True)
 
     async def has_consumer(self, subscription: Subscription) -> bool:
@@ -145,11 +157,19 @@ class RabbitTransport(Transport):
         layout = self._layout(subscription)
         queue = layout.retry if retries else layout.source
         with port_errors(f"consume {queue.name}"):
+            if previous and not retries:
+                # The queues may have been made anew, in another number, while this process was out of touch.
+                self._partitions_checked.discard(subscription.consumer)
+                await self._require_same_partitioning(subscription)
+                if layout.partitions and self._settings.declare:
+                    await self.ensure([subscription], create=True)
+            if layout.partitions and not retries:
+                return await self._share_partitions(layout, listener)
             if previous is None:
                 if not await self._is_usable(queue):
                     return None
-                self._joiners[subscription, retries] = await self._new_joiner(layout, retries=retries)
-            joiner = self._joiners[subscription, retries]
+                self._joiners[subscription, queue.name] = await self._new_joiner(layout, retries=retries)
+            joiner = self._joiners[subscription, queue.name]
             return await joiner.join(self._connection.require(), listener, again=previous is not None)
 
     def scan(self, subscription: Subscription, ids: Collection[str] | None) -> AsyncGenerator[Sequence[RawLetter]]:
@@ -166,22 +186,56 @@ class RabbitTransport(Transport):
     async def read_lots(
         self, subscription: Subscription, wanted: Collection[bytes] = ()
     ) -> Sequence[Mapping[bytes, bytes]]:
-        joiner, queue = self._joiners.get((subscription, False)), self._layout(subscription).lot
-        if joiner and (lot := joiner.lot) and lot.log.loaded.is_set() and not lot.running.done():
-            return [await lot.read(wanted)]
-        with port_errors(f"read {queue.name}"):
-            exists = await self._connection.require().queue_exists(queue.name)
-            if exists is False or (exists is None and not subscription.parks):
-                return []
-            return [await read_lot(self._connection, self._publisher, queue.name, wanted)]
+        lots = await gather_all(self._read_lot(part, wanted) for part in self._layout(subscription).parts)
+        return [lot for lot in lots if lot is not None]
 
     async def delete(self, subscription: Subscription, letters: Sequence[RawLetter]) -> None:
         await self._letter_queues[subscription].delete(letters)
 
     def _layout(self, subscription: Subscription) -> Layout:
         if (layout := self._layouts.get(subscription)) is None:
-            layout = self._layouts[subscription] = Layout(subscription, with_logs=self.store is not None)
+            layout = Layout(subscription, with_logs=self.store is not None, partitions=self._server.options.partitions)
+            self._layouts[subscription] = layout
         return layout
+
+    async def _read_lot(self, layout: Layout, wanted: Collection[bytes]) -> Mapping[bytes, bytes] | None:
+        subscription, name = layout.subscription, layout.lot.name
+        joiner = self._joiners.get((subscription, layout.source.name))
+        if joiner and (lot := joiner.lot) and lot.log.loaded.is_set() and not lot.running.done():
+            return await lot.read(wanted)
+        with port_errors(f"read {name}"):
+            if not layout.partition:
+                await self._require_same_partitioning(subscription)
+            exists = await self._connection.require().queue_exists(name)
+            if exists is False or (exists is None and not subscription.parks):
+                return None
+            return await read_lot(self._connection, self._publisher, name, wanted)
+
+    async def _find_other_partitioning(self, subscription: Subscription) -> str | None:
+        fault = await find_other_partitioning(self._connection.require(), self._layout(subscription))
+        if not fault:
+            self._partitions_checked.add(subscription.consumer)
+        return fault
+
+    async def _require_same_partitioning(self, subscription: Subscription) -> None:
+        """Raises `ConfigError` rather than count or consume the wrong queues."""
+        if subscription.consumer not in self._partitions_checked and (
+            fault := await self._find_other_partitioning(subscription)
+        ):
+            raise ConfigError(fault)
+
+    async def _share_partitions(self, layout: Layout, listener: Listener) -> Receiver:
+        subscription, connection = layout.subscription, self._connection.require()
+        joiners = []
+        for part in layout.partitions:
+            if (key := (subscription, part.source.name)) not in self._joiners:
+                self._joiners[key] = await self._new_joiner(part, retries=False)
+            joiners.append(self._joiners[key])
+        channel = await connection.channel()
+        receiver = PartitionsReceiver(layout, joiners, connection, channel, listener, self._settings.clock)
+        self._partition_receivers[subscription.consumer] = receiver
+        await receiver.start()
+        return receiver
 
     def _topology(self, subscriptions: Sequence[Subscription]) -> Topology:
         version = tuple(map(int, self._server.options.server_version.split(".")))

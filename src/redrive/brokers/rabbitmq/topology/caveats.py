@@ -15,9 +15,11 @@ def option_caveats(options: Options) -> Iterator[str]:
         yield "persistent=false: a classic queue loses its messages when RabbitMQ restarts."
 
 
-def source_caveats(layout: Layout) -> Iterator[str]:
+def source_caveats(layout: Layout, options: Options) -> Iterator[str]:
     """A sentence for each promise that the source's type or arguments give up."""
     requested, name, kind = layout.requested, layout.source.name, layout.source.type
+    if options.partitions and not layout.partitions and layout.subscription.order != "none":
+        yield f"{name} has no partitions, since only a topic or an exchange that is read in key order can have them."
     if requested.auto_ack:
         yield f"{name} has auto_ack=True: a stop or a crash loses every message that was delivered and not finished."
     if requested.exclusive:

@@ -10,6 +10,7 @@ from pika.amqp_object import Method
 from redrive.brokers.port import Findings
 from redrive.brokers.rabbitmq.topology.comparison import compare, is_earlier_error_route, mismatch_in
 from redrive.brokers.rabbitmq.topology.specs import (
+    CONSISTENT_HASH,
     DEAD_LETTER_EXCHANGE,
     HIGH_DELIVERY_LIMIT,
     QUEUE_TYPE,
@@ -21,10 +22,15 @@ from redrive.brokers.rabbitmq.wire.connection import Connection
 from redrive.brokers.rabbitmq.wire.errors import ACCESS_REFUSED, PRECONDITION_FAILED, Closed
 
 _MOST_CHANNELS = 16
+_MADE_AFTER_SOURCE = ("partition", "parked messages")
 _UNSEEN = "This user may not ask whether these exist: {}."
 _UNCOMPARED = "Could not verify the type and arguments of {}."
 _UNBOUND = "AMQP cannot show bindings, so those of {} are not verified."
 _OR_DO_NOT_PARK = ", or give the consumer park_for=0, so that a dead letter does not hold its key"
+_ENABLE_PLUGIN = (
+    "The option partitions needs a plug-in that comes with RabbitMQ. Run `rabbitmq-plugins enable "
+    "rabbitmq_consistent_hash_exchange` on every node"
+)
 _FOLLOWS_ORDER = (
     " That argument follows from order=, and is set unless that is None. So either put order= back, or let the app "
     "drain the queue with its earlier order before you delete it. Keep the parked queue, whose messages will still run."
@@ -45,13 +51,35 @@ class TopologyCheck:
         # The names that each of these notes lists.
         self._unverified: dict[str, list[str]] = {_UNSEEN: [], _UNCOMPARED: [], _UNBOUND: []}
         self._missing_exchanges: set[str] = set()
+        self._is_source_unusable = False
 
     async def run(self, exchanges: Sequence[ExchangeSpec], queues: Sequence[QueueSpec]) -> Findings:
         """Checks the exchanges, and then the queues with their bindings."""
         await asyncio.gather(*(self._limited(self._check_exchange, exchange) for exchange in exchanges))
-        await asyncio.gather(*(self._limited(self._check_queue, queue) for queue in queues))
+        if self._declare and any(it.bindings and it.name in self._missing_exchanges for it in exchanges):
+            return Findings(sorted(self._faults))
+        # Of processes that disagree about partitions, only one can declare the queue that has the source's name. The
+        # others must leave no partition or lot behind, since that one would take it for a leftover.
+        await self._check_queues([queue for queue in queues if queue.purpose not in _MADE_AFTER_SOURCE])
+        if not (self._declare and self._is_source_unusable):
+            await self._check_queues([queue for queue in queues if queue.purpose in _MADE_AFTER_SOURCE])
+        await self._bind_partitions(exchanges, queues)
         self._notes += [note.format(", ".join(sorted(names))) for note, names in self._unverified.items() if names]
         return Findings(sorted(self._faults), sorted(self._notes))
+
+    async def _check_queues(self, queues: Sequence[QueueSpec]) -> None:
+        await asyncio.gather(*(self._limited(self._check_queue, queue) for queue in queues))
+
+    async def _bind_partitions(self, exchanges: Sequence[ExchangeSpec], queues: Sequence[QueueSpec]) -> None:
+        """Binds the partitions one at a time, and lets messages in only when all are bound.
+
+        A key's partition depends on the order of the bindings, and a restart may rebuild them in the order of names.
+        """
+        partitions = [queue for queue in queues if queue.purpose == "partition"]
+        destinations: list[QueueSpec | ExchangeSpec] = [*partitions, *exchanges]
+        for destination in destinations:
+            if not self._faults:
+                await self._bind(destination)
 
     async def _limited(self, check: Callable[[_Spec], Awaitable[None]], wanted: _Spec) -> None:
         async with self._channels:
@@ -80,7 +108,9 @@ class TopologyCheck:
             self._faults.append(f"This user may not read the queue {queue.name}. Grant that{_OR_DO_NOT_PARK}.")
         elif exists is None:
             self._unverified[_UNSEEN].append(queue.name)
-        elif await (self._matches(queue) if exists else self._create_queue(queue)):
+        elif not await (self._matches(queue) if exists else self._create_queue(queue)):
+            self._is_source_unusable |= queue.purpose in ("source", "members")
+        elif queue.purpose != "partition":
             await self._bind(queue)
 
     async def _matches(self, queue: QueueSpec) -> bool:
@@ -127,15 +157,20 @@ class TopologyCheck:
         elif queue.type == "stream" and "invalid arg" in refusal:
             self._faults.append(f"The queue {queue.name} is not a stream. Correct its type=.")
 
-    async def _bind(self, queue: QueueSpec) -> None:
-        if queue.bindings and not (self._declare and queue.declare):
-            self._unverified[_UNBOUND].append(queue.name)
+    async def _bind(self, destination: QueueSpec | ExchangeSpec) -> None:
+        name = destination.name
+        if destination.bindings and not (self._declare and destination.declare):
+            self._unverified[_UNBOUND].append(name)
             return
-        for exchange, key in queue.bindings:
-            binding = spec.Queue.Bind(queue=queue.name, exchange=exchange.name, routing_key=key)
+        for exchange, key in destination.bindings:
+            binding = (
+                spec.Queue.Bind(queue=name, exchange=exchange.name, routing_key=key)
+                if isinstance(destination, QueueSpec)
+                else spec.Exchange.Bind(destination=name, source=exchange.name, routing_key=key)
+            )
             if exchange.name not in self._missing_exchanges and (refusal := await self._connection.refusal(binding)):
                 self._faults.append(
-                    f"Could not bind {queue.name} to {exchange.name}: {refusal}. Grant the permission, or have the "
+                    f"Could not bind {name} to {exchange.name}: {refusal}. Grant the permission, or have the "
                     "topology applied and run with the option declare=false."
                 )
 
@@ -149,6 +184,7 @@ class TopologyCheck:
                 return True
             problem = f"does not exist and could not be declared ({refusal})"
             way_out = "Correct its settings" if refusal.code == PRECONDITION_FAILED else way_out
+            way_out = _ENABLE_PLUGIN if f"exchange type '{CONSISTENT_HASH}'" in str(refusal) else way_out
         if wanted.if_missing is None:
             way_out = way_out if wanted.declare else "Check the name and the virtual host, or ask its owner for it"
             way_out += _OR_DO_NOT_PARK if isinstance(wanted, QueueSpec) and wanted.for_parking else ""

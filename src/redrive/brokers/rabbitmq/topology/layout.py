@@ -1,17 +1,21 @@
 """The queues, exchanges and bindings that a subscription needs. No I/O."""
 
+import copy
 import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from redrive.brokers.port import HEARTBEAT_RETENTION, Log
+from redrive.brokers.rabbitmq.envelope import KEY
 from redrive.brokers.rabbitmq.topology.specs import (
     AT_LEAST_ONCE,
+    CONSISTENT_HASH,
     CONSUMER_TIMEOUT,
     DEAD_LETTER_EXCHANGE,
     DEAD_LETTER_KEY,
     HIGH_DELIVERY_LIMIT,
+    MAX_LENGTH,
     QUEUE_TYPE,
     SINGLE_ACTIVE,
     YEAR_MS,
@@ -52,13 +56,24 @@ def stream_for(log: Log, *, required: bool = False) -> QueueSpec:
     return QueueSpec(log.name, "audit trail", "stream", {QUEUE_TYPE: "stream"}, if_missing=without)
 
 
+def lot_name(owner: str) -> str:
+    """The queue that holds the parked messages of a consumer, or of one of its partitions."""
+    return f"{owner}.parked"
+
+
+def partition_name(source: str, number: int) -> str:
+    """The queue that is one partition of a source. These names sort in the order of their numbers."""
+    return f"{source}.p{number:02}"
+
+
 class Layout:
     """One subscription's queues and exchanges, and where each kind of failed message goes.
 
-    `with_logs` adds the streams for redrive's own records.
+    `with_logs` adds the streams for redrive's own records. `partitions` applies only to a topic or an exchange that is
+    read in key order. `source` and `lot` are then not declared, and are only the patterns for each partition's own.
     """
 
-    def __init__(self, subscription: Subscription, *, with_logs: bool) -> None:
+    def __init__(self, subscription: Subscription, *, with_logs: bool, partitions: int | None = None) -> None:
         self.subscription = subscription
         self.queues: list[QueueSpec] = []
         self.exchanges: list[ExchangeSpec] = []
@@ -76,6 +91,13 @@ class Layout:
         self.retry = self._add_retry()
         self.delays = {delay: self._add_delay(delay) for delay in subscription.delays if delay > 0}
         self.lot = self._add_lot()
+        # Every queue that a message may have been read from on its first try.
+        self.source_names = {self.source.name}
+        # Each partition has a layout of its own, which differs from this one in its `source`, `lot` and `partition`.
+        self.partitions: list[Layout] = []
+        self.partition: int | None = None
+        if partitions and subscription.order == "key" and not isinstance(source, Queue):
+            self._split_source(partitions)
         if with_logs:
             self._add_queue(stream_for(Log.of(subscription, "journal"), required=self.source.type == "stream"))
             audit = stream_for(Log.of(subscription, "audit"))
@@ -86,6 +108,32 @@ class Layout:
         """Whether the source is known to be read by one process at a time, even with no parking lot."""
         source = self.source
         return source.type == "stream" or source.exclusive or bool((source.arguments or {}).get(SINGLE_ACTIVE))
+
+    @property
+    def parts(self) -> "list[Layout]":
+        """The layouts whose sources and lots are really read: those of the partitions, or else this one."""
+        return self.partitions or [self]
+
+    @property
+    def partitions_exchange(self) -> str:
+        """The name of the exchange that sends each key to its partition."""
+        return f"{self.subscription.consumer}.partitions"
+
+    @property
+    def shortfall_queue(self) -> str:
+        """The name of the queue that a process consumes while it has too few partitions."""
+        return f"{self.partitions_exchange}.wanted"
+
+    @property
+    def members_queue(self) -> QueueSpec:
+        """The queue that every process consumes, so that they can be counted.
+
+        It takes the name of the unpartitioned source, and its length limit is the number of partitions. RabbitMQ
+        therefore refuses any process that would declare the source in another way, whichever release that runs.
+        """
+        arguments = {**(self.source.arguments or {}), MAX_LENGTH: len(self.partitions)}
+        del arguments[SINGLE_ACTIVE]
+        return replace(self.source, purpose="members", arguments=arguments, bindings=())
 
     def target(self, route: Route, delay: float) -> Target:
         """Where a copy is published. A retry with a delay goes to the queue that holds it for that long."""
@@ -154,11 +202,33 @@ class Layout:
 
     def _add_lot(self) -> QueueSpec:
         without = "the messages behind a failing one stay in the prefetch, and may fill it"
-        lot = QueueSpec(f"{self.subscription.consumer}.parked", "parked messages", "quorum", _LOT, if_missing=without)
+        lot = QueueSpec(lot_name(self.subscription.consumer), "parked messages", "quorum", _LOT, if_missing=without)
         if self.subscription.parks:
             return self._add_queue(_for_parking(lot))
         # A lot would put an end to competing consumers. One that exists is still used, as it may hold messages.
         return self._add_queue(lot) if self.has_one_consumer and self.subscription.order != "none" else lot
+
+    def _split_source(self, count: int) -> None:
+        source, lot = self.source, self.lot
+        self.queues = [queue for queue in self.queues if queue is not source and queue is not lot]
+        by_key = {"hash-header": KEY.decode()}
+        exchange = ExchangeSpec(
+            self.partitions_exchange, "partitioning", (CONSISTENT_HASH,), arguments=by_key, bindings=source.bindings
+        )
+        self._add_exchange(exchange)
+        for number in range(count):
+            part, name = copy.copy(self), partition_name(source.name, number)
+            part.partition = number
+            # The binding's key is the partition's weight.
+            part.source = self._add_queue(replace(source, name=name, purpose="partition", bindings=((exchange, "1"),)))
+            # Owning the lot is how a process owns the partition, so even park_for=0 needs it.
+            part.lot = self._add_queue(replace(lot, name=lot_name(name), if_missing=None, for_parking=False))
+            self.partitions.append(part)
+            self.source_names.add(name)
+        self._add_queue(self.members_queue)
+        self._add_queue(
+            QueueSpec(self.shortfall_queue, "members that need partitions", "quorum", {QUEUE_TYPE: "quorum"})
+        )
 
     def _add_delay(self, delay: float) -> QueueSpec:
         milliseconds = math.ceil(round(delay * 1000, 6))
@@ -252,7 +322,7 @@ def _limits(queue: Queue) -> dict[str, Any]:
         if queue.type == "stream":
             raise ConfigError(f"{queue.name}: a stream is limited by size. Give x-max-length-bytes in arguments=.")
         # RabbitMQ's default would drop the oldest message.
-        limits |= {"x-max-length": queue.max_length, "x-overflow": "reject-publish"}
+        limits |= {MAX_LENGTH: queue.max_length, "x-overflow": "reject-publish"}
     return limits
 
 

@@ -29,20 +29,24 @@ class Topology:
 
     def resources(self) -> list[Resource]:
         """Every exchange, queue and binding."""
-        found = [Resource("exchange", it.name, it.purpose, {"type": it.type}) for it in self.exchanges]
+        found = [Resource("exchange", it.name, it.purpose, {"type": it.type, **it.arguments}) for it in self.exchanges]
+        for exchange in self.exchanges:
+            found += _bindings_of(exchange)
         for queue in self.queues:
             settings = {"durable": queue.durable, **({"exclusive": True} if queue.exclusive else {})}
             found.append(
                 Resource("queue", queue.name, queue.purpose, settings | queue.arguments_on(self._server_version))
             )
-            found += [
-                Resource("binding", f"{exchange.name} -> {queue.name}", queue.purpose, {"routing_key": key})
-                for exchange, key in queue.bindings
-            ]
+            found += _bindings_of(queue)
         return found
 
     def definitions(self, virtual_host: str) -> dict[str, Any]:
         """The topology as `rabbitmqctl import_definitions` takes it, without what we cannot describe in full."""
+        if any(exchange.bindings for exchange in self.exchanges):
+            raise ConfigError(
+                "Partitions must be bound in order, or a restart of RabbitMQ could move keys between them, and an "
+                "import may not keep that order. Run `redrive topology TARGET apply` as a user who may configure them."
+            )
         queues = [queue for queue in self.queues if queue.arguments is not None and not queue.exclusive]
         common = {"vhost": virtual_host, "auto_delete": False}
         return {
@@ -68,6 +72,13 @@ class Topology:
                 for exchange, key in queue.bindings
             ],
         }
+
+
+def _bindings_of(destination: QueueSpec | ExchangeSpec) -> list[Resource]:
+    return [
+        Resource("binding", f"{exchange.name} -> {destination.name}", destination.purpose, {"routing_key": key})
+        for exchange, key in destination.bindings
+    ]
 
 
 def _refuse_shared_queues(layouts: Sequence[Layout]) -> None:

@@ -1,7 +1,7 @@
 """A queue or an exchange as the app wants it, and the AMQP method that declares it. No I/O."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from pika import spec
@@ -10,9 +10,12 @@ from pika.amqp_object import Method
 CONSUMER_TIMEOUT = "x-consumer-timeout"
 DEAD_LETTER_EXCHANGE = "x-dead-letter-exchange"
 DEAD_LETTER_KEY = "x-dead-letter-routing-key"
+MAX_LENGTH = "x-max-length"
 MAX_PRIORITY = "x-max-priority"
 QUEUE_TYPE = "x-queue-type"
 SINGLE_ACTIVE = "x-single-active-consumer"
+
+CONSISTENT_HASH = "x-consistent-hash"
 
 YEAR_MS = 365 * 86_400_000
 # Every return to a queue counts, even in a clean stop. With no limit at all, a returned message goes to the back.
@@ -30,6 +33,9 @@ class ExchangeSpec:
     types: tuple[str, ...]
     declare: bool = True
     if_missing: str | None = None
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    # Each exchange that feeds this one, with the binding's key.
+    bindings: tuple[tuple["ExchangeSpec", str], ...] = ()
 
     @property
     def type(self) -> str:
@@ -38,7 +44,7 @@ class ExchangeSpec:
 
     def declaration(self) -> Method:
         """The method that declares it."""
-        return spec.Exchange.Declare(exchange=self.name, type=self.type, durable=True)
+        return spec.Exchange.Declare(exchange=self.name, type=self.type, durable=True, arguments=dict(self.arguments))
 
 
 @dataclass(frozen=True, slots=True)

@@ -62,8 +62,15 @@ class Channel:
 
     async def count(self, queue: str) -> int:
         """The messages that wait in `queue`, which leaves out those that a consumer holds."""
+        return int((await self._inspect(queue)).message_count)
+
+    async def count_consumers(self, queue: str) -> int:
+        """The consumers of `queue`, whether active or standing by."""
+        return int((await self._inspect(queue)).consumer_count)
+
+    async def _inspect(self, queue: str) -> Any:
         try:
-            return int((await self.call(spec.Queue.Declare(queue=queue, passive=True))).message_count)
+            return await self.call(spec.Queue.Declare(queue=queue, passive=True))
         except Closed as error:
             if error.code != ACCESS_REFUSED:
                 raise

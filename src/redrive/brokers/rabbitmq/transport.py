@@ -3,6 +3,7 @@
 from asyncio import Future, gather
 from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -65,9 +66,9 @@ class RabbitTransport(Transport):
         self._letter_queues: dict[Subscription, LetterQueues] = {}
         # By the subscription and the name of the queue that is read.
         self._joiners: dict[tuple[Subscription, str], Joiner] = {}
-        # These two are by the consumer's name.
+        # By the consumer's name.
         self._partition_receivers: dict[str, PartitionsReceiver] = {}
-        self._partitions_checked: set[str] = set()
+        self._partitions_checked: set[Subscription] = set()
         self.store = None if settings.state or server.is_amazon_mq else self._streams
         self.capabilities = Capabilities(
             shares_keys=bool(server.options.partitions),
@@ -159,7 +160,7 @@ class RabbitTransport(Transport):
         with port_errors(f"consume {queue.name}"):
             if previous and not retries:
                 # The queues may have been made anew, in another number, while this process was out of touch.
-                self._partitions_checked.discard(subscription.consumer)
+                self._partitions_checked.discard(subscription)
                 await self._require_same_partitioning(subscription)
                 if layout.partitions and self._settings.declare:
                     await self.ensure([subscription], create=True)
@@ -186,7 +187,14 @@ class RabbitTransport(Transport):
     async def read_lots(
         self, subscription: Subscription, wanted: Collection[bytes] = ()
     ) -> Sequence[Mapping[bytes, bytes]]:
-        lots = await gather_all(self._read_lot(part, wanted) for part in self._layout(subscription).parts)
+        layout = self._layout(subscription)
+        if self._server.options.partitions and not layout.partitions:
+            # What was parked under key order is still in the partitions' lots after order= has changed.
+            keyed = self._layout(replace(subscription, order="key"))
+            with port_errors(f"look for the partitions of {subscription.consumer}"):
+                if await self._connection.require().queue_exists(keyed.parts[0].lot.name):
+                    layout = keyed
+        lots = await gather_all(self._read_lot(part, wanted) for part in layout.parts)
         return [lot for lot in lots if lot is not None]
 
     async def delete(self, subscription: Subscription, letters: Sequence[RawLetter]) -> None:
@@ -214,12 +222,12 @@ class RabbitTransport(Transport):
     async def _find_other_partitioning(self, subscription: Subscription) -> str | None:
         fault = await find_other_partitioning(self._connection.require(), self._layout(subscription))
         if not fault:
-            self._partitions_checked.add(subscription.consumer)
+            self._partitions_checked.add(subscription)
         return fault
 
     async def _require_same_partitioning(self, subscription: Subscription) -> None:
         """Raises `ConfigError` rather than count or consume the wrong queues."""
-        if subscription.consumer not in self._partitions_checked and (
+        if subscription not in self._partitions_checked and (
             fault := await self._find_other_partitioning(subscription)
         ):
             raise ConfigError(fault)

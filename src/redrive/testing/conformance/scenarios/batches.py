@@ -3,7 +3,7 @@
 from redrive import Batch
 from redrive.testing.conformance.harness import Harness
 from redrive.testing.conformance.keys import among, by_key
-from redrive.testing.conformance.needs import needs_order
+from redrive.testing.conformance.needs import needs_order, needs_parking
 
 
 @needs_order
@@ -19,7 +19,7 @@ async def test_batches_fill_from_a_single_key(broker: Harness) -> None:
     assert batches == [list(range(start, start + 500)) for start in (0, 500, 1000)]
 
 
-@needs_order
+@needs_parking
 async def test_a_batch_loses_only_its_bad_rows_and_their_keys_wait(broker: Harness) -> None:
     app, stored, key, bad = broker.app(), [], among(100), (777, 1501)
 

@@ -11,6 +11,7 @@ from redrive.control import Endpoints
 from redrive.control.overview import view_consumers
 from redrive.control.protocol import Gathered, Request
 from tests.control.support import Shop, eventually, samples
+from tests.scenarios.waiting import until
 
 
 async def test_status_and_metrics_count_parked_keys_and_their_messages(url, capsys):
@@ -37,7 +38,11 @@ async def test_the_lag_counts_messages_that_have_overflowed(url):
     shop = Shop()
     shop.errors = {b"bad": ValueError()}
     async with shop.app.running(url) as runtime:
-        await asyncio.gather(*(shop.send(b"bad", key=str(number)) for number in range(600)))
+        # The good messages in between keep the brake off, which would stop the bad ones short of overflowing.
+        for start in range(0, 600, 50):
+            await asyncio.gather(*(shop.send(b"bad", key=str(number)) for number in range(start, start + 50)))
+            await shop.send(b"good")
+            await until(lambda start=start: len(shop.handled) > start // 50)
 
         async def have_overflowed():
             lag = await runtime.broker.lag(shop.app.consumers[0].subscription)

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from redrive.console.scans import Scan
+from redrive.console.listing import Listing
+from redrive.console.snapshot import Snapshot
 from redrive.deadletters import DeadLetters, Filter
 from redrive.rabbitmq import Queue
 from tests.rabbitmq.support import NO_RETRY, Other, fail
@@ -70,7 +71,7 @@ async def test_letters_are_listed_and_what_is_parked_is_unknown(own_server, own,
         assert dlq("release", "--all", "--yes").returncode != 0
 
         async with Other(url).broker() as broker:
-            scan = Scan(DeadLetters(broker, app.consumers), Filter())
+            scan = Listing(Snapshot(DeadLetters(broker, app.consumers), lambda: asyncio.sleep(0)), Filter())
             await asyncio.wait([scan.task])
         page = scan.page(None, 0, 10)
         assert (page["fault"], page["total"], page["overtaken"]) == (None, 1, 0) and cause in page["parked_unknown"][0]

@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 
 from redrive import App, DeadLetter, Policy, Rule
+from redrive.brokers.shared.dead_letters import DeadLetterBox
 from redrive.deadletters import Filter
+from redrive.errors import BrokerUnreachable
 from tests.cli.conftest import call, shell  # noqa: F401
 from tests.deadletters.conftest import on
 
@@ -155,3 +157,14 @@ def test_show_decodes_a_body_with_the_consumers_codec(dlq, shell, call):  # noqa
 def test_show_leaves_text_with_an_invisible_joiner_as_it_is(dlq):
     fail(['{"a\u200db": 1.50}'.encode()])
     assert ": 1.50" in dlq("show", records(dlq("list", "--json"))[0]["id"]).stdout
+
+
+def test_a_replay_goes_on_when_the_parked_keys_cannot_be_read_and_a_release_does_not(dlq, monkeypatch):
+    async def refuse(_):
+        raise BrokerUnreachable("The lot's owner does not answer.")
+
+    fail([{"n": 1}])
+    monkeypatch.setattr(DeadLetterBox, "parking", refuse)
+    assert dlq("release", "--all", "--yes").returncode != 0
+    result = dlq("replay", "--all", "--yes")
+    assert result.returncode == 0 and "Replayed 1 dead letter" in result.stdout and "is unknown" in result.stderr

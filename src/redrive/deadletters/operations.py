@@ -104,9 +104,11 @@ class DeadLetters:
                 summaries[name] = subscription, error
         return ParkedKeys(summaries, read_at)
 
-    async def key_states(self, chosen: Filter = EVERYTHING) -> dict[tuple[str, str], KeyState]:
-        """Returns the state of each chosen letter's key, by the letter's consumer and id."""
-        parked = await self.parked_keys(chosen.consumer)
+    async def key_states(
+        self, chosen: Filter = EVERYTHING, parked: ParkedKeys | None = None
+    ) -> dict[tuple[str, str], KeyState]:
+        """Returns the state of each chosen letter's key, by its consumer and id. `parked` is as for `causes`."""
+        parked = parked or await self.parked_keys(chosen.consumer)
         async with aclosing(self.browse(chosen)) as batches:
             return {(name, letter.id): parked.of(name, letter) async for batch in batches for name, letter in batch}
 

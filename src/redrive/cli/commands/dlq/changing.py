@@ -10,7 +10,7 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 
 from redrive.cli.commands.dlq import screens
-from redrive.cli.commands.dlq.options import NO_FILTER, FilterOptions, with_letters
+from redrive.cli.commands.dlq.options import NO_FILTER, FilterOptions, parked_keys_or_warn, with_letters
 from redrive.cli.commands.dlq.reporter import Reporter
 from redrive.cli.connection import DEFAULT_BROKER, BrokerOptions
 from redrive.cli.exits import Exit, Failed
@@ -146,7 +146,13 @@ def _confirm(
     asking = _must_ask(verb, change)
     if verb == "discard" and not asking and not ids:
         return chosen
-    found = with_letters(target, where, lambda letters, _: letters.key_states(chosen))
+
+    async def key_states(letters: DeadLetters, _: str) -> dict[tuple[str, str], KeyState]:
+        # Only a release depends on which letters hold a key.
+        parked = None if verb == "release" else await parked_keys_or_warn(letters, chosen.consumer)
+        return await letters.key_states(chosen, parked)
+
+    found = with_letters(target, where, key_states)
     _check_ids(chosen, found, filters)
     if verb == "release":
         found = {letter: key for letter, key in found.items() if key.hold_id}

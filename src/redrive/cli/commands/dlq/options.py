@@ -11,7 +11,9 @@ from redrive.brokers.records import LetterKind
 from redrive.cli.connection import BrokerOptions, with_broker
 from redrive.cli.exits import Exit, Failed
 from redrive.cli.parameters import epoch_time
+from redrive.cli.terminal import remark
 from redrive.deadletters import DeadLetters, Filter
+from redrive.deadletters.parked import ParkedKeys
 from redrive.errors import ConfigError, PublishError
 
 _T = TypeVar("_T")
@@ -63,3 +65,11 @@ def with_letters(target: str, where: BrokerOptions, work: Callable[[DeadLetters,
         return with_broker(target, where, lambda app, broker: work(DeadLetters(broker, app.consumers), app.name))
     except PublishError as error:
         raise Failed(f"{str(error).rstrip('.')}. No dead letter was lost.", Exit.BROKER) from None
+
+
+async def parked_keys_or_warn(letters: DeadLetters, consumer: str | None) -> ParkedKeys:
+    """Reads the parked keys, and warns of those that cannot be read, since the letters may be readable anyway."""
+    parked = await letters.parked_keys(consumer, allow_unknown=True)
+    for text in parked.unknown.values():
+        remark("Warning", text)
+    return parked

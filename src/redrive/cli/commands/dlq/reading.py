@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter, validators
 
 from redrive.cli.commands.dlq import screens
-from redrive.cli.commands.dlq.options import NO_FILTER, FilterOptions, with_letters
+from redrive.cli.commands.dlq.options import NO_FILTER, FilterOptions, parked_keys_or_warn, with_letters
 from redrive.cli.connection import DEFAULT_BROKER, BrokerOptions
 from redrive.cli.exits import Failed
 from redrive.cli.parameters import AsJson, TargetName
@@ -41,7 +41,7 @@ def list_letters(
     most = limit if limit is not None else _A_SCREENFUL if out.is_terminal and not as_json else sys.maxsize
 
     async def work(letters: DeadLetters, app: str) -> None:
-        tally, seen, parked = Tally(), 0, await _parked_keys(letters, chosen.consumer)
+        tally, seen, parked = Tally(), 0, await parked_keys_or_warn(letters, chosen.consumer)
         async with aclosing(letters.browse(chosen)) as batches:
             async for batch in batches:
                 rows = [(found, parked.of(*found)) for found in batch]
@@ -76,7 +76,7 @@ def causes(
     chosen = filters.filter()
 
     async def work(letters: DeadLetters, app: str) -> None:
-        parked = await _parked_keys(letters, chosen.consumer)
+        parked = await parked_keys_or_warn(letters, chosen.consumer)
         found = await letters.causes(chosen, parked)
         if as_json:
             write_records(_cause_record(cause, parked) for cause in found)
@@ -99,7 +99,7 @@ def show(
     letter = letter.strip()
 
     async def work(letters: DeadLetters, app: str) -> None:
-        parked = await _parked_keys(letters, None)
+        parked = await parked_keys_or_warn(letters, None)
         # Shown before the scan is closed, which on RabbitMQ reads the rest of the queue.
         async with aclosing(letters.browse(Filter(ids=[letter]))) as batches:
             async for found, *_ in batches:
@@ -133,7 +133,7 @@ def export(
 
     async def work(letters: DeadLetters, _: str) -> None:
         sheet = csv.writer(sys.stdout) if format == "csv" and not as_json else None
-        parked = await _parked_keys(letters, chosen.consumer)
+        parked = await parked_keys_or_warn(letters, chosen.consumer)
         if sheet:
             sheet.writerow(CSV_COLUMNS)
         async with aclosing(letters.browse(chosen)) as batches:
@@ -161,14 +161,6 @@ def audit(target: TargetName, /, *, as_json: AsJson = False, where: BrokerOption
             out.print(f"No dead letter of {app} has been replayed, discarded or released.")
 
     with_letters(target, where, work)
-
-
-async def _parked_keys(letters: DeadLetters, consumer: str | None) -> ParkedKeys:
-    """Reads the parked keys, and warns of those that cannot be read, since the letters may be readable anyway."""
-    parked = await letters.parked_keys(consumer, allow_unknown=True)
-    for text in parked.unknown.values():
-        remark("Warning", text)
-    return parked
 
 
 def _summarise(found: list[Cause], app: str, filters: FilterOptions) -> None:

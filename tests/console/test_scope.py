@@ -7,7 +7,10 @@ import pika
 import pytest
 
 from redrive import DeadLetter, Policy, Rule
+from redrive.console.state import ConsoleState, JobRequest
+from redrive.control.fleet import Fleet
 from redrive.outbox import Outbox
+from redrive.telemetry.health import Health
 from tests.console.test_server import carry_out, client_of, listing
 from tests.control.support import Shop, eventually
 from tests.scenarios.conftest import HARNESSES, broker  # noqa: F401
@@ -91,3 +94,21 @@ async def test_two_outboxes_with_one_name_do_not_lose_an_event_each(console, url
             assert (await client.post("/api/commands", json=order | {"created": 0})).json()["done"] == []
             assert (await client.post("/api/commands", json=order | {"created": events["a"]["created"]})).json()["done"]
         assert [len(await outbox.events("set_aside")) for outbox in outboxes] == [0, 1]
+
+
+async def test_letters_can_be_ticked_for_a_consumer_that_was_found_after_the_console_began(url):
+    shop = Shop(AT_ONCE)
+    shop.errors = {b"1": ValueError()}
+    async with shop.app.running(url) as runtime:
+        await shop.send(b"1")
+        await runtime.until_idle()
+        broker = shop.app.broker(url, None, Health(), declare=False)
+        state = ConsoleState(fleet := Fleet("billing", [], broker), broker, [], {})
+        async with state.open():
+            # This is what happens when a pattern comes to match a topic.
+            fleet.consumers = shop.app.consumers
+            state.letters.include(shop.app.consumers)
+            await state.monitor.need_broker()
+            ticked = frozenset(await state.letters.identify())
+            await state.begin(JobRequest("discard", 1, letters=ticked), "ann").task
+            assert await state.letters.ids() == []

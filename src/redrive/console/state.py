@@ -55,7 +55,6 @@ class ConsoleState:
         self.scans = Scans(self.letters, self.monitor.need_broker)
         self.job: Job | None = None
         self._broker = broker
-        self._names = {consumer.name for consumer in consumers}
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[asyncio.Task[None]]:
@@ -109,7 +108,8 @@ class ConsoleState:
     def _confirmed_listing(self, task: JobRequest) -> Listing | None:
         """Refuses a job that would not take as many as were confirmed. One that names its letters needs no listing."""
         if task.letters is not None:
-            listing, count = None, sum(consumer in self._names for consumer, _ in task.letters)
+            names = {consumer.name for consumer in self.monitor.fleet.consumers}
+            listing, count = None, sum(consumer in names for consumer, _ in task.letters)
         else:
             listing = self.scan(task.scan)
             if not listing.task.done() or listing.fault:

@@ -6,7 +6,7 @@ from playwright.async_api import async_playwright, expect
 
 from redrive import Service
 from redrive.cli.commands.console import AccessOptions, serve_console
-from tests.control.support import url  # noqa: F401
+from tests.control.support import quick_heartbeats, url  # noqa: F401
 from tests.scenarios.waiting import until
 from tools.browser import chromium_on_path
 
@@ -50,7 +50,7 @@ def in_dialog(page, name):
 
 
 @pytest.fixture
-async def console(url, capsys):  # noqa: F811
+async def console(url, quick_heartbeats, capsys):  # noqa: F811
     """Starts an app's console, and returns the link that it prints."""
     tasks = []
 

@@ -4,10 +4,13 @@ import asyncio
 import re
 import signal
 import sqlite3
+import time
 from contextlib import closing
 
+from msgspec import structs
 from playwright.async_api import expect
 
+from redrive.engine.status import Status
 from redrive.errors import Unavailable
 from redrive.outbox import Outbox
 from tests.cli.conftest import shell  # noqa: F401
@@ -81,7 +84,6 @@ async def test_figures_are_unknown_while_an_outboxs_database_or_the_broker_is_si
         raise Unavailable("the database is down")
 
     monkeypatch.setattr("redrive.console.monitor._BROKER_TIMEOUT", 1)
-    monkeypatch.setattr("redrive.control.member.HEARTBEAT_INTERVAL", 0.3)
 
     async def hang(*_, **__):
         await asyncio.Event().wait()
@@ -103,3 +105,25 @@ async def test_figures_are_unknown_while_an_outboxs_database_or_the_broker_is_si
             await expect(page.get_by_text(re.compile("The broker has not answered"))).to_be_visible()
             await expect(figure(page, "Lag")).to_have_text(UNKNOWN)
             await expect(page.get_by_label("orders.billing").locator(".pill")).to_have_text("Unknown")
+
+
+async def test_the_brake_a_lowered_concurrency_and_a_guard_that_is_down_are_named(console, url, page, monkeypatch):
+    def in_trouble(*arguments, snapshot=Status.snapshot):
+        state = snapshot(*arguments)
+        # Each heartbeat counts successes, as the first one of an outage does.
+        settled = state.settled | {"succeeded": int(100 * time.monotonic())}
+        return structs.replace(state, concurrency=3, guards_down=2, settled=settled)
+
+    monkeypatch.setattr(Status, "snapshot", in_trouble)
+    shop = Shop(consumer={"brake": 5, "concurrency": 8})
+    shop.errors = {b"bad": KeyError("price")}
+    async with shop.app.running(url):
+        await shop.send(*[b"bad"] * 20)
+        await page.goto(await console(shop.app))
+        card = page.get_by_label("orders.billing")
+        await expect(card.locator(".pill")).to_have_text("Brake on")
+        await expect(card).to_contain_text("It runs 3 of its 8 tries at once")
+        await expect(card).to_contain_text("2 guards are down")
+        await expect(card).not_to_contain_text("It resumes by itself")
+        await expect(card).to_contain_text(re.compile(r"succeeded\s*\d\d"))
+        await expect(figure(page, "Succeeded a second")).to_have_text("0")

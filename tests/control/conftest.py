@@ -1,2 +1,2 @@
 from tests.cli.conftest import call, shell  # noqa: F401
-from tests.control.support import url  # noqa: F401
+from tests.control.support import quick_heartbeats, url  # noqa: F401

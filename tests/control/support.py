@@ -23,6 +23,12 @@ def url(tmp_path):
     return f"sqlite:///{tmp_path}/broker.db"
 
 
+@pytest.fixture
+def quick_heartbeats(monkeypatch):
+    """For tests that wait for several heartbeats of an app in their own process, and are not about their timing."""
+    monkeypatch.setattr("redrive.control.member.HEARTBEAT_INTERVAL", 0.5)
+
+
 class Shop:
     """An app whose handler raises `errors[body]`, if there is one, and otherwise notes the body."""
 

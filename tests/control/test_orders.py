@@ -1,15 +1,19 @@
 import asyncio
 import os
 import socket
+import time
 
 import pytest
 
 from redrive import Backoff, ConfigError, Pause, Policy, Retry, Rule, Unavailable
 from redrive.clock import Clock
+from redrive.control import Endpoints, logs
 from redrive.control.protocol import Request
 from redrive.deadletters import DeadLetters
-from tests.control.support import Shop, fleet_at, order, view
+from tests.control.support import Shop, fleet_at, order, samples, view
 from tests.scenarios.waiting import until
+
+pytestmark = pytest.mark.usefixtures("quick_heartbeats")
 
 
 async def test_a_pause_holds_messages_and_shows_in_status_and_the_log(url, caplog):
@@ -40,6 +44,22 @@ async def test_a_pause_does_not_hold_up_a_shutdown_and_holds_a_later_process(url
         await order(url, "resume")
         await runtime.until_idle()
     assert shop.handled == [b"1"]
+
+
+async def test_a_pauses_length_counts_from_the_order_through_a_restart(url):
+    shop = Shop()
+    async with shop.app.running(url) as runtime:
+        await view(url)
+        an_hour_old = logs.Order("id", time.time() - 3600, Request("pause"))
+        await runtime.broker.store.append(
+            logs.AppLogs.of("billing", shop.app.consumers).control, logs.encode(an_hour_old)
+        )
+        # A process that hears the order as it is given does not trust the operator's clock.
+        assert (await view(url, lambda found: found.state == "paused")).paused_for < 3600
+    async with shop.app.running(url):
+        text = (await Endpoints(shop.app).metrics()).body.decode()
+    assert samples(text, "redrive_pause_seconds", cause="operator")[0] >= 3600
+    assert samples(text, "redrive_paused_seconds_total", cause="operator")[0] < 3600
 
 
 async def test_a_later_process_does_not_run_an_old_order(url, monkeypatch):

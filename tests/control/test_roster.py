@@ -7,7 +7,7 @@ from redrive.brokers.port import Entry
 from redrive.console.charts import Charts
 from redrive.control import logs
 from redrive.control.agent import Agent
-from redrive.control.logs import Heartbeat, Totals
+from redrive.control.logs import Heartbeat, Order, Totals
 from redrive.control.pauses import Pauses
 from redrive.control.protocol import Request
 from redrive.control.roster import Roster
@@ -75,7 +75,7 @@ def test_foreign_entries_are_skipped_and_a_newer_format_is_refused():
 def test_a_pause_of_the_app_holds_every_consumer_but_one_that_is_resumed_by_name():
     pauses = Pauses()
     for request in (Request("pause", "a", by="ann"), Request("pause", by="bob"), Request("resume", "b")):
-        pauses.apply(request)
-    assert (pauses.of("a").by, pauses.of("b"), pauses.of("added later").by) == ("ann", None, "bob")
-    pauses.apply(Request("resume"))
+        pauses.apply(Order("id", 0.0, request))
+    assert (pauses.of("a").request.by, pauses.of("b"), pauses.of("added later").request.by) == ("ann", None, "bob")
+    pauses.apply(Order("id", 0.0, Request("resume")))
     assert not pauses.of("a") and not pauses.of("added later")

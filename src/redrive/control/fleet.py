@@ -76,7 +76,7 @@ class Fleet:
         async with aclosing(self._broker.store.read(self.logs.control, follow=follow)) as batches:
             async for batch in batches:
                 for order in logs.decode(batch, Order):
-                    pauses.apply(order.request)
+                    pauses.apply(order)
                 yield pauses
 
     async def lags(self) -> dict[str, Lag]:

@@ -1,5 +1,6 @@
 """The two logs through which an app is controlled, and the formats of their entries, which are MessagePack."""
 
+import time
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -39,6 +40,11 @@ class Order(Struct, frozen=True):
     # When it was given, in epoch time.
     at: float
     request: Request
+
+    @property
+    def age(self) -> float:
+        """The seconds since it was given, as far as the two machines' clocks agree."""
+        return max(time.time() - self.at, 0.0)
 
 
 class Totals(Struct, frozen=True, array_like=True, gc=False):

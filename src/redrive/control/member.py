@@ -14,7 +14,7 @@ from redrive.control.lags import LagMeter
 from redrive.control.logs import HEARTBEAT_INTERVAL, AppLogs, Heartbeat, Order, Totals
 from redrive.control.overview import state_of
 from redrive.control.pauses import Pauses
-from redrive.control.protocol import Answer, Request
+from redrive.control.protocol import Answer
 from redrive.engine.controls import Controls
 from redrive.engine.engine import Engine
 from redrive.errors import BrokerUnreachable, ConfigError
@@ -123,20 +123,23 @@ class Member:
         self._enforce_pauses()
 
     async def _take(self, order: Order, *, is_new: bool) -> None:
-        request = order.request
         if not is_new:
-            self._pauses.apply(request)
+            self._pauses.apply(order)
             return
-        is_stored = request.action in ("pause", "resume")
-        answer = self._pause_or_resume(request) if is_stored else await self._agent.carry_out(request)
+        if order.request.action in ("pause", "resume"):
+            # It has only just been given, whatever the operator's clock says.
+            answer = self._pause_or_resume(Order(order.id, time.time(), order.request))
+        else:
+            answer = await self._agent.carry_out(order.request)
         if self._is_heard:
             self._write(answer, order.id)
 
-    def _pause_or_resume(self, request: Request) -> Answer:
+    def _pause_or_resume(self, order: Order) -> Answer:
+        request = order.request
         consumers = [*named(self._runtime.consumers), *(engine.consumer for engine in self._runtime.engines)]
         names = list({consumer.name: None for consumer in consumers if request.name in (None, consumer.name)})
         was_paused = [bool(self._pauses.of(name)) for name in names]
-        self._pauses.apply(request)
+        self._pauses.apply(order)
         self._enforce_pauses()
         answer = self._agent.report()
         words = {
@@ -152,7 +155,7 @@ class Member:
     def _enforce_pauses(self) -> None:
         for name, controls in self._controls.items():
             if pause := self._pauses.of(name):
-                controls.pause(pause.by, pause.reason)
+                controls.pause(pause.request.by, pause.request.reason, pause.age)
             else:
                 controls.resume(self._pauses.resumed_by)
 

@@ -38,6 +38,12 @@ class ConsumerView(Struct, frozen=True):
     blocked_keys: int
     held: list[HeldMessage]
     parked: Parked
+    # Whether any process has its brake on.
+    braking: bool
+    # How many tries may run at once in all the processes. It falls while a dependency is overloaded.
+    concurrency: int
+    # The most guards that are down in any one process, with each tenant's counted apart.
+    guards_down: int
 
 
 class Outcome(Struct, frozen=True):
@@ -56,7 +62,8 @@ def view_fleet(
         if view.processes:
             continue
         if is_known and (pause := pauses.of(view.name)):
-            views[place] = structs.replace(view, state="paused", reason=spell_pause(pause.by, pause.reason))
+            reason = spell_pause(pause.request.by, pause.request.reason)
+            views[place] = structs.replace(view, state="paused", reason=reason, paused_for=pause.age)
         elif gathered.missing or not is_known:
             views[place] = structs.replace(view, state="unknown")
     return views
@@ -173,6 +180,9 @@ def _view(name: str, states: list[ConsumerState], lag: Lag | None) -> ConsumerVi
             max((state.parked.oldest_age for state in states), default=0.0),
             sum(state.parked.returning for state in states),
         ),
+        any(state.braking for state in states),
+        sum(state.concurrency for state in states),
+        max((state.guards_down for state in states), default=0),
     )
 
 

@@ -33,6 +33,8 @@ class Controls:
         # Who paused the consumer, and why.
         self.paused: str | None = None
         self.time_paused = Stopwatch(context.clock.now)
+        # How long the present pause had lasted when this process learnt of it.
+        self.paused_before = 0.0
         self.name = name
         self._subject = f"The operator's pause of {name}"
         self._health = context.health
@@ -40,11 +42,11 @@ class Controls:
         self._parked = parked
         self._recovery = recovery
 
-    def pause(self, by: str, reason: str = "") -> bool:
+    def pause(self, by: str, reason: str = "", age: float = 0.0) -> bool:
         """No more messages start. The consumer keeps its partitions, so that no other member takes up the work."""
         if self.paused:
             return False
-        self.paused = spell_pause(by, reason)
+        self.paused, self.paused_before = spell_pause(by, reason), age
         self._scheduler.halt("operator")
         self.time_paused.start()
         # The process stays ready, or a release could not take over while the app is paused.

@@ -159,7 +159,7 @@ class Status:
         outage = Paused(outages.cause, outages.time_paused.current, max(outages.next_probe_at - self._now(), 0.0))
         return ConsumerState(
             self._name,
-            Paused(controls.paused, controls.time_paused.current) if controls.paused else None,
+            Paused(controls.paused, controls.paused_before + controls.time_paused.current) if controls.paused else None,
             outage if outages.down else None,
             {"operator": controls.time_paused.total, "outage": outages.time_paused.total},
             counts.begun,

@@ -73,7 +73,10 @@ const discardEvent = (event) =>
 
 function tiles({ consumers, processes: listed }) {
   const processes = listed.filter((found) => found.answering);
-  const rates = Object.values(store.history.at(-1)?.points ?? {}).flatMap((point) => point[0] ?? []);
+  const points = store.history.at(-1)?.points ?? {};
+  // A rate is the average between two heartbeats, so it would show work going on in an outage that began meanwhile.
+  const isHalted = (view) => view.state === "probing" && view.processes_in_state === view.processes;
+  const rates = consumers.flatMap((view) => (isHalted(view) ? 0 : (points[view.name]?.[0] ?? [])));
   const lags = consumers.flatMap((view) => view.lag ?? []);
   const oldest = Math.max(0, ...lags.map((lag) => lag.oldest_age ?? 0));
   const total = (read) => sum(consumers.map(read));
@@ -122,10 +125,12 @@ const parkedLine = ({ keys, messages, oldest_age, returning }) =>
     returning > 0 && h("span", `${count(returning, "parked message")} will come back unaided`));
 
 function consumerCard(view) {
-  const [tone, words] = store.live.known ? STATES[view.state] : ["idle", "Unknown"];
+  const braking = view.state === "probing" && view.braking;
+  const [tone, words] = !store.live.known ? ["idle", "Unknown"] : braking ? ["bad", "Brake on"] : STATES[view.state];
   const about = store.app.consumers.find((found) => found.name === view.name);
   const partly = view.processes_in_state < view.processes ? ` in ${view.processes_in_state} of ${view.processes} processes` : "";
   const probe = view.next_probe_in ? `Next probe in ${roughly(view.next_probe_in)}.` : "Probing now.";
+  const slots = about ? about.concurrency * view.processes : 0;
   const used = view.lag?.retention_used;
   const canPause = store.live.known && (view.state !== "paused" || Boolean(partly));
   return h(
@@ -134,11 +139,14 @@ function consumerCard(view) {
     h("header",
       h("h2", view.name),
       pill(tone, words + partly),
-      h("span.dim.grow", about?.handler, about && view.processes > 0 && ` · ${number(view.in_flight)} of ${number(about.concurrency * view.processes)} slots busy`),
+      h("span.dim.grow", about?.handler, about && view.processes > 0 && ` · ${number(view.in_flight)} of ${number(view.concurrency)} slots busy`),
       canPause && orderButton("plain", "Pause", () => pause(view.name), { "data-key": "switch" }),
       view.state === "paused" && orderButton("primary", "Resume", () => command({ action: "resume", name: view.name }), { "data-key": "switch" })),
-    view.state === "probing" && notice("warn", view.reason, h("span", `For ${roughly(view.paused_for)}. ${probe} It resumes by itself. ${about?.outage ?? ""}`)),
-    view.state === "paused" && notice("info", view.reason, h("span", "It lasts through restarts, until someone resumes it.")),
+    braking && notice("bad", view.reason, h("span", `So many messages failed in a row that the brake came on. For ${roughly(view.paused_for)}. ${probe} Nothing is dead-lettered, and any success releases it. If a release is the cause, roll it back.`)),
+    view.state === "probing" && !braking && notice("warn", view.reason, h("span", `For ${roughly(view.paused_for)}. ${probe} It resumes by itself. ${about?.outage ?? ""}`)),
+    view.state === "paused" && notice("info", view.reason, h("span", `For ${roughly(view.paused_for)}. It lasts through restarts, until someone resumes it.`)),
+    view.processes > 0 && view.concurrency < slots && notice("warn", "Concurrency is lowered", h("span", `It runs ${number(view.concurrency)} of its ${number(slots)} tries at once, because with more they time out. The limit rises again by itself.`)),
+    view.processes > 0 && view.guards_down > 0 && notice("warn", `${count(view.guards_down, "guard is", "guards are")} down`, h("span", "The messages that need one are held, and the others run. Processes, below, names them.")),
     used > 0.5 && notice("bad", "Near retention", h("span", `An unsettled message has used ${Math.round(used * 100)}% of the time that the broker keeps it.`)),
     h("div.charts", { "data-key": "charts" }, chart("Each second", view.name, RATES, span), chart("Lag", view.name, [["messages", 3, "info"]], span)),
     (view.parked.keys > 0 || view.parked.returning > 0) && parkedLine(view.parked),
@@ -191,7 +199,7 @@ function processCard(processes) {
     return [
       found.run, h("code", `${found.host}:${found.pid}`), found.release || h("span.dim", `redrive ${found.redrive}`), healthOf(found),
       roughly(found.uptime), `${roughly(found.last_heartbeat || 1)} ago`,
-      h("span.clip.dim", { title: troubles.join("\n") }, troubles.join("; ")),
+      h("div.wraps.dim", troubles.map((text) => h("div", prose(text)))),
     ];
   });
   return card("Processes", table(["Process", "Release", "Health", "#Up for", "#Last heartbeat", ""], rows));

@@ -86,7 +86,7 @@ def _health_of(answer: Answer) -> Text:
 def _print_consumers(consumers: Sequence[ConsumerView]) -> None:
     grid = table("consumer", "state", *map(numbers, ("lag", "running", "held", "succeeded", "dead letters")))
     for view in consumers:
-        state: str = view.state
+        state: str = "brake on" if view.braking and view.state == "probing" else view.state
         if view.processes_in_state < view.processes:
             state += f" in {view.processes_in_state} of {view.processes}"
         if view.next_probe_in is not None:

@@ -48,7 +48,7 @@ def bind_batch(
         return list(map(read_message, deliveries))
 
     recipe = Recipe(_noting_failures(handler), parameters, middleware, read_messages, read_bodies, MESSAGES)
-    return Binding(layered_call(recipe, overrides), is_async(handler), decode, body_type)
+    return Binding(layered_call(recipe, overrides), is_async(handler), decode, body_type, codec=codec)
 
 
 def check_inherited_middleware(middleware: Sequence[Middleware], handler: Callable[..., Any]) -> None:

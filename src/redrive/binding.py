@@ -40,6 +40,8 @@ class Binding:
     body_type: Any = Any
     # A dispatcher that has both plain and async handlers is not `is_async`, and this says which kind a delivery gets.
     needs_thread: Callable[[Delivery], bool] | None = None
+    # A dispatcher has none, since each of its handlers has its own binding.
+    codec: Codec | None = None
 
     def either(self, if_async: Reader, if_plain: Reader) -> Reader:
         """Returns the function that passes each delivery to one of these two, by the kind of its handler."""
@@ -77,7 +79,7 @@ def bind(
         call = caller(handler, [(found, read_message if kind is Message else decode) for found, kind in parameters])
     if order_by:
         call = checking_order(call, decode, order_by)
-    return Binding(call, is_async(handler), decode, body_type)
+    return Binding(call, is_async(handler), decode, body_type, codec=codec)
 
 
 def checking_order(call: Reader, decode: Reader, order_by: OrderBy) -> Reader:

@@ -103,6 +103,8 @@ class Dispatch:
     description: str
     # This raises `ConfigError` for what can be judged only once every handler has been added.
     check: Callable[[], None]
+    # The `by=` that it was declared with.
+    by: object
 
 
 def order_kind(order: Order) -> Literal["key", "custom", "partition", "none"]:

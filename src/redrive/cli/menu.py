@@ -18,6 +18,7 @@ _COMMANDS = {
     "publish": ("publish", "Publish JSON Lines, each line as one message."),
     "explain": ("explain", "Show each rule's tries and waits, and what conflicts."),
     "topology": ("topology", "Print, check or create an app's topics and queues."),
+    "asyncapi": ("asyncapi", "Write an AsyncAPI document of what an app consumes."),
     "dlq": ("dlq", "Find out why messages failed, and send them again."),
     "rewind": ("rewind", "Run messages again from a point in time, or skip to one."),
     "console": ("console", "Watch an app and its dead letters in a browser."),

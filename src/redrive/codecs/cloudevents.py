@@ -13,6 +13,7 @@ import msgspec
 
 from redrive.codecs.annotations import allows_none, alternatives, resolve, sole_type
 from redrive.codecs.base import Codec, Decoder
+from redrive.codecs.described import BodyDescription, describe_body
 from redrive.codecs.json import BINARY_TYPES, Json, describe_json_error
 from redrive.codecs.validation import describe_error
 from redrive.errors import BadMessage
@@ -35,6 +36,13 @@ _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 class NotACloudEvent(BadMessage):
     """The message has neither a CloudEvents content type nor the four required headers."""
+
+
+def _split_annotation(kind: Any) -> tuple[list[Any], Any]:
+    """Returns the `CloudEvent` types that an annotation allows, and the type of the data."""
+    kind = resolve(kind)
+    events = [one for one in alternatives(kind) if (typing.get_origin(one) or one) is CloudEvent]
+    return events, next(iter(typing.get_args(events[0])), Any) if events else kind
 
 
 def _new_id() -> str:
@@ -75,9 +83,7 @@ class CloudEvents:
 
     def decoder(self, kind: Any) -> Decoder:
         """Returns the function that decodes a message into a `CloudEvent[...]`, or into its data alone."""
-        kind = resolve(kind)
-        events = [one for one in alternatives(kind) if (typing.get_origin(one) or one) is CloudEvent]
-        data_kind = next(iter(typing.get_args(events[0])), Any) if events else kind
+        events, data_kind = _split_annotation(kind)
         optional, may_be_empty = allows_none(data_kind), sole_type(data_kind) in (str, *BINARY_TYPES)
         is_json = isinstance(self._data, Json)
         untyped = sole_type(data_kind) is Any and is_json
@@ -103,6 +109,12 @@ class CloudEvents:
             return msgspec.structs.replace(event, data=value) if events else value
 
         return decode
+
+    def describe(self, kind: Any) -> BodyDescription:
+        """Describes the event's data, which is the body in binary mode."""
+        data = describe_body(self._data, _split_annotation(kind)[1])
+        note = "It is a CloudEvent, in binary or structured mode. The payload is its data."
+        return data._replace(notes=(*data.notes, note))
 
     def encode(self, value: Any) -> tuple[bytes, HeaderPairs]:
         """Encodes a `CloudEvent`, or bare data as an event with the codec's type and source."""

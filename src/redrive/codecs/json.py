@@ -13,6 +13,7 @@ import msgspec
 from redrive.codecs.annotations import resolve, sole_type
 from redrive.codecs.base import Decoder
 from redrive.codecs.compression import GZIP_MAGIC, inflated
+from redrive.codecs.described import BodyDescription, json_body
 from redrive.codecs.models import dump_json, is_model, replace_dataclasses
 from redrive.codecs.registry.frames import describe_stray_frame
 from redrive.codecs.validation import check_decodable, converter, describe_error, has_pydantic_model, pydantic_validator
@@ -47,6 +48,14 @@ class Json:
         if choices := _string_choices(wanted):
             return _choice_decoder(choices, _raw_decoder(kind, str), decode)
         return decode
+
+    def describe(self, kind: Any) -> BodyDescription:
+        """Describes the bodies that decode into the annotated type."""
+        kind = resolve(kind)
+        if sole_type(kind) in BINARY_TYPES:
+            return BodyDescription("application/octet-stream")
+        body = json_body(kind)
+        return body._replace(content_type="text/plain") if sole_type(kind) is str else body
 
     def encode(self, value: Any) -> tuple[bytes, HeaderPairs]:
         """Encodes a value. It raises `ValueError` for one that would not read back the same, such as NaN."""

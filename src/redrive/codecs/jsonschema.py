@@ -12,6 +12,7 @@ import msgspec
 from redrive.codecs.annotations import resolve, sole_type
 from redrive.codecs.base import Decoder
 from redrive.codecs.compression import inflated
+from redrive.codecs.described import FRAMED, BodyDescription, json_body
 from redrive.codecs.json import Json
 from redrive.codecs.registry.client import SchemaFormat, SchemaRegistry, UnusableSchema
 from redrive.codecs.registry.frames import read_frame
@@ -66,6 +67,12 @@ class JsonSchema:
             return from_value(value) if from_value else from_text(body, headers)
 
         return decode
+
+    def describe(self, kind: Any) -> BodyDescription:
+        """Describes bodies by the codec's own schema, or else by the annotated type."""
+        own = self._schema.as_given()
+        body = json_body(resolve(kind)) if own is None else BodyDescription("application/json", own)
+        return body._replace(notes=(*body.notes, FRAMED)) if self._schema.registry else body
 
     def encode(self, value: Any) -> tuple[bytes, HeaderPairs]:
         """Encodes a value, or raises `ValueError` if it does not fit the schema. `bytes` are taken to be JSON."""

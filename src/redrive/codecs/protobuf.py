@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError, EncodeError, Message
 
 from redrive.codecs.annotations import alternatives, resolve
 from redrive.codecs.base import Decoder
+from redrive.codecs.described import FRAMED, BodyDescription
 from redrive.codecs.registry.client import SchemaFile, SchemaFormat, SchemaRegistry, as_registry
 from redrive.codecs.registry.frames import describe_stray_frame, read_frame, write_frame
 from redrive.errors import BadMessage, ConfigError
@@ -49,6 +50,13 @@ class Protobuf:
             raise ConfigError("A bare Protobuf body does not name its type. Annotate one class, or pass registry=.")
         (parse,) = parsers.values()
         return lambda body, _: parse(body)
+
+    def describe(self, kind: Any) -> BodyDescription:
+        """Names the annotated message types. A generated class does not hold the text of its .proto file."""
+        classes = [one for one in alternatives(resolve(kind)) if isinstance(one, type) and issubclass(one, Message)]
+        names = " or ".join(f"`{one.DESCRIPTOR.full_name}`" for one in classes)
+        notes = [f"The body is the Protobuf message {names}."] if names else []
+        return BodyDescription("application/protobuf", notes=(*notes, FRAMED) if self._registry else tuple(notes))
 
     def encode(self, value: Any) -> tuple[bytes, HeaderPairs]:
         """Encodes an instance of a generated class, behind Confluent's frame if there is a registry."""

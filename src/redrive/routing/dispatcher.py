@@ -143,7 +143,7 @@ class _Table:
             settings.order,
             self._redact,
             self._mount.on_dead_letter,
-            Dispatch(self._by_type, self._choose, description, self._check),
+            Dispatch(self._by_type, self._choose, description, self._check, settings.by),
             build=self._copy_for if self._subscription.pattern else None,
         )
 

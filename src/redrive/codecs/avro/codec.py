@@ -11,6 +11,7 @@ from fastavro.schema import UnknownType
 
 from redrive.codecs.avro.schema import SCHEMA_FAULTS, Schema
 from redrive.codecs.base import Decoder
+from redrive.codecs.described import FRAMED, BodyDescription
 from redrive.codecs.models import dump_python, is_model, replace_dataclasses
 from redrive.codecs.registry.client import SchemaFormat, SchemaRegistry, UnusableSchema
 from redrive.codecs.registry.frames import read_frame
@@ -43,6 +44,11 @@ class Avro:
         """Returns the function that decodes a body into the annotated type."""
         convert = converter(kind, "Avro")
         return lambda body, headers: convert(self._read(body, headers))
+
+    def describe(self, kind: Any) -> BodyDescription:
+        """Describes bodies by the codec's own schema, if it has one."""
+        notes = (FRAMED,) if self._schema.registry else ()
+        return BodyDescription("application/avro", self._schema.as_given(), "avro", notes)
 
     def encode(self, value: Any) -> tuple[bytes, HeaderPairs]:
         """Encodes a value with the codec's schema, behind Confluent's frame if there is a registry."""

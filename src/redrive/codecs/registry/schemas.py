@@ -44,6 +44,10 @@ class CodecSchema(Generic[T]):
         # A schema with references cannot be parsed until the registry has given them.
         self._parsed = self._parse({}) if self._text and not references else None
 
+    def as_given(self) -> Any:
+        """Returns the schema as plain values, or `None` if the codec has none. It asks no registry."""
+        return json.loads(self._text) if self._text else None
+
     def for_reading(self) -> T | None:
         """Returns the parsed schema, or `None` if the codec has none."""
         try:

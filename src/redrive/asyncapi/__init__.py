@@ -1,0 +1,1 @@
+"""Describes an app's consumers as an AsyncAPI 3 document."""

@@ -1,0 +1,1 @@
+"""A store whose API takes orders, and whose worker invoices them."""

@@ -1,0 +1,1 @@
+"""The routers of the worker, one for each area of the business."""

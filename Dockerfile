@@ -1,4 +1,4 @@
-# redrive and its bundled services. docs/deploying.md says how to add your own app.
+# redrive and its bundled services. docs/how-to/deploying.md says how to add your own app.
 FROM python:3.13-slim AS build
 ARG EXTRAS=kafka,rabbitmq,services
 WORKDIR /source

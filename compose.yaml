@@ -1,4 +1,4 @@
-# The brokers, a database and the four services, for trying things on one machine. See docs/deploying.md.
+# The brokers, a database and the four services, for trying things on one machine. See docs/how-to/deploying.md.
 name: redrive
 
 x-password: &password ${REDRIVE_PASSWORD:?make one, as with echo REDRIVE_PASSWORD=$$(openssl rand -hex 16) > .env}

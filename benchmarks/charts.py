@@ -1,4 +1,4 @@
-"""Draws the charts of docs/benchmarks.md from files that `python -m benchmarks --json` wrote."""
+"""Draws the charts of docs/explanation/benchmarks.md from files that `python -m benchmarks --json` wrote."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-# One consumer, `billing:app`, on Kafka. docs/deploying.md gives the reason for each setting.
+# One consumer, `billing:app`, on Kafka. docs/how-to/deploying.md gives the reason for each setting.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -1,4 +1,4 @@
-"""Prints the engine's table of a message's states as Markdown, for docs/architecture.md."""
+"""Prints the engine's table of a message's states as Markdown, for docs/internals/architecture.md."""
 
 from redrive.engine.states import TRANSITIONS
 

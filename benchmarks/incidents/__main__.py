@@ -1,4 +1,4 @@
-"""Run redrive and its peers through incidents, and write what became of every message into docs/peers.md."""
+"""Run redrive and its peers through incidents, and write what became of every message into the docs."""
 
 import argparse
 import asyncio

@@ -9,7 +9,7 @@ from benchmarks.incidents.dependency import Dependency
 
 @dataclass(frozen=True)
 class Ledger:
-    """What became of one run's messages. docs/peers.md defines each figure."""
+    """What became of one run's messages. docs/explanation/peers.md defines each figure."""
 
     handled: int
     lost: int

@@ -1,4 +1,4 @@
-"""Keeps the results in a file, and writes them into docs/peers.md as tables."""
+"""Keeps the results in a file, and writes them into docs/explanation/peers.md as tables."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from benchmarks.incidents.ledger import Ledger
 Results = dict[tuple[str, str], Ledger]
 
 RESULTS = Path(__file__).with_name("results.jsonl")
-PAGE = Path(__file__).parents[2] / "docs/peers.md"
+PAGE = Path(__file__).parents[2] / "docs/explanation/peers.md"
 _TABLES = re.compile(r"(?<=<!-- tables -->\n).*(?=<!-- end of tables -->)", re.DOTALL)
 _COLUMNS = {
     "handled": "Handled",

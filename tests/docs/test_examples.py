@@ -50,7 +50,7 @@ def test_links_lead_to_a_file_and_a_heading(page):
 
 def test_the_architecture_guide_names_files_and_folders_that_exist():
     paths = [f"{path}/" if path.is_dir() else str(path) for top in ("src", "tests") for path in (ROOT / top).rglob("*")]
-    named = re.findall(r"`([a-z_/]+(?:\.py|/))`", (ROOT / "docs" / "architecture.md").read_text())
+    named = re.findall(r"`([a-z_/]+(?:\.py|/))`", (ROOT / "docs/internals/architecture.md").read_text())
     assert len(named) > 30
     assert [name for name in named if not any(path.endswith(f"/{name}") for path in paths)] == []
 
@@ -66,4 +66,4 @@ def test_the_tutorial_does_what_it_says(tmp_path):
 
 
 def test_the_architecture_guide_draws_the_engines_own_table():
-    assert state_diagram.markdown() in (ROOT / "docs" / "architecture.md").read_text()
+    assert state_diagram.markdown() in (ROOT / "docs/internals/architecture.md").read_text()

@@ -8,7 +8,7 @@ from tests.docs.test_examples import ROOT, blocks
 
 
 def load_recipe(name, **replacements):
-    source, names = blocks(ROOT / "docs" / "recipes" / name, "python")[0], {}
+    source, names = blocks(ROOT / "docs/how-to" / name, "python")[0], {}
     for old, new in replacements.items():
         source = source.replace(old, new)
     exec(source, names)

@@ -81,7 +81,7 @@ def test_django_awards_points_for_an_order_placed_while_no_worker_ran(run, postg
 
 
 def test_the_django_page_builds_a_working_project(run, postgres_database, tmp_path):
-    page, project = (EXAMPLES.parent / "docs" / "django.md").read_text(), tmp_path / "project"
+    page, project = (EXAMPLES.parent / "docs/how-to/django.md").read_text(), tmp_path / "project"
     files = dict(re.findall(r"^```python\n# (\S+)\n(.*?)^```$", page, re.MULTILINE | re.DOTALL))
     assert len(files) == page.count("```python")
     project.mkdir()

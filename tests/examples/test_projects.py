@@ -66,7 +66,7 @@ def test_the_store_invoices_orders_through_kafka(tmp_path, postgres_database, ka
 
 def test_the_fastapi_guide_quotes_the_store_exactly():
     source = "".join(path.read_text() for path in (EXAMPLES / "fastapi_store").rglob("*.py"))
-    excerpts = blocks(ROOT / "docs" / "fastapi.md", "py")
+    excerpts = blocks(ROOT / "docs/how-to/fastapi.md", "py")
     assert excerpts
     assert [excerpt for excerpt in excerpts if excerpt not in source] == []
 

@@ -12,7 +12,7 @@ import pytest
 
 from tests.docs.test_examples import ROOT, blocks
 
-PAGE = ROOT / "docs" / "adding-a-broker.md"
+PAGE = ROOT / "docs/internals/adding-a-broker.md"
 
 
 def reasons(skipped):

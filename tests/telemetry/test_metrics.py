@@ -87,4 +87,4 @@ async def test_the_alert_rules_name_only_metrics_and_labels_that_exist(url):
 
 
 def test_the_manual_lists_every_metric():
-    assert set(re.findall(r"`(redrive_\w+)`", (DOCS / "operating.md").read_text())) == set(CATALOGUE)
+    assert set(re.findall(r"`(redrive_\w+)`", (DOCS / "how-to/operating.md").read_text())) == set(CATALOGUE)

@@ -22,7 +22,7 @@ _CONNECT_TIMEOUT = 5.0
 
 
 class Options(Struct, frozen=True):
-    """The options that docs/rabbitmq.md describes."""
+    """The options that docs/reference/rabbitmq.md describes."""
 
     username: str | None = None
     password: str | None = None

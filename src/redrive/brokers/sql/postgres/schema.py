@@ -1,4 +1,4 @@
-"""The broker's tables, in a schema of their own. They match SQLite's, and docs/postgres.md describes the extra ones."""
+"""The broker's tables, in a schema of their own. They match SQLite's, apart from those that the docs name."""
 
 from redrive.brokers.sql.format import DEFAULT_RETENTION
 from redrive.brokers.sql.postgres.functions import FUNCTIONS, SCHEMA

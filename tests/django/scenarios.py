@@ -11,7 +11,7 @@ import pytest
 from asgiref.sync import sync_to_async
 from django.db import connection, connections, transaction
 
-from redrive import App, ConfigError, DeadLetter, Policy, Rule, Unavailable
+from redrive import App, Batch, ConfigError, DeadLetter, Policy, Rule, Unavailable
 from redrive.outbox import Inbox, Outbox, Outgoing
 from redrive.policy.matchers import matches
 from redrive.testing import Kit
@@ -63,6 +63,22 @@ def no_connection_outlives_a_kit():
 def tries_after_a_drop(*outcomes):
     for kind in ("plain", "async"):
         assert two_messages(kind, dropping=True)[1] == list(outcomes), kind
+
+
+def a_batch_handler_gets_a_new_connection_after_a_drop():
+    app, pids = App("shop"), []
+
+    @app.consumer("in", batch=Batch(2), concurrency=1)
+    def store(numbers: list[int]):
+        pids.append(query())
+        drop(pids[-1])
+
+    with Kit(app, patience=60) as kit:
+        for number in range(4):
+            kit.publish("in", number, key="a")
+        kit.run_until_idle()
+        assert [tried.outcome for tried in kit.tries] == ["succeeded"] * 4
+    assert len(set(pids)) == 2
 
 
 def an_outage_sets_nothing_aside():
@@ -161,7 +177,7 @@ def the_outbox_and_inbox_share_the_transaction():
         outbox.add_all_sync(connection, [Outgoing("orders", "it's", "k"), Outgoing("orders", ":lanes")])
         assert inbox.first_time_sync(connection, "m")
     with transaction.atomic():
-        assert not inbox.first_time_sync(connection, "m")
+        assert inbox.first_times_sync(connection, ["m", "n", "n"]) == [False, True, False]
     assert asyncio.run(stored_bodies(outbox)) == [b"100%s", b"it's", b":lanes"]
 
 

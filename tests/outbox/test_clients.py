@@ -33,7 +33,7 @@ async def test_blocking_sqlalchemy(scheme, postgres_database, tmp_path):
             assert inbox.first_time_sync(session, "m")
         with engine.begin() as connection:
             outbox.add_sync(connection, "orders", "connection")
-            assert not inbox.first_time_sync(connection, "m")
+            assert inbox.first_times_sync(connection, ["m", "n", "n"]) == [False, True, False]
         assert await bodies(outbox) == [b"session", b"connection"]
 
 
@@ -50,7 +50,7 @@ async def test_async_sqlalchemy(postgres_database):
             assert await inbox.first_time(session, "m")
         async with engine.begin() as connection:
             await outbox.add(connection, "orders", "connection")
-            assert not await inbox.first_time(connection, "m")
+            assert await inbox.first_times(connection, ["m", "n", "n"]) == [False, True, False]
         assert await bodies(outbox) == [b"session", b"connection"]
 
 

@@ -12,7 +12,9 @@ pytestmark = pytest.mark.parametrize("pipelined", [False, True], ids=["plain", "
 
 async def test_blocking(postgres_database, pipelined):
     async with Outbox(postgres_database) as outbox, Inbox(postgres_database, "shop") as inbox:
-        connection = psycopg.connect(postgres_database, cursor_factory=psycopg.RawCursor)
+        connection = psycopg.connect(
+            postgres_database, cursor_factory=psycopg.RawCursor, row_factory=psycopg.rows.dict_row
+        )
         with connection, connection.pipeline() if pipelined else nullcontext():
             outbox.add_sync(connection, "orders", "undone", key="k")
             assert inbox.first_time_sync(connection, "m")
@@ -26,7 +28,7 @@ async def test_blocking(postgres_database, pipelined):
             with connection.transaction():
                 outbox.add_sync(connection, "orders", "kept")
                 assert inbox.first_time_sync(connection, "m")
-                assert not inbox.first_time_sync(connection, "m")
+                assert inbox.first_times_sync(connection, ["m", "n", "n"]) == [False, True, False]
         assert [event.body for event in await outbox.events()] == [b"kept"]
 
 
@@ -45,5 +47,5 @@ async def test_async(postgres_database, pipelined):
             async with connection.transaction():
                 await outbox.add(connection, "orders", "kept")
                 assert await inbox.first_time(connection, "m")
-                assert not await inbox.first_time(connection, "m")
+                assert await inbox.first_times(connection, ["m", "n", "n"]) == [False, True, False]
         assert [event.body for event in await outbox.events()] == [b"kept"]

@@ -169,6 +169,21 @@ async def test_the_inbox_lets_each_message_through_once(store):
         assert not await first_time(billing, "m/1")
 
 
+async def test_the_inbox_says_which_of_a_batch_are_new(store):
+    def first_times(ids):
+        return store.transact(lambda call: call(inbox.first_times, ids))
+
+    async with Inbox(store.database, "billing") as inbox:
+        assert await store.transact(lambda call: call(inbox.first_time, "b"))
+        assert await first_times(["c", "b", "a", "c"]) == [True, False, True, False]
+        assert await first_times([]) == []
+        ids = list(map(str, range(200)))
+        forwards, backwards = await asyncio.gather(first_times(ids), first_times(ids[::-1]))
+        assert [one + other for one, other in zip(forwards, reversed(backwards), strict=True)] == [1] * 200
+        with pytest.raises(TypeError, match="takes a list"):
+            await first_times("abc")
+
+
 async def test_an_event_that_arrives_just_as_its_key_is_freed_is_not_left_behind(store, outbox, broker):
     broker.refuse = {"a1": TooLarge()}
     await add(store, outbox, "a1")

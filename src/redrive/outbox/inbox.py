@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import time
+from collections.abc import Iterable
 from contextlib import AsyncExitStack
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self
@@ -68,11 +69,35 @@ class Inbox:
 
         Give an id of your own, or a `Message` that came from an outbox.
         """
-        return await self._store.mark(transaction, self._digest(message), time.time() + self._keep)
+        return (await self.first_times(transaction, [message]))[0]
 
     def first_time_sync(self, transaction: Any, message: Message | str | bytes) -> bool:
         """Does what `first_time` does, for Django and the other blocking clients."""
-        return self._store.mark_sync(transaction, self._digest(message), time.time() + self._keep)
+        return self.first_times_sync(transaction, [message])[0]
+
+    async def first_times(self, transaction: Any, messages: Iterable[Message | str | bytes]) -> list[bool]:
+        """Marks a batch with one statement, and says of each message whether it is new. A repeat within it is not.
+
+        Leave out the messages that you will name in `BatchFailed`, or their retries would be taken for repeats.
+        """
+        digests = self._digests(messages)
+        marked = await self._store.mark(transaction, *self._marks(digests)) if digests else []
+        return _first_of_each(digests, marked)
+
+    def first_times_sync(self, transaction: Any, messages: Iterable[Message | str | bytes]) -> list[bool]:
+        """Does what `first_times` does, for Django and the other blocking clients."""
+        digests = self._digests(messages)
+        marked = self._store.mark_sync(transaction, *self._marks(digests)) if digests else []
+        return _first_of_each(digests, marked)
+
+    def _marks(self, digests: list[str]) -> tuple[list[str], float]:
+        # Transactions that lock their marks in the same order cannot deadlock on them.
+        return sorted(set(digests)), time.time() + self._keep
+
+    def _digests(self, messages: Iterable[Message | str | bytes]) -> list[str]:
+        if isinstance(messages, Message | str | bytes):
+            raise TypeError("first_times takes a list of messages or ids. For a single one, use first_time.")
+        return list(map(self._digest, messages))
 
     def _digest(self, message: Message | str | bytes) -> str:
         id = message.headers.get(ID_HEADER) if isinstance(message, Message) else message
@@ -88,3 +113,8 @@ class Inbox:
         while True:
             pruned = await keep_trying(health, subject, lambda: self._store.prune(time.time(), _PRUNE_AT_ONCE))
             await asyncio.sleep(0.005 if pruned == _PRUNE_AT_ONCE else min(_PRUNE_EVERY, self._keep))
+
+
+def _first_of_each(digests: list[str], marked: list[str]) -> list[bool]:
+    new = dict.fromkeys(marked, True)
+    return [new.pop(digest, False) for digest in digests]

@@ -90,14 +90,14 @@ class InboxStore(Store):
     """A store of the marks of handled messages."""
 
     @abstractmethod
-    async def mark(self, transaction: Any, digest: str, expires: float) -> bool:
-        """Adds a mark in the user's transaction, and returns False if it is already there.
+    async def mark(self, transaction: Any, digests: Sequence[str], expires: float) -> list[str]:
+        """Adds marks in the user's transaction, and returns the digests of those that were not there.
 
         Of two transactions that make one mark, only one commits it.
         """
 
     @abstractmethod
-    def mark_sync(self, transaction: Any, digest: str, expires: float) -> bool:
+    def mark_sync(self, transaction: Any, digests: Sequence[str], expires: float) -> list[str]:
         """Does what `mark` does, with a blocking client."""
 
     @abstractmethod

@@ -17,6 +17,8 @@ class Driver(ABC):
     now: str
     # Selects the lane, time, size and payload of new events, once other transactions have done with their lanes.
     new_events: str
+    # A table with a `value` for each string of the JSON array in the placeholder `digests`.
+    new_digests: str
     # Selects a row if the table that the placeholder `name` names exists.
     find_table: str
     # Selects the `name` of each column of that table.

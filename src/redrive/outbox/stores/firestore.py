@@ -154,22 +154,23 @@ class FirestoreOutbox(_Collection, OutboxStore):
 class FirestoreInbox(_Collection, InboxStore):
     """An inbox in Firestore, with a document for each mark."""
 
-    async def mark(self, transaction: Any, digest: str, expires: float) -> bool:
+    async def mark(self, transaction: Any, digests: Sequence[str], expires: float) -> list[str]:
         if not asyncio.iscoroutinefunction(getattr(transaction, "get", None)):
             raise TypeError(f"Give an AsyncTransaction, not a {type(transaction).__name__}; or use first_time_sync.")
-        found = await self._documents.document(digest).get(transaction=transaction, **_ONCE)
-        return self._mark_unless(found, transaction, expires)
+        found = self._client.get_all(list(map(self._documents.document, digests)), transaction=transaction, **_ONCE)
+        return self._mark_missing([each async for each in found], transaction, expires)
 
-    def mark_sync(self, transaction: Any, digest: str, expires: float) -> bool:
+    def mark_sync(self, transaction: Any, digests: Sequence[str], expires: float) -> list[str]:
         if not hasattr(transaction, "get_all") or asyncio.iscoroutinefunction(transaction.get_all):
             raise TypeError(f"Give a Transaction, not a {type(transaction).__name__}; or await first_time.")
-        (found,) = transaction.get_all([self._documents.document(digest)], **_ONCE)
-        return self._mark_unless(found, transaction, expires)
+        found = transaction.get_all(list(map(self._documents.document, digests)), **_ONCE)
+        return self._mark_missing(list(found), transaction, expires)
 
-    def _mark_unless(self, found: Any, transaction: Any, expires: float) -> bool:
-        if not found.exists:
-            transaction.set(found.reference, {"expires": datetime.fromtimestamp(expires, UTC)})
-        return not found.exists
+    def _mark_missing(self, found: list[Any], transaction: Any, expires: float) -> list[str]:
+        missing = [each for each in found if not each.exists]
+        for each in missing:
+            transaction.set(each.reference, {"expires": datetime.fromtimestamp(expires, UTC)})
+        return [each.id for each in missing]
 
     async def prune(self, now: float, limit: int) -> int:
         expired = await self._where("expires", "<", datetime.fromtimestamp(now, UTC)).limit(limit).get(**_ONCE)

@@ -30,6 +30,7 @@ class PostgresDriver(Driver):
         FROM (SELECT count(pg_advisory_xact_lock(lock_id)) FROM unnest(CAST(:locks AS BIGINT[])) AS lock_id) AS locked,
             unnest(CAST(:lanes AS BIGINT[]), CAST(:payloads AS TEXT[])) WITH ORDINALITY AS new (lane, payload, place)
         ORDER BY place"""
+    new_digests = "json_array_elements_text(CAST(CAST(:digests AS TEXT) AS JSON))"
     find_table = where_relation_exists(":name")
     list_columns = "(SELECT attname AS name FROM pg_attribute WHERE attrelid = to_regclass(quote_ident(:name))) AS it"
     queue_settings = "WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000)"

@@ -1,5 +1,6 @@
 """The outbox and the inbox in SQLite and PostgreSQL."""
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -174,13 +175,16 @@ class SqlInbox(_Table, InboxStore):
 
     def __init__(self, driver: Driver, name: str) -> None:
         super().__init__(driver, inbox_schema(name))
-        self._insert = f"INSERT INTO {self._table} (digest, expires) VALUES (:digest, :expires) ON CONFLICT DO NOTHING"
+        # Without a WHERE, SQLite would take ON for the start of a join's condition.
+        self._insert = f"""INSERT INTO {self._table} (digest, expires)
+            SELECT value, CAST(:expires AS DOUBLE PRECISION) FROM {driver.new_digests}
+            WHERE true ON CONFLICT DO NOTHING RETURNING digest"""
 
-    async def mark(self, transaction: Any, digest: str, expires: float) -> bool:
-        return bool(await execute(transaction, self._insert, {"digest": digest, "expires": expires}))
+    async def mark(self, transaction: Any, digests: Sequence[str], expires: float) -> list[str]:
+        return await execute(transaction, self._insert, {"digests": json.dumps(digests), "expires": expires})
 
-    def mark_sync(self, transaction: Any, digest: str, expires: float) -> bool:
-        return bool(execute_sync(transaction, self._insert, {"digest": digest, "expires": expires}))
+    def mark_sync(self, transaction: Any, digests: Sequence[str], expires: float) -> list[str]:
+        return execute_sync(transaction, self._insert, {"digests": json.dumps(digests), "expires": expires})
 
     async def prune(self, now: float, limit: int) -> int:
         expired = f"SELECT digest FROM {self._table} WHERE expires < :now ORDER BY expires LIMIT {limit:d}"

@@ -25,6 +25,7 @@ class SqliteDriver(Driver):
     now = "(julianday('now') - 2440587.5) * 86400"
     new_events = f"""SELECT json_extract(value, '$[0]'), {now}, json_extract(value, '$[1]'), json_extract(value, '$[2]')
         FROM json_each(:events)"""
+    new_digests = "json_each(:digests)"
     queue_settings = ""
     find_table = "sqlite_master WHERE name = :name"
     list_columns = "pragma_table_info(:name)"

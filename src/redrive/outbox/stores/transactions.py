@@ -2,7 +2,7 @@
 
 import re
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from functools import lru_cache
 from typing import Any
@@ -51,59 +51,68 @@ def _literal(value: str | float | list[int] | None) -> str:
     return f"({value!r})"
 
 
-async def execute(transaction: Any, statement: str, values: Values) -> int:
-    """Runs a statement in an async client's transaction, and returns the number of rows written."""
+async def execute(transaction: Any, statement: str, values: Values) -> list[Any]:
+    """Runs a statement in an async client's transaction, and returns the first column of its result."""
     if hasattr(transaction, "is_in_transaction"):
         if not transaction.is_in_transaction():
             raise RuntimeError(_NO_TRANSACTION + "Use `async with connection.transaction():`.")
-        return int((await transaction.execute(*for_asyncpg(statement, values))).rpartition(" ")[2])
+        return _first_column(await transaction.fetch(*for_asyncpg(statement, values)))
     if hasattr(transaction, "run_sync"):
-        return int(await transaction.run_sync(execute_sync, statement, values))
+        return list(await transaction.run_sync(execute_sync, statement, values))
     if _is_psycopg(transaction) and hasattr(transaction, "__aenter__"):
         from psycopg import AsyncCursor
+        from psycopg.rows import tuple_row
 
-        async with AsyncCursor(transaction) as cursor:
+        async with AsyncCursor(transaction, row_factory=tuple_row) as cursor:
             async with _pipeline_sync(transaction):
                 _require_psycopg_transaction(transaction, "async with")
                 await cursor.execute(_pyformat(statement), values)
-            return cursor.rowcount
+            return _first_column(await cursor.fetchall()) if cursor.description else []
     raise _wrong_kind(transaction)
 
 
-def execute_sync(transaction: Any, statement: str, values: Values) -> int:
-    """Runs a statement in a blocking client's transaction, and returns the number of rows written."""
+def execute_sync(transaction: Any, statement: str, values: Values) -> list[Any]:
+    """Runs a statement in a blocking client's transaction, and returns the first column of its result."""
     if isinstance(transaction, sqlite3.Connection | sqlite3.Cursor):
         connection = transaction.connection if isinstance(transaction, sqlite3.Cursor) else transaction
         begins_itself = connection.isolation_level is not None and getattr(connection, "autocommit", None) is not True
         if not connection.in_transaction and not begins_itself:
             raise RuntimeError(_NO_TRANSACTION + 'Run "BEGIN IMMEDIATE" first.')
-        return connection.execute(statement, values).rowcount
+        rows = connection.cursor()
+        rows.row_factory = None  # The user's own may make rows that have no index.
+        return _first_column(rows.execute(statement, values))
     if is_django_connection(transaction):
         return _execute_in_django(transaction, statement, values)
     if _is_psycopg(transaction) and hasattr(transaction, "__enter__"):
         from psycopg import Cursor
+        from psycopg.rows import tuple_row
 
-        with Cursor(transaction) as cursor:
+        with Cursor(transaction, row_factory=tuple_row) as cursor:
             with _pipeline_sync(transaction):
                 _require_psycopg_transaction(transaction, "with")
                 cursor.execute(_pyformat(statement), values)
-            return cursor.rowcount
+            return _first_column(cursor.fetchall()) if cursor.description else []
     if (
         hasattr(transaction, "in_transaction")
         and hasattr(transaction, "scalar")
         and not hasattr(transaction, "run_sync")
     ):
-        return int(transaction.execute(_sqlalchemy_text(statement), values).rowcount)
+        result = transaction.execute(_sqlalchemy_text(statement), values)
+        return _first_column(result) if result.returns_rows else []
     raise _wrong_kind(transaction)
 
 
-def _execute_in_django(connection: Any, statement: str, values: Values) -> int:
+def _execute_in_django(connection: Any, statement: str, values: Values) -> list[Any]:
     if not connection.in_atomic_block and connection.get_autocommit():
         using = "" if connection.alias == "default" else f"using={connection.alias!r}"
         raise RuntimeError(_NO_TRANSACTION + f"Put both inside `with transaction.atomic({using}):`.")
     with connection.cursor() as cursor:
         cursor.execute(_pyformat(statement), values)
-        return int(cursor.rowcount)
+        return _first_column(cursor.fetchall()) if cursor.description else []
+
+
+def _first_column(rows: Iterable[Any]) -> list[Any]:
+    return [row[0] for row in rows]
 
 
 def _is_psycopg(candidate: object) -> bool:
@@ -111,7 +120,7 @@ def _is_psycopg(candidate: object) -> bool:
 
 
 def _pipeline_sync(connection: Any) -> Any:
-    """In pipeline mode, the transaction's status and a row count are known only after a nested block has synced."""
+    """In pipeline mode, the transaction's status and a result are known only after a nested block has synced."""
     return connection.pipeline() if connection.pgconn.pipeline_status else nullcontext()
 
 

@@ -15,12 +15,12 @@ def explain(shell, call, monkeypatch):
     # Guards that other tests left in this process are not this app's.
     monkeypatch.setattr("redrive.cli.commands.explain.live_guards", list)
 
-    def explain(rules, *arguments, settings=""):
+    def explain(rules, *arguments, settings="", body="dict"):
         source = f"""
             app = App("billing")
 
             @app.consumer("orders", policy=Policy({rules}), {settings})
-            async def bill(order: dict): ...
+            async def bill(order: {body}): ...
         """
         shell.write("shop.py", source)
         result = call("explain", "shop:app", *arguments)
@@ -180,3 +180,8 @@ def test_the_brake_is_explained(explain, settings, brake, words):
     assert words in explain("Rule(KeyError, DeadLetter())", settings=settings)
     record = json.loads(explain("Rule(KeyError, DeadLetter())", "--json", settings=settings).splitlines()[0])
     assert record["brake"] == brake
+
+
+def test_a_batch_handler_is_explained(explain):
+    settings = "batch=__import__('redrive').Batch(1000)"
+    assert "batches of up to 1,000" in explain("", settings=settings, body="list[dict]")

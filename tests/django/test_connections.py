@@ -42,3 +42,8 @@ def test_async_handlers_do_not_close_each_others_cursors(project):
 def test_a_database_that_is_down_is_an_outage(project, closed_port, options):
     project.configure(PORT=closed_port, OPTIONS=options)
     project.run("an_outage_sets_nothing_aside()")
+
+
+def test_a_plain_batch_handler_has_its_connection_renewed(project):
+    project.configure()
+    project.run("a_batch_handler_gets_a_new_connection_after_a_drop()")

@@ -30,3 +30,17 @@ async def test_the_bridge_moves_messages_from_rabbitmq_to_kafka_in_order(rabbitm
         for body, key, tenant in sent:
             await bridge.publish(topic, body, key=key, headers={"tenant": tenant})
         assert [await moved.get() for _ in sent] == sent
+
+
+async def test_the_bulk_upsert_keeps_each_keys_last_level_and_loses_only_the_bad_row(
+    postgres_database, url, monkeypatch
+):
+    monkeypatch.setenv("DATABASE_URL", postgres_database)
+    recipe = load_recipe("batches.md")
+    app, levels = recipe["app"], [("a", 1), ("b", -1), ("a", 2), ("c", 3)]
+    async with app.running(url) as runtime:
+        await recipe["pool"].execute("CREATE TABLE stock (sku text PRIMARY KEY, count int CHECK (count >= 0))")
+        await asyncio.gather(*(app.publish("stock-levels", {"sku": s, "count": n}, key=s) for s, n in levels))
+        rows = "SELECT sku, count FROM stock"
+        await runtime.until_idle()
+        assert dict(await recipe["pool"].fetch(rows)) == {"a": 2, "c": 3}

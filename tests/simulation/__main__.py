@@ -12,6 +12,7 @@ parser = argparse.ArgumentParser(prog="python -m tests.simulation")
 parser.add_argument("--seed", type=int, default=0, help="the first seed")
 parser.add_argument("--schedules", type=int, default=1)
 parser.add_argument("--trace", action="store_true", help="print each schedule and all that happened in it")
+parser.add_argument("--batches", action="store_true", help="give the consumer a batch handler")
 options = parser.parse_args()
 
 # Ctrl-C ends a long run after the current schedule, with the ledger so far.
@@ -20,7 +21,7 @@ signal.signal(signal.SIGINT, lambda *_: (enough.set(), signal.signal(signal.SIGI
 
 totals = defaultdict(Counter)
 for seed in range(options.seed, options.seed + options.schedules):
-    world, report = simulate(seed)
+    world, report = simulate(seed, batches=options.batches)
     if options.trace:
         print(world.schedule, world.trace(), sep="\n")
     if report:

@@ -40,12 +40,23 @@ def keys_keep_their_order(world):
             tries[lane_of[id_of(found)]].append(found)
 
     for lane, history in tries.items():
-        order = lanes[lane]
+        order, history = lanes[lane], list(_up_to_each_calls_failure(history))
         for found in history:
+            beside = {id_of(other) for other in history[: history.index(found)] if other.call == found.call}
             for earlier in order[: order.index(id_of(found))]:
-                if finished.get(earlier, math.inf) > found.at:
+                if finished.get(earlier, math.inf) > found.at and earlier not in beside:
                     yield f"#{id_of(found)} began at {found.at}, before #{earlier} was finished"
         yield from _wrong_successions(world, order, history)
+
+
+def _up_to_each_calls_failure(history):
+    """What a batch has of a lane after the first message that did not succeed has no effect, and runs again."""
+    failed_calls = set()
+    for found in history:
+        if found.call not in failed_calls:
+            yield found
+        if found.outcome not in ("succeeded", "skipped"):
+            failed_calls.add(found.call)
 
 
 def _wrong_successions(world, order, history):
@@ -59,7 +70,7 @@ def _wrong_successions(world, order, history):
         passed_over = [n for n in order if one < n < other and world.messages[n].kind != "killer"]
         # A run that a crash left parked twice may be taken up again anywhere, since all of it has finished.
         passed_over = [n for n in passed_over if world.times_parked[n] < 2]
-        if before.ended_at is None or before.ended_at > after.at:
+        if before.call != after.call and (before.ended_at is None or before.ended_at > after.at):
             yield f"#{other} began at {after.at}, while #{one} was running"
         elif passed_over:
             yield f"#{other} followed #{one} at {after.at}, passing over #{passed_over[0]}"
@@ -118,7 +129,14 @@ def every_other_failure_ends(world):
             yield f"#{id_of(letter)} had {letter.failure.tries.failed} tries, not {POISON_TRIES}"
     for letter in world.kit.server.topics["in.audit.error"].messages:
         yield f"#{id_of(letter)} was dead-lettered by the consumer beside it: {letter.failure.error_type}"
+    yield from _late_quarantines(world)
+
+
+def _late_quarantines(world):
     unmended = [found for found in world.tries if found.message.startswith("in[") and found.outcome != "succeeded"]
+    if world.schedule.batch:
+        # A killer's batch may fail for another row's sake before its turn comes.
+        unmended = [found for found in unmended if found.outcome != "failed"]
     for planned in world.messages:
         # Two unclean ends make a suspect, and three more convict it. A fault may make the broker forget the first two.
         deaths = sum(id_of(found) == planned.id for found in unmended) if planned.kind == "killer" else 0

@@ -7,11 +7,11 @@ from tests.simulation.schedule import Schedule
 from tests.simulation.world import World
 
 
-def simulate(seed):
+def simulate(seed, *, batches=False):
     """The finished run, and a report of the promises that it broke, which is empty if it kept them all."""
-    command = f"Reproduce it with: uv run python -m tests.simulation --seed {seed} --trace"
+    command = f"Reproduce it with: uv run python -m tests.simulation --seed {seed} --trace{' --batches' * batches}"
     try:
-        world = World(Schedule(seed))
+        world = World(Schedule(seed, batches=batches))
     except Exception as error:
         error.add_note(command)
         raise

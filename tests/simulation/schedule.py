@@ -4,6 +4,8 @@ import json
 import random
 from dataclasses import dataclass
 
+from redrive import Batch
+
 # Must never appear in a log line, an event or a dead letter's cause.
 SECRET = "hunter" + "2"
 BUSY_PERIOD = 40.0
@@ -61,7 +63,7 @@ class PlannedFault:
 
 
 class Schedule:
-    def __init__(self, seed):
+    def __init__(self, seed, *, batches=False):
         draw = random.Random(seed)
         self.seed = seed
         self.mode = draw.choice(["clean", "kills", "everything", "everything"])
@@ -103,6 +105,12 @@ class Schedule:
             )
             for _ in range(draw.randint(1, 10))
         ]
+        batch = Batch(
+            draw.choice([1, 2, 5, 20, 1000]), wait=draw.choice([0, 0.05, 1]), max_bytes=draw.choice([1, 300, 2**20])
+        )
+        self.batch = batch if batches else None
+        # Whether the batch handler raises BatchFailed, or leaves the engine to find the culprits.
+        self.names_failures = batches and draw.random() < 0.4
 
     @property
     def can_be_blocked(self):

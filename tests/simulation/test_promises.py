@@ -10,19 +10,22 @@ import pytest
 from tests.simulation.run import simulate
 
 
-def reports(seeds):
-    return "\n".join(report for seed in seeds if (report := simulate(seed)[1]))
+def reports(seeds, batches):
+    return "\n".join(report for seed in seeds if (report := simulate(seed, batches=batches)[1]))
 
 
-@pytest.mark.parametrize("first", range(0, 300, 50))
-def test_promises_hold(first):
-    assert not (found := reports(range(first, first + 50))), found
+@pytest.mark.parametrize(
+    ("first", "batches"), [*((first, False) for first in range(0, 300, 50)), (0, True), (50, True)]
+)
+def test_promises_hold(first, batches):
+    assert not (found := reports(range(first, first + 50), batches)), found
 
 
 @pytest.mark.soak
 @pytest.mark.parametrize("first", range(0, 10_000, 250))
-def test_promises_hold_at_length(first):
-    assert not (found := reports(range(first, first + 250))), found
+@pytest.mark.parametrize("batches", [False, True])
+def test_promises_hold_at_length(first, batches):
+    assert not (found := reports(range(first, first + 250), batches)), found
 
 
 def test_a_seed_gives_the_same_trace_in_any_process():

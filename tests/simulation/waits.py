@@ -27,15 +27,21 @@ def idle_waits(world):
     held_keys = set() if schedule.park_for == 0 else {letter.key for letter in world.letters} - {None}
 
     for number, first in {id_of(found): found for found in reversed(world.tries)}.items():
-        if number in world.parked_at or first.key in held_keys:
+        if number in world.parked_at or first.key in held_keys or _follows_in_its_batch(world, first):
             continue
         free_at = max([world.messages[number].at, *(at for at in key_was_busy[first.key] if at <= first.at)])
         # Before the latest upheaval, it may have been waiting in some other member.
         calm_at = max(until for since, until in upheavals if since <= first.at)
         idle = _longest_gap(max(free_at, calm_at), first.at, pauses + busy[first.member])
         # The broker takes a turn to confirm what came before, and one to deliver.
-        if idle > _UNANNOUNCED + 2 * schedule.latency + 0.01:
+        if idle > _UNANNOUNCED + 2 * schedule.latency + 0.01 + (schedule.batch.wait if schedule.batch else 0):
             yield first, idle
+
+
+def _follows_in_its_batch(world, found):
+    """Such a message waited for the one before it, which is judged in its place."""
+    first_of_key = next(other for other in world.tries if (other.call, other.key) == (found.call, found.key))
+    return found.key is not None and first_of_key is not found
 
 
 def _upheavals(world):
@@ -64,7 +70,7 @@ def _pauses(world):
 
 def _all_workers_busy(world, member):
     """A worker stays with a try until what it published is confirmed."""
-    tries = [found for found in world.tries if found.member == member]
+    tries = {found.call: found for found in world.tries if found.member == member}.values()
     changes = [(found.at, 1) for found in tries] + [(_end_of(found) + world.schedule.latency, -1) for found in tries]
     running, since = 0, 0
     for at, change in sorted(changes):

@@ -10,7 +10,7 @@ from functools import partial
 
 import msgspec
 
-from redrive import App, Backoff, Message, Pause, Policy, Retry, RetryLater, Rule, Skip, Unavailable
+from redrive import App, Backoff, BatchFailed, Message, Pause, Policy, Retry, RetryLater, Rule, Skip, Unavailable
 from redrive.brokers.shared.parking.formats import decode_chunk
 from redrive.clock import Clock
 from redrive.guard import Breaker, Guard
@@ -85,7 +85,6 @@ class World:
             call = Guard("db", timeout=None, breaker=breaker, clock=clock)(call)
         limits = {"concurrency": schedule.concurrency, "max_messages": schedule.max_messages, "timeout": 3}
 
-        @app.consumer("in", policy=policy, order=schedule.order, park_for=schedule.park_for, **limits)
         async def handle(body: Body, message: Message):
             planned = self.messages[body.id]
             kind = "healthy" if body.id in self.mended else planned.kind
@@ -97,11 +96,56 @@ class World:
             confirmation = app.publish("out", {"id": body.id}, key=message.key)
             await confirmation if planned.awaits_publish else confirmation.close()
 
+        async def handle_batch(bodies: list[Body], messages: list[Message]):
+            await self._write_batch(bodies, messages, call)
+
+        settings = {"policy": policy, "order": schedule.order, "park_for": schedule.park_for, "batch": schedule.batch}
+        app.consumer("in", **settings, **limits)(handle_batch if schedule.batch else handle)
+
         @app.consumer("in", group="audit")
         async def audit(body: bytes):
             await asyncio.sleep(0.01)
 
         return app
+
+    async def _write_batch(self, bodies, messages, call):
+        rows = [self.messages[body.id] for body in bodies]
+        if takes := max(row.takes for row in rows):
+            await asyncio.sleep(takes)
+        errors = await self._check_rows(rows, messages, call)
+        # The write is atomic, since nothing is awaited in it.
+        for place, row in enumerate(rows):
+            if place not in errors:
+                self.kit.publish("out", {"id": row.id}, key=row.key)
+        if errors:
+            raise BatchFailed(errors)
+
+    async def _check_rows(self, rows, messages, call):
+        """The errors to name. A row behind a failed one of its lane is named too, since it must not be written."""
+        errors, failed_lanes = {}, {}
+        kinds = ["healthy" if row.id in self.mended else row.kind for row in rows]
+        for place, (row, kind, message) in enumerate(zip(rows, kinds, messages, strict=True)):
+            lane = self._partition_of(row) if self.schedule.order == "partition" else row.key
+            if lane is not None and lane in failed_lanes:
+                errors[place] = failed_lanes[lane]
+                continue
+            try:
+                await _misbehave(kind, message.attempt)
+                if kind == "sick":
+                    await call(kind)
+            except Skip as skip:
+                errors[place] = skip
+            except Exception as error:
+                if not self.schedule.names_failures:
+                    raise
+                errors[place] = failed_lanes[lane] = error
+        if any(row.calls_dependency for place, row in enumerate(rows) if place not in errors):
+            await call("healthy")
+        return errors
+
+    def _partition_of(self, planned):
+        logs = self.kit.server.topics["in"].partitions
+        return next(number for number, log in enumerate(logs) if any(each.body == planned.body for each in log))
 
     async def _dependency(self, kind):
         if self.kit.now < self._down_until:

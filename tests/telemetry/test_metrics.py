@@ -3,7 +3,7 @@ from pathlib import Path
 
 from prometheus_client import REGISTRY, Histogram
 
-from redrive import BadMessage, Breaker, Guard, Policy, Retry, RetryLater, Rule, Skip
+from redrive import App, BadMessage, Batch, BatchFailed, Breaker, Guard, Policy, Retry, RetryLater, Rule, Skip
 from redrive.control import Endpoints
 from redrive.control.metrics import CATALOGUE
 from redrive.outbox import Outbox
@@ -88,3 +88,21 @@ async def test_the_alert_rules_name_only_metrics_and_labels_that_exist(url):
 
 def test_the_manual_lists_every_metric():
     assert set(re.findall(r"`(redrive_\w+)`", (DOCS / "how-to/operating.md").read_text())) == set(CATALOGUE)
+
+
+async def test_a_batch_is_one_try_and_each_of_its_messages_has_an_outcome(url):
+    app = App("billing")
+
+    @app.consumer("orders", batch=Batch(5, wait=3600))
+    async def store(numbers: list[int]):
+        if 0 in numbers:
+            raise BatchFailed({numbers.index(1): BadMessage(), numbers.index(2): Skip()})
+
+    async with app.running(url) as runtime:
+        for number in range(10):
+            await app.publish("orders", number)
+        await runtime.until_idle()
+        text = await scrape(app)
+    outcomes = {"succeeded": 8, "invalid": 1, "skipped": 1}
+    assert {name: samples(text, "redrive_messages_total", outcome=name)[0] for name in outcomes} == outcomes
+    assert samples(text, "redrive_tries_total") == [2]

@@ -7,7 +7,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from redrive import App, Message, Policy, Retry, RetryLater, Rule, TimedOut
+from redrive import App, Batch, Message, Policy, Retry, RetryLater, Rule, TimedOut
 from redrive.deadletters import DeadLetters, Filter
 from tests.scenarios.conftest import HARNESSES, broker  # noqa: F401
 
@@ -112,3 +112,19 @@ async def test_without_a_provider_nothing_is_added_to_a_message(url):
         await app.publish("orders", b"1", headers={"traceparent": "theirs"})
         await runtime.until_idle()
     assert seen == [[("traceparent", b"theirs")]]
+
+
+async def test_a_batchs_span_links_to_the_sender_of_each_message(spans, url):
+    app = App("billing")
+
+    @app.consumer("orders", batch=Batch(3, wait=3600))
+    async def store(numbers: list[int]): ...
+
+    async with app.running(url) as runtime:
+        for number in range(3):
+            await app.publish("orders", number)
+        await runtime.until_idle()
+    (batch,) = [span for span in spans() if span.name == "process orders"]
+    senders = {span.context.span_id for span in spans() if span.name == "send orders"}
+    assert len(senders) == batch.attributes["messaging.batch.message_count"] == 3
+    assert {link.context.span_id for link in batch.links} == senders

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import os
 import shutil
 import sys
 import tempfile
@@ -10,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from redrive.cli.loop import on_stop_signals, run_loop
+from tools.chaos.app import BATCH_VARIABLE
 from tools.chaos.ledger import Ledger
 from tools.chaos.run import Plan, run
 from tools.chaos.sites import BROKERS, KAFKA_CLUSTER
@@ -28,7 +30,12 @@ def main() -> int:
     parser.add_argument("--rate", type=float, default=4000, help="messages a second (default: %(default)s)")
     parser.add_argument("--seed", type=int, default=0, help="decides the faults' order and length")
     parser.add_argument("--partitions", type=int, metavar="N", help="gives rabbitmq the option of that name")
+    parser.add_argument("--batch", type=int, default=0, metavar="N", help="run a batch handler, N messages at a time")
     given = parser.parse_args()
+    if given.batch < 0:
+        parser.error("--batch must be at least 0")
+    # The workers inherit it.
+    os.environ[BATCH_VARIABLE] = str(given.batch)
     if given.partitions is not None and given.brokers != ["rabbitmq"]:
         parser.error("--partitions is for the broker rabbitmq alone; name it")
     if unknown := set(given.brokers) - set(known):

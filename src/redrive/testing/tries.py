@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import itertools
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -31,6 +32,8 @@ class Try:
     outcome: Literal["running", "succeeded", "skipped", "failed", "cancelled", "killed"] = "running"
     error: BaseException | None = None
     ended_at: float | None = None
+    # The messages of one batch share this number.
+    call: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +52,7 @@ class TryLog:
     def __init__(self, now: Callable[[], float], on_mistake: Callable[[Exception], None]) -> None:
         self.tries: list[Try] = []
         self.injections: list[Injection] = []
+        self._calls = itertools.count(1)
         self._now = now
         self._on_mistake = on_mistake
 
@@ -59,7 +63,8 @@ class TryLog:
         call = consumer.binding.call
 
         def begin(given: Any) -> list[Try]:
-            return [self._begin(consumer, member, each) for each in (given if consumer.subscription.batch else [given])]
+            deliveries, number = given if consumer.subscription.batch else [given], next(self._calls)
+            return [self._begin(consumer, member, each, number) for each in deliveries]
 
         async def call_async(given: Any) -> object:
             attempts = begin(given)
@@ -98,10 +103,10 @@ class TryLog:
                 self._on_mistake(mistake)
         return None
 
-    def _begin(self, consumer: Consumer, member: str, delivery: Delivery) -> Try:
+    def _begin(self, consumer: Consumer, member: str, delivery: Delivery, call: int) -> Try:
         subscription = consumer.subscription
         about = subscription.name, subscription.group, member, repr(delivery)
-        attempt = Try(self._now(), *about, delivery.key, delivery.body, delivery.tries.failed + 1)
+        attempt = Try(self._now(), *about, delivery.key, delivery.body, delivery.tries.failed + 1, call=call)
         self.tries.append(attempt)
         return attempt
 

@@ -5,6 +5,7 @@ settled, that are `gated` until the test opens the gate, and that last `until_st
 `work` for each message, the `grace` period, the `timeout`, and `unordered`.
 
 A killer takes the `ways` in turn, one for each death. With numbers that `stick`, it runs on threads.
+With a `batch` size, each call handles a list.
 """
 
 import asyncio
@@ -17,7 +18,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from redrive import App, BadMessage, Message, Unavailable
+from redrive import App, BadMessage, Batch, Message, Unavailable
 
 scenario = json.loads(os.environ["SCENARIO"])
 folder = Path(scenario["folder"])
@@ -78,9 +79,23 @@ def handle_on_a_thread(number: int, message: Message) -> None:
     note("succeeded", number, message)
 
 
+async def handle_batch(numbers: list[int], messages: list[Message]) -> None:
+    """Handles the messages in turn."""
+    for number, message in zip(numbers, messages, strict=True):
+        await handle(number, message)
+
+
+def handle_batch_on_a_thread(numbers: list[int], messages: list[Message]) -> None:
+    """Handles the messages in turn, on a thread."""
+    for number, message in zip(numbers, messages, strict=True):
+        handle_on_a_thread(number, message)
+
+
+handlers = (handle_batch, handle_batch_on_a_thread) if "batch" in scenario else (handle, handle_on_a_thread)
 app.consumer(
     scenario["topic"],
     order=None if scenario.get("unordered") else "key",
     timeout=scenario.get("timeout", 300),
     park_for=scenario["park_for"],
-)(handle_on_a_thread if "stick" in scenario else handle)
+    batch=Batch(scenario["batch"]) if "batch" in scenario else None,
+)(handlers["stick" in scenario])

@@ -1,9 +1,14 @@
 """Batch handlers, under the default policy."""
 
+import asyncio
+
 from redrive import Batch
 from redrive.testing.conformance.harness import Harness
 from redrive.testing.conformance.keys import among, by_key
-from redrive.testing.conformance.needs import needs_order, needs_parking
+from redrive.testing.conformance.needs import long_run, needs_order, needs_parking, needs_processes
+from redrive.testing.conformance.processes import Processes
+from redrive.testing.conformance.scenarios.quarantine import MOST_RESTARTS, hunt
+from redrive.testing.conformance.waiting import DEADLINE, until
 
 
 @needs_order
@@ -33,3 +38,64 @@ async def test_a_batch_loses_only_its_bad_rows_and_their_keys_wait(broker: Harne
     assert sorted(int(letter.body or 0) for letter in await broker.letters(app)) == list(bad)
     waiting = {number for first in bad for number in range(first, 2000, 100)}
     assert by_key(stored, key) == by_key((number for number in range(2000) if number not in waiting), key)
+
+
+@needs_order
+async def test_an_outage_costs_no_row_of_a_batch(broker: Harness) -> None:
+    app, stored, key, mended = broker.app(), [], among(500), asyncio.Event()
+
+    @app.consumer(broker.topic, batch=Batch(500))
+    async def store(numbers: list[int]) -> None:
+        if not mended.is_set():
+            raise ConnectionRefusedError("the database is down")
+        stored.extend(numbers)
+
+    await broker.fill(app, range(1500), key=key)
+    async with broker.running(app) as runtime:
+        await until(lambda: any("the database is down" in reason for reason in runtime.problems()))
+        mended.set()
+        await broker.idle(runtime)
+    assert by_key(stored, key) == by_key(range(1500), key)
+    assert await broker.letters(app) == []
+
+
+@needs_order
+async def test_a_row_that_times_its_batch_out_holds_up_no_other_key(broker: Harness) -> None:
+    app, stored, mended = broker.app(), [], asyncio.Event()
+
+    @app.consumer(broker.topic, batch=Batch(8), timeout=0.1)
+    async def store(numbers: list[int]) -> None:
+        if 5 in numbers:
+            await mended.wait()
+        stored.extend(numbers)
+
+    await broker.fill(app, range(16), key=among(16))
+    async with broker.running(app) as runtime:
+        await until(lambda: len(stored) == 15)
+        mended.set()
+        await broker.idle(runtime)
+    assert sorted(stored) == list(range(16))
+    assert await broker.letters(app) == []
+
+
+@long_run
+@needs_processes
+@needs_order
+async def test_a_row_that_kills_the_process_is_found_in_a_batch(broker: Harness, processes: Processes) -> None:
+    await hunt(broker, processes, [420], batch=1000)
+
+
+@long_run
+@needs_processes
+@needs_order
+async def test_a_row_that_sticks_its_thread_is_found_in_a_batch(broker: Harness, processes: Processes) -> None:
+    """The batch has more messages than Kafka's commit metadata can hold counts for."""
+    await broker.fill(app := broker.idle_app(), range(2000), key=among(2000))
+    await processes.start("--workers=1", stick=[420], timeout=0.7, batch=2000)
+    async with asyncio.timeout(DEADLINE):
+        while not (letters := await broker.letters(app)):
+            await broker.publish([2001], key="steady")
+            await asyncio.sleep(0.2)
+    assert [(letter.body, letter.failure.error_type) for letter in letters] == [(b"420", "Crashed")]
+    assert len({entry.pid for entry in processes.entries("killing")}) <= MOST_RESTARTS
+    await until(lambda: set(processes.numbers("succeeded")) >= set(range(2000)) - {420})

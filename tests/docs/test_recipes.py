@@ -33,12 +33,12 @@ async def test_the_bridge_moves_messages_from_rabbitmq_to_kafka_in_order(rabbitm
 
 
 async def test_the_bulk_upsert_keeps_each_keys_last_level_and_loses_only_the_bad_row(
-    postgres_database, url, monkeypatch
+    postgres_database, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("DATABASE_URL", postgres_database)
     recipe = load_recipe("batches.md")
     app, levels = recipe["app"], [("a", 1), ("b", -1), ("a", 2), ("c", 3)]
-    async with app.running(url) as runtime:
+    async with app.running(f"sqlite:///{tmp_path}/broker.db") as runtime:
         await recipe["pool"].execute("CREATE TABLE stock (sku text PRIMARY KEY, count int CHECK (count >= 0))")
         await asyncio.gather(*(app.publish("stock-levels", {"sku": s, "count": n}, key=s) for s, n in levels))
         rows = "SELECT sku, count FROM stock"

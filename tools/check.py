@@ -17,6 +17,7 @@ def steps(pytest_arguments: Sequence[str]) -> dict[str, list[str]]:
         "ruff format": ["ruff", "format", "--check"],
         "mypy": ["mypy"],
         "lint-imports": ["lint-imports"],
+        "site": [sys.executable, "-m", "tools.site"],
         "browser": [sys.executable, "-m", "tools.browser"],
         # Most tests wait on I/O, so four workers pay even on two cores.
         "pytest": [*servers, "pytest", "-n", "4", "--dist", "loadgroup", *pytest_arguments],

@@ -35,7 +35,7 @@ async def test_status_and_metrics_count_parked_keys_and_their_messages(url, caps
 
 
 async def test_the_lag_counts_messages_that_have_overflowed(url):
-    shop = Shop()
+    shop = Shop(consumer={"brake": None})
     shop.errors = {b"bad": ValueError()}
     async with shop.app.running(url) as runtime:
         # The good messages in between keep the brake off, which would stop the bad ones short of overflowing.

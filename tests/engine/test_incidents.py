@@ -298,3 +298,13 @@ def test_other_keys_get_past_a_failing_keys_backlog_that_fills_the_look_ahead(st
     shop.send(*["busy"] * 5000, *keys("good", 20))
     shop.kit.run_for(30)
     assert len(shop.delays) == 20
+
+
+@pytest.mark.parametrize("order", ["key", None])
+def test_probes_find_the_healthy_messages_at_the_end_of_each_partition(start, order):
+    shop = Shop(start, lambda key: key.startswith("dead") and ConnectionError(), partitions=6, order=order)
+    shop.send(*keys("dead", 2000), *keys("good", 300))
+    # As Kafka does, the new process then fetches one partition after another.
+    shop.kit.restart()
+    shop.kit.run_for(10)
+    assert len(shop.delays) == 300

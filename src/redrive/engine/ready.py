@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Literal
 
-from redrive.brokers.records import Delivery
+from redrive.brokers.records import Delivery, Shard
 from redrive.engine.counts import Counts
 from redrive.engine.sampling import Sampler
 
@@ -47,6 +47,8 @@ class ReadyQueue:
         self._front_balance = 0
         self._back_succeeds = False
         self._probed_at: int | None = None
+        # The newest position that has failed in each shard. Whatever lies beyond it is the likeliest to succeed.
+        self._failed_up_to: dict[Shard, int] = {}
         # How many arrivals have failed their first try since the last success, and how many may during a pause.
         self._failed_arrivals = self._allowed_failures = 0
 
@@ -139,6 +141,8 @@ class ReadyQueue:
 
     def failed(self, delivery: Delivery) -> None:
         """Its try failed. Call this before the failure is added to its `tries`."""
+        if not self.is_plain:
+            self._failed_up_to[delivery.shard] = max(self._failed_up_to.get(delivery.shard, -1), delivery.position)
         if delivery in self._from_front:
             self._front_balance = max(self._front_balance - 1, 0)
         elif delivery in self._from_back:
@@ -158,6 +162,7 @@ class ReadyQueue:
             self._doubt_arrivals()
         elif not (self._untried or self._failed or self._urgent or self._from_front or self._from_back or self.probe):
             self.is_plain, self._front_balance = self._limit == self._concurrency, 0
+            self._failed_up_to.clear()
         if self._urgent:
             return "urgent"
         if self._counts.in_flight >= self._limit:
@@ -184,11 +189,22 @@ class ReadyQueue:
     def _take_probe(self) -> Delivery:
         if self._untried:
             self._probed_at = self._sampler.choose(len(self._untried))
+            if self._probed_at == len(self._untried) - 1:
+                self._probed_at = self._newest_beyond_failures()
             self.probe = self._untried[self._probed_at]
             del self._untried[self._probed_at]
         else:
             self._probed_at, self.probe = None, self._failed.popleft()
         return self.probe
+
+    def _newest_beyond_failures(self) -> int:
+        """Shards are fetched one after another, so each has a newest message, and not only the last to be fetched."""
+        last = len(self._untried) - 1
+        for back, delivery in enumerate(reversed(self._untried)):
+            if delivery.position > self._failed_up_to.get(delivery.shard, -1):
+                self._sampler.has_news = True
+                return last - back
+        return last
 
 
 def remove_from(queue: deque[Delivery], unwanted: Callable[[Delivery], bool]) -> list[Delivery]:

@@ -13,7 +13,7 @@ class BadMessage(Exception):
 
 
 class Skip(Exception):
-    """Settle the message without counting it as a success or a failure."""
+    """Settle the message without counting it as a success or a failure. A batch is split to find which is meant."""
 
 
 class BatchFailed(Exception):

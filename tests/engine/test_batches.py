@@ -140,6 +140,41 @@ def test_a_row_that_fails_like_an_outage_is_found_and_holds_up_no_other_key(star
     table.check(range(555) if key_count == 1 else (number for number in range(1000) if number != 555))
 
 
+@pytest.mark.parametrize("key_count", [1, 3, 1000])
+def test_a_row_that_hangs_delays_its_neighbours_by_only_a_few_time_outs(start, key_count):
+    rows = []
+
+    async def handler(numbers: list[int]):
+        await asyncio.sleep(10**6 if 420 in numbers else 0.01)
+        rows.extend(numbers)
+
+    keys = [str(number % key_count) for number in range(1000)]
+    start(handler=handler, batch=Batch(1000), keys=keys, timeout=100).run_for(490)
+    assert sorted(rows) == [number for number in range(1000) if number < 420 or (number - 420) % key_count]
+
+
+def test_a_row_that_fails_slowly_is_found_though_its_key_waits_in_the_parking_lot(start):
+    rows = []
+
+    async def handler(numbers: list[int]):
+        if 420 in numbers:
+            await asyncio.sleep(30)
+            raise ServerError
+        rows.extend(numbers)
+
+    start(handler=handler, batch=Batch(1000), keys="a" * 1000).run_for(600)
+    assert rows == list(range(420))
+
+
+@pytest.mark.parametrize("key_count", [1, 1000])
+def test_a_skip_that_names_no_row_drops_only_the_row_that_causes_it(start, key_count):
+    table = Table(start, lambda number: number == 555 and Skip(), key_count=key_count)
+    table.kit.run_until_idle()
+    table.check(number for number in range(1000) if number != 555)
+    assert not table.letters
+    assert [found.body for found in table.kit.tries if found.outcome == "skipped"] == [b"555"]
+
+
 def test_a_bad_release_sets_the_brake_off_and_costs_no_row(start):
     table = Table(start, lambda _: table.kit.now < 600 and KeyError(), count=5000, key_count=5000, size=1000)
     table.kit.run_for(30)

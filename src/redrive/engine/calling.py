@@ -147,7 +147,8 @@ class Caller:
         self._outcomes.cancelled(attempt.delivery)
 
     def _judge(self, attempt: Try, error: BaseException) -> None:
-        if isinstance(error, Skip):
+        # In a batch it does not say which message is meant, so it is narrowed down like any error.
+        if isinstance(error, Skip) and len(attempt.deliveries) == 1:
             self._counts.skipped += 1
             return self._outcomes.skipped(attempt.delivery)
         self._counts.unsuccessful += 1

@@ -11,6 +11,7 @@ from redrive.brokers.shared.parking.summary import ParkingSummary
 from redrive.consumer import Consumer
 from redrive.engine.batches.batches import Batches
 from redrive.engine.batches.filling import Filling
+from redrive.engine.batches.holding import Holding
 from redrive.engine.blockages import Blockages
 from redrive.engine.calling import Caller
 from redrive.engine.circuits import Circuits
@@ -93,7 +94,8 @@ class Engine:
         self._batches: Batches | None = None
         if batch := subscription.batch:
             filling = Filling(batch, scheduler, look_ahead, self._wake)
-            self._batches = Batches(batch, counts, scheduler, filling, outages, recovery, self._wake)
+            holding = Holding(consumer, context, counts, outages, circuits, recovery)
+            self._batches = Batches(batch, counts, scheduler, filling, holding, outages, recovery, self._wake)
         self._threads = Threads(consumer.binding.call, consumer.name)
         call = handler_call(consumer, self._threads, [tracing.middleware] if tracing else [])
         caller = Caller(

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from redrive.brokers.records import UNTRIED, Delivery, Failure, Route
+from redrive.brokers.records import Delivery, Failure, Route
 from redrive.consumer import Consumer
 from redrive.engine import states
 from redrive.engine.causes import message_of, trace_of, type_name
@@ -110,24 +110,8 @@ class Recovery:
         """Gives back a message whose try a shutdown or a rebalance ended."""
         self._scheduler.give_back(delivery)
 
-    def hold_batch(self, attempt: Try, heads: list[Delivery], error: BaseException, *, is_split: bool) -> bool:
-        """Holds a batch whole, with no try charged, if its error may be an outage's. Returns whether it did.
-
-        It does not once another try has succeeded since one of its messages last failed so.
-        """
-        verdict = self._policy_for(heads[0]).decide(error, UNTRIED.climbed, self._clock.wall(), self._clock.chance())
-        if verdict.refusal:
-            for head in heads:
-                self.failed(attempt, head, error)
-            return True
-        if verdict.pause is None:
-            return False
-        proven = self._circuits.proven(verdict.guard) if verdict.guard else self._outages.proven
-        has_culprit = is_split or any(0 < each.failed_in_batch < proven for each in attempt.deliveries)
-        for delivery in attempt.deliveries:
-            delivery.failed_in_batch = self._counts.begun
-        if has_culprit:
-            return False
+    def hold_together(self, attempt: Try, heads: list[Delivery], verdict: Verdict) -> None:
+        """Holds the heads of a batch that met an outage. It counts as one failure, and no try is charged."""
         first = self._record(heads[0], verdict.chain)
         first.guard = verdict.guard
         self._note_failure(attempt, heads[0], first, verdict)
@@ -139,17 +123,6 @@ class Recovery:
             self._scheduler.back_off(head, verdict.wait)
         self._scheduler.flush_soon()
         self._on_backoff()
-        return True
-
-    def guard_probes(self, deliveries: list[Delivery]) -> list[Delivery]:
-        """Those that are being tried to learn whether a guard's dependency is back."""
-        probes = {each.probe.holder for each in self._circuits.down.values() if each.probe}
-        return [delivery for delivery in deliveries if delivery in probes] if probes else []
-
-    def batch_succeeded(self, attempt: Try) -> None:
-        """A batch that named some failures has succeeded with its other messages."""
-        self._outages.succeeded(attempt)
-        self._circuits.succeeded(attempt)
 
     def stop(self, delivery: Delivery, why: str) -> None:
         """Stops the app. `why` completes a sentence that begins with the message's name."""

@@ -125,6 +125,9 @@ class TryLog:
         named = getattr(current_try.get(), "named", None)
         for place, attempt in enumerate(attempts):
             self._end_one(attempt, error or (named and named.errors.get(place)))
+            # Such a batch is split and runs again.
+            if isinstance(error, Skip) and len(attempts) > 1 and attempt.outcome == "skipped":
+                attempt.outcome = "failed"
 
     def _end_one(self, attempt: Try, error: BaseException | None) -> None:
         if attempt.outcome != "running":

@@ -11,7 +11,8 @@ from redrive.batch_binding import Undecodable
 from redrive.brokers.records import UNTRIED, Delivery
 from redrive.current import current_try
 from redrive.engine.batches.filling import Filling
-from redrive.engine.batches.parts import Part, Run, cut_before, halve, part_of
+from redrive.engine.batches.holding import Holding, is_timeout
+from redrive.engine.batches.parts import Part, Run, cut_before, divide, part_of
 from redrive.engine.counts import Counts
 from redrive.engine.handler import Call
 from redrive.engine.outages import Outages
@@ -19,6 +20,9 @@ from redrive.engine.recovery import Recovery
 from redrive.engine.scheduler import Scheduler
 from redrive.engine.tries import Try
 from redrive.errors import Skip
+
+# Each round of splitting costs a whole time-out, so such a batch is cut finely: a thousand rows take two rounds.
+_PARTS_AFTER_TIMEOUT = 32
 
 
 class Batches:
@@ -30,6 +34,7 @@ class Batches:
         counts: Counts,
         scheduler: Scheduler,
         filling: Filling,
+        holding: Holding,
         outages: Outages,
         recovery: Recovery,
         wake: Callable[[], None],
@@ -38,6 +43,7 @@ class Batches:
         self._counts = counts
         self._scheduler = scheduler
         self._filling = filling
+        self._holding = holding
         self._outages = outages
         self._recovery = recovery
         self._wake = wake
@@ -85,12 +91,9 @@ class Batches:
         self._settle(part)
 
     def skipped(self, first: Delivery) -> None:
-        """The handler raised `Skip`, which speaks for the whole batch."""
-        part = self._end(first)
-        self._counts.skipped_beside += len(part.messages) - 1
-        for delivery in part.messages:
-            self._recovery.handled(delivery)
-        self._settle(part)
+        """The handler raised `Skip` for a message that was alone."""
+        self._recovery.handled(first)
+        self._settle(self._end(first))
 
     def cancelled(self, first: Delivery) -> None:
         """A shutdown or a rebalance ended the try. Messages of the shards that stay will run again."""
@@ -107,12 +110,12 @@ class Batches:
         elif isinstance(error, Undecodable) and error.places:
             self._stop(part)
             self._add(self._single_out(part, {part.messages[place] for place in error.places}.__contains__))
-        elif self._recovery.hold_batch(attempt, part.heads, error, is_split=part.is_split):
+        elif self._holding.hold(attempt, part, error):
             self._scheduler.put_back(part.followers)
         else:
-            # A split records no failure, so dissolving its halves would only form the same batch again at once.
+            # A split records no failure, so dissolving its parts would only form the same batch again at once.
             self._stop(part)
-            return self._add(halve(part))
+            return self._add(divide(part, _PARTS_AFTER_TIMEOUT if is_timeout(error) else 2))
         if self._outages.stops_arrivals:
             self.dissolve_waiting()
         return None
@@ -128,7 +131,7 @@ class Batches:
         alone = {
             each for each in part.messages if (each.tries is not UNTRIED or each.suspect) and self._runs_alone(each)
         }
-        alone.update(self._recovery.guard_probes(part.messages))
+        alone.update(self._holding.probes(part))
         self._waiting += reversed(self._single_out(part, alone.__contains__) if alone else [part])
 
     def _runs_alone(self, delivery: Delivery) -> bool:
@@ -162,7 +165,7 @@ class Batches:
             self._recovery.handled(delivery)
         self._scheduler.settle_batch(done, [before[0] for before, rest in runs if not rest])
         if succeeded:
-            self._recovery.batch_succeeded(attempt)
+            self._holding.partly_succeeded(attempt)
         for failed, *later in (rest for _, rest in runs if rest):
             self._scheduler.put_back(later)
             self._recovery.failed(attempt, failed, named[failed], was_named=True)
@@ -178,7 +181,8 @@ class Batches:
         self._scheduler.settle_batch(part.messages, () if part.after else part.heads)
         if after := list(part.after):
             after[0].state = after[0].state.make_ready
-            self._add([Part(after, 1, (), True)])
+            size = len(part.messages)
+            self._add([Part(after[:size], 1, after[size:], True)])
 
     def _end(self, first: Delivery) -> Part:
         return self._taken.pop(first, None) or Part([first], 1)

@@ -1,5 +1,6 @@
 """A batch, or what is left of one, and the ways to divide it. No I/O."""
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import chain
 from typing import NamedTuple
@@ -16,7 +17,7 @@ class Part(NamedTuple):
     # The heads come first, and each lane's messages are in order.
     messages: list[Delivery]
     head_count: int
-    # Later messages of a part that has one lane. They are the next part if this one succeeds.
+    # Later messages of a part that has one lane. If it succeeds, they follow in parts of its size.
     after: Sequence[Delivery] = ()
     # Whether it comes from splitting a batch that failed.
     is_split: bool = False
@@ -47,15 +48,21 @@ def part_of(runs: Sequence[Run], *, is_split: bool = False) -> Part:
     return Part([*(run[0] for run in runs), *followers], len(runs), (), is_split)
 
 
-def halve(part: Part) -> list[Part]:
-    """Splits between lanes while there are several, since such halves can run at once. `after` is left out."""
-    middle = len(part.messages) // 2
+def divide(part: Part, count: int) -> list[Part]:
+    """Makes up to `count` parts, between lanes while there are several, since those can run at once.
+
+    The part's own `after` is left out.
+    """
+    messages = part.messages
     if part.head_count == 1:
-        return [Part(part.messages[:middle], 1, part.messages[middle:], True)]
-    if part.head_count == len(part.messages):
-        return [Part(half, len(half), (), True) for half in (part.messages[:middle], part.messages[middle:])]
+        size = math.ceil(len(messages) / count)
+        return [Part(messages[:size], 1, messages[size:], True)]
+    size = math.ceil(part.head_count / count)
+    pieces = [slice(start, start + size) for start in range(0, part.head_count, size)]
+    if part.head_count == len(messages):
+        return [Part(heads := messages[piece], len(heads), (), True) for piece in pieces]
     runs = part.runs()
-    return [part_of(half, is_split=True) for half in (runs[: len(runs) // 2], runs[len(runs) // 2 :])]
+    return [part_of(runs[piece], is_split=True) for piece in pieces]
 
 
 def cut_before(runs: Iterable[Run], is_cut: Callable[[Delivery], bool]) -> Iterable[tuple[Run, Run]]:

@@ -1,8 +1,10 @@
 """Batch handlers, under the default policy."""
 
 import asyncio
+from itertools import takewhile
 
-from redrive import Batch
+from redrive import BadMessage, Batch, BatchFailed
+from redrive.deadletters import DeadLetters, Filter
 from redrive.testing.conformance.harness import Harness
 from redrive.testing.conformance.keys import among, by_key
 from redrive.testing.conformance.needs import long_run, needs_order, needs_parking, needs_processes
@@ -57,6 +59,44 @@ async def test_an_outage_costs_no_row_of_a_batch(broker: Harness) -> None:
         await broker.idle(runtime)
     assert by_key(stored, key) == by_key(range(1500), key)
     assert await broker.letters(app) == []
+
+
+@needs_order
+async def test_a_bad_release_sets_the_brake_off_and_costs_no_row_of_a_batch(broker: Harness) -> None:
+    app, stored, key, mended = broker.app(), [], among(300), asyncio.Event()
+
+    @app.consumer(broker.topic, batch=Batch(200))
+    async def store(numbers: list[int]) -> None:
+        if not mended.is_set():
+            raise KeyError("a column was renamed")
+        stored.extend(numbers)
+
+    await broker.fill(app, range(600), key=key)
+    async with broker.running(app) as runtime:
+        await until(lambda: any("has its brake on" in reason for reason in runtime.not_ready()))
+        mended.set()
+        await broker.idle(runtime)
+    assert by_key(stored, key) == by_key(range(600), key)
+    assert await broker.letters(app) == []
+
+
+@needs_parking
+async def test_a_named_row_keeps_its_place_through_a_replay(broker: Harness) -> None:
+    app, stored, bad = broker.app(), [], {30}
+
+    @app.consumer(broker.topic, batch=Batch(50))
+    async def store(numbers: list[int]) -> None:
+        good = list(takewhile(lambda number: number not in bad, numbers))
+        stored.extend(good)
+        if good != numbers:
+            raise BatchFailed({len(good): BadMessage("refused")})
+
+    await broker.run(app, range(100), key="a")
+    assert stored == list(range(30))
+    bad.clear()
+    await DeadLetters(broker.client, app.consumers).replay(Filter(), by="ann")
+    await broker.run(app, range(100, 120), key="a")
+    assert stored == list(range(120))
 
 
 @needs_order

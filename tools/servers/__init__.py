@@ -1,6 +1,7 @@
-"""Real Kafka, RabbitMQ, PostgreSQL and Infinispan servers on loopback, for tests and benchmarks."""
+"""Real Kafka, RabbitMQ, PostgreSQL and Infinispan servers, and Firestore's emulator, on loopback, for tests and benchmarks."""
 
 from tools.servers.caddy import Caddy
+from tools.servers.firestore import Firestore
 from tools.servers.infinispan import Infinispan
 from tools.servers.kafka import Kafka, KafkaCluster
 from tools.servers.pgbouncer import PgBouncer
@@ -11,6 +12,7 @@ from tools.servers.server import Server
 
 __all__ = [
     "Caddy",
+    "Firestore",
     "Infinispan",
     "Kafka",
     "KafkaCluster",

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 
-from tools.servers import Infinispan, Kafka, Postgres, RabbitMQ, Server, ServerError
+from tools.servers import Firestore, Infinispan, Kafka, Postgres, RabbitMQ, Server, ServerError
 from tools.servers.server import in_parallel
 
 SERVERS: dict[str, Callable[[], Server]] = {
@@ -17,6 +17,7 @@ SERVERS: dict[str, Callable[[], Server]] = {
     "rabbitmq": RabbitMQ,
     "postgres": Postgres,
     "infinispan": Infinispan,
+    "firestore": Firestore,
 }
 
 
@@ -25,7 +26,7 @@ def parse(arguments: list[str]) -> tuple[set[str], list[str]]:
     parser = argparse.ArgumentParser(
         prog="python -m tools.servers", usage="%(prog)s SERVER... -- COMMAND...", description=__doc__
     )
-    parser.add_argument("servers", nargs="+", choices=SERVERS, help="each is exported as NAME_URL, such as KAFKA_URL")
+    parser.add_argument("servers", nargs="+", choices=SERVERS, help="each sets a variable, such as KAFKA_URL")
     split = arguments.index("--") if "--" in arguments else len(arguments)
     names, command = parser.parse_args(arguments[:split]).servers, arguments[split + 1 :]
     if not command:
@@ -61,12 +62,12 @@ def run(command: list[str], variables: dict[str, str]) -> int:
 def main() -> int:
     """Runs the command line, and returns its exit status."""
     names, command = parse(sys.argv[1:])
-    servers = {f"{name.upper()}_URL": SERVERS[name]() for name in names}
+    servers = {name: SERVERS[name]() for name in names}
     on_stop_signals(lambda number: sys.exit(128 + number))
     try:
         with ExitStack() as running:
             in_parallel(partial(running.enter_context, server) for server in servers.values())
-            return run(command, {variable: server.url for variable, server in servers.items()})
+            return run(command, dict(pair for name in names for pair in servers[name].variables(name).items()))
     except (ServerError, OSError) as error:
         print(f"tools.servers: {error}", file=sys.stderr)
         return 127 if isinstance(error, FileNotFoundError) else 1

@@ -61,6 +61,10 @@ class Server(ABC):
     def _prepare(self) -> None:
         """Install the programs, claim ports, set `url` and fill `folder`."""
 
+    def variables(self, name: str) -> dict[str, str]:
+        """Returns the environment variables through which a command finds the server of this name."""
+        return {f"{name.upper()}_URL": self.url}
+
     def claim_port(self) -> int:
         """Find a free TCP port. Holding the UDP port of that number keeps other test runs off it until we leave."""
         for port in random.SystemRandom().sample(PORTS, 200):

@@ -1,4 +1,4 @@
-"""Real Kafka, RabbitMQ, PostgreSQL and Infinispan servers, and Firestore's emulator, on loopback, for tests and benchmarks."""
+"""Real brokers and databases, and Firestore's emulator, on loopback, for tests and benchmarks."""
 
 from tools.servers.caddy import Caddy
 from tools.servers.firestore import Firestore

@@ -2,6 +2,7 @@
 
 import math
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 
@@ -16,6 +17,25 @@ def letters(name: str) -> str:
     return re.sub("[-_.]", "", name).upper()
 
 
+def system_properties(environment: Mapping[str, str]) -> dict[str, str]:
+    """Returns the `-Dname=value` options that a JVM would get from the environment."""
+    properties: dict[str, str] = {}
+    for variable in ("JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "JAVA_OPTIONS", "JAVA_OPTS"):
+        try:
+            words = shlex.split(environment.get(variable, ""))
+        except ValueError as error:
+            raise ConfigError(f"Cannot read {variable}: {error}.") from None
+        properties |= dict(word[2:].partition("=")[::2] for word in words if word.startswith("-D"))
+    return properties
+
+
+def with_system_properties(environment: Mapping[str, str]) -> dict[str, str]:
+    """Returns the environment with its `-D` options, which beat a variable of the same name as they do in Java."""
+    options = system_properties(environment)
+    beaten = set(map(letters, options))
+    return {name: value for name, value in environment.items() if letters(name) not in beaten} | options
+
+
 class Properties:
     """Settings that are read by name, with a `ConfigError` for a bad value.
 
@@ -25,6 +45,7 @@ class Properties:
     def __init__(self, environment: Mapping[str, str], *, exact: bool = False) -> None:
         self._key: Callable[[str], str] = str if exact else letters
         self._values: dict[str, dict[str, str]] = defaultdict(dict)
+        self._read: set[str] = set()
         for name, value in environment.items():
             self._values[self._key(name)][name] = value
 
@@ -32,8 +53,14 @@ class Properties:
         """Returns the names of the given settings that start with this prefix."""
         return [name for key, names in self._values.items() if key.startswith(self._key(prefix)) for name in names]
 
+    def unread(self) -> dict[str, str]:
+        """Returns the settings that have a value, and for which nobody has asked."""
+        left = (names for key, names in self._values.items() if key not in self._read)
+        return {name: value for names in left for name, value in names.items() if value.strip()}
+
     def text(self, name: str, default: str = "") -> str:
         """Returns a setting as text, without spaces at its ends."""
+        self._read.add(self._key(name))
         found = self._values.get(self._key(name), {})
         if len(set(found.values())) > 1:
             raise ConfigError(f"{' and '.join(found)} are the same setting, with different values. Keep one.")

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 from litestar import Litestar, Request, Response, get
+from litestar.connection import ASGIConnection
 from litestar.exceptions import HTTPException, InternalServerException
 from litestar.openapi import OpenAPIConfig
 from litestar.openapi.plugins import JsonRenderPlugin
@@ -55,10 +56,15 @@ class _JsonRequest(AnyRequest):
 
 class _Web(Litestar):
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        """Reports a `ConfigError` at start-up as its text, where Litestar would give a traceback."""
-        if scope["type"] != "lifespan":
+        if scope["type"] == "lifespan":
+            await self._run_lifespan(receive, send)
+        else:
+            # The server still sees HEAD in its own scope, and so leaves the body out.
+            scope = scope | {"method": "GET"} if scope.get("method") == "HEAD" else scope
             await super().__call__(scope, receive, send)
-            return
+
+    async def _run_lifespan(self, receive: Any, send: Any) -> None:
+        """Reports a `ConfigError` at start-up as its text, where Litestar would give a traceback."""
         await receive()
         try:
             async with self.lifespan():
@@ -68,6 +74,21 @@ class _Web(Litestar):
             await send({"type": "lifespan.startup.failed", "message": str(errors.exceptions[0])})
         else:
             await send({"type": "lifespan.shutdown.complete"})
+
+
+async def _refuse_other_sites(request: ASGIConnection[Any, Any, Any, Any], _: object) -> None:
+    """Refuses a change that a browser asks for on behalf of another site's page. Other clients send neither header."""
+    if request.scope.get("method") == "GET":
+        return
+    headers = request.headers
+    if site := headers.get("sec-fetch-site"):
+        allowed = site in ("same-origin", "none")
+    else:
+        # Browsers send Sec-Fetch-Site only over HTTPS and to loopback.
+        origin = headers.get("origin")
+        allowed = origin is None or origin.partition("://")[2].lower() == request.url.netloc.lower()
+    if not allowed:
+        raise refuse(403, "A page on another site may not change anything here.")
 
 
 @get("/openapi.json", include_in_schema=False)
@@ -86,7 +107,8 @@ def web_app(
 ) -> Litestar:
     """Builds a service's web application, which answers `Unavailable` with 503.
 
-    If `described`, it serves its own description at `/openapi.json`.
+    Every GET route answers HEAD too, and every other route refuses a page on another site. If `described`, the
+    application serves its own description at `/openapi.json`.
     """
 
     def answer(request: AnyRequest, error: Exception) -> Response[bytes]:
@@ -100,6 +122,7 @@ def web_app(
     return _Web(
         [*routes, _openapi] if described else routes,
         lifespan=list(lifespan),
+        guards=[_refuse_other_sites],
         request_class=_JsonRequest,
         request_max_body_size=largest_body,
         exception_handlers={Exception: answer},
@@ -113,10 +136,9 @@ def _explain(error: Exception, largest_body: int) -> tuple[int, str]:
     if isinstance(error, HTTPException) and error.status_code != 500:
         if error.status_code == 413:
             return 413, f"The body is over the limit of {largest_body} bytes."
-        cause = error.__cause__
-        return error.status_code, _describe_invalid(cause) if isinstance(
-            cause, msgspec.ValidationError
-        ) else error.detail
+        if isinstance(error.__cause__, msgspec.ValidationError):
+            return error.status_code, _describe_invalid(error.__cause__)
+        return error.status_code, error.detail
     if isinstance(error, Unavailable):
         logger.warning("A request was answered with 503: %s", error)
         return 503, "The service cannot reach something that it depends on. Try again shortly."

@@ -98,7 +98,7 @@ async def test_a_role_needs_only_the_documented_rights(private_database):
         database.url = owner_url
         await database.open()
 
-    page = (Path(__file__).parents[2] / "docs/reference/postgres.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/how-to/postgres.md").read_text()
     database.script(page.partition("```sql")[2].partition("```")[0])
     database.url = role_url
     broker, member = await database.open(retention=60), await database.join()

@@ -143,7 +143,7 @@ async def test_pruning_takes_only_what_is_past_the_retention(database):
 
 
 async def test_the_documented_way_to_forget_a_group_frees_its_messages(database):
-    page = (Path(__file__).parents[2] / f"docs/reference/{database.kind}.md").read_text()
+    page = (Path(__file__).parents[2] / f"docs/how-to/{database.kind}.md").read_text()
     broker = await database.open(retention=0)
     await broker.apply([ORDERS])
     await publish(broker, range(10))

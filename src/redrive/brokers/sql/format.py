@@ -1,4 +1,4 @@
-"""The values that are stored in the broker's tables. docs/reference/sqlite.md describes the tables."""
+"""The values that are stored in the broker's tables. docs/internals/sql.md describes the tables."""
 
 from collections.abc import Mapping, Set
 

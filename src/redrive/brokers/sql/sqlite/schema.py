@@ -1,4 +1,4 @@
-"""The tables of a broker's file. docs/reference/sqlite.md describes them."""
+"""The tables of a broker's file. docs/internals/sql.md describes them."""
 
 import sqlite3
 from pathlib import Path

@@ -6,12 +6,25 @@ nav:
       - how-to/applications.md
       - how-to/publishing.md
       - how-to/*.md
+      - Brokers:
+          - how-to/kafka.md
+          - how-to/kafka-oauth.md
+          - how-to/rabbitmq.md
+          - how-to/rabbitmq-queues.md
+          - how-to/rabbitmq-partitions.md
+          - how-to/postgres.md
+          - how-to/sqlite.md
   - Explanation:
       - explanation/promises.md
       - explanation/*.md
   - Reference:
       - reference/handlers.md
       - reference/*.md
+      - Brokers:
+          - reference/kafka.md
+          - reference/rabbitmq.md
+          - reference/postgres.md
+          - reference/sqlite.md
   - Services:
       - services/*.md
   - Internals:

@@ -25,6 +25,9 @@ nav:
           - reference/rabbitmq.md
           - reference/postgres.md
           - reference/sqlite.md
+      - Python API:
+          - reference/api/redrive.md
+          - reference/api/*.md
   - Services:
       - services/*.md
   - Internals:

@@ -35,7 +35,10 @@ class BatchFailed(Exception):
 
 
 class Unavailable(Exception):
-    """A dependency is down. As a matcher it also covers time-outs, connection errors and HTTP 408, 429 and 5xx."""
+    """A dependency is down. As a matcher it also covers time-outs, connection errors and HTTP 408, 429 and 5xx.
+
+    With `retry_after`, the next try waits at least that long, up to an hour.
+    """
 
     def __init__(self, *args: object, retry_after: float | timedelta | None = None) -> None:
         super().__init__(*args)

@@ -79,7 +79,10 @@ class Message(msgspec.Struct, frozen=True, gc=False):
     """A message's envelope, which a handler gets by annotating a parameter with this class.
 
     `id` is the same in every delivery, retry and replay. `attempt` is 1 on the first try, and counts free tries too.
-    `source` is the consumer's, also on a retry.
+    `source` is the consumer's, also on a retry. `replayed` is true if an operator sent it again from the dead letters.
+
+    `read_from`, `partition` and `position` say where this delivery was read: the source or a retry destination, and an
+    offset, a row or a delivery tag.
 
     `timestamp` is when it was published, in epoch seconds, or `None` if its publisher did not say. `routing_key` and
     `properties` are AMQP's, so other brokers give `None` and an empty mapping. No retry or replay changes these three.

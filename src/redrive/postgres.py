@@ -50,8 +50,6 @@ def where_relation_exists(name: str) -> str:
 
     `name` is an SQL expression. A relation further along the search path may be another tenant's, so it counts only if
     the role cannot create its own.
-
-    One further along the search path may be another tenant's, so it counts only if the role cannot create its own.
     """
     return f"""pg_class WHERE oid = to_regclass(quote_ident({name})) AND (
         relnamespace = to_regnamespace(quote_ident(current_schema()))

@@ -90,7 +90,7 @@ class Publishes:
         """Publishes a message. Await the result: it returns once the message is durable, or raises a `PublishError`.
 
         Messages go out in the order of the calls, so many can be in flight. `bytes`, `str` and `None` go as they are.
-        The options are `key`, `headers`, `codec`, `delay`, and on RabbitMQ `routing_key` and `properties`.
+        Other values go as JSON, unless `codec` is given. Consumers handle the messages of one `key` in order.
         """
         try:
             record = make_record(checked_destination(destination), value, **options)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tools import state_diagram
+from tools import reference
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "examples").rglob("README.md")), *sorted((ROOT / "docs").rglob("*.md"))]
@@ -65,5 +65,8 @@ def test_the_tutorial_does_what_it_says(tmp_path):
         assert said in output
 
 
-def test_the_architecture_guide_draws_the_engines_own_table():
-    assert state_diagram.markdown() in (ROOT / "docs/internals/architecture.md").read_text()
+def test_the_generated_pages_are_those_that_the_code_gives_now():
+    pages = reference.pages()
+    stale = [name_of(path) for path, text in pages.items() if not path.exists() or path.read_text() != text]
+    assert stale == [], "Run `python -m tools.reference`."
+    assert set((ROOT / "docs/reference/api").glob("*.md")) <= pages.keys()

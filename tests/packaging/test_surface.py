@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tests.packaging import surface
 from tests.packaging.installs import ROOT
+from tools.public_names import MODULES
 
 PINNED = Path(__file__).with_name("surface.txt")
 
@@ -21,4 +22,4 @@ def test_the_public_surface_is_the_pinned_one():
 def test_the_manual_and_the_examples_import_only_from_pinned_modules():
     files = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*.py")]
     imported = {name for file in files for name in re.findall(r"^from redrive(\S*) import", file.read_text(), re.M)}
-    assert imported <= set(surface.MODULES)
+    assert imported <= set(MODULES)

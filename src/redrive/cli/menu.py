@@ -24,7 +24,7 @@ _COMMANDS = {
     "console": ("console", "Watch an app and its dead letters in a browser."),
     "status": ("control", "Show what an app's running processes are doing."),
     "pause": ("control", "Stop a running consumer from starting messages."),
-    "resume": ("control", "End that pause."),
+    "resume": ("control", "End an operator's pause."),
     "retry-now": ("control", "Try a held message now."),
     "dead-letter-now": ("control", "Dead-letter a held message now."),
     "completion": ("completion", "Write a completion script for bash, zsh or fish."),

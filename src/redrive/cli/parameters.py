@@ -26,7 +26,11 @@ BrokerUrl = Annotated[
 ]
 StateUrl = Annotated[
     str | None,
-    Parameter(env_var="REDRIVE_STATE", metavar="URL", help="Keep redrive's own records in this PostgreSQL database."),
+    Parameter(
+        env_var="REDRIVE_STATE",
+        metavar="URL",
+        help="A PostgreSQL database for redrive's records, in place of the broker.",
+    ),
 ]
 Options = Annotated[
     list[str] | None,

@@ -154,6 +154,9 @@ class DeadLetters:
         The trial also takes a letter of each further cause. With `verify`, the replay waits for the trial's result
         even if no letters are left to hold back, and notes which consumers are not running. `body` replaces the body
         of the one chosen letter, whose old one stays in the audit trail.
+
+        `wait` limits the wait for the trial's result. `by` names you in the audit trail. `dry_run` only counts, and
+        `report` is called with each `Progress` on the way.
         """
         whole_number(trial, "trial", least=0)
         time_limit = optional_seconds(wait, "wait")

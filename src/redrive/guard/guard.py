@@ -50,7 +50,14 @@ def live_guards() -> list[GuardSnapshot]:
 class Guard:
     """Protects one dependency. Use it as a decorator, on any number of sync and async functions.
 
-    Its parts nest in one order: fallback, retry, breaker, rate limit, bulkhead, time-out, call.
+    Its parts nest in one order: fallback, retry, breaker, rate limit, bulkhead, time-out, call. Each part is off
+    unless it is given. A call that does not succeed raises a `GuardError`, or returns `fallback(that_error)`.
+
+    `timeout` limits each try. `concurrency` is how many calls run at once, or a `Bulkhead` that several guards share,
+    and `queue` is how many more may wait. `rate` is calls a second, or a `Rate`. `breaker` refuses calls while too many
+    are failing. `retry` repeats a call whose error matches `retry_on`, which is `Unavailable` unless given. An error
+    that matches `passthrough` is the caller's fault, so it is raised as it is and not counted.
+
     Async calls go by their event loop's time, unless `clock` is given.
     """
 

@@ -43,6 +43,9 @@ class Outbox:
     `database` is the URL of the SQLite or PostgreSQL database that your transactions write to, Django's connection
     to it, or Firestore's `AsyncClient`. Building one does no I/O. `async with outbox:` creates its table and, on
     leaving, disconnects.
+
+    Of the processes that relay it, one holds a lease and sends. If that one dies, another takes over after `lease`,
+    which is 5 seconds unless given, or 15 on Firestore.
     """
 
     def __init__(self, database: Any, *, table: str = "redrive_outbox", lease: Duration | None = None) -> None:

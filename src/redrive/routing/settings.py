@@ -27,14 +27,22 @@ _DEFAULT_CONCURRENCY = _Default(64)
 
 @dataclass(frozen=True)
 class ConsumerSettings:
-    """A list of sources is shorthand for a consumer on each. So is a compiled pattern on Kafka, for every topic whose
-    whole name it matches, now or later. `middleware` runs inside the app's and the router's.
+    """`source` is a topic's name, or a `redrive.rabbitmq.Queue`. A list of sources is shorthand for a consumer on each.
+    So is a compiled pattern on Kafka, for every topic whose whole name it matches, now or later.
 
-    `retry`, `invalid` and `error` rename the failure destinations. `max_messages` and `max_bytes` bound what is
-    held in memory. `redact` replaces the app's.
+    `policy` says what each error means, and errors that it does not match get the default policy. `group` is the
+    consumer group, which is the app's name unless given. `codec` decodes bodies, as JSON unless given.
+
+    `order` says which messages run one at a time, in order: those of a `"key"`, those of a `"partition"`, or those for
+    which a function of the decoded body gives the same value. With `None` there is no order. `concurrency` is how many
+    tries run at once in one process. A try that outlasts `timeout` fails with `TimedOut`, and `None` is no limit.
+
+    `retry`, `invalid` and `error` rename the failure destinations, which are `SOURCE.GROUP.retry` and so on.
+    `retry_group` reads the retry destination in place of `group`. `max_messages` and `max_bytes` bound what is held in
+    memory. `redact` replaces the app's, and `middleware` runs inside the app's and the router's.
 
     A dead letter keeps its place: later messages of its key are parked until it is replayed or discarded.
-    `park_for` limits that wait. With 0 they go on at once, and a replay runs out of order.
+    `park_for` limits that wait, and `None` is no limit. With 0 they go on at once, and a replay runs out of order.
 
     Once `brake` messages in a row have failed their first try, the consumer acts as in an outage, whatever the
     error: tries are free and nothing is set aside. `None` switches that off.

@@ -29,12 +29,22 @@ def rewind(
     target: TargetName,
     /,
     *,
-    to: Annotated[str, Parameter(metavar="TIME", help="Such as 2h, 2026-03-01T09:00 (UTC) or now.")],
-    consumer: Annotated[str | None, Parameter(metavar="NAME", help="Only this consumer, or this source's.")] = None,
+    to: Annotated[
+        str,
+        Parameter(
+            metavar="TIME",
+            help="An age such as 30m, 2h or 7d, a time such as 2026-03-01T09:00 (UTC unless it says), or now.",
+        ),
+    ],
+    consumer: Annotated[
+        str | None, Parameter(metavar="NAME", help="Move only this consumer, or those of this source.")
+    ] = None,
     allow_skip: Annotated[bool, Parameter(help="Go back even if older, unhandled messages are skipped.")] = False,
     yes: Annotated[bool, Parameter(name=["--yes", "-y"], help="Do not ask first.")] = False,
     dry_run: Annotated[bool, Parameter(help="Count the messages, and change nothing.")] = False,
-    by: Annotated[str | None, Parameter(metavar="NAME", help="For the audit trail; USER@HOST by default.")] = None,
+    by: Annotated[
+        str | None, Parameter(metavar="NAME", help="Your name in the audit trail, in place of USER@HOST.")
+    ] = None,
     json: AsJson = False,
     where: BrokerOptions = DEFAULT_BROKER,
 ) -> None:

@@ -21,7 +21,7 @@ from redrive.deadletters import DeadLetters, Filter, KeyState, MissingLetter, Pr
 from redrive.deadletters.operations import TRIAL, WAIT
 from redrive.errors import ConfigError
 
-_Ids = Annotated[str, Parameter(name="ID", help="As `dlq list` gives them.")]
+_Ids = Annotated[str, Parameter(name="ID", help="Dead letters, by the ids that `dlq list` shows.")]
 _NOT_NEGATIVE = validators.Number(gte=0)
 _LARGEST_BODY = 100 * 2**20
 _OUT_OF_ORDER = "A later replay will run after newer messages of its key."
@@ -32,10 +32,12 @@ _OUT_OF_ORDER = "A later replay will run after newer messages of its key."
 class ChangeOptions:
     """The options of every command that changes dead letters."""
 
-    all: Annotated[bool, Parameter(help="Every dead letter.")] = False
+    all: Annotated[bool, Parameter(help="Choose every dead letter.")] = False
     yes: Annotated[bool, Parameter(name=["--yes", "-y"], help="Do not ask first.")] = False
-    dry_run: Annotated[bool, Parameter(help="Count them, and change nothing.")] = False
-    by: Annotated[str | None, Parameter(metavar="NAME", help="For the audit trail; USER@HOST by default.")] = None
+    dry_run: Annotated[bool, Parameter(help="Count the letters, and change nothing.")] = False
+    by: Annotated[
+        str | None, Parameter(metavar="NAME", help="Your name in the audit trail, in place of USER@HOST.")
+    ] = None
     json: AsJson = False
 
     @property
@@ -51,8 +53,15 @@ def replay(
     target: TargetName,
     /,
     *ids: _Ids,
-    rate: Annotated[float | None, Parameter(validator=validators.Number(gt=0), help="The most a second.")] = None,
-    trial: Annotated[int, Parameter(validator=_NOT_NEGATIVE, help="How many to try first; 0 for none.")] = TRIAL,
+    rate: Annotated[
+        float | None, Parameter(validator=validators.Number(gt=0), help="Send at most this many letters a second.")
+    ] = None,
+    trial: Annotated[
+        int,
+        Parameter(
+            validator=_NOT_NEGATIVE, help="Send this many first, and the rest once those are handled. 0 sends all."
+        ),
+    ] = TRIAL,
     wait: Annotated[float, Parameter(validator=_NOT_NEGATIVE, help="Seconds to wait for the trial batch.")] = WAIT,
     body: Annotated[Path | None, Parameter(help="Replay one letter with this file as its body.")] = None,
     change: ChangeOptions = _ASK,
@@ -111,7 +120,7 @@ def release(
     target: TargetName,
     /,
     *ids: _Ids,
-    missing: Annotated[bool, Parameter(help="The keys whose letters are no longer listed, and only those.")] = False,
+    missing: Annotated[bool, Parameter(help="Free only the keys whose letters are no longer listed.")] = False,
     change: ChangeOptions = _ASK,
     filters: FilterOptions = NO_FILTER,
     where: BrokerOptions = DEFAULT_BROKER,

@@ -29,13 +29,13 @@ class FilterOptions:
     """The options that choose among dead letters."""
 
     consumer: Annotated[str | None, _filter("A consumer's name, or its source's.", "NAME")] = None
-    kind: Annotated[LetterKind | None, _filter("Failed, or invalid.", "KIND")] = None
+    kind: Annotated[LetterKind | None, _filter("invalid can never succeed; error ran out of tries.", "KIND")] = None
     cause: Annotated[str | None, _filter("A cause, as `dlq causes` names it.", "ID")] = None
     error: Annotated[str | None, _filter("Part of the error's type or message.", "TEXT")] = None
     key: Annotated[str | None, _filter("The whole key.", "KEY")] = None
     search: Annotated[str | None, _filter("Part of the key, body, headers or error.", "TEXT")] = None
-    since: Annotated[str | None, _filter("Such as 2h or 2026-03-01T09:00 (UTC).", "TIME")] = None
-    until: Annotated[str | None, _filter("As --since.", "TIME")] = None
+    since: Annotated[str | None, _filter("Failed after this age or UTC time: 2h, 2026-03-01T09:00.", "TIME")] = None
+    until: Annotated[str | None, _filter("Failed before this age or UTC time.", "TIME")] = None
 
     def filter(self, ids: Sequence[str] = ()) -> Filter:
         """Returns these options, and any ids, as a `Filter`."""

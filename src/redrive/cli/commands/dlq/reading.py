@@ -89,7 +89,7 @@ def causes(
 
 def show(
     target: TargetName,
-    letter: Annotated[str, Parameter(name="ID", help="As `dlq list` gives it.")],
+    letter: Annotated[str, Parameter(name="ID", help="A dead letter, by the id that `dlq list` shows.")],
     /,
     *,
     as_json: AsJson = False,

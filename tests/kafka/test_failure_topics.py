@@ -16,6 +16,8 @@ from redrive.rabbitmq import Queue
 from redrive.telemetry.health import Health
 from tests.kafka.rig import answer, failure
 
+DAY_MS = 86_400_000
+
 
 async def letters(rig, broker, **fields):
     return [letter async for batch in broker.dead_letters(rig.subscription(**fields)) for letter in batch]
@@ -181,6 +183,32 @@ async def test_apply_makes_dead_letter_topics_that_keep_everything(rig):
         assert not findings.faults and not findings.notes
     [settings] = await answer(rig.admin.describe_configs([ConfigResource("topic", rig.name("error"))]))
     assert settings["retention.ms"].value == "-1"
+
+
+@pytest.mark.parametrize(
+    ("source", "days"),
+    [
+        ({}, 14),
+        ({"retention.ms": str(90 * DAY_MS)}, 90),
+        ({"retention.ms": "-1"}, None),
+        ({"cleanup.policy": "compact"}, None),
+    ],
+)
+async def test_a_retry_is_kept_for_as_long_as_its_source_would_have_kept_it(rig, source, days):
+    await rig.create(rig.topic, config=source)
+    findings = await (await rig.broker()).apply([rig.subscription()])
+    assert not findings.faults and not findings.notes
+    [settings] = await answer(rig.admin.describe_configs([ConfigResource("topic", rig.name("retry"))]))
+    assert int(settings["retention.ms"].value) == (days * DAY_MS if days else -1)
+
+
+async def test_check_names_a_retry_topic_that_expires_before_its_source(rig):
+    await rig.create(rig.topic, config={"retention.ms": str(90 * DAY_MS)})
+    await rig.create(rig.name("retry"), config={"retention.ms": str(14 * DAY_MS)})
+    findings = await (await rig.broker()).apply([rig.subscription()])
+    [note] = findings.notes
+    assert not findings.faults and "after 14 d" in note
+    assert note.endswith(f"--alter --topic {rig.name('retry')} --add-config retention.ms={90 * DAY_MS}")
 
 
 async def test_check_names_topics_that_would_lose_failures(rig):

@@ -1,5 +1,6 @@
 """Creates topics that are as durable as the sources whose messages they will hold."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -10,6 +11,7 @@ from redrive.brokers.kafka.cluster import Cluster
 from redrive.brokers.kafka.options import Options
 
 MIN_INSYNC = "min.insync.replicas"
+RETENTION = "retention.ms"
 _MAX_BYTES = "max.message.bytes"
 _SEGMENT_BYTES = "segment.bytes"
 # Room for failure headers on a record that only just fitted its source.
@@ -29,6 +31,8 @@ class TopicSpec:
     follows_partitions: bool = False
     # Its max.message.bytes is no less than this, even if its sources' is.
     least_bytes: int = 0
+    # Whether it keeps records for at least as long as its sources do.
+    follows_retention: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +55,22 @@ class TopicState:
     def number(self, setting: str) -> int:
         """A setting's value, or 0 if it is unknown."""
         return int((self.settings or {}).get(setting) or 0)
+
+    @property
+    def retention(self) -> float:
+        """The seconds for which it keeps a record, or 0 if this user may not read its settings."""
+        return retention_of(self.settings) if self.settings else 0.0
+
+
+def retention_of(settings: Mapping[str, str]) -> float:
+    """The seconds for which a topic with these settings keeps a record. Compaction alone sets no limit."""
+    kept = int(settings.get(RETENTION, -1))
+    return math.inf if kept < 0 or "delete" not in settings.get("cleanup.policy", "delete") else max(kept, 1) / 1000
+
+
+def as_retention_ms(seconds: float) -> str:
+    """The value of retention.ms that keeps a record for that long."""
+    return "-1" if seconds == math.inf else str(min(round(seconds * 1000), 2**63 - 1))
 
 
 async def describe(cluster: Cluster, names: Collection[str]) -> dict[str, TopicState]:
@@ -101,6 +121,9 @@ class _Request:
         self._settings = dict(spec.settings)
         if in_sync := max((each.number(MIN_INSYNC) for each in sources), default=0):
             self._settings[MIN_INSYNC] = str(in_sync)
+        if spec.follows_retention:
+            longest = max([retention_of(spec.settings), *(each.retention for each in sources)])
+            self._settings[RETENTION] = as_retention_ms(longest)
         self._source_bytes = max((each.number(_MAX_BYTES) for each in sources), default=0)
         size = min(max(self._source_bytes + _HEADROOM, spec.least_bytes), 2**31 - 1)
         if self._source_bytes:

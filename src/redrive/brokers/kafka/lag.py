@@ -8,6 +8,7 @@ from typing import NamedTuple
 from redrive.brokers.kafka.cluster import Cluster
 from redrive.brokers.kafka.commits import checkpoint
 from redrive.brokers.kafka.commits.starting import applied_to
+from redrive.brokers.kafka.creation import retention_of
 from redrive.brokers.kafka.fetched import PartitionId
 from redrive.brokers.kafka.topology import former_retry_topics, group_for, retry_topics
 from redrive.brokers.port import Lag
@@ -61,13 +62,8 @@ async def measure_lag(cluster: Cluster, subscription: Subscription, clock: Clock
         return Lag(count)
     oldest = await _ages(cluster, {partition: found.first_offset for partition, found in behind.items()}, clock.wall())
     settings = await cluster.settings({topic for topic, _ in behind})
-    used = [age / _retention(settings[topic]) for (topic, _), age in oldest.items() if topic in settings]
+    used = [age / retention_of(settings[topic]) for (topic, _), age in oldest.items() if topic in settings]
     return Lag(count, max(oldest.values()), max(used, default=None))
-
-
-def _retention(settings: Mapping[str, str]) -> float:
-    kept = int(settings.get("retention.ms", -1))
-    return math.inf if kept < 0 or "delete" not in settings.get("cleanup.policy", "delete") else max(kept, 1) / 1000
 
 
 async def _ages(cluster: Cluster, offsets: Mapping[PartitionId, int], now: float) -> dict[PartitionId, float]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from redrive.brokers.kafka.cluster import Cluster
 from redrive.brokers.kafka.creation import TopicSpec, TopicState, create_topics, describe
-from redrive.brokers.kafka.durability import weaknesses
+from redrive.brokers.kafka.durability import early_expiry, weaknesses
 from redrive.brokers.kafka.options import Options
 from redrive.brokers.kafka.parking import topic as parked
 from redrive.brokers.port import HEARTBEAT_RETENTION, Findings, Log, Resource
@@ -26,7 +26,7 @@ _BANDS = {
     **{f"{count}h": count * 3600 for count in (1, 2, 6, 12, 24)},
     "long": float("inf"),
 }
-# Dead letters are kept until someone decides otherwise, and retries for two weeks past their longest delay.
+# Dead letters are kept until someone decides otherwise, and retries for at least two weeks past their delay.
 _KEEP = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 LOG_SETTINGS = {
     "audit": {"cleanup.policy": "compact"},
@@ -124,6 +124,7 @@ class Topology:
         existing = await self._describe([*(resource.name for resource in plan), *others])
         faults: list[str] = []
         notes: list[str] = []
+        servers = self._options.servers
         optional = _optional_topics(subscriptions) | (_matched_sources(subscriptions) - existing.keys())
         for resource in plan:
             title = f"The {resource.purpose} topic {resource.name!r}"
@@ -140,7 +141,10 @@ class Topology:
             if resource.purpose != "source":
                 found = _check_retention(title, resource, topic, subscriptions)
                 faults += found.faults
-                notes += [*found.notes, *self._weaknesses(title, topic, self._owned[topic.name].sources)]
+                sources = self._last_seen(self._owned[topic.name].sources)
+                notes += [*found.notes, *weaknesses(title, topic, sources, servers)]
+                if resource.purpose == "retry" and not found.faults:
+                    notes += early_expiry(title, topic, sources, servers)
         for name, count in self._outgrown(subscriptions, existing).items():
             text = parked.too_few_partitions(name, len(existing[name].replicas), count)
             if name in optional:
@@ -149,7 +153,7 @@ class Topology:
                 faults.append(f"{text} {parked.WITHOUT_PARKING}")
         for name, (purpose, source) in others.items():
             if name in existing and not any(resource.name == name for resource in plan):
-                notes += self._weaknesses(f"The {purpose} topic {name!r}", existing[name], [source])
+                notes += weaknesses(f"The {purpose} topic {name!r}", existing[name], self._last_seen([source]), servers)
         return Findings(faults, notes)
 
     async def apply(self, subscriptions: Sequence[Subscription]) -> Findings:
@@ -237,7 +241,7 @@ class Topology:
         spec = TopicSpec(resource.name, self._options.partitions, settings, sorted(sources))
         if resource.purpose == "parked":
             spec = replace(spec, follows_partitions=True, least_bytes=parked.LEAST_MESSAGE_BYTES)
-        self._owned[resource.name] = spec
+        self._owned[resource.name] = replace(spec, follows_retention=resource.purpose == "retry")
 
     def _outgrown(self, subscriptions: Sequence[Subscription], existing: Mapping[str, TopicState]) -> dict[str, int]:
         """The parked topics that have fewer partitions than their sources, and how many each needs."""
@@ -255,9 +259,8 @@ class Topology:
         """Whoever deleted a source, ours or another app's, may be about to create it with settings of their own."""
         return name in self._owned or name not in self._seen
 
-    def _weaknesses(self, title: str, topic: TopicState, sources: Collection[str]) -> Iterator[str]:
-        known = [self._seen[name] for name in sources if name in self._seen]
-        return weaknesses(title, topic, known, self._options.servers)
+    def _last_seen(self, names: Collection[str]) -> list[TopicState]:
+        return [self._seen[name] for name in names if name in self._seen]
 
     def _needs(self, subscription: Subscription) -> list[Resource]:
         """The source comes first."""

@@ -30,6 +30,9 @@ class LookAhead:
     def __init__(self, subscription: Subscription, topic: int) -> None:
         # No key holds more than a sixteenth of either bound. A message weighs more for each `_unit` of its size.
         self._greatest_share = min(max(subscription.max_messages // 16, 1), _GREATEST_SHARE)
+        if subscription.batch:
+            # A key is topped up when half of its share is gone, and the other half must still fill a batch.
+            self._greatest_share = max(self._greatest_share, 2 * subscription.batch_size)
         self._unit = max(subscription.max_bytes // 16 // self._greatest_share, 1)
         # How many keys it takes to keep the workers busy. One key can fill a batch.
         self._concurrency = max(subscription.concurrency // subscription.batch_size, 1)

@@ -18,12 +18,12 @@ async def test_batches_fill_from_a_single_key(broker: Harness) -> None:
     app, batches = broker.app(), []
 
     # The wait is so long that only a full batch can start in time.
-    @app.consumer(broker.topic, batch=Batch(500, wait=3600))
+    @app.consumer(broker.topic, batch=Batch(2500, wait=3600))
     async def store(numbers: list[int]) -> None:
         batches.append(numbers)
 
-    await broker.run(app, range(1500), key=among(1))
-    assert batches == [list(range(start, start + 500)) for start in (0, 500, 1000)]
+    await broker.run(app, range(5000), key=among(1))
+    assert batches == [list(range(start, start + 2500)) for start in (0, 2500)]
 
 
 @needs_parking

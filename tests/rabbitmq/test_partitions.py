@@ -214,6 +214,17 @@ async def test_another_number_of_partitions_is_refused_until_the_steps_are_follo
     assert bodies(app) == [b"early", b"later", b"new"]
 
 
+async def test_a_partition_that_was_left_behind_is_refused_since_it_would_still_get_keys(other):
+    subscription, source = other.app().subscription, f"{other.name}.g"
+    async with other.broker(partitions=3) as broker:
+        assert not (await broker.apply([subscription])).faults
+    for queue in ("", ".p00", ".p00.parked", ".p01", ".p01.parked"):
+        other.delete(source + queue)
+    async with other.broker(partitions=2) as broker:
+        (fault,) = (await broker.apply([subscription])).faults
+    assert f"to {source}.p02" in fault
+
+
 async def test_a_deleted_partition_is_declared_again(other):
     app = other.app()
     async with app.running(url(other, 2)) as runtime:

@@ -13,6 +13,7 @@ from redrive.errors import ConfigError
 
 Host = tuple[str, int]
 
+MAX_PARTITIONS = 64
 _HOST = re.compile(
     r"(?:\[(?P<v6>[0-9a-fA-F:.]+)\]|(?P<name>[\w-]{1,63}(?:\.[\w-]{1,63})*\.?))(?::(?P<port>[0-9]{1,5}))?"
 )
@@ -36,7 +37,7 @@ class Options(Struct, frozen=True):
     persistent: bool = True
     publish_timeout: Annotated[float, Meta(gt=0, le=86_400)] = 30.0
     prefetch: Annotated[int, Meta(ge=1, le=65_535)] | None = None
-    partitions: Annotated[int, Meta(ge=2, le=64)] | None = None
+    partitions: Annotated[int, Meta(ge=2, le=MAX_PARTITIONS)] | None = None
     # For printing the topology, which is done with no connection to ask.
     server_version: Annotated[str, Meta(pattern=r"^[0-9]{1,3}(\.[0-9]{1,3}){1,2}$")] = "4.2"
     heartbeat: Annotated[int, Meta(ge=0, le=65_535)] = 30

@@ -3,8 +3,7 @@
 Another number sends a key to another queue, where its new messages would overtake those that wait or are parked.
 """
 
-import itertools
-
+from redrive.brokers.rabbitmq.settings import MAX_PARTITIONS
 from redrive.brokers.rabbitmq.topology.comparison import compare, mismatch_in
 from redrive.brokers.rabbitmq.topology.layout import Layout, lot_name, partition_name
 from redrive.brokers.rabbitmq.topology.specs import MAX_LENGTH, SINGLE_ACTIVE
@@ -17,7 +16,9 @@ async def find_other_partitioning(connection: Connection, layout: Layout) -> str
     if isinstance(layout.subscription.source, Queue):
         return None
     name, wanted = layout.source.name, len(layout.partitions)
-    found = await _count_partitions(connection, name)
+    # A partition that a change of number left behind is still bound, and would take keys that nobody reads.
+    is_new = bool(wanted) and await connection.queue_exists(name) is False
+    found = await _count_partitions(connection, name, past_gaps=is_new)
     if not wanted:
         return _describe(layout, found) if found else None
     if found > wanted:
@@ -32,12 +33,15 @@ async def find_other_partitioning(connection: Connection, layout: Layout) -> str
     return _describe(layout, found) if mismatch and mismatch.argument in (MAX_LENGTH, SINGLE_ACTIVE) else None
 
 
-async def _count_partitions(connection: Connection, source: str) -> int:
-    for number in itertools.count():
+async def _count_partitions(connection: Connection, source: str, *, past_gaps: bool) -> int:
+    count = 0
+    for number in range(MAX_PARTITIONS):
         name = partition_name(source, number)
-        if not (await connection.queue_exists(name) or await connection.queue_exists(lot_name(name))):
+        if await connection.queue_exists(name) or await connection.queue_exists(lot_name(name)):
+            count = number + 1
+        elif not past_gaps:
             break
-    return number
+    return count
 
 
 def _describe(layout: Layout, found: int) -> str:

@@ -12,6 +12,8 @@ from sqlalchemy.orm import Session
 
 from redrive import App, BadMessage, ConfigError, Headers, Message, Unavailable
 from redrive.outbox import BadData, Contention, Inbox, Outbox, Outgoing, store_errors
+from redrive.outbox.background import keep_trying
+from redrive.telemetry.health import Health
 from tests.outbox.firestore_standin import client_for, firestore_v1
 from tests.outbox.fixtures import eventually
 
@@ -186,6 +188,19 @@ async def test_firestore_errors_are_sorted(faulty_firestore, method, code, sorte
     faulty_firestore.standin.fail(method, code, 100)
     with pytest.raises(sorted_as), store_errors():
         await touch(client.transaction())
+
+
+async def test_background_work_stops_when_it_is_cancelled_as_a_firestore_transaction_begins(firestore):
+    @firestore_v1.async_transactional
+    async def nothing(transaction):
+        pass
+
+    client = client_for(firestore.project)
+    work = asyncio.create_task(keep_trying(Health(), "The work", lambda: nothing(client.transaction())))
+    await asyncio.sleep(0)
+    work.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await work
 
 
 async def test_a_failing_store_neither_stops_the_relay_nor_repeats_events(faulty_firestore, broker):

@@ -23,12 +23,17 @@ async def keep_trying(
     despite: tuple[type[Exception], ...] = (Exception,),
 ) -> _T:
     """Repeats `action` until it works, and reports the errors in `despite` to `health` meanwhile."""
-    tries = 0
+    task = asyncio.current_task()
+    assert task
+    tries, cancellations = 0, task.cancelling()
     while True:
         try:
             with store_errors():
                 result = await action()
         except despite as error:
+            # Firestore's client turns a cancellation into a ValueError if it comes as a transaction begins.
+            if task.cancelling() > cancellations:
+                raise asyncio.CancelledError from error
             tries += 1
             classified = isinstance(error, Contention | Unavailable)
             if tries > _QUIET_TRIES or not isinstance(error, Contention):

@@ -3,6 +3,7 @@ import re
 import signal
 import socket
 import time
+from contextlib import closing
 from http.client import HTTPConnection
 from pathlib import Path
 
@@ -49,6 +50,22 @@ SERVICE = """
 
         return Service(App("billing", lifespan=lifespan), web=web, http=("127.0.0.1", 1))
 """
+ENDLESS = """
+    async def web(scope, receive, send):
+        if scope["type"] == "lifespan":
+            for step in "startup", "shutdown":
+                await receive()
+                await send({"type": f"lifespan.{step}.complete"})
+            return
+        Path(scope["method"]).touch()
+        while (await receive())["more_body"]:
+            pass
+        await send({"type": "http.response.start", "status": 200, "headers": []})
+        while True:
+            await send({"type": "http.response.body", "body": bytes(2**20), "more_body": True})
+
+    service = Service(App("billing", grace=600), web=web)
+"""
 
 
 @pytest.fixture
@@ -64,9 +81,9 @@ def port_of(shell):
     return int(shell.wait_for(lambda: re.search(r"http://127\.0\.0\.1:(\d+)", shell.log()))[1])
 
 
-def ask(port, path):
+def ask(port, path, method="GET"):
     connection = HTTPConnection("127.0.0.1", port, timeout=60)
-    connection.request("GET", path)
+    connection.request(method, path)
     return connection
 
 
@@ -112,6 +129,9 @@ def test_health_is_served_and_a_signal_obeyed_while_the_broker_is_away(shell, re
     assert status == 503
     assert f"127.0.0.1:{refused_port}" in ready["reasons"][0]
     assert get(port, "/health/live") == (200, {"status": "ok", "reasons": []})
+    for path, status in ("/health/live", 200), ("/health/ready", 503):
+        with closing(ask(port, path, "HEAD")) as connection:
+            assert connection.getresponse().status == status
     assert get(port, "/other")[0] == 404
     process.terminate()
     assert process.wait(60) == 0
@@ -135,6 +155,19 @@ def test_a_service_starts_and_ends_in_order_and_finishes_its_requests(shell):
     assert process.wait(60) == 0
     assert Path("steps").read_text().splitlines() == ["app up", "web up", "answered", "web down", "app down"]
     assert "private-path" not in shell.log()
+
+
+def test_clients_that_stop_reading_or_sending_do_not_hold_up_a_shutdown(shell):
+    shell.write("shop.py", ENDLESS)
+    process = shell.start("run", "shop:service", "--http", "0")
+    port = port_of(shell)
+    shell.wait_for(lambda: get(port, "/health/ready")[0] == 200)
+    with closing(ask(port, "/")), socket.create_connection(("127.0.0.1", port)) as uploader:
+        uploader.sendall(b"POST / HTTP/1.1\r\nHost: shop\r\nContent-Length: 9\r\n\r\nhalf")
+        shell.wait_for(lambda: Path("GET").exists() and Path("POST").exists())
+        process.terminate()
+        assert process.wait(60) == 0
+    assert "Traceback" not in shell.log()
 
 
 def test_a_service_that_needs_no_broker_to_answer_does_not_wait_for_it(shell, refused_port):

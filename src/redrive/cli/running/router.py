@@ -1,10 +1,10 @@
 """What `run --http` serves: the operator's paths, in front of a service's own."""
 
-import asyncio
 from collections.abc import Mapping
 from typing import Any
 
 from redrive.app import App
+from redrive.cli.running.requests import Requests
 from redrive.control.agent import Agent
 from redrive.control.endpoints import PATHS, Asgi, Endpoints, health_reply
 
@@ -21,8 +21,7 @@ class Router:
         self._left_to_web = ["/health/live", "/health/ready"] if own_health else []
         self._web: Asgi | None = None
         self._state: Mapping[str, Any] = {}
-        self._requests = 0
-        self._no_requests = asyncio.Event()
+        self._requests = Requests()
         self._expect_web(expects_web)
 
     def open_web(self, web: Asgi, state: Mapping[str, Any]) -> None:
@@ -34,22 +33,14 @@ class Router:
         """Refuses new requests, and returns once those in progress have ended."""
         self._web = None
         self._expect_web(True)
-        if self._requests:
-            self._no_requests.clear()
-            await self._no_requests.wait()
+        await self._requests.drain()
 
     async def __call__(self, scope: dict[str, Any], receive: Asgi, send: Asgi) -> None:
         """Answers one ASGI request."""
         ours = scope["path"] in PATHS
         if self._web and (not ours or scope["path"] in self._left_to_web):
             scope["state"] = {**self._state}
-            self._requests += 1
-            try:
-                await self._web(scope, receive, send)
-            finally:
-                self._requests -= 1
-                if not self._requests:
-                    self._no_requests.set()
+            await self._requests.run(self._web, scope, receive, send)
         elif ours or scope["type"] != "http" or not self._expects_web:
             await self._endpoints(scope, receive, send)
         else:

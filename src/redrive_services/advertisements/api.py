@@ -89,9 +89,12 @@ async def remove(request: AnyRequest, id: Number) -> None:
         raise _unknown(number)
 
 
-@delete()
+@delete(responses=_errors({400: "Something follows the path"}))
 async def remove_all(request: AnyRequest) -> None:
     """Deletes every advertisement."""
+    # The router drops a trailing slash, which is all that is left of a request whose id was empty.
+    if request.scope["raw_path"] != _PATH.encode() or request.scope["query_string"]:
+        raise refuse(400, f"The id is missing from the path. To delete every advertisement, use exactly {_PATH}.")
     await _store(request).delete_all()
 
 

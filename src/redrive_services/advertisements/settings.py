@@ -1,7 +1,6 @@
 """The original's settings: environment variables, and JVM system properties given as `-Dname=value`."""
 
 import logging
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.request import url2pathname
@@ -10,7 +9,8 @@ import msgspec
 from yarl import URL
 
 from redrive import ConfigError, ServiceOptions
-from redrive_services.common.properties import Properties
+from redrive_services.common.properties import Properties, system_properties
+from redrive_services.common.unread import SPRING, refuse_unread
 from redrive_services.common.urls import PostgresUrl, SqliteFile, parse_store, parse_url
 
 logger = logging.getLogger("redrive.services")
@@ -37,7 +37,9 @@ class _Binding(msgspec.Struct):
 
 def read_settings(environment: Mapping[str, str], options: ServiceOptions) -> Settings:
     """Reads the settings, and raises `ConfigError` for one that cannot work."""
-    properties = _system_properties(environment)
+    properties = system_properties(environment)
+    # The original is not a Spring Boot application. Of all those families it reads only the proxy, as we do below.
+    refuse_unread(Properties({**environment, **properties}), SPRING, harmless=("http.proxyHost",))
     return Settings(
         user_route=_user_route(environment.get("USER_ROUTE", "").strip()),
         proxy=_proxy(properties),
@@ -77,17 +79,6 @@ def _address(environment: Mapping[str, str]) -> tuple[str, int]:
     # Cloud Foundry's router comes from outside the container.
     host = "0.0.0.0" if environment.get("VCAP_APPLICATION") else "127.0.0.1"
     return host, Properties(environment, exact=True).whole("PORT", 8080, 0, 65535)
-
-
-def _system_properties(environment: Mapping[str, str]) -> dict[str, str]:
-    properties: dict[str, str] = {}
-    for variable in ("JAVA_TOOL_OPTIONS", "JAVA_OPTS"):
-        try:
-            words = shlex.split(environment.get(variable, ""))
-        except ValueError as error:
-            raise ConfigError(f"Cannot read {variable}: {error}.") from None
-        properties |= dict(word[2:].partition("=")[::2] for word in words if word.startswith("-D"))
-    return properties
 
 
 def _proxy(properties: Mapping[str, str]) -> str | None:

@@ -1,7 +1,7 @@
 """Connects a command to the broker."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from redrive import App, BrokerUnreachable, PublishError, Runtime
@@ -23,10 +23,10 @@ async def connected(app: App, broker: str) -> AsyncIterator[Runtime]:
 
 
 @asynccontextmanager
-async def sender(name: str, broker: str) -> AsyncIterator[App]:
-    """An app that only publishes."""
+async def sender(name: str, broker: str, kafka: Mapping[str, str] | None = None) -> AsyncIterator[App]:
+    """Runs an app that only publishes. `kafka` holds the client's options, if the broker is Kafka."""
     try:
-        async with connected(app := App(name), broker):
+        async with connected(app := App(name, kafka=kafka), broker):
             yield app
     except PublishError as error:
         raise BrokerUnreachable(f"Not all were confirmed: {error}") from None

@@ -35,6 +35,7 @@ QUARKUS: Families = {
     "kafka.security kafka.sasl kafka.ssl kafka.interceptor mp.messaging": (
         "Give Kafka's options in librdkafka's form with --option."
     ),
+    "kafka.group.id kafka.auto.offset.reset": "Set it for each channel, under mp.messaging.incoming.CHANNEL.",
     "quarkus.datasource quarkus.infinispan-client": "Give the store with --store. Only PostgreSQL can have TLS.",
     "quarkus.config quarkus.vault quarkus.kubernetes-config quarkus.consul-config smallrye.config": (
         "Give each setting as an environment variable, or in config/application.properties."

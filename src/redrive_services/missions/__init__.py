@@ -66,13 +66,16 @@ def service(options: ServiceOptions) -> Service:
             yield
 
     dispatch = Dispatch(planner, publish)
-    app = App("mission-service", lifespan=lifespan, kafka={"auto.offset.reset": settings.offset_reset})
+    kafka = {**settings.kafka_security, "auto.offset.reset": settings.offset_reset}
+    app = App("mission-service", lifespan=lifespan, kafka=kafka)
     for channel, handler in (settings.commands, dispatch.create_mission), (settings.updates, dispatch.update_location):
         app.consumer(
             channel.topic,
             group=channel.group,
             order="partition",
             park_for=0,  # As in the original, a partition goes on past a dead letter.
+            # A long run of skipped records is normal, as after a clear. The brake would hold its partition for ever.
+            brake=None,
             codec=Channel(quoted=channel is settings.commands),
             policy=policy_for(channel.strategy, settings),
             error=channel.dead_letters,

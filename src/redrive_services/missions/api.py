@@ -1,4 +1,4 @@
-"""The routes under `/api/missions`, and health checks in MicroProfile's format."""
+"""The routes under `/api/missions`."""
 
 import asyncio
 import logging
@@ -12,7 +12,8 @@ from litestar.params import FromPath
 from litestar.types import ASGIApp, Receive, Scope, Send
 
 from redrive import App, Unavailable
-from redrive_services.common.web import AnyRequest, web_app
+from redrive_services.common.web import web_app
+from redrive_services.missions.health import health_route
 from redrive_services.missions.model import Mission
 from redrive_services.missions.stores import Store
 
@@ -82,33 +83,5 @@ def web_application(app: App, channels: list[str], store: Callable[[], Store]) -
         """Deletes every mission, and publishes no event."""
         await _with_timeout(store().clear())
 
-    @get(["/health", "/health/live", "/health/ready"])
-    async def health(request: AnyRequest) -> Response[dict[str, object]]:
-        """Reports liveness and readiness. A paused partition is not a fault, since a restart would not help it."""
-        runtime = app.runtime
-        live = runtime is not None and not runtime.not_live()
-        ready = runtime is not None and runtime.broker_reachable()
-        wanted = request.scope["path"].rstrip("/").rpartition("/")[2]
-        states = {"liveness": live} if wanted == "live" else {"readiness": ready}
-        states |= {"liveness": live} if wanted == "health" else {}
-        checks = [
-            {
-                "name": f"Messaging {name} check",
-                "status": _status_text(up),
-                "data": dict.fromkeys(channels, _channel_text(up)),
-            }
-            for name, up in states.items()
-        ]
-        up = all(states.values())
-        return Response({"status": _status_text(up), "checks": checks}, status_code=200 if up else 503)
-
-    routes = [all_missions, active_mission, clear, health]
+    routes = [all_missions, active_mission, clear, health_route(app, channels)]
     return web_app("Missions", routes, error_body=lambda status, message, path: {"status": status, "message": message})
-
-
-def _status_text(up: bool) -> str:
-    return "UP" if up else "DOWN"
-
-
-def _channel_text(up: bool) -> str:
-    return "[OK]" if up else "[KO]"

@@ -11,12 +11,12 @@ import cyclopts
 import msgspec
 from cyclopts import Parameter
 
-from redrive import BadMessage, ConfigError, Json
+from redrive import BadMessage, ConfigError, Json, ServiceOptions
 from redrive.codecs import CloudEvent, CloudEvents
 from redrive_services.common.sending import sender
 from redrive_services.missions.model import CreateMissionCommand, ResponderLocationUpdatedEvent
 from redrive_services.missions.properties_file import read_properties
-from redrive_services.missions.settings import COMMANDS, UPDATES, broker_of, incoming
+from redrive_services.missions.settings import Settings, read_settings
 
 File = Annotated[Path | None, Parameter(help="One JSON object, or JSON Lines. By default, standard input.")]
 Broker = Annotated[str | None, Parameter(env_var="REDRIVE_BROKER", help="By default, the service's own.")]
@@ -27,18 +27,23 @@ commands = cyclopts.App(name="missions", help="Tools of the missions service.")
 @commands.command
 def send_command(file: File = None, /, *, broker: Broker = None) -> None:
     """Send each object as a CreateMissionCommand."""
-    _send(COMMANDS, CreateMissionCommand, "incident_id", file, broker)
+    settings = _settings(broker)
+    _send(settings, settings.commands.topic, CreateMissionCommand, "incident_id", file)
 
 
 @commands.command
 def send_location(file: File = None, /, *, broker: Broker = None) -> None:
     """Send each object as a ResponderLocationUpdatedEvent."""
-    _send(UPDATES, ResponderLocationUpdatedEvent, "responder_id", file, broker)
+    settings = _settings(broker)
+    _send(settings, settings.updates.topic, ResponderLocationUpdatedEvent, "responder_id", file)
 
 
-def _send(channel: str, kind: type, key_field: str, file: Path | None, broker: str | None) -> None:
-    given, decode = read_properties(os.environ), Json().decoder(kind)
-    records = []
+def _settings(broker: str | None) -> Settings:
+    return read_settings(read_properties(os.environ), ServiceOptions(broker=broker))
+
+
+def _send(settings: Settings, topic: str, kind: type, key_field: str, file: Path | None) -> None:
+    decode, records = Json().decoder(kind), []
     for number, body in enumerate(_objects(file), 1):
         try:
             key = str(getattr(decode(body, ()), key_field))
@@ -46,8 +51,7 @@ def _send(channel: str, kind: type, key_field: str, file: Path | None, broker: s
             raise ConfigError(f"Object {number} is not a {kind.__name__}: {error}. Nothing was sent.") from None
         event = CloudEvent(type=kind.__name__, source="redrive", datacontenttype="application/json", data=body)
         records.append((key, event))
-    topic = incoming(given, channel).topic
-    asyncio.run(_publish(broker or broker_of(given), topic, records))
+    asyncio.run(_publish(settings, topic, records))
     print(f"Sent {len(records):,} to {topic}.")
 
 
@@ -61,7 +65,7 @@ def _objects(file: Path | None) -> list[bytes]:
         raise ConfigError(f"The input is not JSON in UTF-8: {error}. Nothing was sent.") from None
 
 
-async def _publish(broker: str, topic: str, records: list[tuple[str, CloudEvent[Any]]]) -> None:
+async def _publish(settings: Settings, topic: str, records: list[tuple[str, CloudEvent[Any]]]) -> None:
     codec = CloudEvents()
-    async with sender("missions-sender", broker) as app:
+    async with sender("missions-sender", settings.broker, settings.kafka_security) as app:
         await asyncio.gather(*(app.publish(topic, event, key=key, codec=codec) for key, event in records))

@@ -7,7 +7,7 @@ from pathlib import Path
 import javaproperties
 
 from redrive import ConfigError
-from redrive_services.common.properties import Properties, letters
+from redrive_services.common.properties import Properties, letters, with_system_properties
 
 FILE = Path("config", "application.properties")
 # `${name}` or `${name:default}`, whose default may hold references too.
@@ -22,9 +22,14 @@ def read_properties(environment: Mapping[str, str]) -> Properties:
         raise ConfigError(
             f"Cannot read {FILE} ({type(error).__name__}). It must be Java properties in UTF-8."
         ) from None
-    profile = f"%{environment.get('QUARKUS_PROFILE') or 'prod'}."
-    written |= {name.removeprefix(profile): value for name, value in written.items() if name.startswith(profile)}
-    return _Expanding(written, environment)
+    environment = with_system_properties(environment)
+    profile = Properties(environment).text("quarkus.profile") or "prod"
+    return _Expanding(_in_profile(written, f"%{profile}."), _in_profile(environment, f"_{profile.upper()}_"))
+
+
+def _in_profile(values: Mapping[str, str], prefix: str) -> dict[str, str]:
+    """Returns the values, with those under the profile's prefix in place of the plain ones."""
+    return {**values, **{name.removeprefix(prefix): value for name, value in values.items() if name.startswith(prefix)}}
 
 
 class _Expanding(Properties):

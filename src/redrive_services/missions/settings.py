@@ -9,9 +9,11 @@ from yarl import URL
 
 from redrive import ConfigError, ServiceOptions
 from redrive_services.common.properties import Properties
+from redrive_services.common.unread import QUARKUS, refuse_unread
 from redrive_services.common.urls import PostgresUrl, SqliteFile, base_url, kafka_url, parse_store, parse_url
+from redrive_services.missions.kafka_security import security_options
 
-COMMANDS, UPDATES = "mission-command", "responder-location-update"
+_COMMANDS, _UPDATES = "mission-command", "responder-location-update"
 _CONNECTOR = "mp.messaging.connector.smallrye-kafka"
 _CLIENT = "quarkus.infinispan-client"
 _DELAY = "mission-source.rebalancer.consumer.resume"
@@ -22,6 +24,17 @@ _STORE_ADVICE = (
 _TOKEN_ADVICE = (
     "Set MAPBOX_TOKEN to a MapBox token, which starts with pk., sk. or tk. "
     "To go without MapBox, set MAPBOX_OFFLINE=true."
+)
+# These are the endings of the names that may be left unread.
+_HARMLESS = (
+    # The command line or the store's URL can override these.
+    *("smallrye-kafka.bootstrap.servers", "http.host", "http.port", "server-list", "auth-username", "auth-password"),
+    # These wire up the Java connector. Here a record is always committed after its event has reached every replica.
+    *("connector", "serializer", "cloud-events", "rebalance-listener.name", "partitions", "broadcast", "merge"),
+    *("acks", "retries", "enable.auto.commit", "commit-strategy", "unprocessed-record-max-age.ms"),
+    *("health-enabled", "health-readiness-enabled", "tracing-enabled", "test-port"),
+    # These belong to Hot Rod, and we use REST.
+    *("auth-realm", "auth-server-name", "sasl-mechanism", "use-auth", "client-intelligence", "near-cache-max-entries"),
 )
 _LOG_LEVELS = {
     "info": logging.INFO,
@@ -68,6 +81,7 @@ class Settings:
     """The checked settings of the missions service."""
 
     broker: str
+    kafka_security: dict[str, str] = field(repr=False)
     offset_reset: str
     commands: Incoming
     updates: Incoming
@@ -98,11 +112,12 @@ def read_settings(given: Properties, options: ServiceOptions) -> Settings:
     delay = given.whole(f"{_DELAY}.delay", 10_000, 1)
     longest_delay = given.whole(f"{_DELAY}.max.delay", 300_000, 1)
     host = given.text("quarkus.http.host") or "127.0.0.1"
-    return Settings(
-        broker=options.broker or broker_of(given),
+    settings = Settings(
+        broker=options.broker or kafka_url(_for_all_channels(given, "bootstrap.servers") or "localhost:9092"),
+        kafka_security=security_options(partial(_for_all_channels, given)),
         offset_reset=_offset_reset(given),
-        commands=incoming(given, COMMANDS),
-        updates=incoming(given, UPDATES),
+        commands=_incoming(given, _COMMANDS),
+        updates=_incoming(given, _UPDATES),
         events_topic=given.text(f"{events}.topic") or "mission-event",
         events_source=given.text(f"{events}.cloud-events-source") or "emergency-response/mission-service",
         delay=min(delay, longest_delay) / 1000,
@@ -112,20 +127,23 @@ def read_settings(given: Properties, options: ServiceOptions) -> Settings:
         http=options.http or (host, given.whole("quarkus.http.port", 8080, 0, 65535)),
         log_level=_LOG_LEVELS[given.choice("quarkus.log.level", *_LOG_LEVELS)],
     )
+    refuse_unread(given, QUARKUS, harmless=_HARMLESS)
+    return settings
 
 
-def broker_of(given: Properties) -> str:
-    """Returns the broker URL that the Kafka properties give."""
-    servers = given.text("kafka.bootstrap.servers") or given.text(f"{_CONNECTOR}.bootstrap.servers")
-    return kafka_url(servers or "localhost:9092")
+def _for_all_channels(given: Properties, setting: str) -> str:
+    general, connectors = given.text(f"kafka.{setting}"), given.text(f"{_CONNECTOR}.{setting}")
+    return general or connectors
 
 
 def _name_for(given: Properties, channel: str, setting: str) -> str:
-    own = f"mp.messaging.incoming.{channel}.{setting}"
-    return own if given.text(own) else f"{_CONNECTOR}.{setting}"
+    """Returns the name of the channel's own setting if that is given, and otherwise that of the connector's."""
+    own, shared = f"mp.messaging.incoming.{channel}.{setting}", f"{_CONNECTOR}.{setting}"
+    given.text(shared)  # It must not be refused as unread merely because each channel overrides it.
+    return own if given.text(own) else shared
 
 
-def incoming(given: Properties, channel: str) -> Incoming:
+def _incoming(given: Properties, channel: str) -> Incoming:
     """Reads one incoming channel's settings, which default to the connector's."""
     name = partial(_name_for, given, channel)
     strategy = given.choice(name("failure-strategy"), "pause", "ignore", "fail", "dead-letter-queue")
@@ -141,7 +159,7 @@ def incoming(given: Properties, channel: str) -> Incoming:
 
 def _offset_reset(given: Properties) -> str:
     """Returns "earliest" if either channel asks for it. They share one client, and starting early loses nothing."""
-    names = (_name_for(given, channel, "auto.offset.reset") for channel in (COMMANDS, UPDATES))
+    names = (_name_for(given, channel, "auto.offset.reset") for channel in (_COMMANDS, _UPDATES))
     return min(given.choice(name, "latest", "earliest") for name in names)
 
 

@@ -7,10 +7,11 @@ from contextlib import asynccontextmanager
 from litestar import get
 
 from redrive import App, Service, ServiceOptions
+from redrive.deadletters import DeadLetters, Filter
 from redrive_services.common.web import web_app
 from redrive_services.officer_delta.appointments import Appointments
 from redrive_services.officer_delta.consumer import add_consumer
-from redrive_services.officer_delta.logs import NAMESPACE, logging_set_up
+from redrive_services.officer_delta.logs import NAMESPACE, logger, logging_set_up
 from redrive_services.officer_delta.settings import read_settings
 
 
@@ -18,6 +19,15 @@ from redrive_services.officer_delta.settings import read_settings
 async def _healthcheck() -> dict[str, str]:
     """Says that the process is up. It checks neither Kafka nor the API."""
     return {"status": "UP"}
+
+
+async def _replay_errors(app: App) -> None:
+    """Moves what is now on the error topic to the retry topic. What fails again stays until the next start."""
+    assert app.runtime
+    letters = DeadLetters(app.runtime.broker, app.consumers)
+    # A trial batch would wait for consumers, which start only after this.
+    replay = await letters.replay(Filter(kind="error"), by="IS_ERROR_QUEUE_CONSUMER", trial=0)
+    logger.info("Records replayed from the error topic: %d", replay.done, extra={"request_id": "uninitialised"})
 
 
 def service(options: ServiceOptions) -> Service:
@@ -28,6 +38,8 @@ def service(options: ServiceOptions) -> Service:
     @asynccontextmanager
     async def lifespan() -> AsyncIterator[None]:
         async with logging_set_up(settings), api.connected():
+            if settings.replays_errors:
+                await _replay_errors(app)
             yield
 
     app = App(settings.group, lifespan=lifespan)

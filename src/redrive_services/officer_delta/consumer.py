@@ -46,6 +46,8 @@ def add_consumer(app: App, settings: Settings, send: Callable[[Call], Awaitable[
         # Records have no key. Where one can overtake another, those of one company still may not.
         order=company_of if settings.concurrency > 1 or settings.pause_on_outage else "partition",
         park_for=0,  # As in the original, later deltas go on past a dead letter. The API orders them by `delta_at`.
+        # The original routes each delta by its own outcome, and a long run of 409s is normal after a replay.
+        brake=None,
         # Each call has a time limit, and a delta may list any number of officers.
         timeout=None,
         retry=f"{topic}-retry",

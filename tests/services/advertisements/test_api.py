@@ -70,6 +70,14 @@ async def test_pages_are_in_order_and_linked_and_ids_are_never_reused(start, sto
     assert (await add(await start(store)))["id"] > ads[-1]["id"]
 
 
+async def test_a_delete_that_has_lost_its_id_deletes_nothing(start):
+    client = await start()
+    ad = await add(client)
+    for ending in "/", "//", "/%20", "?id=7", "/?id=7":
+        assert (await client.delete(ADS + ending)).status_code == 400
+    assert (await client.get(ADS)).json() == {"value": [ad]}
+
+
 async def test_of_racing_updates_one_wins_and_the_rest_conflict(start, store):
     client = await start(store)
     ad = await add(client)

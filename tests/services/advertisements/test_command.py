@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from redrive import ServiceOptions
+from redrive import ConfigError, ServiceOptions
 from redrive_services.advertisements.settings import read_settings
 from tests.docs.test_examples import ROOT, blocks
 from tests.outbox.fixtures import eventually
@@ -77,3 +77,9 @@ def test_a_store_that_cannot_be_opened_stops_it_with_the_cause(run, request, kin
 def test_a_variable_with_a_similar_name_is_someone_elses():
     environment = {"USER_ROUTE": "http://127.0.0.1:8081", "port": "5432"}
     assert read_settings(environment, ServiceOptions(store="sqlite:///ads.db")).http == ("127.0.0.1", 8080)
+
+
+def test_a_trust_store_that_would_be_ignored_stops_the_start():
+    environment = {"USER_ROUTE": "https://127.0.0.1:8081", "JAVA_OPTS": "-Djavax.net.ssl.trustStore=ca.jks"}
+    with pytest.raises(ConfigError, match="SSL_CERT_FILE"):
+        read_settings(environment, ServiceOptions(store="sqlite:///ads.db"))

@@ -85,6 +85,20 @@ def test_faults_1_and_4_the_wait_doubles_to_its_maximum_and_stays_there(monkeypa
         assert len(kit.published("mission-event")) == 1
 
 
+@pytest.mark.parametrize("cause", ["no mission", "another type", "no payload"])
+def test_a_long_run_of_useless_records_holds_nothing_up(monkeypatch, cause):
+    monkeypatch.setenv("MAPBOX_OFFLINE", "true")
+    headers = headers_for(COMMANDS if cause == "another type" else UPDATES)
+    with Kit(service(ServiceOptions(store="sqlite:///missions.db")).app) as kit:
+        kit.publish(COMMANDS, command(), headers=headers_for(COMMANDS))
+        kit.run_until_idle()
+        for _ in range(120):
+            kit.publish(UPDATES, {} if cause == "no payload" else update(incident="gone"), key="r", headers=headers)
+        kit.publish(UPDATES, update("PICKEDUP"), key="r", headers=headers_for(UPDATES))
+        kit.run_for(60)
+        assert len(kit.published("mission-event")) == 2
+
+
 async def test_a_429_is_waited_out(rig, mapbox):
     reset = int(time.time()) + 2
     limited = status(429, **{"X-Rate-Limit-Reset": str(reset)})

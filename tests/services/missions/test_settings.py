@@ -64,6 +64,32 @@ def test_a_reference_may_name_the_settings_own_variable_or_another_reference():
     assert (settings.broker, settings.commands.group) == ("kafka://other:1", "south-missions")
 
 
+def test_kafkas_security_is_translated_and_the_connectors_wiring_is_let_through():
+    write(
+        rb"""
+        kafka.security.protocol=SASL_SSL
+        mp.messaging.connector.smallrye-kafka.sasl.mechanism=SCRAM-SHA-512
+        kafka.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required \
+            username="me" password="a b=;${SECRET}";
+        kafka.ssl.truststore.location=ca.pem
+        kafka.ssl.truststore.type=PEM
+        mp.messaging.incoming.mission-command.connector=smallrye-kafka
+        mp.messaging.incoming.mission-command.value.deserializer=StringDeserializer
+        mp.messaging.incoming.mission-command.request.timeout.ms=30000
+        mp.messaging.outgoing.mission-event.acks=1
+        quarkus.infinispan-client.sasl-mechanism=DIGEST-MD5
+        %dev.quarkus.http.cors=true
+        """
+    )
+    assert read("sqlite:///missions.db", SECRET="c").kafka_security == {
+        "security.protocol": "SASL_SSL",
+        "sasl.mechanism": "SCRAM-SHA-512",
+        "sasl.username": "me",
+        "sasl.password": "a b=;c",
+        "ssl.ca.location": "ca.pem",
+    }
+
+
 def test_the_channels_offset_reset_beats_the_connectors():
     variables = {"MP_MESSAGING_CONNECTOR_SMALLRYE_KAFKA_AUTO_OFFSET_RESET": "earliest"}
     for channel in "MISSION_COMMAND", "RESPONDER_LOCATION_UPDATE":
@@ -83,6 +109,13 @@ def test_the_channels_offset_reset_beats_the_connectors():
         ({"store": "redis://user:SECRET@host"}, "infinispan://"),
         ({"MP_MESSAGING_INCOMING_MISSION_COMMAND_FAILURE_STRATEGY": "retry"}, "dead-letter-queue"),
         ({"MISSION_SOURCE_REBALANCER_CONSUMER_RESUME_DELAY": "10s"}, "must be a number"),
+        ({"KAFKA_SSL_TRUSTSTORE_LOCATION": "ca.jks"}, "must be a PEM file"),
+        ({"KAFKA_SSL_KEYSTORE_PASSWORD": "SECRET"}, "cannot honour KAFKA_SSL_KEYSTORE_PASSWORD"),
+        ({"KAFKA_SASL_JAAS_CONFIG": 'a.OAuthBearerLoginModule required secret="SECRET";'}, "PlainLoginModule"),
+        ({"KAFKA_SASL_JAAS_CONFIG": 'a.PlainLoginModule required username="a" password="SECRET;'}, "PlainLoginModule"),
+        ({"MP_MESSAGING_OUTGOING_MISSION_EVENT_SECURITY_PROTOCOL": "SSL"}, "cannot honour MP_MESSAGING_OUTGOING"),
+        ({"_PROD_QUARKUS_INFINISPAN_CLIENT_TRUST_STORE": "ca.jks"}, "cannot honour QUARKUS_INFINISPAN"),
+        ({"JAVA_OPTIONS": "-Dquarkus.http.auth.basic=true"}, "cannot honour quarkus.http.auth.basic"),
     ],
 )
 def test_fault_10_a_bad_token_or_other_setting_stops_the_start(variables, words):

@@ -13,6 +13,8 @@ import aiohttp
 import pytest
 from confluent_kafka import Consumer, TopicPartition
 
+from redrive import ServiceOptions
+from redrive_services.officer_delta import service
 from tests.kafka.rig import Rig, until
 from tests.services.officer_delta.rig import DELETION, api_running, avro, upsert
 
@@ -237,3 +239,17 @@ def test_no_key_or_detail_reaches_a_log_or_a_header(run):
     headers = b"".join(value for records in run.records.values() for record in records for _, value in record.headers())
     for text in (run.log, headers.decode(errors="replace")):
         assert "Confidential" not in text and "a2V5LUNvbmZpZGVudGlhbDo" not in text
+
+
+async def test_the_error_consumer_gives_each_error_new_tries_once_for_each_start(kafka_url, monkeypatch):
+    async with Rig(kafka_url) as rig, api_running() as api:
+        await asyncio.gather(*(rig.create(rig.topic + suffix, 1) for suffix in ("", "-retry", "-invalid", "-error")))
+        for route, name in ("error", "200:"), ("error", "503:"), ("invalid", "201:"):
+            await rig.produce(f"{rig.topic}-{route}", avro(upsert(), name), headers=[(ATTEMPTS, (6).to_bytes(4))])
+        variables = {"KAFKA_TOPICS_LIST": rig.topic, "KAFKA_GROUP_NAME": rig.group, "API_URL": api.url}
+        for name, value in (variables | {"IS_ERROR_QUEUE_CONSUMER": "true", "MAXIMUM_RETRY_ATTEMPTS": "2"}).items():
+            monkeypatch.setenv(name, value)
+        for starts in 1, 2:
+            async with service(ServiceOptions()).app.running(kafka_url) as runtime:
+                await asyncio.wait_for(runtime.until_idle(), 120)
+            assert [len(api.of(name)) for name in ("200:", "503:", "201:")] == [1, 2 * starts, 0]

@@ -33,7 +33,7 @@ def test_a_variable_with_a_similar_name_is_someone_elses():
 
 
 def test_the_defaults_are_the_originals():
-    found = read_settings({"KAFKA_POLLING_DURATION_MS": "x", "IS_ERROR_QUEUE_CONSUMER": "true"})
+    found = read_settings({"KAFKA_POLLING_DURATION_MS": "x"})
     assert (found.broker, found.topic, found.group) == (
         "kafka://kafka:9092",
         "officer-delta",
@@ -46,6 +46,7 @@ def test_the_defaults_are_the_originals():
         None,
         ("127.0.0.1", 8080),
     )
+    assert not found.replays_errors
     assert "testkey" not in repr(found)
 
 
@@ -61,6 +62,11 @@ def test_settings_as_people_type_them():
     assert found.otlp_url == "http://localhost:4318"
 
 
+def test_springs_address_and_the_jvms_options_are_honoured():
+    found = read_settings({"PORT": "81", "SERVER_ADDRESS": "127.0.0.2", "JAVA_OPTS": "-Dserver.port=82 -Dapi.url=api"})
+    assert (found.http, found.api_url) == (("127.0.0.2", 82), "http://api")
+
+
 @pytest.mark.parametrize(
     ("name", "value"),
     [
@@ -68,6 +74,9 @@ def test_settings_as_people_type_them():
         ("OFFICER_DELTA_PROCESSOR_BACKOFF_DELAY", "1s"),
         ("OFFICER_DELTA_PAUSE_ON_OUTAGE", "maybe"),
         ("KAFKA_TOPICS_LIST", "a,b"),
+        ("SPRING_KAFKA_PROPERTIES_SASL_JAAS_CONFIG", "secret"),
+        ("SERVER_SSL_ENABLED", "true"),
+        ("OFFICER_DELTA_PROCESSOR_TOPIC", "other"),
         ("API_URL", "http://me:secret@api"),
         ("API_URL", "http://api:port"),
     ],
@@ -179,3 +188,17 @@ async def test_a_call_that_hangs_times_out():
         async with client.connected():
             with pytest.raises(TimeoutError):
                 await client.send(*calls(upsert(), context_id="hang:"))
+
+
+@pytest.mark.parametrize(
+    ("status", "pause", "kind"), [(409, "false", "invalid"), (409, "true", "invalid"), (503, "false", "error")]
+)
+def test_a_long_run_of_failures_is_routed_like_a_short_one(kit_for, status, pause, kind):
+    async def send(call):
+        raise refusal(status)
+
+    kit = kit_for(send, OFFICER_DELTA_PAUSE_ON_OUTAGE=pause, MAXIMUM_RETRY_ATTEMPTS="2")
+    for number in range(120):
+        kit.publish("officer-delta", avro(upsert(company_number=str(number))))
+    kit.run_for(60)
+    assert [letter.kind for letter in kit.dead_letters()] == [kind] * 120

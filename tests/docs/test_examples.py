@@ -57,12 +57,18 @@ def test_the_architecture_guide_names_files_and_folders_that_exist():
 
 def test_the_tutorial_does_what_it_says(tmp_path):
     page = ROOT / "docs" / "tutorial.md"
-    (tmp_path / "shop.py").write_text(blocks(page, "python")[0])
+    program = blocks(page, "python")[0]
+    (tmp_path / "shop.py").write_text(program)
+    (tmp_path / "mended.py").write_text(re.sub(r".*order.pence < 0.*\n.*\n", "", program))
     (tmp_path / "orders.jsonl").write_text(blocks(page, "json")[0])
-    output = run(["bash", "-ec", "".join(blocks(page, "sh")).replace("uv run ", "")], tmp_path)
-    assert sorted(re.findall(r"^billed (\w)", output, re.MULTILINE)) == ["a", "b"]
-    for said in ("succeeded after 3 tries", "failed after 3 tries", "refunds are not supported", "$.pence"):
-        assert said in output
+    script = "".join(blocks(page, "sh")).replace("uv run ", "")
+    output = run(
+        ["bash", "-ec", script.replace("redrive dlq replay", "mv mended.py shop.py; redrive dlq replay")], tmp_path
+    )
+    shown = "".join(blocks(page, "text")).splitlines()
+    assert [line for line in shown if line not in output.splitlines()] == []
+    assert re.findall("^billed.*", output, re.MULTILINE) == [line for line in shown if line.startswith("billed")]
+    assert "succeeded after 3 tries" in output
 
 
 def test_the_generated_pages_are_those_that_the_code_gives_now():

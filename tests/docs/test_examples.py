@@ -1,4 +1,4 @@
-"""The examples in the manual run, and its links lead somewhere."""
+"""The examples in the manual run, and its generated pages are up to date. `tools.site` checks its links."""
 
 import os
 import re
@@ -36,16 +36,6 @@ def test_a_pages_python_runs_as_one_file(page, tmp_path):
     (tmp_path / "example.py").write_text(source)
     has_tests = re.search(r"^(async )?def test_", source, re.MULTILINE)
     run([sys.executable, *(["-m", "pytest"] if has_tests else []), "example.py"], tmp_path)
-
-
-@pytest.mark.parametrize("page", PAGES, ids=name_of)
-def test_links_lead_to_a_file_and_a_heading(page):
-    for target, anchor in re.findall(r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
-        linked = page.parent / target if target else page
-        assert linked.exists(), target
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
 def test_the_architecture_guide_names_files_and_folders_that_exist():

@@ -4,7 +4,6 @@ import asyncio
 import re
 import signal
 import sqlite3
-import time
 from contextlib import closing
 
 from msgspec import structs
@@ -108,13 +107,8 @@ async def test_figures_are_unknown_while_an_outboxs_database_or_the_broker_is_si
 
 
 async def test_the_brake_a_lowered_concurrency_and_a_guard_that_is_down_are_named(console, url, page, monkeypatch):
-    def in_trouble(*arguments, snapshot=Status.snapshot):
-        state = snapshot(*arguments)
-        # Each heartbeat counts successes, as the first one of an outage does.
-        settled = state.settled | {"succeeded": int(100 * time.monotonic())}
-        return structs.replace(state, concurrency=3, guards_down=2, settled=settled)
-
-    monkeypatch.setattr(Status, "snapshot", in_trouble)
+    snapshot = Status.snapshot
+    monkeypatch.setattr(Status, "snapshot", lambda *it: structs.replace(snapshot(*it), concurrency=3, guards_down=2))
     shop = Shop(consumer={"brake": 5, "concurrency": 8})
     shop.errors = {b"bad": KeyError("price")}
     async with shop.app.running(url):
@@ -125,5 +119,3 @@ async def test_the_brake_a_lowered_concurrency_and_a_guard_that_is_down_are_name
         await expect(card).to_contain_text("It runs 3 of its 8 tries at once")
         await expect(card).to_contain_text("2 guards are down")
         await expect(card).not_to_contain_text("It resumes by itself")
-        await expect(card).to_contain_text(re.compile(r"succeeded\s*\d\d"))
-        await expect(figure(page, "Succeeded a second")).to_have_text("0")

@@ -74,6 +74,8 @@ class Charts:
                     )
                     # A rate stands until the next heartbeat, and would show work going on in a pause.
                     rates[name] = [0.0 if new.state == "paused" else count / period for count in counts]
+                    if new.state == "probing":
+                        rates[name][0] = 0.0  # Any success would have ended the outage.
             self._readings[beat.run] = _Reading(at, beat, rates)
 
     def sample(self, at: float, known: dict[str, tuple[int | None, str]]) -> None:

@@ -73,10 +73,7 @@ const discardEvent = (event) =>
 
 function tiles({ consumers, processes: listed }) {
   const processes = listed.filter((found) => found.answering);
-  const points = store.history.at(-1)?.points ?? {};
-  // A rate is the average between two heartbeats, so it would show work going on in an outage that began meanwhile.
-  const isHalted = (view) => view.state === "probing" && view.processes_in_state === view.processes;
-  const rates = consumers.flatMap((view) => (isHalted(view) ? 0 : (points[view.name]?.[0] ?? [])));
+  const rates = Object.values(store.history.at(-1)?.points ?? {}).flatMap((point) => point[0] ?? []);
   const lags = consumers.flatMap((view) => view.lag ?? []);
   const oldest = Math.max(0, ...lags.map((lag) => lag.oldest_age ?? 0));
   const total = (read) => sum(consumers.map(read));

@@ -58,6 +58,8 @@ def visit(job, meter):
         page.lap("open_while_reading")
         listing = page.all_rows(scan, size)
         page.lap("rest")
+        if listing["holding"] != size:
+            raise RuntimeError(f"{listing['holding']:,} of the {size:,} letters hold a key, and all of them should.")
         # The newest letter is the last in a RabbitMQ queue.
         page.open(scan, listing["lines"][0])
         page.lap("open")

@@ -49,6 +49,7 @@ class Stock:
 def filled(job):
     with TemporaryDirectory() as folder:
         job["broker"] = os.environ[_URLS[job["kind"]]] if job["kind"] in _URLS else f"sqlite:///{folder}/broker.db"
+        job["broker"] += job.get("query", "")
         try:
             asyncio.run(fill(job))
             yield
@@ -66,7 +67,7 @@ def remove(job):
         for deleted in admin.delete_topics(names).values():
             deleted.exception()
     elif job["kind"] == "rabbitmq":
-        with pika.BlockingConnection(pika.URLParameters(job["broker"])) as connection:
+        with pika.BlockingConnection(pika.URLParameters(job["broker"].partition("?")[0])) as connection:
             channel = connection.channel()
             for name in names:
                 channel.queue_delete(name)

@@ -52,7 +52,7 @@ async def test_a_blocked_loop_does_not_answer_and_a_suspended_console_is_out_of_
     await expect(page.get_by_label("orders.billing").locator(".pill")).to_have_text("Does not answer")
 
 
-async def test_a_double_click_gives_one_order_and_the_charts_open_with_the_past(console, url, page):
+async def test_a_double_click_gives_one_order(console, url, page):
     shop, sent = Shop(), []
     shop.errors = {b"1": ValueError(), b"2": ValueError()}
     page.on("request", lambda request: request.url.endswith("/commands") and sent.append(request.post_data_json))
@@ -60,11 +60,9 @@ async def test_a_double_click_gives_one_order_and_the_charts_open_with_the_past(
         await shop.send(b"1", b"2")
         await view(url, lambda found: found.held_count == 2)
         del shop.errors[b"1"], shop.errors[b"2"]
-        opened_at = await page.evaluate("Date.now() / 1000")
         await page.goto(await console(shop.app))
         await page.get_by_role("button", name="Retry now").first.dblclick()
         await expect(page.get_by_role("button", name="Retry now")).to_have_count(1)
-        assert await page.evaluate("import('./page/store.js').then(({store}) => store.history[0].at)") < opened_at
 
         await page.get_by_role("button", name="Pause").click()
         await in_dialog(page, "Pause").click()

@@ -6,10 +6,14 @@ import tracemalloc
 from redrive import DeadLetter, Policy, Rule
 from redrive.brokers.port import Entry
 from redrive.brokers.shared import audit
+from redrive.brokers.shared.parking.formats import Blocker, LaneStatus, encode_key
 from redrive.cli.commands.control.screen import print_status, status_records
+from redrive.cli.connection import connected
 from redrive.control import Endpoints
 from redrive.control.overview import view_consumers
 from redrive.control.protocol import Gathered, Request
+from redrive.deadletters import DeadLetters
+from redrive.telemetry.health import Health
 from tests.control.support import Shop, eventually, samples
 from tests.scenarios.waiting import until
 
@@ -51,6 +55,27 @@ async def test_the_lag_counts_messages_that_have_overflowed(url):
         await eventually(have_overflowed)
         text = (await Endpoints(shop.app).metrics()).body.decode()
     assert samples(text, "redrive_lag_messages") == [600]
+
+
+async def test_reading_parked_keys_takes_memory_for_some_of_them_and_not_for_all(url, monkeypatch):
+    async def fleet_of_lots(subscription):
+        for lot in range(20):
+            names = (f"customer-{lot}-{number}" for number in range(500))
+            yield {encode_key(LaneStatus(name.encode(), 1, Blocker(name, 1.0, 0))): b"" for name in names}
+
+    app = Shop().app
+    async with connected(app.broker(url, None, Health())) as broker:
+        letters = DeadLetters(broker, app.consumers)
+        await letters.parked_keys()
+        monkeypatch.setattr(broker.transport, "read_lots", fleet_of_lots)
+        tracemalloc.start()
+        try:
+            missing = await (await letters.parked_keys()).unseen()
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+    assert len(missing) == 10_000
+    assert peak < 2 * 2**20
 
 
 async def test_counting_what_is_parked_holds_only_a_batch_of_the_audit_log_at_a_time(url, monkeypatch):

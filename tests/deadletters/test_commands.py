@@ -160,7 +160,7 @@ def test_show_leaves_text_with_an_invisible_joiner_as_it_is(dlq):
 
 
 def test_a_replay_goes_on_when_the_parked_keys_cannot_be_read_and_a_release_does_not(dlq, monkeypatch):
-    async def refuse(_):
+    async def refuse(*_):
         raise BrokerUnreachable("The lot's owner does not answer.")
 
     fail([{"n": 1}])

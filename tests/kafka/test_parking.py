@@ -48,7 +48,7 @@ async def test_the_next_owner_finds_what_was_put_and_not_deleted(rig):
     _, lot = await first_lot(rig, broker)
     assert sorted(lot.keys()) == sorted(records)
     assert await lot.get(list(records)) == list(records.values())
-    [seen] = await broker.transport.read_lots(rig.subscription(), [b"8"])
+    [seen] = [lot async for lot in broker.transport.read_lots(rig.subscription(), [b"8"])]
     assert seen == dict.fromkeys(records, b"") | {b"8": records[b"8"]}
 
 
@@ -80,7 +80,7 @@ async def test_a_chunk_that_a_former_owner_writes_late_is_never_run(rig):
     await former.put(b"too late", b"2")
     await lot.put(b"new", b"3")
     await rig.produce(rig.name("parked"), b"4", key=b"mirrored", headers={"redrive-epoch": b"another-topic 1"})
-    [seen] = await broker.transport.read_lots(rig.subscription(), [])
+    [seen] = [lot async for lot in broker.transport.read_lots(rig.subscription(), [])]
     assert sorted(seen) == [b"in time", b"mirrored", b"new"]
     await tap.feed.close()
 
@@ -184,9 +184,9 @@ async def test_with_no_order_what_was_parked_runs_and_no_parked_topic_is_made(ri
 
     broker = await rig.broker()
     unordered = await run(rig.group, None)
-    assert await broker.transport.read_lots(unordered) == []
+    assert [lot async for lot in broker.transport.read_lots(unordered)] == []
     await run(rig.group, "key", 0, 1, 2)
     assert handled == []
     await run(rig.group, None, 3)
     assert sorted(handled) == [1, 2, 3]
-    assert not any(await broker.transport.read_lots(unordered))
+    assert not any([lot async for lot in broker.transport.read_lots(unordered)])

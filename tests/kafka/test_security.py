@@ -195,7 +195,7 @@ async def test_a_consumer_with_no_order_needs_no_rights_on_a_parked_topic(rig):
     broker = await rig.user()
     tap = await rig.tap(broker, order="none")
     assert len(await tap.drain()) == 1 and not tap.lots and not rig.health.not_ready()
-    assert await broker.transport.read_lots(rig.subscription(order="none")) == []
+    assert [lot async for lot in broker.transport.read_lots(rig.subscription(order="none"))] == []
 
 
 @pytest.mark.parametrize("is_parked", [False, True], ids=["only a fence", "a parked message"])

@@ -50,7 +50,7 @@ async def content(lot):
 
 async def read(other, app, wanted=()):
     async with other.broker() as broker:
-        return await broker.transport.read_lots(app.subscription, wanted)
+        return [lot async for lot in broker.transport.read_lots(app.subscription, wanted)]
 
 
 async def test_each_owner_finds_exactly_what_the_last_one_left(other):
@@ -179,6 +179,8 @@ async def test_a_consumer_takes_over_its_lot_while_an_alarm_blocks_publishing(ow
     try:
         async with app.running(own.url) as runtime:
             await until(lambda: bodies(app) == [b"x"])
-            assert await runtime.broker.transport.read_lots(app.subscription, [b"key"]) == [{b"key": b"value"}]
+            assert [lot async for lot in runtime.broker.transport.read_lots(app.subscription, [b"key"])] == [
+                {b"key": b"value"}
+            ]
     finally:
         own_server.ctl("eval", "rabbit_alarm:clear_alarm({resource_limit, memory, node()}).")

@@ -389,12 +389,13 @@ class Transport(ABC):
 
     async def read_lots(
         self, subscription: Subscription, wanted: Collection[bytes] = ()
-    ) -> Sequence[Mapping[bytes, bytes]]:
-        """The records of each of the consumer's parking lots, whether or not it has an owner, changing nothing.
+    ) -> AsyncGenerator[Mapping[bytes, bytes]]:
+        """Yields the records of each of the consumer's parking lots, whether or not it has an owner, changing nothing.
 
-        Values may be left empty, except those of the `wanted` keys.
+        Values may be left empty, except those of the `wanted` keys. The lots together may not fit in memory.
         """
-        return []
+        return
+        yield
 
     @abstractmethod
     def read(self, subscription: Subscription, letter: RawLetter) -> LetterContent:

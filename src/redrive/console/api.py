@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from redrive.console.access import AccessCheck, SignIn, User
 from redrive.console.commands import PageCommand, request_for
 from redrive.console.details import detail_of, history_row, preview
-from redrive.console.snapshot import Entry
+from redrive.console.snapshot import Entry, Snapshot
 from redrive.console.state import ConsoleState, JobRequest
 from redrive.control.endpoints import Asgi
 from redrive.deadletters import Filter
@@ -123,12 +123,13 @@ def _letter_routes(console: ConsoleState) -> list[Any]:
     @get("/api/scans/{id:str}/missing")
     async def missing(id: FromPath[str]) -> dict[str, Any]:
         scan = console.scan(id)
-        holding = set(await console.letters.still_holding(scan.missing))
-        scan.missing = [letter for letter in scan.missing if letter in holding]
+        scan.missing = await console.letters.still_holding(scan.missing)
         return scan.missing_summary()
 
-    async def find(scan: str, consumer: str, id: str) -> Entry:
-        snapshot = (console.scans.get(scan) or console.scans.latest()).snapshot
+    def snapshot_of(scan: str) -> Snapshot:
+        return (console.scans.get(scan) or console.scans.latest()).snapshot
+
+    async def find(snapshot: Snapshot, consumer: str, id: str) -> Entry:
         if entry := await snapshot.find(consumer, id):
             return entry
         if snapshot.fault:
@@ -137,14 +138,14 @@ def _letter_routes(console: ConsoleState) -> list[Any]:
 
     @get("/api/letter")
     async def letter(id: FromQuery[str], consumer: FromQuery[str], scan: FromQuery[str] = "") -> dict[str, Any]:
-        found, key = await find(scan, consumer, id)
+        found, key = await find(snapshot_of(scan), consumer, id)
         decoded = await asyncio.to_thread(console.letters.decoded, found)  # It may ask a schema registry.
         return detail_of(found, decoded, key)
 
     @get("/api/letter/behind")
     async def behind(id: FromQuery[str], consumer: FromQuery[str], scan: FromQuery[str] = "") -> list[str | None]:
-        found, _ = await find(scan, consumer, id)
-        parked = await console.letters.parked_keys(consumer)
+        found, _ = await find(snapshot := snapshot_of(scan), consumer, id)
+        parked = snapshot.parked or await console.letters.parked_keys(consumer)
         return [preview(record.body) for record in await console.letters.parked_behind(found, parked, _PARKED_SHOWN)]
 
     return [search, listing, missing, letter, behind]

@@ -30,7 +30,7 @@ def line_of(found: Found, key: KeyState) -> dict[str, Any]:
         "error": (letter.failure.error_message or letter.failure.error_type)[:_PREVIEW],
         # How many messages wait behind it, or `None` if it holds no key.
         "parked": key.parked if key.hold_id else None,
-        "overtaken": key.overtaken,
+        "overtaken": key.overtaken if key.known else None,
     }
 
 

@@ -7,18 +7,21 @@ import time
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
+from itertools import groupby, islice
+from operator import itemgetter
 from typing import Any
 
 from redrive.brokers.shared.scratch import scratch_database
 from redrive.console.details import line_of, preview
 from redrive.console.snapshot import CUT_SHORT, Snapshot, disk_fault
-from redrive.deadletters import Cause, Filter
+from redrive.deadletters import Cause, Filter, KeyState, MissingLetters
 from redrive.deadletters.causes import VARIOUS, Tally
 from redrive.deadletters.filters import EVERYTHING
 
 _CAUSES_SHOWN = 200
 _MISSING_SHOWN = 10
-# `parked` is how many messages wait behind a letter, or null if it holds no key.
+# `parked` is how many messages wait behind a letter, or null if it holds no key. `overtaken` is null while
+# neither is known.
 _SCHEMA = """
     CREATE TABLE letters (consumer, id, chunk, place, at, cause, various, parked, overtaken);
     CREATE INDEX by_time ON letters (at);
@@ -83,16 +86,16 @@ class Listing:
     def totals(self) -> dict[str, Any]:
         """Returns the counts of letters, of causes and of what is parked, for the page's frame and its overview."""
         causes, missing = self._count_causes(), self.missing
-        times = [*(it.parked_since for it in causes), *(it.since for it in missing[:1])]
+        times = [*(it.parked_since for it in causes), *(it.since for it in islice(missing, 1))]
         parked = {
             "keys": sum(it.parked_keys for it in causes) + len(missing),
-            "messages": sum(it.parked for it in causes) + sum(it.parked for it in missing),
+            "messages": sum(it.parked for it in causes) + missing.parked,
             "since": min(filter(None, times), default=None),
         }
         counts = {
             "total": self.total,
             "causes": len(causes),
-            "parked": None if self.snapshot.parked_unknown else parked,
+            "parked": parked if self.task.done() and not self.snapshot.parked_unknown else None,
         }
         return {**counts, "done": self.task.done(), "at": self.snapshot.at, "version": self.snapshot.version}
 
@@ -100,9 +103,9 @@ class Listing:
         """Returns the counts of what is parked behind letters that are not listed, and the oldest few keys."""
         return {
             "keys": len(self.missing),
-            "parked": sum(letter.parked for letter in self.missing),
-            "consumers": sorted({letter.consumer for letter in self.missing}),
-            "oldest": [{**it._asdict(), "key": preview(it.key)} for it in self.missing[:_MISSING_SHOWN]],
+            "parked": self.missing.parked,
+            "consumers": sorted(self.missing.consumers),
+            "oldest": [{**it._asdict(), "key": preview(it.key)} for it in islice(self.missing, _MISSING_SHOWN)],
         }
 
     def exactly(self, cause: str | None, *, holding: bool) -> Filter:
@@ -133,15 +136,33 @@ class Listing:
                 rows = []
                 for place, ((consumer, letter), key) in enumerate(entries):
                     if is_whole or (chosen.consumer in (None, consumer) and chosen.admits(consumer, letter)):
-                        ids, parked = self._tally.add(consumer, letter, key), key.parked if key.hold_id else None
-                        at = letter.failure.failed_at
-                        rows.append((consumer, letter.id, number, place, at, *ids, parked, int(key.overtaken)))
+                        ids, at = self._tally.add(consumer, letter, key), letter.failure.failed_at
+                        rows.append((consumer, letter.id, number, place, at, *ids, *_columns_of(key)))
                 self._database.executemany("INSERT INTO letters VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
                 self.total += len(rows)
-            self.missing = [it for it in self.snapshot.missing if chosen.consumer in (None, it.consumer)]
+            await self._add_late_keys()
+            self.missing = await MissingLetters.collect(
+                it if chosen.consumer in (None, it.consumer) else None for it in self.snapshot.missing
+            )
             self._causes = self._tally.causes()
             fault = self.snapshot.fault
         except sqlite3.Error as error:
             fault = disk_fault(error)
         finally:
             self.fault, self.ended_at = fault, time.time()
+
+    async def _add_late_keys(self) -> None:
+        """Counts what is held by the letters that were listed before the parked keys had been read."""
+        late = self._database.execute("SELECT rowid, chunk, place FROM letters WHERE overtaken IS NULL")
+        for number, rows in groupby(late, key=itemgetter(1)):
+            entries, changes = self.snapshot.chunk(number), []
+            for rowid, _, place in rows:
+                found, key = entries[place]
+                self._tally.add(*found, key, again=True)
+                changes.append((*_columns_of(key), rowid))
+            self._database.executemany("UPDATE letters SET parked = ?, overtaken = ? WHERE rowid = ?", changes)
+            await asyncio.sleep(0)
+
+
+def _columns_of(key: KeyState) -> tuple[int | None, int | None]:
+    return key.parked if key.hold_id else None, int(key.overtaken) if key.known else None

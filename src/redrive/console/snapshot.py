@@ -14,7 +14,8 @@ from contextlib import aclosing
 import msgspec
 
 from redrive.brokers.shared.scratch import scratch_database
-from redrive.deadletters import DeadLetters, Found, KeyState, MissingLetter
+from redrive.deadletters import DeadLetters, Found, KeyState, MissingLetters
+from redrive.deadletters.parked import UNKNOWN, ParkedKeys
 from redrive.errors import BROKER_ERRORS
 from redrive.telemetry.redact import scrub
 
@@ -23,6 +24,8 @@ Entry = tuple[Found, KeyState]
 # Letters are compressed together, since their tracebacks are much alike. Opening one reads its whole chunk.
 _CHUNK = 50
 _POLL_INTERVAL = 0.02
+# If the parked keys take longer than this to read, letters are shown without them at first.
+_PARKED_WAIT = 0.3
 _SCHEMA = """
     CREATE TABLE chunks (number INTEGER PRIMARY KEY, data);
     CREATE TABLE ids (id TEXT, chunk, PRIMARY KEY (id, chunk)) WITHOUT ROWID"""
@@ -44,7 +47,9 @@ class Snapshot:
         self.at = time.time()
         self.fault: str | None = None
         # The letters that hold a key and are not listed.
-        self.missing: list[MissingLetter] = []
+        self.missing = MissingLetters()
+        # `None` until the parked keys have been read.
+        self.parked: ParkedKeys | None = None
         # Why some consumers' parked keys could not be read.
         self.parked_unknown: list[str] = []
         # Two snapshots that hold the same letters have the same version.
@@ -83,13 +88,7 @@ class Snapshot:
         fault: str | None = CUT_SHORT
         try:
             await need_broker()
-            parked = await letters.parked_keys(allow_unknown=True)
-            self.parked_unknown = [scrub(text) for text in parked.unknown.values()]
-            async with aclosing(letters.browse()) as batches:
-                async for batch in batches:
-                    for start in range(0, len(batch), _CHUNK):
-                        self._add([(found, parked.of(*found)) for found in batch[start : start + _CHUNK]])
-            self.missing = await letters.missing(parked)
+            await self._copy(letters)
             fault = None
         except BROKER_ERRORS as error:
             fault = scrub(str(error))
@@ -98,10 +97,36 @@ class Snapshot:
         finally:
             self.fault = fault
 
-    def _add(self, entries: list[Entry]) -> None:
-        number, ids = self._chunks, [found.letter.id for found, _ in entries]
-        data = zlib.compress(msgspec.json.encode(entries), 1)
-        self._database.execute("INSERT INTO chunks VALUES (?, ?)", (number, data))
+    async def _copy(self, letters: DeadLetters) -> None:
+        reading = asyncio.create_task(letters.parked_keys(allow_unknown=True))
+        # The number of chunks that were stored before the parked keys had been read.
+        early = 0
+        try:
+            await asyncio.wait([reading], timeout=_PARKED_WAIT)
+            async with aclosing(letters.browse()) as batches:
+                async for batch in batches:
+                    self.parked = reading.result() if reading.done() else None
+                    for start in range(0, len(batch), _CHUNK):
+                        self._add(batch[start : start + _CHUNK])
+                    early = early if self.parked else self._chunks
+            self.parked = await reading
+        finally:
+            reading.cancel()
+            await asyncio.gather(reading, return_exceptions=True)
+        self.parked_unknown = [scrub(text) for text in self.parked.unknown.values()]
+        for number in range(early):
+            self._store(number, [found for found, _ in self.chunk(number)])
+            await asyncio.sleep(0)
+        self.missing = await letters.missing(self.parked)
+
+    def _add(self, letters: list[Found]) -> None:
+        number, ids = self._chunks, [found.letter.id for found in letters]
+        self._store(number, letters)
         self._database.executemany("INSERT OR IGNORE INTO ids VALUES (?, ?)", [(id, number) for id in ids])
         self.version = (self.version + sum(map(hash, ids))) % 2**48
         self._chunks += 1
+
+    def _store(self, number: int, letters: list[Found]) -> None:
+        entries = [(found, self.parked.of(*found) if self.parked else UNKNOWN) for found in letters]
+        data = zlib.compress(msgspec.json.encode(entries), 1)
+        self._database.execute("INSERT OR REPLACE INTO chunks VALUES (?, ?)", (number, data))

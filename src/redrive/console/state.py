@@ -14,7 +14,7 @@ from redrive.console.monitor import Monitor
 from redrive.console.scans import Scans
 from redrive.consumer import Consumer
 from redrive.control.fleet import Fleet
-from redrive.deadletters import DeadLetters, Filter, Progress
+from redrive.deadletters import DeadLetters, Filter, MissingLetters, Progress
 from redrive.deadletters.operations import TRIAL, Report
 from redrive.extras import needs_extra
 
@@ -82,7 +82,7 @@ class ConsoleState:
         if self.job and not self.job.task.done():
             raise _conflict("Another replay, discard or release is under way. Wait, or stop it.")
         listing = self._confirmed_listing(task)
-        body, missing = _encode(task.edit) if task.edit else None, listing.missing if listing else []
+        body, missing = _encode(task.edit) if task.edit else None, listing.missing if listing else MissingLetters()
 
         async def work(report: Report) -> Progress:
             await self.monitor.need_broker()

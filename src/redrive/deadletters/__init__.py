@@ -3,8 +3,9 @@
 from redrive.deadletters.causes import Cause
 from redrive.deadletters.export import CSV_COLUMNS, as_cells, as_record
 from redrive.deadletters.filters import Filter, Found
+from redrive.deadletters.missing import MissingLetter, MissingLetters
 from redrive.deadletters.operations import AuditEntry, DeadLetters
-from redrive.deadletters.parked import KeyState, MissingLetter, ParkedKeys
+from redrive.deadletters.parked import KeyState, ParkedKeys
 from redrive.deadletters.progress import Progress, Trial
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "Found",
     "KeyState",
     "MissingLetter",
+    "MissingLetters",
     "ParkedKeys",
     "Progress",
     "Trial",

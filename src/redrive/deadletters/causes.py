@@ -89,8 +89,8 @@ class Tally:
         # A crash can leave two copies of a letter, which share one hold.
         self._holds = IdSet()
 
-    def add(self, consumer: str, letter: Letter, key: KeyState = UNORDERED) -> tuple[str, str]:
-        """Counts one letter, and returns its `cause_ids`."""
+    def add(self, consumer: str, letter: Letter, key: KeyState = UNORDERED, *, again: bool = False) -> tuple[str, str]:
+        """Counts one letter, and returns its `cause_ids`. With `again`, it counts only what the letter holds."""
         family, line = _family(consumer, letter), _first_line(letter)
         ids = _ids(family, line)
         if not (cause := self._recent.get(ids)):
@@ -99,7 +99,7 @@ class Tally:
             cause = self._recent[ids] = Cause(ids[0], *family, _wording(line), line, letter.id)
         if cause.message != line:
             cause.message = cause.wording
-        cause.add(1, letter.failure.failed_at, letter.failure.failed_at)
+        cause.add(0 if again else 1, letter.failure.failed_at, letter.failure.failed_at)
         if key.hold_id and self._holds.add(f"{consumer} {key.hold_id}"):
             cause.add_parked(1, key.parked, key.since)
         return ids

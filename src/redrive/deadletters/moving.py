@@ -4,8 +4,9 @@ import asyncio
 import math
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import aclosing
+from itertools import islice
 
 from redrive.brokers.records import Letter, RawLetter
 from redrive.brokers.shared import audit
@@ -77,10 +78,10 @@ class Mover:
                     left.update(raw.id for raw in letters if raw.id not in gone)
         return left
 
-    async def free_holds(self, box: DeadLetterBox, hold_ids: list[str]) -> None:
+    async def free_holds(self, box: DeadLetterBox, hold_ids: Iterator[str]) -> None:
         """Frees keys whose letters are missing. The audit trail gets the holds' ids in place of the letters'."""
-        for start in range(0, len(hold_ids), BATCH):
-            await _despite_cancellation(self._free_batch(box, hold_ids[start : start + BATCH]))
+        while batch := list(islice(hold_ids, BATCH)):
+            await _despite_cancellation(self._free_batch(box, batch))
 
     async def _keep_pace(self, count: int) -> None:
         if self._rate:

@@ -12,14 +12,16 @@ from redrive.brokers.records import RawLetter, Record
 from redrive.brokers.shared import audit
 from redrive.brokers.shared.broker import Broker
 from redrive.brokers.shared.dead_letters import DeadLetterBox
-from redrive.brokers.shared.parking.summary import ParkingSummary
+from redrive.brokers.shared.parking.summary import BlockedLane, ParkingSummary
+from redrive.brokers.shared.scratch import IdSet, ScratchMap
 from redrive.brokers.subscription import Subscription
 from redrive.consumer import Consumer
 from redrive.deadletters.bodies import decoded_body
 from redrive.deadletters.causes import COMMON, VARIOUS, Cause, Tally
 from redrive.deadletters.filters import EVERYTHING, Filter, Found
+from redrive.deadletters.missing import MissingLetters
 from redrive.deadletters.moving import Mover
-from redrive.deadletters.parked import KeyState, MissingLetter, ParkedKeys
+from redrive.deadletters.parked import KeyState, ParkedKeys
 from redrive.deadletters.progress import Progress
 from redrive.deadletters.replay import Replay
 from redrive.errors import BROKER_ERRORS, ConfigError
@@ -97,7 +99,7 @@ class DeadLetters:
         for name, box in self._boxes(Filter(consumer=consumer)):
             subscription = self._consumers[name].subscription
             try:
-                summaries[name] = subscription, await box.parking()
+                summaries[name] = subscription, await box.parking(ScratchMap(list[BlockedLane]))
             except BROKER_ERRORS as error:
                 if not allow_unknown:
                     raise
@@ -120,21 +122,20 @@ class DeadLetters:
             records += await box.parked_behind(lane, limit - len(records))
         return records
 
-    async def missing(self, parked: ParkedKeys) -> list[MissingLetter]:
+    async def missing(self, parked: ParkedKeys) -> MissingLetters:
         """Returns the letters that hold a key and are not listed, the oldest first."""
-        for consumer in {unseen.consumer for unseen in parked.unseen()}:
+        for consumer in parked.consumers_with_unseen():
             async with aclosing(self.browse(Filter(consumer=consumer))) as batches:
                 async for batch in batches:
                     for found in batch:
                         parked.of(*found)
-        return await self.still_holding(parked.unseen())
+        return await self.still_holding(await parked.unseen())
 
-    async def still_holding(self, missing: Sequence[MissingLetter]) -> list[MissingLetter]:
+    async def still_holding(self, missing: MissingLetters) -> MissingLetters:
         """Returns those missing letters whose keys still wait. A replay that has since run has freed its key."""
-        holds: set[tuple[str, str, float]] = set()
-        for consumer in {letter.consumer for letter in missing}:
-            holds |= {(it.consumer, it.hold_id, it.since) for it in (await self.parked_keys(consumer)).unseen()}
-        return [letter for letter in missing if (letter.consumer, letter.hold_id, letter.since) in holds]
+        parked = {consumer: await self.parked_keys(consumer) for consumer in missing.consumers}
+        now = ((then, parked[then.consumer].as_missing(then.consumer, then.hold_id)) for then in missing)
+        return await MissingLetters.collect(it if it and it.since == then.since else None for then, it in now)
 
     async def replay(
         self,
@@ -196,17 +197,17 @@ class DeadLetters:
         return await self._act("release", chosen, by, dry_run, report)
 
     async def release_missing(
-        self, missing: Sequence[MissingLetter], *, by: str, dry_run: bool = False, report: Report = lambda _: None
+        self, missing: MissingLetters, *, by: str, dry_run: bool = False, report: Report = lambda _: None
     ) -> Progress:
         """Frees the keys of these letters from `missing`, but not of any that has been listed again since."""
         choice = Filter(label="keys whose letters were missing")
         mover: Mover = Mover("release", by, choice, None, lambda: report(Progress("moving", mover.done, len(missing))))
         if dry_run:
             return Progress("done", len(missing), len(missing))
-        wanted = {(letter.consumer, letter.hold_id) for letter in missing}
-        for consumer in {letter.consumer for letter in missing}:
+        for consumer in missing.consumers:
+            wanted = IdSet(letter.hold_id for letter in missing if letter.consumer == consumer)
             now = await self.missing(await self.parked_keys(consumer))
-            hold_ids = [it.hold_id for it in now if it.consumer == consumer and (consumer, it.hold_id) in wanted]
+            hold_ids = (it.hold_id for it in now if it.consumer == consumer and it.hold_id in wanted)
             await mover.free_holds(self._broker.letter_box(self._consumers[consumer].subscription), hold_ids)
         return Progress("done", mover.done, mover.done)
 

@@ -1,13 +1,14 @@
-"""Matches the keys that are parked with the dead letters that hold them. No I/O."""
+"""Matches the keys that are parked with the dead letters that hold them."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from redrive.brokers.records import Letter
 from redrive.brokers.shared.parking.formats import hold_id
-from redrive.brokers.shared.parking.lane import ParkedLane
-from redrive.brokers.shared.parking.summary import ParkingSummary
+from redrive.brokers.shared.parking.summary import BlockedLane, ParkingSummary
+from redrive.brokers.shared.scratch import IdSet
 from redrive.brokers.subscription import Subscription
+from redrive.deadletters.missing import MissingLetter, MissingLetters
 
 
 class KeyState(NamedTuple):
@@ -26,20 +27,7 @@ class KeyState(NamedTuple):
 
 # For a letter with no key, or of a consumer with no order.
 UNORDERED = KeyState()
-
-
-class MissingLetter(NamedTuple):
-    """A dead letter that still holds its key, but is not listed.
-
-    Its replay may be on the way, another tool may have removed it, or it may be where redrive cannot read.
-    """
-
-    consumer: str
-    hold_id: str
-    # The key or the order function's value. One of more than 64 bytes is given as its hash.
-    key: bytes
-    since: float
-    parked: int
+UNKNOWN = KeyState(known=False)
 
 
 class ParkedKeys:
@@ -60,36 +48,43 @@ class ParkedKeys:
             if isinstance(it, Exception)
         }
         self._read_at = read_at
-        self._seen: set[tuple[str, str]] = set()
+        self._seen = {name: IdSet() for name in self._blocked}
 
     def of(self, consumer: str, letter: Letter) -> KeyState:
         """Returns whether a letter holds its key, and how much waits behind it."""
         hold = hold_id(letter.message_id, letter.key)
         if lanes := self.lanes(consumer, hold):
-            self._seen.add((consumer, hold))
+            self._seen[consumer].add(hold)
             return KeyState(hold, *_since_and_count(lanes))
         subscription = self._subscriptions[consumer]
         if subscription.order == "none" or (letter.key is None and subscription.order != "custom"):
             return UNORDERED
         if consumer in self.unknown:
-            return KeyState(known=False)
+            return UNKNOWN
         # A letter that failed after the keys were read may have a hold that is not among them.
         return KeyState(overtaken=not subscription.parks or (letter.failure.failed_at or 0) < self._read_at)
 
-    def lanes(self, consumer: str, hold: str) -> list[ParkedLane]:
+    def lanes(self, consumer: str, hold: str) -> list[BlockedLane]:
         """Returns the lanes that wait behind a hold, of which there is usually one."""
         return self._blocked.get(consumer, {}).get(hold, [])
 
-    def unseen(self) -> list[MissingLetter]:
-        """Returns the holds of the letters that `of` has not been asked about, the oldest first."""
-        holds = (
-            MissingLetter(consumer, hold, lanes[0].id, *_since_and_count(lanes))
-            for consumer, blocked in self._blocked.items()
-            for hold, lanes in blocked.items()
-            if (consumer, hold) not in self._seen
+    def consumers_with_unseen(self) -> list[str]:
+        """Returns the consumers with a hold whose letter `of` has not been asked about."""
+        return [name for name, seen in self._seen.items() if len(seen) < len(self._blocked[name])]
+
+    async def unseen(self) -> MissingLetters:
+        """Returns the holds of the letters that `of` has not been asked about."""
+        return await MissingLetters.collect(
+            None if hold in self._seen[consumer] else self.as_missing(consumer, hold)
+            for consumer in self.consumers_with_unseen()
+            for hold in self._blocked[consumer]
         )
-        return sorted(holds, key=lambda missing: missing.since)
+
+    def as_missing(self, consumer: str, hold: str) -> MissingLetter | None:
+        """Describes a hold without its letter, if it holds a key."""
+        lanes = self.lanes(consumer, hold)
+        return MissingLetter(consumer, hold, lanes[0].id, *_since_and_count(lanes)) if lanes else None
 
 
-def _since_and_count(lanes: list[ParkedLane]) -> tuple[float, int]:
-    return min(lane.since or 0.0 for lane in lanes), sum(lane.count for lane in lanes)
+def _since_and_count(lanes: list[BlockedLane]) -> tuple[float, int]:
+    return min(lane.since for lane in lanes), sum(lane.count for lane in lanes)

@@ -136,8 +136,9 @@ class KafkaTransport(Transport):
 
     async def read_lots(
         self, subscription: Subscription, wanted: Collection[bytes] = ()
-    ) -> Sequence[Mapping[bytes, bytes]]:
-        return await read_lots(self._cluster, self._options, subscription, wanted)
+    ) -> AsyncGenerator[Mapping[bytes, bytes]]:
+        async for lot in read_lots(self._cluster, self._options, subscription, wanted):
+            yield lot
 
     def read(self, subscription: Subscription, letter: RawLetter) -> LetterContent:
         return read_letter(letter.raw, self._clock.wall())

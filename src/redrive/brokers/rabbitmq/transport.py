@@ -41,6 +41,7 @@ from redrive.brokers.rabbitmq.wire.recovery import RecoveringConnection, gather_
 from redrive.brokers.records import Delivery, FailureRecord, LetterContent, RawLetter, Record
 from redrive.brokers.seeking import Seek
 from redrive.brokers.shared.crash_journal import Journal
+from redrive.brokers.shared.parking.reading import few_at_a_time
 from redrive.brokers.subscription import Address, Subscription
 from redrive.errors import BrokerUnreachable, ConfigError
 from redrive.telemetry.health import Health
@@ -186,7 +187,7 @@ class RabbitTransport(Transport):
 
     async def read_lots(
         self, subscription: Subscription, wanted: Collection[bytes] = ()
-    ) -> Sequence[Mapping[bytes, bytes]]:
+    ) -> AsyncGenerator[Mapping[bytes, bytes]]:
         layout = self._layout(subscription)
         if self._server.options.partitions and not layout.partitions:
             # What was parked under key order is still in the partitions' lots after order= has changed.
@@ -194,8 +195,12 @@ class RabbitTransport(Transport):
             with port_errors(f"look for the partitions of {subscription.consumer}"):
                 if await self._connection.require().queue_exists(keyed.parts[0].lot.name):
                     layout = keyed
-        lots = await gather_all(self._read_lot(part, wanted) for part in layout.parts)
-        return [lot for lot in lots if lot is not None]
+
+        async def read(parts: Sequence[Layout]) -> list[Mapping[bytes, bytes]]:
+            return [lot for lot in await gather_all(self._read_lot(part, wanted) for part in parts) if lot is not None]
+
+        async for lot in few_at_a_time(layout.parts, read):
+            yield lot
 
     async def delete(self, subscription: Subscription, letters: Sequence[RawLetter]) -> None:
         await self._letter_queues[subscription].delete(letters)

@@ -4,7 +4,7 @@ import asyncio
 import math
 from asyncio import Future
 from collections.abc import AsyncGenerator, Collection, Sequence
-from contextlib import AsyncExitStack, aclosing
+from contextlib import AsyncExitStack, aclosing, suppress
 from functools import partial
 from itertools import takewhile
 
@@ -16,7 +16,7 @@ from redrive.brokers.shared.failures import belongs_to, letter_from, replay_reco
 from redrive.brokers.shared.leases import wait_to_acquire
 from redrive.brokers.shared.parking.formats import decode_chunk, encode_key, hold_id
 from redrive.brokers.shared.parking.lane import ParkedLane
-from redrive.brokers.shared.parking.summary import ParkingSummary, summarise
+from redrive.brokers.shared.parking.summary import Blocked, BlockedLane, ParkingSummary, lanes_in_slices
 from redrive.brokers.subscription import Subscription
 from redrive.clock import Clock
 from redrive.errors import BrokerUnreachable, ConfigError
@@ -101,14 +101,13 @@ class DeadLetterBox:
         await self._refuse_wrong_store()
         await asyncio.shield(self.write_log(audit.encode(audit.Release(hold_ids, self._wall()))))
 
-    async def parking(self) -> ParkingSummary:
-        """What is parked, and behind which letters. It needs no running consumer."""
-        subscription = self._subscription
-        lots = await self._transport.read_lots(subscription)
-        if not subscription.parks:
-            return summarise(lots, expired_at=math.inf)
-        expired_at = -math.inf if subscription.park_for is None else self._wall() - subscription.park_for
-        summary = summarise(lots, expired_at=expired_at)
+    async def parking(self, into: Blocked | None = None) -> ParkingSummary:
+        """What is parked, and behind which letters. It needs no running consumer. `into` may keep the lanes on disk."""
+        subscription, summary = self._subscription, ParkingSummary({} if into is None else into)
+        park_for = math.inf if subscription.park_for is None else subscription.park_for
+        expired_at = self._wall() - park_for if subscription.parks else math.inf
+        async for lanes in self._lanes():
+            summary.add(lanes, expired_at=expired_at)
         if summary.blocked:
             # The log is kept for good, so it is never held in memory whole.
             async with aclosing(self._store.read(self._audit)) as batches:
@@ -116,7 +115,7 @@ class DeadLetterBox:
                     summary.free(audit.releases(batch))
         return summary
 
-    async def parked_behind(self, lane: ParkedLane, limit: int) -> list[Record]:
+    async def parked_behind(self, lane: BlockedLane, limit: int) -> list[Record]:
         """The first messages of a lane from `parking`, as far as they are still parked."""
         keys, count = [], -lane.done
         for chunk in lane.chunks:
@@ -124,8 +123,10 @@ class DeadLetterBox:
                 break
             keys.append(encode_key(chunk))
             count += chunk.count
-        lots = await self._transport.read_lots(self._subscription, keys) if keys else []
-        values = {key: lot[key] for lot in lots for key in keys if key in lot}
+        values: dict[bytes, bytes] = {}
+        if keys:
+            async for lot in self._transport.read_lots(self._subscription, keys):
+                values |= {key: lot[key] for key in keys if key in lot}
         shard = Shard(self._subscription.name)
         found = [each for key in takewhile(values.get, keys) for each in decode_chunk(values[key], shard)]
         return [Record(each.body, each.key, each.headers) for each in found[lane.done : lane.done + limit]]
@@ -138,12 +139,12 @@ class DeadLetterBox:
         """Raises `ConfigError` if the consumer's holds say that it follows another audit log than this one."""
         if self._store_is_checked or not self.parks:
             return
-        try:
-            lots = await self._transport.read_lots(self._subscription)
-        except (BrokerUnreachable, ConfigError):
-            lots = []  # A replay needs no access to the lots, and must work when their owner does not answer.
-        blockers = (lane.blocker for lanes in summarise(lots).blocked.values() for lane in lanes)
-        if any(blocker and blocker.in_state != self._in_state for blocker in blockers):
+        is_wrong = False
+        # A replay needs no access to the lots, and must work when their owner does not answer.
+        with suppress(BrokerUnreachable, ConfigError):
+            async for lanes in self._lanes():
+                is_wrong |= any(lane.blocker and lane.blocker.in_state != self._in_state for lane in lanes)
+        if is_wrong:
             how, way_out = (
                 ("without", "Leave out --state and REDRIVE_STATE")
                 if self._in_state
@@ -154,6 +155,13 @@ class DeadLetterBox:
                 f"parked keys would stay parked. {way_out}."
             )
         self._store_is_checked = True
+
+    async def _lanes(self) -> AsyncGenerator[Collection[ParkedLane]]:
+        async for lot in self._transport.read_lots(self._subscription):
+            for number, lanes in enumerate(lanes_in_slices(lot)):
+                if number:
+                    await asyncio.sleep(0)  # A large lot takes seconds, and others share this loop.
+                yield lanes
 
     def _is_ours(self, letter: RawLetter) -> bool:
         return belongs_to(self._subscription, self._transport.read(self._subscription, letter).record)

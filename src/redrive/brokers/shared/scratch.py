@@ -2,7 +2,12 @@
 
 import sqlite3
 import weakref
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, MutableMapping, Set
+from typing import TypeVar
+
+import msgspec
+
+_Value = TypeVar("_Value")
 
 
 def scratch_database(owner: object, schema: str) -> sqlite3.Connection:
@@ -15,6 +20,33 @@ def scratch_database(owner: object, schema: str) -> sqlite3.Connection:
     weakref.finalize(owner, database.close)
     database.executescript(f"PRAGMA journal_mode = OFF; {schema}")
     return database
+
+
+class ScratchMap(MutableMapping[str, _Value]):
+    """A mapping of any size, in bounded memory. Its values are copies."""
+
+    def __init__(self, value_type: type[_Value]) -> None:
+        self._database = scratch_database(self, "CREATE TABLE pairs (key TEXT PRIMARY KEY, value) WITHOUT ROWID")
+        self._decode = msgspec.msgpack.Decoder(value_type).decode
+
+    def __getitem__(self, key: str) -> _Value:
+        if row := self._database.execute("SELECT value FROM pairs WHERE key = ?", (key,)).fetchone():
+            return self._decode(row[0])
+        raise KeyError(key)
+
+    def __setitem__(self, key: str, value: _Value) -> None:
+        self._database.execute("INSERT OR REPLACE INTO pairs VALUES (?, ?)", (key, msgspec.msgpack.encode(value)))
+
+    def __delitem__(self, key: str) -> None:
+        if not self._database.execute("DELETE FROM pairs WHERE key = ?", (key,)).rowcount:
+            raise KeyError(key)
+
+    def __iter__(self) -> Iterator[str]:
+        for (key,) in self._database.execute("SELECT key FROM pairs"):
+            yield key
+
+    def __len__(self) -> int:
+        return int(self._database.execute("SELECT count(*) FROM pairs").fetchone()[0])
 
 
 class IdSet(Set[str]):

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from redrive.brokers.sql.database import Database
-from redrive.brokers.sql.format import SLOTS
 
 _KEYS_A_QUERY = 200
 
@@ -29,10 +28,12 @@ async def parked_values(database: Database, queue: int, slot: int, keys: list[by
     return values
 
 
-async def read_lots(database: Database, queue: int, wanted: Collection[bytes]) -> list[dict[bytes, bytes]]:
-    """As `Transport.read_lots`."""
+async def read_lots(
+    database: Database, queue: int, wanted: Collection[bytes], slots: Iterable[int]
+) -> list[dict[bytes, bytes]]:
+    """The lots of those slots, with the values of the `wanted` keys."""
     lots = []
-    for slot, keys in (await parked_keys(database, queue, range(SLOTS))).items():
+    for slot, keys in (await parked_keys(database, queue, slots)).items():
         lot = dict.fromkeys(keys, b"")
         lots.append(lot | await parked_values(database, queue, slot, [key for key in wanted if key in lot]))
     return lots

@@ -3,16 +3,26 @@
 import asyncio
 from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing
+from functools import partial
 
 from redrive.brokers.port import Capabilities, Findings, Lag, Listener, Receiver, Resource, Transport
 from redrive.brokers.records import Delivery, FailureRecord, LetterContent, Origin, RawLetter, Record
 from redrive.brokers.seeking import Seek
 from redrive.brokers.shared.confirmations import failed
+from redrive.brokers.shared.parking.reading import few_at_a_time
 from redrive.brokers.sql import topology
 from redrive.brokers.sql.consuming.group import join_group
 from redrive.brokers.sql.consuming.receiver import SqlReceiver
 from redrive.brokers.sql.database import Database
-from redrive.brokers.sql.format import NO_SENDER, TOPIC_SPAN, StoredFailure, StoredMessage, decode_message, first_row
+from redrive.brokers.sql.format import (
+    NO_SENDER,
+    SLOTS,
+    TOPIC_SPAN,
+    StoredFailure,
+    StoredMessage,
+    decode_message,
+    first_row,
+)
 from redrive.brokers.sql.letters import delete_letters, read_letter, scan_letters
 from redrive.brokers.sql.parking import read_lots
 from redrive.brokers.sql.publisher import Publisher, Target
@@ -135,9 +145,10 @@ class SqlTransport(Transport):
 
     async def read_lots(
         self, subscription: Subscription, wanted: Collection[bytes] = ()
-    ) -> Sequence[Mapping[bytes, bytes]]:
-        queue = await self._find_queue(subscription)
-        return await read_lots(self.database, queue.id, wanted) if queue else []
+    ) -> AsyncGenerator[Mapping[bytes, bytes]]:
+        if queue := await self._find_queue(subscription):
+            async for lot in few_at_a_time(range(SLOTS), partial(read_lots, self.database, queue.id, wanted)):
+                yield lot
 
     def read(self, subscription: Subscription, letter: RawLetter) -> LetterContent:
         return read_letter(subscription, letter)

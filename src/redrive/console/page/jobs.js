@@ -17,9 +17,11 @@ const replayFields = () => [
 
 const OUT_OF_ORDER = "will run after newer messages of its key";
 
-/** Warns of the `overtaken` letters among the `size` that are about to be replayed. */
+/** Warns of the `overtaken` letters among the `size` that are about to be replayed. It is null if that is not known. */
 export const overtakenNotice = (overtaken, size) =>
-  overtaken > 0 && notice("warn", size === 1 ? "This letter is overtaken" : `${count(overtaken, "letter is", "letters are")} overtaken`, h("span", `A replay ${OUT_OF_ORDER}.`));
+  overtaken === null
+    ? notice("warn", "What is parked is not known", h("span", `The parked keys have not been read. If a key has gone on without its letter, a replay ${OUT_OF_ORDER}.`))
+    : overtaken > 0 && notice("warn", size === 1 ? "This letter is overtaken" : `${count(overtaken, "letter is", "letters are")} overtaken`, h("span", `A replay ${OUT_OF_ORDER}.`));
 
 function question(verb, size, { parked, overtaken }) {
   const [letters, keys] = [count(size, "dead letter"), count(size, "key")];

@@ -83,7 +83,7 @@ function choiceOf(listing, verb) {
   return {
     scope: { letters: ticked.map(({ consumer, id }) => [consumer, id]), count: ticked.length },
     about: [consumersFact([...new Set(ticked.map(({ consumer }) => consumer))]), ["Ticked", firstFew(ticked.map(({ key }) => key ?? "no key"), ticked.length)]],
-    keys: { parked: sum(ticked.map(({ parked }) => parked)), overtaken: ticked.filter(({ overtaken }) => overtaken).length },
+    keys: { parked: sum(ticked.map(({ parked }) => parked)), overtaken: ticked.some(({ overtaken }) => overtaken === null) ? null : ticked.filter(({ overtaken }) => overtaken).length },
   };
 }
 

@@ -84,6 +84,6 @@ class Bank:
         """Returns once no record is left in any lot."""
 
         async def are_empty() -> bool:
-            return not any(await self.broker.client.transport.read_lots(self.subscription))
+            return not any([lot async for lot in self.broker.client.transport.read_lots(self.subscription)])
 
         await eventually(are_empty)

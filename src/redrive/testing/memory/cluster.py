@@ -12,7 +12,8 @@ from redrive.brokers.records import Letter, LetterKind
 from redrive.brokers.shared import audit
 from redrive.brokers.shared.confirmations import failed
 from redrive.brokers.shared.parking.formats import hold_id
-from redrive.brokers.shared.parking.summary import ParkingSummary, summarise
+from redrive.brokers.shared.parking.lane import restore_lanes
+from redrive.brokers.shared.parking.summary import ParkingSummary
 from redrive.brokers.subscription import Subscription, name_of
 from redrive.clock import Clock
 from redrive.errors import PublishRefused, PublishTimedOut, TooLarge
@@ -161,7 +162,9 @@ class Cluster:
         """What the consumer has parked."""
         lots = [progress.lot for progress in self.group(subscription).progress if progress.lot]
         entries = (entry.body or b"" for entry in self.topic(subscription.audit).messages) if lots else ()
-        summary = summarise(lots)
+        summary = ParkingSummary()
+        for lot in lots:
+            summary.add(restore_lanes(lot)[0].values())
         summary.free(audit.releases(enumerate(entries, 1)))
         return summary
 

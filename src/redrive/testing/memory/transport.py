@@ -118,8 +118,9 @@ class MemoryTransport(Transport):
 
     async def read_lots(
         self, subscription: Subscription, wanted: Collection[bytes] = ()
-    ) -> Sequence[Mapping[bytes, bytes]]:
-        return [dict(progress.lot) for progress in self._cluster.group(subscription).progress]
+    ) -> AsyncGenerator[Mapping[bytes, bytes]]:
+        for lot in [dict(progress.lot) for progress in self._cluster.group(subscription).progress]:
+            yield lot
 
     def read(self, subscription: Subscription, letter: RawLetter) -> LetterContent:
         found: Letter = letter.raw

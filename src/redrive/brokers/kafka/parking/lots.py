@@ -1,6 +1,6 @@
 """Opens the parking lots of the source partitions that a receiver takes on, and reads their records back."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +15,7 @@ from redrive.brokers.kafka.parking.reader import RecordReader
 from redrive.brokers.kafka.parking.topic import WITHOUT_PARKING, parked_topic, too_few_partitions
 from redrive.brokers.kafka.publisher import Append
 from redrive.brokers.kafka.topology import Topology, has_parked_topic, is_topic_name
+from redrive.brokers.shared.parking.reading import few_at_a_time
 from redrive.brokers.subscription import Subscription
 from redrive.errors import BrokerUnreachable, ConfigError
 
@@ -147,15 +148,19 @@ class Lots:
 
 async def read_lots(
     cluster: Cluster, options: Options, subscription: Subscription, wanted: Collection[bytes]
-) -> list[dict[bytes, bytes]]:
+) -> AsyncGenerator[Mapping[bytes, bytes]]:
     """As `Transport.read_lots`."""
     name, keys = parked_topic(subscription), set(wanted)
     found = await cluster.topics([name], must_see=subscription.parks) if is_topic_name(name) else {}
     if (topic := found.get(name)) is None:
-        return []
+        return
 
     def keep(record: Message) -> bytes:
         return (record.key() in keys and record.value()) or b""
 
-    indexes = await read_index(cluster, options, subscription.group, topic.partitions, keep)
-    return [index.records for index in indexes.values()]
+    async def read(partitions: Sequence[PartitionId]) -> list[dict[bytes, bytes]]:
+        indexes = await read_index(cluster, options, subscription.group, partitions, keep)
+        return [index.records for index in indexes.values()]
+
+    async for lot in few_at_a_time(list(topic.partitions), read):
+        yield lot

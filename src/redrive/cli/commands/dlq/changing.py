@@ -17,7 +17,7 @@ from redrive.cli.exits import Exit, Failed
 from redrive.cli.parameters import AsJson, TargetName
 from redrive.cli.terminal import agrees, count, out, remark, write_records
 from redrive.control.fleet import operator
-from redrive.deadletters import DeadLetters, Filter, KeyState, MissingLetter, Progress
+from redrive.deadletters import DeadLetters, Filter, KeyState, MissingLetters, Progress
 from redrive.deadletters.operations import TRIAL, WAIT
 from redrive.errors import ConfigError
 
@@ -173,10 +173,8 @@ def _confirm(
     return Filter.exactly(found, chosen.describe()) if asking or ids or verb == "release" else chosen
 
 
-def _confirm_missing(
-    target: str, change: ChangeOptions, consumer: str | None, where: BrokerOptions
-) -> list[MissingLetter]:
-    async def find(letters: DeadLetters, _: str) -> list[MissingLetter]:
+def _confirm_missing(target: str, change: ChangeOptions, consumer: str | None, where: BrokerOptions) -> MissingLetters:
+    async def find(letters: DeadLetters, _: str) -> MissingLetters:
         return await letters.missing(await letters.parked_keys(consumer))
 
     asking, missing = _must_ask("release", change), with_letters(target, where, find)

@@ -14,7 +14,7 @@ from redrive.cli.connection import DEFAULT_BROKER, BrokerOptions
 from redrive.cli.exits import Failed
 from redrive.cli.parameters import AsJson, TargetName
 from redrive.cli.terminal import count, out, remark, write_records
-from redrive.deadletters import CSV_COLUMNS, AuditEntry, Cause, DeadLetters, Filter, MissingLetter, as_cells, as_record
+from redrive.deadletters import CSV_COLUMNS, AuditEntry, Cause, DeadLetters, Filter, MissingLetters, as_cells, as_record
 from redrive.deadletters.causes import Tally
 from redrive.deadletters.export import iso_time, text_or_base64
 from redrive.deadletters.parked import ParkedKeys
@@ -177,7 +177,7 @@ def _summarise(found: list[Cause], app: str, filters: FilterOptions) -> None:
     return None
 
 
-def _report_missing(missing: list[MissingLetter], target: str, as_json: bool) -> None:
+def _report_missing(missing: MissingLetters, target: str, as_json: bool) -> None:
     """With `--json` this goes to standard error, so that every record on standard output is of one kind."""
     advice = (
         "A letter whose replay is on the way frees its key once it has run. "

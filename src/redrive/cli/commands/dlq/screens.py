@@ -4,13 +4,14 @@ import sys
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import islice
 
 import msgspec
 from rich.cells import cell_len, set_cell_size
 
 from redrive.brokers.records import Record
 from redrive.cli.terminal import count, out, spell_age
-from redrive.deadletters import AuditEntry, Cause, Found, KeyState, MissingLetter, as_record
+from redrive.deadletters import AuditEntry, Cause, Found, KeyState, MissingLetters, as_record
 from redrive.deadletters.export import iso_time
 from redrive.telemetry.logs import printable
 from redrive.values import spell_tries
@@ -69,23 +70,23 @@ def parked_words(causes: Sequence[Cause]) -> str:
     return f"{count(keys, 'key')} parked for up to {_age(since)}, with {count(messages, 'message')} waiting"
 
 
-def missing_words(missing: Sequence[MissingLetter]) -> str:
+def missing_words(missing: MissingLetters) -> str:
     """Returns, in words, how much is parked behind letters that are not listed."""
     keys = (
         "1 key is parked behind a letter that is"
         if len(missing) == 1
         else f"{len(missing):,} keys are parked behind letters that are"
     )
-    return f"{keys} not listed, with {count(sum(it.parked for it in missing), 'message')} waiting"
+    return f"{keys} not listed, with {count(missing.parked, 'message')} waiting"
 
 
-def print_missing(missing: Sequence[MissingLetter]) -> None:
+def print_missing(missing: MissingLetters) -> None:
     """Prints the oldest keys that are held by letters that are not listed."""
     lines = [
         f"  key {_preview(it.key, 40)}  {it.consumer}  {count(it.parked, 'message')}  for {_age(it.since)}"
-        for it in missing[:_MISSING_SHOWN]
+        for it in islice(missing, _MISSING_SHOWN)
     ]
-    more = [f"  ... and {len(missing) - len(lines):,} more"] if missing[_MISSING_SHOWN:] else []
+    more = [f"  ... and {len(missing) - len(lines):,} more"] if len(missing) > len(lines) else []
     _print([f"{missing_words(missing)}:", *lines, *more])
     sys.stdout.flush()
 

@@ -77,12 +77,12 @@ async def test_anyone_can_read_a_consumers_lots_and_reading_changes_nothing(brok
     subscription, other = await declared(broker), await declared(broker, "shipping")
     await broker.publish([0], key="a")
     read_lots = broker.client.transport.read_lots
-    assert not any(await read_lots(subscription))
+    assert not any([lot async for lot in read_lots(subscription)])
 
     async def check() -> None:
-        (found,) = filter(None, await read_lots(subscription, [b"large", b"never put"]))
+        (found,) = filter(None, [lot async for lot in read_lots(subscription, [b"large", b"never put"])])
         assert (set(found), found[b"large"]) == (set(RECORDS), RECORDS[b"large"])
-        assert not any(await read_lots(other))
+        assert not any([lot async for lot in read_lots(other)])
 
     async with owning(broker, subscription) as (lot, _):
         await all_confirmed([lot.put(key, value) for key, value in RECORDS.items()])

@@ -127,6 +127,8 @@ async def test_dead_letter_now_frees_the_key_and_keeps_the_cause(url):
         ((_, letter),) = [
             it async for batch in DeadLetters(runtime.broker, shop.app.consumers).browse() for it in batch
         ]
+        trail = [entry.action async for entry in DeadLetters(runtime.broker, shop.app.consumers).audit()]
+    assert [(action.verb, len(action.ids)) for action in trail] == [("dead_letter_now", 1)]
     assert shop.handled == [b"2"]
     assert (letter.body, letter.failure.error_message) == (b"1", "no such account")
     assert "by ann" in letter.failure.traceback

@@ -64,8 +64,10 @@ class Fleet:
         silent = [f"Process {it.pid} on {it.host} has not answered. {it.why_deaf or ''}".strip() for it in unanswered]
         gathered = Gathered(list(replies.values()), [*silent, *not_answering(listed.missing)])
         outcome = outcome_of(request, gathered)
+        # A process that has not answered may yet obey. Otherwise an order that did nothing has no place in the trail.
         try:
-            await self._audit(order, gathered)
+            if outcome.done or gathered.silent:
+                await self._audit(order, gathered)
         except BROKER_ERRORS as error:
             outcome.failed.append(f"The order was given, but the audit trail does not have it. {error}")
         return outcome
@@ -105,7 +107,7 @@ class Fleet:
         request, store = order.request, self._broker.store
         affected = {name for answer in gathered.answers for name in answer.consumers_affected}
         consumers = [consumer for consumer in self.consumers if request.name in (None, consumer.name)]
-        if request.ids and affected:
+        if affected and not gathered.silent:
             consumers = [consumer for consumer in consumers if consumer.name in affected]
         # An outbox has no audit log, so orders about its events go into the first consumer's.
         reason = request.reason if consumers else f"in the outbox {request.name}"

@@ -145,7 +145,8 @@ def outcome_of(request: Request, gathered: Gathered) -> Outcome:
     done = Counter(text for answer in answers for text in answer.done)
     known = {id for answer in answers for id in answer.recognised}
     failed = [*dict.fromkeys(text for answer in answers for text in answer.refused), *gathered.silent]
-    failed += [f"{id} is not held now: it may have been settled" for id in request.ids or () if id not in known]
+    why = "it may have been settled, or have moved to another process under a new id"
+    failed += [f"{id} is not held now: {why}" for id in request.ids or () if id not in known]
     if request.action in ("pause", "resume") and not done:
         order = f"{request.name or 'The app'} is {request.action}d"
         done[f"{order}. No process has confirmed that, but it is stored for each that starts"] = 1

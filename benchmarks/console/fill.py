@@ -22,7 +22,7 @@ def charge(body, depth):
 async def fill(job):
     app = App("billing")
 
-    @app.consumer(job["run"], policy=Policy(Rule(ValueError, DeadLetter())), brake=None)
+    @app.consumer(job["run"], policy=Policy(Rule(ValueError, DeadLetter())), brake=None, concurrency=2048)
     async def bill(body: bytes):
         charge(body, 6)
 

@@ -9,7 +9,7 @@ from playwright.async_api import expect
 from redrive import DeadLetter, Policy, Rule
 from redrive.deadletters import DeadLetters, Filter
 from tests.console.conftest import in_dialog
-from tests.control.support import Shop
+from tests.control.support import Shop, order
 from tests.scenarios.waiting import until
 
 
@@ -21,7 +21,7 @@ async def failed(url, letters):
     async with shop.app.running(url) as runtime:
         await asyncio.gather(*(shop.send(body, key=key) for body, key in letters.items()))
         await runtime.until_idle()
-        shop.letters = DeadLetters(runtime.broker, shop.app.consumers)
+        shop.runtime, shop.letters = runtime, DeadLetters(runtime.broker, shop.app.consumers)
         yield shop
 
 
@@ -86,11 +86,35 @@ async def test_pages_keep_their_listings_and_the_count_follows_every_change(cons
         await expect(page.get_by_text("1 had already left the list")).to_be_visible()
 
 
+async def test_a_letter_opens_before_slow_parked_keys_and_then_shows_what_it_holds(console, url, page, monkeypatch):
+    parked_keys, may_read = DeadLetters.parked_keys, asyncio.Event()
+
+    async def slowly(*arguments, **named):
+        await may_read.wait()
+        return await parked_keys(*arguments, **named)
+
+    monkeypatch.setattr(DeadLetters, "parked_keys", slowly)
+    async with failed(url, {b"bad": "a"}) as shop:
+        await shop.send(b"later", key="a")
+        await shop.runtime.until_idle()
+        await visit(page, await console(shop.app), "#letters")
+        await page.locator(".letter").click()
+        await expect(page.get_by_role("dialog")).to_contain_text("What is parked is not known")
+        may_read.set()
+        await expect(page.get_by_label("Parked messages")).to_have_text("later")
+        await expect(page.locator(".letter .pill")).to_have_text("1 parked")
+        await expect(page.locator(".cause .parked")).to_contain_text("1 parked behind 1 letter")
+        await expect(page.locator(".cause .size")).to_have_text(["1", "1"])
+
+
 async def test_a_replay_says_that_it_failed_again_or_that_nothing_is_running(console, url, page):
     async with failed(url, {b"%d" % number: None for number in range(8)}) as shop:
         await visit(page, await console(shop.app), "#letters")
         await page.get_by_role("button", name="Replay 8").click()
+        await order(url, "pause")
         await in_dialog(page, "Replay").click()
+        await expect(page.locator(".notice.info")).to_contain_text("orders.billing is paused by an operator")
+        await order(url, "resume")
         await expect(page.locator(".notice.bad")).to_contain_text("The replay failed again")
     async with shop.app.running(url) as runtime:
         await runtime.until_idle()

@@ -1,17 +1,19 @@
-import asyncio
 import re
 import signal
 import time
-from functools import partial
 
 import httpx
 import pytest
 
 from redrive import DeadLetter, Policy, Rule
+from redrive.cli.connection import connected
+from redrive.control import logs
+from redrive.control.logs import AppLogs, Heartbeat, Totals
 from redrive.deadletters import DeadLetters
 from redrive.errors import BrokerUnreachable
+from redrive.telemetry.health import Health
 from tests.cli.conftest import shell  # noqa: F401
-from tests.control.support import Shop, eventually, fleet_at, view
+from tests.control.support import Shop, eventually, view
 from tests.scenarios.conftest import HARNESSES, broker  # noqa: F401
 
 
@@ -25,19 +27,15 @@ def client_of(link, kind=httpx.AsyncClient):
     return kind(base_url=address, headers={"authorization": f"Bearer {token}"}, trust_env=False, timeout=60)
 
 
-async def begin_listing(client):
+async def listing(client):
     async def begun():
         return (await client.post("/api/scans", json={})).json().get("id")
 
-    return await eventually(begun)
-
-
-async def listing(client, id=None):
     async def done():
         found = (await client.get(f"/api/scans/{id}")).json()
         return found["done"] and found
 
-    id = id or await begin_listing(client)
+    id = await eventually(begun)
     return await eventually(done)
 
 
@@ -72,23 +70,23 @@ async def test_only_the_consoles_own_page_with_the_token_is_obeyed(console, url)
         assert "default-src 'none'" in (await client.get("/")).headers["content-security-policy"]
 
 
-async def test_the_charts_open_with_the_past(console, url, monkeypatch):
+async def test_the_charts_open_with_the_last_hour(console, url):
     async def history():
         return (await client.get("/api/state")).json()["history"]
 
-    # So that every heartbeat is older than the console.
-    monkeypatch.setattr("redrive.control.member.HEARTBEAT_INTERVAL", 3600)
-    app = Shop().app
-    async with app.running(url):
-        await eventually(partial(has_started, url))
-        opened_at = time.time()
-        async with client_of(await console(app)) as client:
-            assert (await eventually(history))[0]["at"] < opened_at
-
-
-async def has_started(url):
-    async with fleet_at(url) as fleet:
-        return any(answer.phase == "running" for answer in (await fleet.look()).answers)
+    app, began = Shop().app, time.time() - 1800
+    log = AppLogs.of(app.name, app.consumers).heartbeats
+    async with app.running(url) as runtime:
+        packed = logs.pack(app.agent.report())
+        await runtime.broker.store.ensure(log, create=True)
+    async with connected(app.broker(url, None, Health())) as opened:
+        for uptime in range(0, 30, 3):
+            totals = {"orders.billing": Totals(7 * uptime, 0, 0, 5, "running")}
+            beat = Heartbeat("earlier", began + uptime, uptime, totals, packed)
+            await opened.store.append(log, logs.encode(beat))
+    async with client_of(await console(app)) as client:
+        past = [sample["points"] for sample in await eventually(history) if sample["at"] < began + 60]
+    assert {"orders.billing": [7, 0, 0, 5, "running"]} in past
 
 
 async def test_a_discard_spares_letters_that_arrived_after_the_listing(console, url):
@@ -102,30 +100,6 @@ async def test_a_discard_spares_letters_that_arrived_after_the_listing(console, 
         await runtime.until_idle()
         assert (await carry_out(client, verb="discard", scan=before["id"], count=1))["done"] == 1
         assert [line["body"] for line in (await listing(client))["lines"]] == ["later"]
-
-
-async def test_letters_are_listed_before_slow_parked_keys_and_then_say_what_they_hold(console, url, monkeypatch):
-    shop, parked_keys, may_read = Shop(Policy(Rule(Exception, DeadLetter()))), DeadLetters.parked_keys, asyncio.Event()
-    shop.errors = {b"bad": ValueError()}
-
-    async def slowly(*arguments, **named):
-        await may_read.wait()
-        return await parked_keys(*arguments, **named)
-
-    async def first_lines():
-        return (await client.get(f"/api/scans/{id}")).json()["lines"]
-
-    monkeypatch.setattr(DeadLetters, "parked_keys", slowly)
-    async with shop.app.running(url) as runtime, client_of(await console(shop.app)) as client:
-        await shop.send(b"bad", b"1", b"2", key="a")
-        await runtime.until_idle()
-        id = await begin_listing(client)
-        assert [(line["parked"], line["overtaken"]) for line in await eventually(first_lines)] == [(None, None)]
-        may_read.set()
-        found = await listing(client, id)
-    assert [(line["parked"], line["overtaken"]) for line in found["lines"]] == [(2, False)]
-    assert [(cause["count"], cause["parked_keys"], cause["parked"]) for cause in found["causes"]] == [(1, 1, 2)]
-    assert (found["holding"], found["parked"], found["missing"]["keys"]) == (1, 2, 0)
 
 
 async def test_a_listing_that_broke_off_allows_one_letter_to_be_discarded_and_not_all(console, url, monkeypatch):

@@ -138,9 +138,10 @@ def _letter_routes(console: ConsoleState) -> list[Any]:
 
     @get("/api/letter")
     async def letter(id: FromQuery[str], consumer: FromQuery[str], scan: FromQuery[str] = "") -> dict[str, Any]:
-        found, key = await find(snapshot_of(scan), consumer, id)
+        found, key = await find(snapshot := snapshot_of(scan), consumer, id)
+        is_coming = not (key.known or snapshot.task.done())
         decoded = await asyncio.to_thread(console.letters.decoded, found)  # It may ask a schema registry.
-        return detail_of(found, decoded, key)
+        return {**detail_of(found, decoded, key), "parked_is_coming": is_coming}
 
     @get("/api/letter/behind")
     async def behind(id: FromQuery[str], consumer: FromQuery[str], scan: FromQuery[str] = "") -> list[str | None]:

@@ -13,6 +13,7 @@ _BINARY = 2048
 _VALUE = 1024
 _HEADERS = 200
 _PREVIEW = 100
+_IDS = 3
 _LARGEST_EDIT = 2**20
 # A body with one of these is not text. The letter's other bytes might not come back from an editor as they were.
 _CONTROL_CODE = re.compile(rb"[\0-\x08\x0e-\x1a\x1c-\x1f]")
@@ -65,7 +66,7 @@ def history_row(entry: AuditEntry, count: int) -> dict[str, Any]:
         "by": action.by,
         "at": action.at,
         "count": count,
-        "choice": action.choice or action.reason,
+        "choice": action.choice or action.reason or ", ".join(action.ids[:_IDS]) + ", …" * (count > _IDS),
         "error": action.error,
         "original": original,
     }

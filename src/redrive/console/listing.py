@@ -157,8 +157,8 @@ class Listing:
         for number, rows in groupby(late, key=itemgetter(1)):
             entries, changes = self.snapshot.chunk(number), []
             for rowid, _, place in rows:
-                found, key = entries[place]
-                self._tally.add(*found, key, again=True)
+                (consumer, letter), key = entries[place]
+                self._tally.add(consumer, letter, key, again=True)
                 changes.append((*_columns_of(key), rowid))
             self._database.executemany("UPDATE letters SET parked = ?, overtaken = ? WHERE rowid = ?", changes)
             await asyncio.sleep(0)

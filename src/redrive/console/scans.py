@@ -15,9 +15,9 @@ from redrive.deadletters.filters import EVERYTHING
 
 # Beyond this many, the listing that has gone unused for longest is dropped.
 _KEPT = 16
-# Between two passes that nobody asked for, the broker rests for this long, and for this many times the last one took.
+# Between two passes that nobody asked for, the broker rests for at least this long.
 _SHORTEST_REST = 3.0
-_REST_FACTOR = 10
+_MANY = 10_000
 # A pass that is under way may have missed the latest letters. If it ends within this time, a refresh gets a new one.
 _PASS_WAIT = 0.5
 
@@ -41,8 +41,7 @@ class Scans:
         if whole and (self._is_changing or not whole.task.done()):
             return whole
         if whole:
-            rest = 0 if whole.fault else _REST_FACTOR * (whole.ended_at - whole.snapshot.at)
-            if not (fresh or self._has_changed or time.time() - whole.ended_at > max(rest, _SHORTEST_REST)):
+            if not (fresh or self._has_changed or time.time() - whole.ended_at > _rest_after(whole)):
                 return whole
             self._earlier_totals = None if whole.fault else whole.totals()
         self._whole, self._has_changed = Listing(Snapshot(self._letters, self._need_broker), EVERYTHING), False
@@ -94,3 +93,9 @@ class Scans:
     def _drop(self, id: str | None) -> None:
         if (listing := self._listings.pop(id or "", None)) and listing.filter != EVERYTHING:
             listing.task.cancel()
+
+
+def _rest_after(whole: Listing) -> float:
+    """A long pass over many letters was work for the broker. One over few mostly waited, so its count need not lag."""
+    took = 0 if whole.fault else whole.ended_at - whole.snapshot.at
+    return max(took * (10 if whole.total > _MANY else 2), _SHORTEST_REST)

@@ -68,11 +68,19 @@ async function openPanel(id, consumer) {
   open = { id, consumer, dialog };
   dialog.addEventListener("close", () => open?.dialog === dialog && go(CLOSED));
   const query = new URLSearchParams({ id, consumer, scan: letters.listing?.id ?? "" });
-  const parts = await api(`letter?${query}`).then(
-    (letter) => contents(letter, query, close),
-    (error) => [trouble("This letter could not be read", error.message)],
-  );
-  inside.replaceChildren(...parts.flat().filter(Boolean));
+  const show = (parts) => inside.replaceChildren(...parts.flat().filter(Boolean));
+  try {
+    let letter = await api(`letter?${query}`);
+    show(contents(letter, query, close));
+    // The letter does not wait for the parked keys, which can take much longer to read.
+    while (letter.parked_is_coming && dialog.open) {
+      await new Promise((resolve) => setTimeout(resolve, 500));
+      letter = await api(`letter?${query}`);
+      if (!letter.parked_is_coming) show(contents(letter, query, close));
+    }
+  } catch (error) {
+    show([trouble("This letter could not be read", error.message)]);
+  }
 }
 
 /** Opens or closes the panel, as the address says. */

@@ -67,11 +67,19 @@ function ending({ verb, done, total, trial, not_running }, tried) {
   return ["good", `${did} ${count(done, noun)}`, tried + gone];
 }
 
+/** Why a trial's letters are not being tried, if that is known. */
+function obstacle({ consumer, has_consumer, handled, failed, size }) {
+  if (handled + failed >= size) return "";
+  if (!has_consumer) return " No consumer seems to be running.";
+  const state = store.live.consumers.find(({ name }) => name === consumer)?.state;
+  return { paused: ` ${consumer} is paused by an operator.`, probing: ` ${consumer} is paused by an outage.` }[state] ?? "";
+}
+
 function wording(job) {
   const { verb, stage, done, total, trial, fault } = job;
   const [doing, , noun] = VERBS[verb];
   const rest = total > done ? `${count(total - done, noun)} stayed as before.` : "";
-  const tried = trial ? `Of ${number(trial.size)} on trial: ${trial.text}.${trial.has_consumer ? "" : " No consumer seems to be running."}` : "";
+  const tried = trial ? `Of ${number(trial.size)} on trial: ${trial.text}.${obstacle(trial)}` : "";
   return {
     moving: ["info", doing, done ? `${number(done)} of ${number(total)}` : "Finding them on the broker…"],
     trial: ["info", "Trying a few first", tried, trial?.error],

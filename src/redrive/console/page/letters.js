@@ -103,7 +103,7 @@ const lineRow = (line) =>
       h(line.key == null ? "span.clip.dim" : "b.clip", line.key ?? "no key"),
       h("span.clip", line.error),
       h("small", { title: moment(line.at) }, ago(line.at)),
-      h("span.state", line.parked != null ? pill("info", `${number(line.parked)} parked`) : line.overtaken && pill("warn", "overtaken")),
+      h("span.state", line.parked != null ? pill("info", line.parked ? `${number(line.parked)} parked` : "holds its key") : line.overtaken && pill("warn", "overtaken")),
       h("code.clip", line.body ?? "no body")));
 
 function lineList(listing) {

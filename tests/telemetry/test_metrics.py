@@ -87,7 +87,7 @@ async def test_the_alert_rules_name_only_metrics_and_labels_that_exist(url):
 
 
 def test_the_manual_lists_every_metric():
-    assert set(re.findall(r"`(redrive_\w+)`", (DOCS / "how-to/operating.md").read_text())) == set(CATALOGUE)
+    assert set(re.findall(r"`(redrive_\w+)`", (DOCS / "reference/metrics.md").read_text())) == set(CATALOGUE)
 
 
 async def test_a_batch_is_one_try_and_each_of_its_messages_has_an_outcome(url):

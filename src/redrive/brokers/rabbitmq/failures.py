@@ -195,7 +195,7 @@ def read_letter(content: Content, layout: Layout) -> LetterContent:
         record = FailureRecord(cast(Route, header.route), failure, origin, REPLAYED in table, consumer)
     else:
         died_in = [str(death.get("queue")) for death in _deaths(table)]
-        is_ours = not died_in or not layout.source_names.isdisjoint(died_in) or layout.retry.name in died_in
+        is_ours = not died_in or not {*layout.source_names, layout.retry.name}.isdisjoint(died_in)
         failure = _foreign_failure(table, header.tries if header else UNTRIED)
         origin = Origin(subscription.name, None, None, timestamp)
         record = FailureRecord(None, failure, origin, REPLAYED in table, "" if is_ours else died_in[0])

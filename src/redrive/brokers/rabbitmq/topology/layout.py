@@ -92,7 +92,8 @@ class Layout:
         self.delays = {delay: self._add_delay(delay) for delay in subscription.delays if delay > 0}
         self.lot = self._add_lot()
         # Every queue that a message may have been read from on its first try.
-        self.source_names = {self.source.name}
+        # A list, since it is searched for headers' values, which may not be hashable.
+        self.source_names = [self.source.name]
         # Each partition has a layout of its own, which differs from this one in its `source`, `lot` and `partition`.
         self.partitions: list[Layout] = []
         self.partition: int | None = None
@@ -224,7 +225,7 @@ class Layout:
             # Owning the lot is how a process owns the partition, so even park_for=0 needs it.
             part.lot = self._add_queue(replace(lot, name=lot_name(name), if_missing=None, for_parking=False))
             self.partitions.append(part)
-            self.source_names.add(name)
+            self.source_names.append(name)
         self._add_queue(self.members_queue)
         self._add_queue(
             QueueSpec(self.shortfall_queue, "members that need partitions", "quorum", {QUEUE_TYPE: "quorum"})

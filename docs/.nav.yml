@@ -1,11 +1,22 @@
 # The site's navigation. A page that is not named here takes the place of its folder's pattern.
+# Each pattern must be left at least one page.
 nav:
   - Home: index.md
   - tutorial.md
+  - how-to/troubleshooting.md
   - How-to guides:
-      - how-to/applications.md
-      - how-to/publishing.md
-      - how-to/*.md
+      - how-to/choosing.md
+      - how-to/production-checklist.md
+      - Writing an app:
+          - how-to/django.md
+          - how-to/fastapi.md
+          - how-to/applications.md
+          - how-to/publishing.md
+          - how-to/batches.md
+          - how-to/guards.md
+          - how-to/outbox.md
+          - how-to/testing.md
+          - how-to/*.md
       - Brokers:
           - how-to/kafka.md
           - how-to/kafka-oauth.md
@@ -14,12 +25,30 @@ nav:
           - how-to/rabbitmq-partitions.md
           - how-to/postgres.md
           - how-to/sqlite.md
+          - how-to/two-brokers.md
+      - In production:
+          - how-to/deploying.md
+          - how-to/scaling.md
+          - how-to/operating.md
+          - how-to/dead-letters.md
+          - how-to/console.md
+          - how-to/rewinding.md
+      - Moving to redrive:
+          - how-to/coming-from.md
+          - how-to/from-hystrix.md
   - Explanation:
       - explanation/promises.md
+      - explanation/incidents.md
+      - explanation/parking.md
       - explanation/*.md
   - Reference:
       - reference/handlers.md
+      - reference/policy.md
+      - reference/codecs.md
+      - reference/cli.md
+      - reference/commands.md
       - reference/*.md
+      - reference/glossary.md
       - Brokers:
           - reference/kafka.md
           - reference/rabbitmq.md
@@ -29,7 +58,13 @@ nav:
           - reference/api/redrive.md
           - reference/api/*.md
   - Services:
+      - services/advertisements.md
+      - services/missions.md
+      - services/missions-migration.md
+      - services/officer-delta.md
+      - services/respondent-data.md
       - services/*.md
   - Internals:
       - internals/architecture.md
+      - internals/development.md
       - internals/*.md

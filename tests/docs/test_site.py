@@ -68,8 +68,11 @@ async def test_diagrams_linked_files_and_search_need_no_other_host(tmp_path):
                 await page.get_by_role("link", name="the image").click()
                 await page.get_by_text("scratch").wait_for()
 
+                # The button does nothing until the theme's script has made the search box.
+                box = page.get_by_placeholder("Search")
+                await box.wait_for(state="attached")
                 await page.locator(".md-search__button").click()
-                await page.get_by_placeholder("Search").fill("park_for")
+                await box.fill("park_for")
                 await page.locator("a[href*='index.html'][href*='h=park_for']").first.wait_for()
                 await browser.close()
         finally:

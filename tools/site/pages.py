@@ -13,6 +13,7 @@ from tools.site import mermaid
 
 # Code comes first, so that what looks like a link inside it is passed over.
 _LINK = re.compile(r"^ *```.*?^ *```|`[^`\n]*`|\]\((?!\w+:)(?P<path>[^)#\s]+)", re.MULTILINE | re.DOTALL)
+_TABLE_ROW = re.compile(r"^\|.*", re.MULTILINE)
 _IMAGES = {".png", ".svg"}
 _LANGUAGES = {"Dockerfile": "dockerfile", ".jsonl": "json", ".py": "python", ".yml": "yaml"}
 _UNSEARCHED = "---\nsearch:\n  exclude: true\n---\n\n"
@@ -32,6 +33,7 @@ def copy(root: Path, folder: Path) -> None:
             continue
         text, linked = _relinked(root, file) if file.suffix == ".md" else (_listing(root, file), [])
         waiting += linked
+        text = _TABLE_ROW.sub(_unescape_pipes, text)
         if "```mermaid" in text:
             # The theme fetches Mermaid from another host unless the page has already loaded it.
             shutil.copy(mermaid.script(), target.parent)
@@ -63,6 +65,11 @@ def _relinked(root: Path, page: Path) -> tuple[str, list[Path]]:
         return f"]({os.path.relpath(_place(root, path), _place(root, page).parent)}"
 
     return _LINK.sub(relink, page.read_text()), linked
+
+
+def _unescape_pipes(row: re.Match[str]) -> str:
+    """In a table, GitHub needs a backslash before a pipe in code, and Zensical would show it."""
+    return re.sub(r"`[^`]*`", lambda code: code[0].replace("\\|", "|"), row[0])
 
 
 def _listing(root: Path, path: Path) -> str:

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 from redrive import App, ConfigError, Message, PublishTimedOut, TooLarge, Unroutable
-from redrive.outbox import Inbox, Outbox, live_outboxes
+from redrive.outbox import Inbox, Outbox, Outgoing, live_outboxes
 from tests.outbox.fixtures import eventually
 
 
@@ -91,6 +91,22 @@ async def test_a_refused_event_is_kept_and_sent_later_in_order(store, outbox, br
         await add(store, outbox, "a3")
         await until_depth(outbox, 0)
     assert broker.sent == ["b1", "a1", "a2", "a3"]
+
+
+async def test_an_event_may_let_its_key_go_on_while_it_is_unroutable_but_not_in_an_outage(store, outbox, broker):
+    event = Outgoing("orders", "a1", key="a", unroutable_holds_key=False)
+    await store.transact(lambda call: call(outbox.add_all, [event]))
+    await add(store, outbox, "a2")
+    broker.refuse = {"a1": PublishTimedOut("No answer.")}
+    async with outbox.relaying(broker):
+        await eventually(lambda: outbox.events("behind"))
+        broker.refuse = {"a1": Unroutable("No queue.")}
+        await eventually(lambda: broker.sent)
+        await add(store, outbox, "a3")
+        await until_depth(outbox, 1)
+        broker.refuse.clear()
+        await until_depth(outbox, 0)
+    assert broker.sent == ["a2", "a3", "a1"]
 
 
 async def test_a_blocked_keys_backlog_does_not_hide_other_keys(store, outbox, broker, monkeypatch):

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple, cast
@@ -27,7 +28,11 @@ Packed = tuple[int | None, str]
 
 
 class Outgoing(NamedTuple):
-    """The arguments of one `add`. `id` is for the `outbox-id` header, and by default is new at each adding."""
+    """The arguments of one `add`. `id` is for the `outbox-id` header, and by default is new at each adding.
+
+    With `unroutable_holds_key=False`, the key's later events go on while no queue would receive this one. It is still
+    kept, and is sent once there is a queue.
+    """
 
     destination: Address
     value: Any
@@ -35,6 +40,7 @@ class Outgoing(NamedTuple):
     headers: HeadersLike | None = None
     codec: Codec = Json()
     id: str | None = None
+    unroutable_holds_key: bool = True
 
 
 class Payload(Struct, array_like=True, gc=False):
@@ -46,6 +52,7 @@ class Payload(Struct, array_like=True, gc=False):
     key: bytes | None
     headers: list[tuple[str, bytes | None]]
     body: bytes | None
+    unroutable_holds_key: bool = True
 
     def destination(self) -> Address:
         """Returns the address to publish to."""
@@ -74,6 +81,8 @@ class Hold(Struct, gc=False):
     tries: int = 0
     due: float | None = None
     error: str | None = None
+    # The lane that the event leaves for good, so that what waits behind it can go.
+    left_lane: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,12 +125,18 @@ def pack(event: Outgoing) -> Packed:
     # Headers passed on from another message hold its id, with which an inbox would drop this event as a repeat.
     headers = [header for header in record.headers if header[0] != ID_HEADER]
     headers.append((ID_HEADER, (event.id or os.urandom(16).hex()).encode()))
-    payload = Payload(*target, record.key, headers, record.body)
+    payload = Payload(*target, record.key, headers, record.body, event.unroutable_holds_key)
     return _lane_of(record.key), _encode(payload).decode()
 
 
 def _lane_of(key: bytes | None) -> int | None:
     return None if key is None else int.from_bytes(hashlib.blake2b(key, digest_size=8).digest(), signed=True)
+
+
+def freed_lanes(done: Iterable[Row], holds: Iterable[Hold]) -> set[int]:
+    """Returns the lanes whose blocking event is gone once `done` is deleted and `holds` are applied."""
+    lanes = [row.lane for row in done if row.state != "ready"] + [hold.left_lane for hold in holds]
+    return {lane for lane in lanes if lane is not None}
 
 
 def to_outbox_event(row: Row) -> OutboxEvent:

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from redrive.app import App
-from redrive.errors import Unavailable
+from redrive.errors import Unavailable, Unroutable
 from redrive.outbox.background import keep_trying
 from redrive.outbox.events import Hold, Row, unpack
 from redrive.outbox.stores.base import LeaseLost, OutboxStore
@@ -114,7 +114,7 @@ class Relay:
             return False
         done = [row for row in rows if row.state == "discarded"]
         sent, failed = await self._send([row for row in rows if row.state != "discarded"])
-        freed = {row.lane for row in (*done, *sent)}
+        freed = {row.lane for row in (*done, *sent)} | {hold.left_lane for hold in failed}
         holds = [hold for hold in holds if hold.lane not in freed]
         # Settling is retried by itself. Otherwise each failure of the store would send the batch again.
         settle = partial(self._settle, term, done + sent, holds + failed)
@@ -194,5 +194,8 @@ def _close(confirmations: Sequence[_Confirmation]) -> None:
 def _hold(row: Row, error: BaseException, now: float) -> Hold:
     text = scrub(f"{type(error).__name__}: {error}")[:_LONGEST_ERROR].replace("\0", "")
     if isinstance(error, Unavailable):
-        return Hold(row.id, row.lane, "deferred", row.tries + 1, now + _RETRY_BACKOFF.delay(row.tries + 1), text)
+        due = now + _RETRY_BACKOFF.delay(row.tries + 1)
+        if isinstance(error, Unroutable) and not unpack(row.payload).unroutable_holds_key:
+            return Hold(row.id, None, "deferred", row.tries + 1, due, text, left_lane=row.lane)
+        return Hold(row.id, row.lane, "deferred", row.tries + 1, due, text)
     return Hold(row.id, row.lane, "set_aside", row.tries + 1, None, text)

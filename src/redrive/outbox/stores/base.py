@@ -72,7 +72,7 @@ class OutboxStore(Store):
 
     @abstractmethod
     async def settle(self, term: str, done: Sequence[Row], holds: Sequence[Hold]) -> None:
-        """Deletes `done`, having first made ready whatever waited behind them, and applies `holds`.
+        """Makes ready whatever waited in the lanes that are freed, then deletes `done` and applies `holds`.
 
         Raises `LeaseLost`, and changes nothing more, once the lease is another's.
         """

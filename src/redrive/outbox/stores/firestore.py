@@ -11,7 +11,7 @@ from typing import Any
 from google.cloud.firestore_v1 import DELETE_FIELD, SERVER_TIMESTAMP, FieldFilter, async_transactional
 from google.cloud.firestore_v1.base_batch import BaseBatch
 
-from redrive.outbox.events import Hold, Packed, Row, State
+from redrive.outbox.events import Hold, Packed, Row, State, freed_lanes
 from redrive.outbox.stores.base import BATCH_BYTES, VERSION, InboxStore, LeaseLost, OutboxStore, Store
 from redrive.values import refuse_newer
 
@@ -101,14 +101,14 @@ class FirestoreOutbox(_Collection, OutboxStore):
         return {document.get("blocks") for documents in found for document in documents}
 
     async def settle(self, term: str, done: Sequence[Row], holds: Sequence[Hold]) -> None:
-        for row in done:
-            if row.state != "ready" and row.lane is not None:
-                while waiting := await self._where("behind", "==", row.lane).limit(_PAGE).get(**_ONCE):
-                    ready = {"state": "ready", "behind": DELETE_FIELD}
-                    await self._change(term, {it.id: ready | {"ready": it.get("created")} for it in waiting})
+        for lane in freed_lanes(done, holds):
+            while waiting := await self._where("behind", "==", lane).limit(_PAGE).get(**_ONCE):
+                ready = {"state": "ready", "behind": DELETE_FIELD}
+                await self._change(term, {it.id: ready | {"ready": it.get("created")} for it in waiting})
         changes: dict[Any, dict[str, Any] | None] = {row.id: None for row in done}
         for hold in holds:
             changes[hold.id] = {
+                "lane": hold.lane,
                 "state": hold.state,
                 "tries": hold.tries,
                 "due": hold.due,

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 from redrive.errors import ConfigError
-from redrive.outbox.events import Hold, Packed, Row, State
+from redrive.outbox.events import Hold, Packed, Row, State, freed_lanes
 from redrive.outbox.stores.base import BATCH_BYTES, VERSION, InboxStore, LeaseLost, OutboxStore, Store
 from redrive.outbox.stores.driver import Driver, Statement
 from redrive.outbox.stores.schema import BLOCKING, COMMENT, REGISTRY, TableSchema, inbox_schema, outbox_schema
@@ -135,11 +135,13 @@ class SqlOutbox(_Table, OutboxStore):
         lease = {"name": self._name, "term": term}
         leading = "EXISTS (SELECT 1 FROM redrive_tables WHERE name = :name AND leader = :term)"
         changes: list[Statement] = []
-        if freed := [row.lane for row in done if row.state != "ready" and row.lane is not None]:
+        if freed := list(freed_lanes(done, holds)):
             release = f"UPDATE {table} SET state = 'ready' WHERE state = 'behind' AND lane {among}"
             changes.append((release, {"these": freed}))
         if done:
             changes.append((f"DELETE FROM {table} WHERE id {among}", {"these": [row.id for row in done]}))
+        if leaving := [hold.id for hold in holds if hold.left_lane is not None]:
+            changes.append((f"UPDATE {table} SET lane = NULL WHERE id {among}", {"these": leaving}))
         alike = defaultdict(list)
         for hold in holds:
             alike[hold.state, hold.tries, hold.due, hold.error].append(hold.id)

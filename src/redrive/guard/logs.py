@@ -62,7 +62,7 @@ class GuardLog:
 
     def recovered(self, tries: int, last: GuardError) -> None:
         """Logs a call that succeeded after retries."""
-        note(f"Guard {self._name!r} succeeded after {spell_tries(tries)}. Before that: {last}", warning=False)
+        note(f"Guard {self._name!r} succeeded after {spell_tries(tries)}. Before that: {last}")
 
     def gave_up(self, tries: int, failure: GuardError, now: float) -> None:
         """Logs a call that failed after retries."""

@@ -72,6 +72,7 @@ class _Web(Litestar):
                 await receive()
         except* ConfigError as errors:
             await send({"type": "lifespan.startup.failed", "message": str(errors.exceptions[0])})
+            raise errors.exceptions[0] from None  # `redrive run` then exits as it does for any bad setting.
         else:
             await send({"type": "lifespan.shutdown.complete"})
 

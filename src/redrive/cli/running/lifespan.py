@@ -4,6 +4,7 @@ import asyncio
 from typing import Any
 
 from redrive.control.endpoints import Asgi
+from redrive.errors import ConfigError
 from redrive.telemetry.logs import logger
 
 
@@ -16,12 +17,16 @@ class Lifespan:
         self._events: asyncio.Queue[dict[str, Any]] = asyncio.Queue()
         self._outcomes: asyncio.Queue[bool] = asyncio.Queue()
         self._reported_failure = False
+        self._bad_setting: ConfigError | None = None
         self._task = asyncio.create_task(self._run(web))
 
     async def startup(self) -> bool:
-        """Returns whether the application started."""
+        """Returns whether the application started. Its `ConfigError` is raised, as one from an app's lifespan is."""
         self._events.put_nowait({"type": "lifespan.startup"})
-        return await self._outcomes.get()
+        started = await self._outcomes.get()
+        if self._bad_setting:
+            raise self._bad_setting
+        return started
 
     async def shutdown(self) -> bool:
         """Returns whether the application ended cleanly."""
@@ -34,7 +39,8 @@ class Lifespan:
         try:
             await web(scope, self._events.get, self._send)
             succeeded = not self._reported_failure
-        except (Exception, SystemExit):
+        except (Exception, SystemExit) as error:
+            self._bad_setting = error if isinstance(error, ConfigError) else None
             # Starlette reports its traceback and then raises the same error.
             if not self._reported_failure:
                 logger.exception("The web application's lifespan raised an error")

@@ -15,7 +15,7 @@ from redrive.cli.logs import configure_logs
 from redrive.rabbitmq import Queue
 from redrive.telemetry.health import Health
 from redrive_services.respondent_data import service
-from redrive_services.respondent_data.inbound import CaseEvent, Envelopes
+from redrive_services.respondent_data.envelopes import CaseEvent, Envelopes
 from redrive_services.respondent_data.stores import tables
 from redrive_services.respondent_data.stores.postgres import PUT_CASE, PostgresStore
 from redrive_services.respondent_data.stores.sqlite import SqliteStore

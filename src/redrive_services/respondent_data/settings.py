@@ -3,22 +3,34 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import quote
 
 from redrive import Backoff, Breaker, ConfigError, Retry, ServiceOptions
-from redrive_services.common.properties import Properties
-from redrive_services.common.urls import PostgresUrl, SqliteFile, parse_store
-from redrive_services.respondent_data.domain.products import BUNDLED
+from redrive_services.common.properties import Properties, with_system_properties
+from redrive_services.common.unread import SPRING, refuse_unread
+from redrive_services.common.urls import PostgresUrl, SqliteFile, base_url, parse_store
+from redrive_services.respondent_data.broker_url import broker_url
 
 NOTIFY_API = "https://api.notifications.service.gov.uk"
+_COLLECTIONS = ["case", "uac", "event-backup"]
 _LISTENER = "messaging.uac-case-listener"
-# These settings have no effect. The outbox and the runtime's own reconnecting have taken their place.
+# These settings have no effect. The outbox and the runtime's own reconnecting have taken the place of the first four,
+# no phone number is logged, and there are no profiles to choose from.
 _RETIRED = (
     "event-publisher-circuit-breaker",
     "messaging.publish",
     "messaging.recovery-backoff",
     "messaging.mismatched-queues-fatal",
     "logging.encryption",
+    "spring.profiles",
+)
+_REFUSED = {
+    **SPRING,
+    "rate-limiter.rest-client-config": "The limiter's client takes a scheme, host, port, username and password.",
+}
+# Every event is confirmed, and is kept if no queue would receive it. The rest tune the limiter's pool.
+_HARMLESS = (
+    *("publisher-confirm-type", "publisher-confirms", "publisher-returns", "template.mandatory"),
+    *("timeout-millis", "max-per-route", "max-total"),
 )
 
 
@@ -75,6 +87,11 @@ class InboundSettings:
     prefetch: int | None
     retry: Retry
 
+    def dropped_prefix(self, questionnaire_id: str | None) -> str | None:
+        """Returns the prefix for which a UAC with this questionnaire id is dropped, or `None` if it is stored."""
+        id = questionnaire_id or ""
+        return id[:2] if len(id) > 2 and id[:2] in self.dropped_prefixes else None
+
 
 @dataclass(frozen=True, slots=True)
 class Settings:
@@ -89,7 +106,8 @@ class Settings:
     inbound: InboundSettings
     limiter: LimiterSettings
     notify: NotifySettings
-    products: Path
+    # `None` stands for the stand-in catalogue.
+    products: Path | None
     collection_exercise_id: str
     build: Mapping[str, str]
     retired: list[str]
@@ -97,13 +115,15 @@ class Settings:
 
 def read_settings(environment: Mapping[str, str], options: ServiceOptions) -> Settings:
     """Reads the settings, and raises `ConfigError` for one that cannot work."""
-    given = Properties(environment)
+    given = Properties(with_system_properties(environment))
     host = environment.get("HOSTNAME") or "unknown-host"
     store = _store(given, options.store or environment.get("REDRIVE_STORE", "").strip(), host)
-    return Settings(
-        broker=options.broker or environment.get("REDRIVE_BROKER", "").strip() or _rabbitmq(given),
+    http = given.text("server.address") or "127.0.0.1", given.whole("server.port", 8071, 0, 65535)
+    products = given.text("productsJsonPath").removeprefix("file:")
+    settings = Settings(
+        broker=broker_url(given, options.broker or environment.get("REDRIVE_BROKER", "").strip()),
         store=store,
-        http=options.http or (given.text("server.address") or "127.0.0.1", given.whole("server.port", 8071, 0, 65535)),
+        http=options.http or http,
         grace=given.duration("spring.lifecycle.timeout-per-shutdown-phase", "30s"),
         contention=Retry(
             given.whole("cloud-storage.backoff.max-attempts", 30, 1) - 1,
@@ -112,37 +132,34 @@ def read_settings(environment: Mapping[str, str], options: ServiceOptions) -> Se
         inbound=_inbound(given, concurrency=60 if isinstance(store, FirestoreProject) else 512),
         limiter=_limiter(given),
         notify=_notify(given),
-        products=Path(given.text("productsJsonPath").removeprefix("file:") or BUNDLED),
+        products=Path(products) if products else None,
         collection_exercise_id=given.text("collectionExerciseId") or "34d7f3bb-91c9-45d0-bb2d-90afce4fc790",
         build={name: given.text(f"info.{name}", "unknown") for name in ("origin", "commit", "branch", "built")},
         retired=[name for prefix in _RETIRED for name in given.given_under(prefix)],
     )
+    refuse_unread(given, _REFUSED, harmless=_HARMLESS)
+    return settings
 
 
 def _store(given: Properties, url: str, host: str) -> SqliteFile | PostgresUrl | FirestoreProject | None:
     scheme, _, project = url.partition("://")
+    suffixes = [(given.text(f"cloud-storage.{name}-schema-name") or name).lower() for name in _COLLECTIONS]
     if url and scheme.lower() != "firestore":
+        if suffixes[:2] != _COLLECTIONS[:2]:
+            # Two deployments that rely on these names to stay apart would share their tables.
+            raise ConfigError(
+                "The cloud-storage schema names only name Firestore's collections. Remove them, and give each "
+                "deployment a database or file of its own."
+            )
         try:
             return parse_store(url)
         except ConfigError as error:
             raise ConfigError(f"{str(error).rstrip('.')}, or firestore://PROJECT.") from None
     if not (project := project.strip("/") or given.text("GOOGLE_CLOUD_PROJECT")):
         return None
-    cases, uacs, backups = (
-        f"{project}-{(given.text(f'cloud-storage.{name}-schema-name') or name).lower()}"
-        for name in ("case", "uac", "event-backup")
-    )
+    cases, uacs, backups = (f"{project}-{suffix}" for suffix in suffixes)
     checks = given.text("CHECK_CLOUD_STORAGE_ON_STARTUP").lower() != "false"
     return FirestoreProject(project, cases, uacs, backups, host if checks else None)
-
-
-def _rabbitmq(given: Properties) -> str:
-    user, password, vhost = (
-        quote(given.text(f"spring.rabbitmq.{name}") or default, safe="")
-        for name, default in (("username", "guest"), ("password", "guest"), ("virtualhost", "/"))
-    )
-    host, port = given.text("spring.rabbitmq.host") or "localhost", given.whole("spring.rabbitmq.port", 35672, 1, 65535)
-    return f"amqp://{user}:{password}@{host}:{port}/{vhost}"
 
 
 def _backoff(given: Properties, prefix: str, initial: float, factor: float, most: float) -> Backoff:
@@ -203,7 +220,7 @@ def _limiter(given: Properties) -> LimiterSettings:
 def _notify(given: Properties) -> NotifySettings:
     simulator = "simulate-delivered{}@notifications.service.gov.uk"
     return NotifySettings(
-        url=given.text("notify.base-url").rstrip("/") or NOTIFY_API,
+        url=base_url(given.text("notify.base-url") or NOTIFY_API, "NOTIFY_BASEURL"),
         api_key=given.text("notify.api-key") or "dummy-key",
         template_id=given.text("webform.template-id") or "dummy-id",
         addresses={

@@ -45,9 +45,8 @@ class Process:
         self.env = environment(REDRIVE_BROKER=broker, REDRIVE_STORE=store, SERVER_PORT=str(self.port), **settings)
         self.url = f"http://127.0.0.1:{self.port}"
 
-    def start(self):
+    def start(self, command=(sys.executable, "-m", "redrive", "run", "respondent-data", "--log-level", "debug")):
         with self.log.open("a") as log:
-            command = [sys.executable, "-m", "redrive", "run", "respondent-data", "--log-level", "debug"]
             self._process = subprocess.Popen(command, env=self.env, stdout=log, stderr=log)
 
     async def answers(self, path):
@@ -65,6 +64,9 @@ class Process:
 
     def stop(self):
         self._process.terminate()
+        return self.wait()
+
+    def wait(self):
         return self._process.wait(60)
 
 

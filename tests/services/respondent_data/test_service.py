@@ -140,6 +140,22 @@ async def test_fifty_concurrent_creates_make_one_case(rig):
     assert await rig.events() == [("NEW_ADDRESS_REPORTED", {"sourceCaseId": None, "collectionCase": reported})]
 
 
+async def test_addresses_with_no_uprn_share_a_case_only_if_their_text_is_the_same(rig):
+    async def create(**fields):
+        return (await rig.http.post("/cases/create", json=address_form(**fields))).json()["caseId"]
+
+    home = await create(uprn="")
+    assert await create(uprn=0, townName=" UPTON") == home != await create(uprn=" ", addressLine2="Flat 2")
+    assert (await link(rig, await rig.uac(), address_form(uprn=""))).json()["caseId"] == home
+    individual = await rig.uac(formType="I")
+    for line in ("Flat 2", None, "Flat 3"):
+        view = (await link(rig, individual, address_form(uprn="", addressLine2=line))).json()
+        assert view["address"]["addressLine2"] == line
+    assert (await rig.http.get("/cases/uprn/0")).status_code == 404
+    await order(rig, {"id": home}, "post", "FORM_H_E")
+    assert ("uprn", home) in rig.stubs.descriptors()[0][0]
+
+
 async def test_linking_an_individual_to_a_new_household_happens_once(rig):
     uac, form = await rig.uac(formType="I"), address_form()
     views = [reply.json() for reply in await asyncio.gather(*(link(rig, uac, form) for _ in range(4)))]
@@ -248,6 +264,7 @@ async def test_events_that_can_never_be_stored_are_dead_lettered_at_once_and_con
     await rig.send("uac", {"uacHash": dropped["uacHash"], "formType": "older"}, "2000-01-01T00:00:00Z")
     await rig.uac(**good)
     assert (await eventually(lambda: rig.stored_uac(dropped["uacHash"]))).form_type == "older"
+    assert "Dropped a UAC whose questionnaire id starts with 14," in rig.process.log.read_text()
     await eventually(lambda: rig.process.log.read_text().count("failed after 1 try") == len(hopeless))
 
     async def all_arrived():
@@ -371,10 +388,11 @@ async def test_malformed_requests_are_refused(rig):
 async def test_products_info_and_health(rig):
     query = "caseType=CE&region=W&deliveryChannel=POST&individual=True&productGroup=QUESTIONNAIRE&other=1"
     assert [it["language"] for it in (await rig.http.get(f"/fulfilments?{query}")).json()] == ["E", "W"]
-    assert (await rig.http.get("/fulfilments?productGroup=INVITE&region=")).json() == []
+    assert (await rig.http.get("/fulfilments?productGroup=INVITE&deliveryChannel=SMS&region=")).json() == []
     info = (await rig.http.get("/info")).json()
     assert info["name"] == "rhsvc" and info.keys() == {"name", "version", "origin", "commit", "branch", "built"}
     assert (await rig.http.get("/health")).json() == {"status": "UP"}
+    assert (await rig.http.head("/health")).status_code == 200
 
 
 async def test_a_case_follows_its_address_and_type(rig):

@@ -1,6 +1,8 @@
 import asyncio
 import codecs
+import itertools
 import json
+from typing import get_args
 
 import aiohttp
 import pytest
@@ -8,8 +10,9 @@ import pytest
 from redrive import ConfigError, Guard, GuardError, ServiceOptions
 from redrive_services.respondent_data.clients.limiter import Limiter
 from redrive_services.respondent_data.clients.notify import Notify
-from redrive_services.respondent_data.domain.forms import Webform
-from redrive_services.respondent_data.domain.products import BUNDLED, Catalogue, Filter
+from redrive_services.respondent_data.domain.forms import CaseType, Region, Webform
+from redrive_services.respondent_data.domain.products import Catalogue, Filter, Group, Product, read_products
+from redrive_services.respondent_data.domain.stand_in_products import STAND_IN_PRODUCTS
 from redrive_services.respondent_data.settings import read_settings
 from tests.services.respondent_data.rig import Stubs
 
@@ -65,6 +68,10 @@ def test_other_settings():
         ({"RATELIMITER_ENABLED": "true", "RATE_LIMITER_ENABLED": "false"}, "are the same setting"),
         ({"SERVER_PORT": "80", "server.port": "81"}, "are the same setting"),
         ({"REDRIVE_STORE": "census.db"}, "or firestore://PROJECT"),
+        ({"REDRIVE_STORE": "sqlite:///a.db", "CLOUDSTORAGE_UACSCHEMANAME": "b"}, "only name Firestore's"),
+        ({"NOTIFY_BASEURL": "127.0.0.1"}, "NOTIFY_BASEURL must be http"),
+        ({"SERVER_SSL_KEYSTORE": "a.p12"}, "cannot honour SERVER_SSL_KEYSTORE"),
+        ({"SPRING_APPLICATION_JSON": "{}"}, "cannot honour SPRING_APPLICATION_JSON"),
     ],
 )
 def test_a_bad_setting_is_named(environment, complaint):
@@ -75,15 +82,16 @@ def test_a_bad_setting_is_named(environment, complaint):
 def test_a_catalogue_is_read_as_people_save_it_and_its_faults_are_named(tmp_path):
     path = tmp_path / "products.json"
     with pytest.raises(ConfigError, match="Cannot read the products"):
-        Catalogue(path)
-    path.write_bytes(codecs.BOM_UTF8 + BUNDLED.read_bytes().replace(b"\n", b"\r\n"))
-    assert Catalogue(path).search(Filter()) == Catalogue(BUNDLED).search(Filter()) != []
-    path.write_text(BUNDLED.read_text(), "utf-16")
+        read_products(path)
+    text = json.dumps([{"fulfilmentCode": "Â", "requestChannels": ["RH"]}], indent=1, ensure_ascii=False)
+    path.write_bytes(codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode())
+    assert read_products(path) == [Product("Â")]
+    path.write_text(text, "utf-16")
     with pytest.raises(ConfigError, match="saved as UTF-8"):
-        Catalogue(path)
+        read_products(path)
     path.write_text(json.dumps([{"fulfilmentCode": "A"}] * 2))
     with pytest.raises(ConfigError, match="'A' 2 times"):
-        Catalogue(path)
+        read_products(path)
 
 
 async def test_a_silent_limiter_lets_a_request_through_and_a_silent_notify_fails_it():
@@ -113,4 +121,13 @@ async def test_with_no_key_a_form_is_not_sent_to_the_live_service():
 def test_only_the_web_sites_products_are_offered(tmp_path):
     products = [{"fulfilmentCode": channel, "requestChannels": ["FIELD", channel]} for channel in ("CC", "RH")]
     (path := tmp_path / "products.json").write_text(json.dumps(products))
-    assert [product.fulfilment_code for product in Catalogue(path).search(Filter())] == ["RH"]
+    assert [product.fulfilment_code for product in read_products(path)] == ["RH"]
+
+
+def test_the_stand_in_catalogue_has_a_product_in_each_language_for_whatever_the_web_site_asks():
+    catalogue = Catalogue(STAND_IN_PRODUCTS)
+    kinds = [("SMS", "UAC"), *(("POST", group) for group in get_args(Group))]
+    searches = itertools.product(get_args(CaseType), get_args(Region), (True, False), kinds)
+    for case_type, region, individual, kind in searches:
+        found = catalogue.search(Filter(case_type, region, kind[0], individual, kind[1]))
+        assert [product.language for product in found] == (["E", "W"] if region == "W" else ["E"])

@@ -101,9 +101,11 @@ async def test_contention_is_retried_inside_each_try_with_one_log_line(faulty_fi
     caplog.set_level(logging.DEBUG, "redrive")
     standin = faulty_firestore.standin
     async with running() as (send, client):
+        caplog.clear()
         standin.fail("Commit", "ABORTED", 29, about="5ec2e7")
         await send("uac", {"uac": {"uacHash": "5ec2e7"}})
         (line,) = lines(caplog)
+        assert [record.levelname for record in caplog.records if record.getMessage() == line] == ["WARNING"]
         assert "succeeded after 30 tries" in line and list(await documents(faulty_firestore, "uac")) == ["5ec2e7"]
 
         caplog.clear()
@@ -130,12 +132,29 @@ async def test_an_outage_costs_no_message_and_a_failed_request_writes_nothing(fa
 
         faulty_firestore.standin.fail("Commit", "PERMISSION_DENIED", 1, about="5ec2e7")
         reply = await client.post("/uacs/5ec2e7/link", json=address_form())
-        assert reply.status_code == 500 and "PermissionDenied" not in reply.text
+        assert reply.status_code == 503 and "PermissionDenied" not in reply.text
         assert await documents(faulty_firestore, "case") == await documents(faulty_firestore, "outbox") == {}
 
         await send("uac", {"uac": {"uacHash": "5ec2e7", "formType": "x" * 2**20}})
         assert "failed after 1 try and was set aside as invalid" in lines(caplog)[-1]
         assert "5ec2e7" not in " ".join(lines(caplog))
+
+
+async def test_an_outage_of_the_store_gets_503_unless_that_could_double_an_order(faulty_firestore, configure):
+    configure(faulty_firestore, CLOUDSTORAGE_BACKOFF_MAXATTEMPTS="1")
+    standin, id = faulty_firestore.standin, str(uuid.uuid4())
+    order = {"caseId": id, "fulfilmentCodes": ["FORM_H_E"], "dateTime": THEN}
+    async with running() as (send, client):
+        await send("case", {"collectionCase": {"id": id, "address": {"region": "E"}}})
+        standin.fail("BatchGetDocuments", "UNAVAILABLE", 10**6)
+        replies = [await client.get(path) for path in ("/health", "/uacs/h")]
+        replies.append(await client.post(f"/cases/{id}/fulfilments/post", json=order))
+        assert [reply.status_code for reply in replies] == [503] * 3
+
+        standin.fail("BatchGetDocuments", "UNAVAILABLE", 0)
+        assert (await client.get("/health")).status_code == 200
+        standin.fail("Commit", "UNAVAILABLE", 1, about="payload")
+        assert (await client.post(f"/cases/{id}/fulfilments/post", json=order)).status_code == 500
 
 
 async def test_backed_up_events_are_sent_once_and_oldest_first(firestore, configure, monkeypatch, capsys):

@@ -6,7 +6,7 @@ from ipaddress import IPv4Address
 import aiohttp
 
 from redrive import Guard
-from redrive_services.respondent_data.domain.model import Case
+from redrive_services.respondent_data.domain.model import NO_UPRN, Case
 from redrive_services.respondent_data.domain.products import Product
 from redrive_services.respondent_data.domain.refusals import TooMany
 from redrive_services.respondent_data.settings import LimiterSettings
@@ -28,7 +28,8 @@ class Limiter:
         channel: _Descriptor = {"deliveryChannel": product.delivery_channel}
         individual = str(bool(product.individual)).lower()
         kind = channel | {"productGroup": product.product_group, "individual": individual, "caseType": case.case_type}
-        uprn, phone = {"uprn": case.address.uprn}, {"telNo": tel_no}
+        # Addresses that have no UPRN must not use up each other's orders.
+        uprn, phone = {"uprn": case.id if case.address.uprn == NO_UPRN else case.address.uprn}, {"telNo": tel_no}
         await self._check(
             kind | uprn, kind | phone, channel | uprn, channel | phone, channel | {"ipAddress": _ipv4(client_ip)}
         )

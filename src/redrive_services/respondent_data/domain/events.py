@@ -103,7 +103,8 @@ def fulfilment_requested(code: str, case: Case, contact: Contact, *, individual:
         "individualCaseId": str(uuid.uuid4()) if individual and case.case_type == "HH" else None,
         "contact": contact,
     }
-    return _event("FULFILMENT_REQUESTED", case.id, {"fulfilmentRequest": request})
+    # No later event depends on an order, and the original's instructions set up no queue for orders.
+    return _event("FULFILMENT_REQUESTED", case.id, {"fulfilmentRequest": request})._replace(unroutable_holds_key=False)
 
 
 def _short(address: Address) -> ShortAddress:

@@ -8,7 +8,7 @@ from msgspec import Meta, field
 from redrive_services.respondent_data.domain.model import Shape
 from redrive_services.respondent_data.domain.reading import as_uprn, as_uuid
 
-MOST_CODES = 100
+_MOST_CODES = 100
 
 Region = Literal["E", "W", "N"]
 CaseType = Literal["HH", "CE", "SPG"]
@@ -50,7 +50,7 @@ class Fulfilment(_FromClient):
     """What every order for products holds."""
 
     case_id: Uuid
-    fulfilment_codes: Annotated[list[Annotated[str, Meta(min_length=1)]], Meta(min_length=1, max_length=MOST_CODES)]
+    fulfilment_codes: Annotated[list[Annotated[str, Meta(min_length=1)]], Meta(min_length=1, max_length=_MOST_CODES)]
     date_time: datetime
 
 

@@ -1,10 +1,14 @@
 """The stored documents: cases and unique access codes (UACs)."""
 
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
+
+KEY_RULE = "1 to 1,500 bytes, with no slash or NUL"
+# The original reads a blank UPRN as this. It does not tell one address from another.
+NO_UPRN = "0"
 
 
 class Shape(Struct, rename="camel", gc=False):
@@ -69,6 +73,12 @@ class Uac(Shape):
     questionnaire_id: str | None = None
     case_id: str | None = None
     form_type: str | None = None
+
+
+def now() -> datetime:
+    """Returns the time in UTC, to the millisecond, which is all that events and stores keep."""
+    time = datetime.now(UTC)
+    return time.replace(microsecond=time.microsecond // 1000 * 1000)
 
 
 def is_key(text: str) -> bool:

@@ -2,6 +2,7 @@
 
 import codecs
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
@@ -10,8 +11,6 @@ import msgspec
 from redrive import ConfigError
 from redrive_services.respondent_data.domain.forms import CaseType, Region
 from redrive_services.respondent_data.domain.model import Shape
-
-BUNDLED = Path(__file__).with_name("products.json")
 
 Channel = Literal["POST", "SMS"]
 Group = Literal["EASY_READ", "INVITE", "QUESTIONNAIRE", "CONTINUATION", "UAC", "LARGE_PRINT", "TRANSLATION"]
@@ -45,28 +44,27 @@ class Filter(Shape):
     product_group: Group | None = None
 
 
-class Catalogue:
-    """The products in a JSON file that can be ordered through this service."""
+def read_products(path: Path) -> list[Product]:
+    """Returns the products in a JSON file that respondents may order, or raises `ConfigError`."""
+    try:
+        text = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+        products = msgspec.json.decode(text, type=list[Product])
+        audiences = msgspec.json.decode(text, type=list[_Audience])
+    except OSError as error:
+        raise ConfigError(f"Cannot read the products in {path}: {error.strerror}. Check PRODUCTSJSONPATH.") from None
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise ConfigError(f"{path} must be a JSON array of products, saved as UTF-8: {error}.") from None
+    for code, count in Counter(product.fulfilment_code for product in products).items():
+        if count > 1:
+            raise ConfigError(f"{path} lists the fulfilmentCode {code!r} {count} times. Keep one.")
+    return [product for product, audience in zip(products, audiences, strict=True) if "RH" in audience.request_channels]
 
-    def __init__(self, path: Path) -> None:
-        try:
-            text = path.read_bytes().removeprefix(codecs.BOM_UTF8)
-            products = msgspec.json.decode(text, type=list[Product])
-            audiences = msgspec.json.decode(text, type=list[_Audience])
-        except OSError as error:
-            raise ConfigError(
-                f"Cannot read the products in {path}: {error.strerror}. Check PRODUCTSJSONPATH."
-            ) from None
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise ConfigError(f"{path} must be a JSON array of products, saved as UTF-8: {error}.") from None
-        for code, count in Counter(product.fulfilment_code for product in products).items():
-            if count > 1:
-                raise ConfigError(f"{path} lists the fulfilmentCode {code!r} {count} times. Keep one.")
-        self._products = {
-            product.fulfilment_code: product
-            for product, audience in zip(products, audiences, strict=True)
-            if "RH" in audience.request_channels
-        }
+
+class Catalogue:
+    """The products that can be ordered through this service."""
+
+    def __init__(self, products: Iterable[Product]) -> None:
+        self._products = {product.fulfilment_code: product for product in products}
 
     def search(self, wanted: Filter) -> list[Product]:
         """Returns the products that match, in the file's order."""

@@ -10,6 +10,8 @@ from typing import Annotated, Any, TypeVar, Union, get_args, get_origin, get_typ
 import msgspec
 from msgspec import Struct
 
+from redrive_services.respondent_data.domain.model import NO_UPRN
+
 S = TypeVar("S", bound=Struct)
 _Coerce = Callable[[Any], Any]
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -34,7 +36,7 @@ def as_uprn(value: object) -> str:
     """Returns a property reference number (UPRN) without leading zeros, or raises `ValueError`."""
     text = str(value) if type(value) is int else value
     if isinstance(text, str) and not text.strip():
-        return "0"
+        return NO_UPRN
     if not isinstance(text, str) or len(text) > 100 or not (found := _UPRN.fullmatch(text)):
         raise ValueError("a number of up to 13 digits")
     return found[1]

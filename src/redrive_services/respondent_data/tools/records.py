@@ -10,7 +10,8 @@ import msgspec
 from cyclopts import Parameter
 
 from redrive import ConfigError
-from redrive_services.respondent_data.domain.model import Address, Case, Uac, is_key
+from redrive_services.respondent_data.domain.model import KEY_RULE, Address, Case, Uac, is_key, now
+from redrive_services.respondent_data.inbound import CASE_KEY, UAC_KEY
 from redrive_services.respondent_data.settings import Settings
 from redrive_services.respondent_data.stores.base import Store
 from redrive_services.respondent_data.tools import generator
@@ -55,9 +56,9 @@ def send_uac(
     uac_hash = _checked_key(hash or generator.hash_of(code or secrets.token_hex(8)))
     questionnaire_id = questionnaire_id or f"01{secrets.randbelow(10**14):014}"
     settings = settings_for(broker)
-    if len(questionnaire_id) > 2 and questionnaire_id[:2] in settings.inbound.dropped_prefixes:
-        say(f"The service drops questionnaire ids that start with {questionnaire_id[:2]}: this UAC will not be stored.")
-    _send(settings, Uac(uac_hash, str(not inactive).lower(), questionnaire_id, case_id, form_type), dry_run)
+    if prefix := settings.inbound.dropped_prefix(questionnaire_id):
+        say(f"The service drops questionnaire ids that start with {prefix}: this UAC will not be stored.")
+    _send(settings, Uac(uac_hash, str(not inactive).lower(), questionnaire_id, case_id, form_type), UAC_KEY, dry_run)
 
 
 def send_case(
@@ -72,6 +73,7 @@ def send_case(
     postcode: str = "ZZ9 9ZZ",
     estab_type: str = "HOUSEHOLD",
     invalid: bool = False,
+    routing_key: str = CASE_KEY,
     dry_run: DryRun = False,
     broker: Broker = None,
 ) -> None:
@@ -87,6 +89,7 @@ def send_case(
         postcode: The postcode.
         estab_type: The kind of establishment.
         invalid: The address has been found not to be valid.
+        routing_key: The key to send it with, on RabbitMQ.
     """
     settings = settings_for(broker)
     level = "E" if case_type == "CE" else "U"
@@ -97,10 +100,10 @@ def send_case(
         survey="CENSUS",
         collection_exercise_id=settings.collection_exercise_id,
         address_invalid=invalid,
-        created_date_time=generator.now(),
+        created_date_time=now(),
         address=msgspec.structs.replace(address, address_type=case_type, address_level=level),
     )
-    _send(settings, case, dry_run)
+    _send(settings, case, routing_key, dry_run)
 
 
 def wait(
@@ -140,15 +143,15 @@ def wait(
     with_store(store, look)
 
 
-def _send(settings: Settings, record: Case | Uac, dry_run: bool) -> None:
+def _send(settings: Settings, record: Case | Uac, routing_key: str, dry_run: bool) -> None:
     if not dry_run:
-        run(generator.send(settings, record))
+        run(generator.send(settings, record, routing_key))
     print_line(generator.event_for(record) if dry_run else record)
 
 
 def _checked_key(key: str) -> str:
     if not is_key(key):
-        raise ConfigError("An id or a hash needs 1 to 1,500 bytes, with no slash.")
+        raise ConfigError(f"An id or a hash needs {KEY_RULE}.")
     return key
 
 

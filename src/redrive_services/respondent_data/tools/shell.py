@@ -31,6 +31,11 @@ def settings_for(broker: str | None = None, store: str | None = None) -> Setting
     return settings
 
 
+def has_routing_keys(settings: Settings) -> bool:
+    """Whether the broker has routing keys. Only RabbitMQ does; elsewhere each queue, and the exchange, is a topic."""
+    return settings.broker.lower().startswith("amqp")
+
+
 def run(work: Coroutine[Any, Any, T]) -> T:
     """Runs a command's coroutine, and exits with a plain message if a publish or the store fails."""
     try:

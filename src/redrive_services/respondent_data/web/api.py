@@ -20,7 +20,7 @@ from redrive_services.respondent_data.domain.refusals import BadRequest, Malform
 from redrive_services.respondent_data.web import operations
 from redrive_services.respondent_data.web.errors import HANDLERS, error_body
 
-LARGEST_BODY = 64 * 1024
+_LARGEST_BODY = 64 * 1024
 _AboutCase = TypeVar("_AboutCase", bound=forms.AddressChange | forms.Fulfilment)
 _encode = msgspec.json.Encoder().encode
 
@@ -83,7 +83,8 @@ def web_application(backend: Backend, broker_is_up: Callable[[], bool]) -> Lites
 
     @get("/health")
     async def health() -> ASGIApp:
-        return _reply({"status": "UP"}) if broker_is_up() else _reply({"status": "DOWN"}, 503)
+        is_up = broker_is_up() and await backend.store_is_up()
+        return _reply({"status": "UP"}) if is_up else _reply({"status": "DOWN"}, 503)
 
     router = Router(
         "/",
@@ -96,7 +97,7 @@ def web_application(backend: Backend, broker_is_up: Callable[[], bool]) -> Lites
         [router],
         error_body=error_body,
         lifespan=lifespan,
-        largest_body=LARGEST_BODY,
+        largest_body=_LARGEST_BODY,
         described=False,
     )
 

@@ -10,10 +10,18 @@ from litestar import Response
 from redrive import GuardError, Unavailable
 from redrive.outbox import BadData, Contention
 from redrive_services.common.web import AnyRequest
+from redrive_services.respondent_data.backend import STORE_GUARD
 from redrive_services.respondent_data.domain.reading import Unreadable
 from redrive_services.respondent_data.domain.refusals import BadRequest, Malformed, Refusal
 
 logger = logging.getLogger("redrive.services")
+
+
+class OrderInDoubt(Exception):
+    """The write of an order failed, but may have been committed.
+
+    It is answered with 500 even in an outage. After a 503 the web client would place the order again.
+    """
 
 
 def _refused(_: AnyRequest, refusal: Refusal) -> Response[object]:
@@ -23,8 +31,17 @@ def _refused(_: AnyRequest, refusal: Refusal) -> Response[object]:
 def _failed(request: AnyRequest, error: Exception) -> Response[object]:
     # The log names the handler and not the path, which may hold a UAC's hash.
     logger.error("%s failed: %s", request.route_handler.handler_name, error)
-    body = _error("SYSTEM_ERROR", "The request failed on the server. The cause is in its log.")
-    return Response(body, status_code=500, media_type="application/json")
+    if _is_store_outage(error):
+        status, message = 503, "The service cannot reach its store. Try again shortly."
+    else:
+        status, message = 500, "The request failed on the server. The cause is in its log."
+    return Response(_error("SYSTEM_ERROR", message), status_code=status, media_type="application/json")
+
+
+def _is_store_outage(error: Exception) -> bool:
+    if isinstance(error, GuardError):
+        return error.guard == STORE_GUARD and isinstance(error.__cause__, Unavailable)
+    return isinstance(error, Unavailable)
 
 
 def _error(code: str, message: str) -> object:
@@ -43,6 +60,5 @@ def error_body(status: int, message: str, path: str) -> object:
 
 HANDLERS: dict[Any, Any] = {
     Refusal: _refused,
-    # These are answered with 500. After a 503 the web client would repeat a POST that may have had its effect.
-    **dict.fromkeys((GuardError, Unavailable, Contention, BadData, Unreadable), _failed),
+    **dict.fromkeys((GuardError, Unavailable, Contention, BadData, Unreadable, OrderInDoubt), _failed),
 }

@@ -4,6 +4,7 @@ from functools import partial
 
 from msgspec.structs import asdict, replace
 
+from redrive import GuardError
 from redrive_services.respondent_data.backend import Backend
 from redrive_services.respondent_data.domain import events, linking
 from redrive_services.respondent_data.domain.forms import (
@@ -15,9 +16,10 @@ from redrive_services.respondent_data.domain.forms import (
     SurveyLaunch,
     Webform,
 )
-from redrive_services.respondent_data.domain.model import Contact, is_key, latest
+from redrive_services.respondent_data.domain.model import NO_UPRN, Contact, is_key, latest
 from redrive_services.respondent_data.domain.products import Channel
 from redrive_services.respondent_data.domain.refusals import BadRequest, NotFound
+from redrive_services.respondent_data.web.errors import OrderInDoubt
 from redrive_services.respondent_data.web.views import View, case_view, plain_uprn, uac_view
 
 
@@ -42,7 +44,7 @@ async def link(backend: Backend, uac_hash: str, form: AddressForm) -> View:
 
 async def find_case(backend: Backend, uprn: str) -> View:
     """Returns the latest valid case at an address."""
-    if case := latest(await backend.store.cases_at(uprn), valid_only=True):
+    if uprn != NO_UPRN and (case := latest(await backend.store.cases_at(uprn), valid_only=True)):
         return case_view(case)
     raise NotFound("Failed to retrieve Case")
 
@@ -92,7 +94,10 @@ async def _order(backend: Backend, form: Fulfilment, channel: Channel, contact: 
         events.fulfilment_requested(product.fulfilment_code, case, contact, individual=bool(product.individual))
         for product in products
     ]
-    await backend.write(backend.store.announce, requests)
+    try:
+        await backend.write(backend.store.announce, requests)
+    except GuardError as error:
+        raise OrderInDoubt(error) from None
 
 
 async def launch_survey(backend: Backend, form: SurveyLaunch) -> None:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from redrive.message import NO_PROPERTIES, HeaderPairs
 
 LetterKind = Literal["invalid", "error"]
+LETTER_KINDS: tuple[LetterKind, ...] = ("invalid", "error")
 Route = Literal["retry", "invalid", "error"]
 # "counts" leaves out the error and the origin. "none" leaves out the whole record.
 Detail = Literal["all", "counts", "none"]

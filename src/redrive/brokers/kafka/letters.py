@@ -18,7 +18,7 @@ from redrive.brokers.kafka.scan import scan
 from redrive.brokers.kafka.store import KafkaStore
 from redrive.brokers.kafka.topology import topic_for
 from redrive.brokers.port import Log
-from redrive.brokers.records import LetterContent, LetterKind, RawLetter, Record
+from redrive.brokers.records import LETTER_KINDS, LetterContent, RawLetter, Record
 from redrive.brokers.shared.confirmations import all_confirmed
 from redrive.brokers.shared.letter_ids import IdRanges
 from redrive.brokers.subscription import Subscription, name_of
@@ -28,7 +28,6 @@ from redrive.values import refuse_newer
 
 _T = TypeVar("_T")
 
-_KINDS: tuple[LetterKind, ...] = ("invalid", "error")
 _VERSION = 1
 _RANGES_PREFIX, _DIGESTS_PREFIX = b"gone:", b"digests:"
 _ID_PREFIX = b"id:"
@@ -71,7 +70,7 @@ class DeadLetterTopics:
 
     async def scan(self, subscription: Subscription, ids: Collection[str] | None) -> AsyncGenerator[list[RawLetter]]:
         """As `Transport.scan`."""
-        kinds = {topic_for(subscription, kind): kind for kind in _KINDS}
+        kinds = {topic_for(subscription, kind): kind for kind in LETTER_KINDS}
         shared = {name_of(named) for named in (subscription.invalid, subscription.error) if named}
         retry_topic = topic_for(subscription, "retry")
         ranges, digests, message_ids = await self._read_marks(Log.of(subscription, "audit"))

@@ -43,12 +43,13 @@ _COMMON = {
     "allow.auto.create.topics": False,
     "reconnect.backoff.max.ms": 2000,
 }
+_DELIVERY_TIMEOUT_MS = 30_000
 _PRODUCER = {
     "enable.idempotence": True,
     "partitioner": "murmur2_random",
     # A handler waits for its publish, so lingering costs more than the larger batches gain.
     "linger.ms": 0,
-    "delivery.timeout.ms": 30_000,
+    "delivery.timeout.ms": _DELIVERY_TIMEOUT_MS,
     "topic.metadata.propagation.max.ms": 5000,
     # The topic's limit decides. The client's default is lower, and would refuse records that we have consumed.
     "message.max.bytes": 100 * 2**20,
@@ -104,7 +105,7 @@ class Options:
         if self._tokens:
             self._given["oauth_cb"] = self._tokens
         timeout_key = "message.timeout.ms" if "message.timeout.ms" in self._given else "delivery.timeout.ms"
-        self.publish_timeout = self._number(timeout_key, 30_000) / 1000
+        self.publish_timeout = self._number(timeout_key, _DELIVERY_TIMEOUT_MS) / 1000
         self.starts_at_end = self._word("auto.offset.reset", "earliest") in _LATEST
         self._classic = self._word("group.protocol", "classic") == "classic"
         strategy = self._word("partition.assignment.strategy", "cooperative-sticky")

@@ -278,9 +278,7 @@ class Topology:
                 Resource("topic", parked.parked_topic(subscription), "parked", like_source | parked.SETTINGS)
             )
         if subscription.parks and self._keeps_logs:
-            resources.append(
-                Resource("topic", subscription.audit, "audit", {"partitions": 1, "cleanup.policy": "compact"})
-            )
+            resources.append(Resource("topic", subscription.audit, "audit", {"partitions": 1, **LOG_SETTINGS["audit"]}))
         read = [subscription.name, *retry_topics(subscription)]
         for resource in resources:
             if not is_topic_name(resource.name):

@@ -14,7 +14,8 @@ from redrive.brokers.rabbitmq.wire import frames
 from redrive.brokers.rabbitmq.wire.channel import Channel
 from redrive.brokers.rabbitmq.wire.connection import Connection
 from redrive.brokers.rabbitmq.wire.errors import ACCESS_REFUSED, NOT_FOUND, PRECONDITION_FAILED, Closed
-from redrive.brokers.rabbitmq.wire.recovery import RecoveringConnection, cancel_and_wait
+from redrive.brokers.rabbitmq.wire.recovery import RecoveringConnection
+from redrive.brokers.shared.tasks import cancel_and_wait
 from redrive.errors import PublishError, PublishRefused, PublishTimedOut, TooLarge, Unroutable
 
 _SIZE_LIMIT = re.compile(r"larger than (?:configured )?max size (\d+)")

@@ -23,6 +23,7 @@ from redrive.brokers.rabbitmq.envelope import (
     PER_DELIVERY,
     REPLAYED,
     ROUTING,
+    bytes_of,
     fingerprint,
     unwrap,
 )
@@ -45,6 +46,7 @@ from redrive.brokers.rabbitmq.wire.properties import (
     write_properties,
 )
 from redrive.brokers.records import (
+    LETTER_KINDS,
     UNTRIED,
     Failure,
     FailureRecord,
@@ -255,7 +257,7 @@ def _content_digest(content: Content, record_fields: Table, layout: Layout) -> s
     properties = read_properties(content[1])
     for flag in (HEADERS, DELIVERY_MODE, USER_ID, EXPIRATION):
         properties.pop(flag, None)
-    headers = [(name.encode(errors="surrogateescape"), value) for name, value in pairs]
+    headers = [(bytes_of(name), value) for name, value in pairs]
     lasting = sorted((header for header in headers if header[0] not in _ADDED_ON_THE_WAY), key=lambda it: it[0])
     parts = key, body, lasting, properties, field_bytes(address[_ROUTING_KEY])
     return hashlib.blake2b(msgspec.msgpack.encode(parts), digest_size=16).hexdigest()
@@ -272,7 +274,7 @@ def _read_header(table: Table) -> FailureHeader | None:
 
 def _is_letter(header: FailureHeader) -> bool:
     """A retry that RabbitMQ itself dead-lettered still has the header of a retry."""
-    return header.route in ("invalid", "error")
+    return header.route in LETTER_KINDS
 
 
 def _foreign_failure(table: Table, tries: Tries) -> Failure:

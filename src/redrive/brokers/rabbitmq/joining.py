@@ -11,9 +11,9 @@ from redrive.brokers.rabbitmq.envelope import fingerprint
 from redrive.brokers.rabbitmq.parking.lot import QueueLot
 from redrive.brokers.rabbitmq.parking.owner import LotOwningReceiver
 from redrive.brokers.rabbitmq.publisher import Publisher
-from redrive.brokers.rabbitmq.receiver import MAX_PREFETCH, QueueReceiver, QueueShard, ReceiverContext, StandbyReceiver
+from redrive.brokers.rabbitmq.receiver import MAX_PREFETCH, QueueReceiver, QueueShard, ReceiverContext
 from redrive.brokers.rabbitmq.settings import Options
-from redrive.brokers.rabbitmq.stream import start_stream
+from redrive.brokers.rabbitmq.stream import StandbyReceiver, start_stream
 from redrive.brokers.rabbitmq.topology.check import TopologyCheck
 from redrive.brokers.rabbitmq.topology.comparison import is_priority_queue
 from redrive.brokers.rabbitmq.topology.layout import Layout

@@ -13,9 +13,10 @@ from redrive.brokers.rabbitmq.topology.layout import route_to
 from redrive.brokers.rabbitmq.wire import properties
 from redrive.brokers.rabbitmq.wire.frames import PROPERTIES_AT
 from redrive.brokers.rabbitmq.wire.properties import read_properties, short, to_field, write_properties, write_table
-from redrive.brokers.rabbitmq.wire.recovery import RecoveringConnection, cancel_and_wait
+from redrive.brokers.rabbitmq.wire.recovery import RecoveringConnection
 from redrive.brokers.records import Record
 from redrive.brokers.shared.confirmations import failed
+from redrive.brokers.shared.tasks import cancel_and_wait
 from redrive.brokers.subscription import Address
 from redrive.clock import Clock
 from redrive.errors import PublishTimedOut, Unroutable

@@ -20,9 +20,9 @@ from redrive.brokers.rabbitmq.wire.channel import Channel
 from redrive.brokers.rabbitmq.wire.errors import Closed
 from redrive.brokers.rabbitmq.wire.frames import Content, ack, tag_and_flag
 from redrive.brokers.rabbitmq.wire.properties import read_table
-from redrive.brokers.rabbitmq.wire.recovery import cancel_and_wait
 from redrive.brokers.records import Batch, Delivery, Envelope, History, Shard
 from redrive.brokers.shared.crash_journal import CrashCounter, Journal
+from redrive.brokers.shared.tasks import cancel_and_wait
 from redrive.brokers.subscription import Subscription
 from redrive.errors import BrokerUnreachable
 
@@ -337,24 +337,3 @@ class QueueReceiver(ChannelReceiver):
             return sum(held.due > soon for held in self._unsettled.values()) > self._prefetch - self._first_prefetch / 2
         is_stuck = self._failures_in_a_row >= _STUCK_AFTER_FAILURES and len(self._unsettled) >= self._prefetch
         return is_stuck or len(self._failing) > self._prefetch - self._first_prefetch / 2
-
-
-class StandbyReceiver(Receiver):
-    """The receiver of a process that waits while another reads the stream. It ends soon, so as to ask again."""
-
-    def __init__(self, listener: Listener) -> None:
-        self._timer = asyncio.get_running_loop().call_later(_WATCH_INTERVAL, listener.ended)
-
-    async def fetch(self, count: int, size: int) -> Batch:
-        return Batch()
-
-    def settle(self, deliveries: Sequence[Delivery]) -> None: ...
-
-    def annotate(self, delivery: Delivery) -> None: ...
-
-    async def flush(self) -> None: ...
-
-    def pause(self, shard: Shard, paused: bool) -> None: ...
-
-    async def close(self, *, clean: bool) -> None:
-        self._timer.cancel()

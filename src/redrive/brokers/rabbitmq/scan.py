@@ -9,6 +9,7 @@ from redrive.brokers.rabbitmq.wire.buffer import DeliveryBuffer
 from redrive.brokers.rabbitmq.wire.channel import Channel
 from redrive.brokers.rabbitmq.wire.frames import Content, ack, tag_and_flag
 from redrive.brokers.rabbitmq.wire.properties import read_table
+from redrive.brokers.shared.tasks import mark_as_seen
 
 _PAGE = 1000
 _BATCH_SIZE = 4 * 2**20
@@ -101,7 +102,7 @@ class QueueScan:
         if not self._fetching and not self._buffer.count and self._taken < self._total:
             self._fetching = asyncio.create_task(self._fetch_page(min(_PAGE, self._total - self._taken)))
             # If the connection is lost, nobody may be left to wait for it.
-            self._fetching.add_done_callback(lambda task: task.cancelled() or task.exception())
+            self._fetching.add_done_callback(mark_as_seen)
 
     async def _fetched(self) -> None:
         """Comes before any other call, since a channel may answer two calls in either order."""

@@ -5,18 +5,21 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
+from redrive.brokers.port import Listener
 from redrive.brokers.rabbitmq.envelope import FAILURE, stream_offset, unwrap
 from redrive.brokers.rabbitmq.failures import is_returned
 from redrive.brokers.rabbitmq.receiver import ChannelReceiver, Histories, ReceiverContext
 from redrive.brokers.rabbitmq.wire.connection import Connection
 from redrive.brokers.rabbitmq.wire.frames import Content, ack
 from redrive.brokers.rabbitmq.wire.properties import read_table
-from redrive.brokers.rabbitmq.wire.recovery import cancel_and_wait
 from redrive.brokers.records import Batch, Delivery, History
 from redrive.brokers.shared.crash_journal import Position
+from redrive.brokers.shared.idle import IdleReceiver
+from redrive.brokers.shared.tasks import cancel_and_wait
 from redrive.rabbitmq import Queue
 
 _STORE_INTERVAL = 0.02
+_STANDBY_INTERVAL = 1.0
 # A stream that sends nothing from an offset for this long is taken to end before it.
 _END_TIMEOUT = 5.0
 
@@ -133,3 +136,14 @@ class StreamReceiver(ChannelReceiver):
                 self._granted = finished
                 self._channel.send(ack(self._channel.number, finished, multiple=True))
             await asyncio.sleep(_STORE_INTERVAL)
+
+
+class StandbyReceiver(IdleReceiver):
+    """The receiver of a process that waits while another reads the stream. It ends soon, so as to ask again."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._timer = asyncio.get_running_loop().call_later(_STANDBY_INTERVAL, listener.ended)
+
+    async def close(self, *, clean: bool) -> None:
+        """Stops waiting."""
+        self._timer.cancel()

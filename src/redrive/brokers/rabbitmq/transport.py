@@ -37,11 +37,12 @@ from redrive.brokers.rabbitmq.topology.partitioning import find_other_partitioni
 from redrive.brokers.rabbitmq.topology.plan import Topology
 from redrive.brokers.rabbitmq.topology.specs import QueueSpec
 from redrive.brokers.rabbitmq.wire.errors import Closed, port_errors
-from redrive.brokers.rabbitmq.wire.recovery import RecoveringConnection, gather_all
+from redrive.brokers.rabbitmq.wire.recovery import RecoveringConnection
 from redrive.brokers.records import Delivery, FailureRecord, LetterContent, RawLetter, Record
 from redrive.brokers.seeking import Seek
 from redrive.brokers.shared.crash_journal import Journal
 from redrive.brokers.shared.parking.reading import few_at_a_time
+from redrive.brokers.shared.tasks import gather_all
 from redrive.brokers.subscription import Address, Subscription
 from redrive.errors import BrokerUnreachable, ConfigError
 from redrive.telemetry.health import Health

@@ -17,7 +17,8 @@ from msgspec.structs import replace
 from redrive.brokers.port import Entry, Log, Store, TransportSettings
 from redrive.brokers.records import Delivery, History, Tries
 from redrive.brokers.shared.history import restore
-from redrive.errors import BrokerUnreachable, ConfigError, PublishError
+from redrive.brokers.shared.tasks import cancel_and_wait, wait_at_most
+from redrive.errors import BROKER_ERRORS
 from redrive.policy.backoff import Backoff
 from redrive.values import refuse_newer
 
@@ -27,7 +28,6 @@ _STORE_TIMEOUT = 15.0
 _WAIT_AFTER_FAILURE = 60.0
 _POLL_INTERVAL = 0.2
 _WRITE_BACKOFF = Backoff(0.1, max=5, jitter=0.25)
-_STORE_ERRORS = (BrokerUnreachable, PublishError, ConfigError)
 
 
 class Mark(Struct, frozen=True, array_like=True, gc=False):
@@ -114,9 +114,7 @@ class Journal:
         goal = self._changed
         while self._written < goal and (not while_writable or self.writable()):
             self._progress.clear()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_POLL_INTERVAL):
-                    await self._progress.wait()
+            await wait_at_most(_POLL_INTERVAL, self._progress)
 
     async def read_new_entries(self) -> list[Entry]:
         """All that was written since the last call, for `apply`. It raises what the store raises."""
@@ -147,9 +145,7 @@ class Journal:
     async def stop_writing(self) -> None:
         """Gives up the position. Marks that are not yet written go with the next change."""
         self._owns_position = False
-        if self._writing:
-            self._writing.cancel()
-            await asyncio.wait([self._writing])
+        await cancel_and_wait(self._writing)
         self._written = self._changed
         self._progress.set()
 
@@ -169,7 +165,7 @@ class Journal:
                 entry = _JournalEntry(_VERSION, self.writer_id, number, marks, position)
                 try:
                     await asyncio.shield(store.append(self._log, msgspec.msgpack.encode(entry)))
-                except _STORE_ERRORS as error:
+                except BROKER_ERRORS as error:
                     self._unwritten = marks | self._unwritten
                     self._health.report(subject, f"Crash marks and stream offsets cannot be stored: {error}")
                     failures += 1
@@ -256,7 +252,7 @@ class CrashCounter:
         try:
             async with asyncio.timeout(_STORE_TIMEOUT):
                 await use()
-        except (*_STORE_ERRORS, TimeoutError) as error:
+        except (*BROKER_ERRORS, TimeoutError) as error:
             self._skip_store_until = self._now() + _WAIT_AFTER_FAILURE
             reason = str(error).rstrip(".") or "its journal did not answer"
             self._health.note(f"Crashes on {source} go uncounted for a minute: {reason}.", warning=True)

@@ -3,7 +3,15 @@
 from collections.abc import AsyncGenerator, Collection, Sequence
 from contextlib import aclosing
 
-from redrive.brokers.records import FailureRecord, LetterContent, LetterKind, Origin, RawLetter, Record, no_failure
+from redrive.brokers.records import (
+    LETTER_KINDS,
+    FailureRecord,
+    LetterContent,
+    Origin,
+    RawLetter,
+    Record,
+    no_failure,
+)
 from redrive.brokers.shared.letter_ids import IdRanges
 from redrive.brokers.sql.database import Database
 from redrive.brokers.sql.format import NO_SENDER, TOPIC_SPAN, decode_message, moved_message_id
@@ -11,14 +19,12 @@ from redrive.brokers.sql.pruning import SETTLED_BY_ALL
 from redrive.brokers.sql.reading import offsets_of, read_topic
 from redrive.brokers.subscription import Subscription, name_of
 
-_KINDS: tuple[LetterKind, ...] = ("invalid", "error")
-
 
 async def scan_letters(
     database: Database, subscription: Subscription, sender: int, ids: Collection[str] | None
 ) -> AsyncGenerator[Sequence[RawLetter]]:
     """As `Transport.scan`. `sender` is the id of the consumer's queue, and a letter's `raw` is its row."""
-    kinds = {name_of(subscription.destination(kind)): kind for kind in _KINDS}
+    kinds = {name_of(subscription.destination(kind)): kind for kind in LETTER_KINDS}
     # Both ends are found first, since a replayed letter may come back as the other kind.
     topics = [await offsets_of(database, name) for name in kinds]
     id_ranges = IdRanges(ids, "-")

@@ -12,6 +12,7 @@ from redrive.brokers.kafka.commits import checkpoint
 from redrive.brokers.kafka.consuming.partition import Partition
 from redrive.brokers.kafka.consuming.poller import Poller
 from redrive.brokers.kafka.fetched import Commit
+from redrive.brokers.shared.tasks import wait_at_most
 from redrive.clock import Clock
 from redrive.telemetry.health import Health
 
@@ -90,9 +91,7 @@ class Committer:
         """Commits until it is cancelled."""
         while True:
             await self._changed.wait()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(self._interval):
-                    await self._urgent.wait()
+            await wait_at_most(self._interval, self._urgent)
             self._changed.clear()
             self._urgent.clear()
             flushes = list(self._flushes)

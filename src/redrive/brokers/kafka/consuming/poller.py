@@ -12,6 +12,7 @@ from typing import Protocol
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from redrive.brokers.kafka.fetched import PartitionId, memory_of
+from redrive.brokers.shared.tasks import call_on
 from redrive.clock import Clock
 
 # Each call into the client gives up the GIL, and getting it back from a busy loop takes 5 ms: so batches are large.
@@ -133,7 +134,7 @@ class Poller:
                 self._step()
                 self._run_orders()
         except Exception as error:
-            self._call_on_loop(self._listener.on_failure, error)
+            call_on(self._loop, self._listener.on_failure, error)
             self._cursors, self._assigned = {}, set()
             while not self._stopping:
                 self._run_orders(_IDLE_POLL_INTERVAL)
@@ -180,7 +181,7 @@ class Poller:
         if size := memory_of(records):
             self._count = max(1, min(_BATCH_COUNT, 4 * self._count, _BATCH_SIZE * len(records) // size))
             self._sent += 1
-            self._call_on_loop(self._deliver, records, cursors)
+            call_on(self._loop, self._deliver, records, cursors)
         return size
 
     def _run_orders(self, wait: float = 0.0) -> None:
@@ -239,7 +240,7 @@ class Poller:
         ids = [(partition.topic, partition.partition) for partition in partitions]
         self._assigned.update(ids)
         if ids and not self._stopping:
-            self._call_on_loop(self._listener.on_assigned, ids)
+            call_on(self._loop, self._listener.on_assigned, ids)
 
     def _on_revoke(self, consumer: Consumer, partitions: list[TopicPartition], *, lost: bool = False) -> None:
         if self._stopping:
@@ -262,7 +263,3 @@ class Poller:
     def _begin_rebalance(self) -> None:
         self._rebalanced = True
         self._fetch_only({})
-
-    def _call_on_loop(self, callback: Callable[..., None], *values: object) -> None:
-        with suppress(RuntimeError):  # The loop is closed.
-            self._loop.call_soon_threadsafe(callback, *values)

@@ -2,9 +2,9 @@
 
 import asyncio
 import itertools
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, cast
+from typing import cast
 
 from confluent_kafka import KafkaError, KafkaException, Message
 
@@ -21,6 +21,7 @@ from redrive.brokers.kafka.parking.lot import KafkaLot
 from redrive.brokers.kafka.parking.lots import Lots
 from redrive.brokers.port import Listener, Receiver, TransportSettings
 from redrive.brokers.records import Batch, Delivery, Shard
+from redrive.brokers.shared.tasks import BackgroundTasks
 from redrive.errors import BrokerUnreachable, ConfigError
 
 # The records are already at hand, so a larger batch would save nothing and fall out of the processor's cache.
@@ -65,7 +66,7 @@ class KafkaReceiver(Receiver):
         # A partition is in one of these sets while its commit is being read and marked open.
         self._opening: list[set[PartitionId]] = []
         self._partitions: dict[PartitionId, Partition] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = BackgroundTasks(listener.ended)
         self._needs_new_client = False
         # A static member that merely closes keeps its partitions.
         self._must_leave_group = member.has_own_static_id
@@ -76,9 +77,10 @@ class KafkaReceiver(Receiver):
         self._buffer = FetchBuffer(self._poller, list(member.topics), group.max_bytes, listener.arrived)
         commits = f"The commits of {group.name!r} on {topic!r}"
         self._committer = Committer(self._poller, self._health, self._clock, commits, options.commit_gap)
-        self._committing = asyncio.create_task(self._committer.run())
-        self._committing.add_done_callback(self._task_ended)
-        self._spawn(self._watch())
+        # This outlasts the other tasks, so that it can make the last commits.
+        self._committing = BackgroundTasks(listener.ended)
+        self._committing.start(self._committer.run())
+        self._tasks.start(self._watch())
 
     async def fetch(self, count: int, size: int) -> Batch:
         if not self._buffer.has_records:
@@ -103,8 +105,7 @@ class KafkaReceiver(Receiver):
 
     async def close(self, *, clean: bool) -> None:
         self._closing = True
-        for task in self._tasks:
-            task.cancel()
+        self._tasks.cancel()
         partitions = list(self._partitions.values())
         self._buffer.remove(partitions)
         await self._committer.finish(partitions, clean=clean)
@@ -131,7 +132,7 @@ class KafkaReceiver(Receiver):
         if not self._closing:
             self._health.clear(self._subject)
             self._opening.append(wanted := set(ids))
-            self._spawn(self._open_all(wanted))
+            self._tasks.start(self._open_all(wanted))
 
     async def on_revoked(self, ids: list[PartitionId], lost: bool) -> None:
         for wanted in self._opening:
@@ -197,7 +198,7 @@ class KafkaReceiver(Receiver):
         if opened := [partition for partition in opened if partition.id in wanted]:
             held: dict[Shard, KafkaLot] = {each: lot for each in opened if (lot := lots[each.id])}
             for lot in held.values():
-                self._spawn(lot.fence())
+                self._tasks.start(lot.fence())
             self._listener.assigned(opened, held)
             self._buffer.add(opened)
         wanted.difference_update(states)
@@ -268,15 +269,6 @@ class KafkaReceiver(Receiver):
             )
         await self.on_revoked([each for each in self._partitions if each[0] in deleted], lost=True)
         self._listener.ended()
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._task_ended)
-
-    def _task_ended(self, task: asyncio.Task[None]) -> None:
-        self._tasks.discard(task)
-        if not task.cancelled() and isinstance(error := task.exception(), Exception):
-            self._listener.ended(error)
 
 
 def _is_event(record: Message) -> bool:

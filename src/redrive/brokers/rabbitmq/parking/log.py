@@ -11,7 +11,6 @@ import asyncio
 import secrets
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 
 from redrive.brokers.rabbitmq.parking.consumer import LotConsumer
@@ -24,6 +23,7 @@ from redrive.brokers.rabbitmq.wire.properties import REPLY_TO, read_properties, 
 from redrive.brokers.rabbitmq.wire.spill import Spilled, SpillFiles
 from redrive.brokers.records import Record
 from redrive.brokers.shared.confirmations import all_confirmed, failed
+from redrive.brokers.shared.tasks import wait_at_most
 from redrive.errors import BrokerUnreachable, PublishError, PublishTimedOut
 from redrive.rabbitmq import Queue
 
@@ -211,8 +211,7 @@ class QueueLog:
                 marker = None
             elif goal is self.loaded and not self._publisher.can_publish() and await self._use_last_entry_as_marker():
                 await goal.wait()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(goal.wait(), _POLL_INTERVAL)
+            await wait_at_most(_POLL_INTERVAL, goal)
 
     async def _use_last_entry_as_marker(self) -> bool:
         """An alarm blocks publishing until consumers have cleared it, so they must be able to start during one."""

@@ -15,6 +15,7 @@ from redrive.brokers.rabbitmq.wire.connection import Connection
 from redrive.brokers.rabbitmq.wire.frames import Content
 from redrive.brokers.records import Delivery
 from redrive.brokers.shared.confirmations import all_confirmed
+from redrive.brokers.shared.tasks import mark_as_seen
 
 # A value is stored in parts, since a chunk may be larger than RabbitMQ's largest message. A part's name in the log is
 # the key, followed by the part's number and the count of parts.
@@ -28,7 +29,7 @@ class QueueLot(ParkingLot):
         self.log = QueueLog(consumer, publisher, self._answer)
         # It ends only with the reason for which the lot was lost.
         self.running = asyncio.create_task(self.log.run())
-        self.running.add_done_callback(lambda task: task.cancelled() or task.exception())
+        self.running.add_done_callback(mark_as_seen)
         self._consumer = consumer
         self._publisher = publisher
         # The count of parts, for each key that has several.

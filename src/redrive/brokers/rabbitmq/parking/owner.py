@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from redrive.brokers.port import Listener, Receiver
 from redrive.brokers.rabbitmq.parking.lot import QueueLot
 from redrive.brokers.rabbitmq.wire.errors import Closed
-from redrive.brokers.rabbitmq.wire.recovery import cancel_and_wait
 from redrive.brokers.records import Batch, Delivery, Shard
+from redrive.brokers.shared.tasks import cancel_and_wait
 from redrive.errors import BrokerUnreachable
 
 # The longest that start-up waits for the lot. A process that owns it a little later starts to consume then.

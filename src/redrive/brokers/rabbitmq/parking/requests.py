@@ -6,7 +6,6 @@ The request goes through the lot's own queue. The answer comes by direct reply-t
 import asyncio
 import secrets
 from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
 
 import msgspec
 
@@ -17,6 +16,7 @@ from redrive.brokers.rabbitmq.wire.buffer import DeliveryBuffer
 from redrive.brokers.rabbitmq.wire.connection import Connection
 from redrive.brokers.rabbitmq.wire.errors import Closed
 from redrive.brokers.rabbitmq.wire.properties import MESSAGE_ID, REPLY_TO, short, write_properties
+from redrive.brokers.shared.tasks import wait_at_most
 
 _DIRECT_REPLY_TO = "amq.rabbitmq.reply-to"
 _POLL_INTERVAL = 0.1
@@ -62,8 +62,7 @@ async def ask_owner(
         if waited > _ANSWER_TIMEOUT:
             raise Closed("the process that holds it does not answer")
         if not buffer.count:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(arrived.wait(), _POLL_INTERVAL)
+            await wait_at_most(_POLL_INTERVAL, arrived)
         arrived.clear()
         for _, _, body in await buffer.take(1000, 2**24):
             number, count, data = msgspec.msgpack.decode(body, type=_Piece)

@@ -25,8 +25,8 @@ from redrive.brokers.rabbitmq.wire.channel import Channel
 from redrive.brokers.rabbitmq.wire.connection import Connection
 from redrive.brokers.rabbitmq.wire.errors import Closed
 from redrive.brokers.rabbitmq.wire.frames import reject, tag_and_flag
-from redrive.brokers.rabbitmq.wire.recovery import cancel_and_wait, gather_all
 from redrive.brokers.records import Batch, Delivery, Shard
+from redrive.brokers.shared.tasks import cancel_and_wait, gather_all
 from redrive.clock import Clock
 from redrive.errors import BrokerUnreachable
 

@@ -9,6 +9,7 @@ import msgspec
 import pika.data
 from pika.exceptions import AMQPError
 
+from redrive.brokers.amqp_properties import FLAGS
 from redrive.brokers.rabbitmq.wire.frames import PROPERTIES_AT
 
 # A header's name, and its value as encoded: a type letter, then the data.
@@ -16,16 +17,16 @@ Table = dict[bytes, bytes]
 # A property's flag, and its value as encoded.
 Properties = dict[int, bytes]
 
-CONTENT_TYPE = 1 << 15
-CONTENT_ENCODING = 1 << 14
+CONTENT_TYPE = FLAGS["content_type"]
+CONTENT_ENCODING = FLAGS["content_encoding"]
 HEADERS = 1 << 13
 DELIVERY_MODE = 1 << 12
-PRIORITY = 1 << 11
-REPLY_TO = 1 << 9
-EXPIRATION = 1 << 8
-MESSAGE_ID = 1 << 7
-TIMESTAMP = 1 << 6
-USER_ID = 1 << 4
+PRIORITY = FLAGS["priority"]
+REPLY_TO = FLAGS["reply_to"]
+EXPIRATION = FLAGS["expiration"]
+MESSAGE_ID = FLAGS["message_id"]
+TIMESTAMP = FLAGS["timestamp"]
+USER_ID = FLAGS["user_id"]
 
 PERSISTENT = b"\x02"
 TRANSIENT = b"\x01"

@@ -2,37 +2,18 @@
 
 import asyncio
 import itertools
-from collections.abc import Awaitable, Iterable
-from typing import TypeVar, cast
 
 from redrive.brokers.rabbitmq.settings import Settings, spell_host
 from redrive.brokers.rabbitmq.wire.connection import Connection
 from redrive.brokers.rabbitmq.wire.errors import describe, misconfiguration
 from redrive.brokers.rabbitmq.wire.parameters import Parameters
+from redrive.brokers.shared.tasks import cancel_and_wait
 from redrive.clock import Clock
 from redrive.errors import BrokerUnreachable, ConfigError
 from redrive.policy.backoff import Backoff
 from redrive.telemetry.health import Health
 
 _BACKOFF = Backoff(0.1, max=5, jitter=0.25)
-
-_Result = TypeVar("_Result")
-
-
-async def cancel_and_wait(task: asyncio.Task[None] | None) -> None:
-    """Cancels the task, if there is one, and waits for it to end."""
-    if task:
-        task.cancel()
-        await asyncio.wait([task])
-
-
-async def gather_all(jobs: Iterable[Awaitable[_Result]]) -> list[_Result]:
-    """As `asyncio.gather`, but it raises the first error only once no job is running."""
-    results = await asyncio.gather(*jobs, return_exceptions=True)
-    for result in results:
-        if isinstance(result, BaseException):
-            raise result
-    return cast(list[_Result], results)
 
 
 class RecoveringConnection:

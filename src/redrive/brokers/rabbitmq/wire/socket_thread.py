@@ -4,8 +4,6 @@ import asyncio
 import re
 import socket
 import threading
-from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, Protocol
 
 from pika import spec
@@ -15,6 +13,7 @@ from redrive.brokers.rabbitmq.wire import frames
 from redrive.brokers.rabbitmq.wire.buffer import DeliveryBuffer
 from redrive.brokers.rabbitmq.wire.errors import ConnectionClosed, FrameError, LoginNotOffered
 from redrive.brokers.rabbitmq.wire.parameters import Parameters
+from redrive.brokers.shared.tasks import call_on
 
 # Each read waits its turn for the interpreter lock, so reads are large.
 _READ_SIZE = 2**20
@@ -63,7 +62,7 @@ class SocketThread(asyncio.BufferedProtocol):
 
     def send(self, data: bytes) -> None:
         """Sends encoded frames. Any thread may call this."""
-        _post(self._loop, self._write, data)
+        call_on(self._loop, self._write, data)
 
     def close(self) -> None:
         """Asks the server to close the connection."""
@@ -71,7 +70,7 @@ class SocketThread(asyncio.BufferedProtocol):
 
     def abort(self) -> None:
         """Cuts the connection."""
-        _post(self._loop, self._task.cancel)
+        call_on(self._loop, self._task.cancel)
 
     # All that follows runs on the socket's thread.
 
@@ -103,7 +102,7 @@ class SocketThread(asyncio.BufferedProtocol):
             if channel == 0:
                 self._control.put_nowait(method)
         if commands:
-            _post(self._app_loop, self._events.received, commands)
+            call_on(self._app_loop, self._events.received, commands)
 
     def _run(self) -> None:
         try:
@@ -111,7 +110,7 @@ class SocketThread(asyncio.BufferedProtocol):
         except (Exception, asyncio.CancelledError) as error:
             self._disconnect()
             self._loop.run_until_complete(asyncio.sleep(0))  # asyncio closes the socket on the loop's next turn.
-            _post(self._app_loop, self._events.ended, error)
+            call_on(self._app_loop, self._events.ended, error)
         finally:
             self._loop.close()
 
@@ -126,9 +125,9 @@ class SocketThread(asyncio.BufferedProtocol):
         while True:
             method = await self._next_method()
             if isinstance(method, spec.Connection.Blocked):
-                _post(self._app_loop, self._events.blocked, str(method.reason))
+                call_on(self._app_loop, self._events.blocked, str(method.reason))
             elif isinstance(method, spec.Connection.Unblocked):
-                _post(self._app_loop, self._events.blocked, None)
+                call_on(self._app_loop, self._events.blocked, None)
 
     async def _connect(self) -> None:
         host, options = self._parameters.host, self._parameters.options
@@ -162,7 +161,7 @@ class SocketThread(asyncio.BufferedProtocol):
         self._tell(spec.Connection.Open(parameters.virtual_host))
         await self._expect(spec.Connection.OpenOk)
         version = re.findall(r"\d+", str(start.server_properties.get("version")))[:3]
-        _post(self._app_loop, self._events.opened, frame_max, channel_max, tuple(map(int, version)))
+        call_on(self._app_loop, self._events.opened, frame_max, channel_max, tuple(map(int, version)))
 
     async def _expect(self, kind: type[Method]) -> Any:
         method = await self._next_method()
@@ -200,8 +199,3 @@ class SocketThread(asyncio.BufferedProtocol):
         if self._socket:
             self._socket.abort()
             self._socket = None
-
-
-def _post(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *arguments: object) -> None:
-    with suppress(RuntimeError):  # That loop has closed.
-        loop.call_soon_threadsafe(callback, *arguments)

@@ -2,12 +2,11 @@
 
 import asyncio
 import math
-from collections.abc import Coroutine, Sequence
-from contextlib import suppress
-from typing import Any
+from collections.abc import Sequence
 
 from redrive.brokers.port import Listener, Receiver
 from redrive.brokers.records import Batch, Delivery, Shard
+from redrive.brokers.shared.tasks import BackgroundTasks, wait_at_most
 from redrive.brokers.sql.consuming.group import GroupMember, slots_in
 from redrive.brokers.sql.consuming.lookahead import LookAhead
 from redrive.brokers.sql.consuming.lots import SqlLot
@@ -50,8 +49,8 @@ class SqlReceiver(Receiver):
         self._leaving_slots = 0
         self._group_changed = asyncio.Event()
         self._ended = False
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._start(self._follow_group())
+        self._tasks = BackgroundTasks(self._end)
+        self._tasks.start(self._follow_group())
         member.presence.listen(self._on_signal)
 
     async def fetch(self, count: int, size: int) -> Batch:
@@ -86,8 +85,7 @@ class SqlReceiver(Receiver):
     async def close(self, *, clean: bool) -> None:
         self._ended = True
         self._look_ahead.drop_slots(ALL_SLOTS)
-        for task in self._tasks:
-            task.cancel()
+        self._tasks.cancel()
         if clean:
             self._release(ALL_SLOTS)
         try:
@@ -178,10 +176,8 @@ class SqlReceiver(Receiver):
                 self._leaving_slots |= surplus
                 look_ahead.drop_slots(surplus)
                 # It gets a task of its own, since a slow handler must not delay taking over from a member that dies.
-                self._start(self._hand_over(surplus))
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_REBALANCE_INTERVAL):
-                    await self._group_changed.wait()
+                self._tasks.start(self._hand_over(surplus))
+            await wait_at_most(_REBALANCE_INTERVAL, self._group_changed)
 
     async def _take_over(self, slots: int) -> None:
         database, holder = self._database, self._member.holder
@@ -213,15 +209,6 @@ class SqlReceiver(Receiver):
             self._writer.changes.released += messages
             self._look_ahead.let_go(messages)
             self._window.leave(messages)
-
-    def _start(self, work: Coroutine[Any, Any, None]) -> None:
-        self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._on_task_done)
-
-    def _on_task_done(self, task: asyncio.Task[None]) -> None:
-        self._tasks.discard(task)
-        if not task.cancelled() and isinstance(error := task.exception(), Exception):
-            self._end(error)
 
     def _end(self, error: Exception | None = None) -> None:
         """With no error, the member has been evicted."""

@@ -13,6 +13,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
+from redrive.brokers.shared.tasks import call_on, wait_at_most
 from redrive.brokers.sql.database import EVICTED, GROUP_CHANGED, NEW_MESSAGES
 from redrive.brokers.sql.operations import as_json
 from redrive.brokers.sql.postgres.functions import SCHEMA
@@ -74,8 +75,7 @@ class Heartbeat:
         self._wake_thread()
 
     def _wake_thread(self) -> None:
-        with suppress(RuntimeError):  # The thread has ended.
-            self._thread_loop.call_soon_threadsafe(self._wake.set)
+        call_on(self._thread_loop, self._wake.set)
 
     def _run(self) -> None:
         try:
@@ -102,8 +102,7 @@ class Heartbeat:
                 async with asyncio.timeout(self.time_left):
                     await self._renew(connection)
                     await self._listen(connection, channels)
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._wake.wait(), self._lease / 5)
+                await wait_at_most(self._lease / 5, self._wake)
         finally:
             connection.terminate()
 
@@ -130,8 +129,7 @@ class Heartbeat:
             for presence in filter(is_meant, list(self.presences.values())):
                 presence.receive(signal)
 
-        with suppress(RuntimeError):  # The app's event loop has closed.
-            self._main_loop.call_soon_threadsafe(deliver)
+        call_on(self._main_loop, deliver)
 
 
 class RowPresence:

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from redrive import ConfigError
 from redrive.brokers.port import Entry, Log, TransportSettings
 from redrive.brokers.records import Delivery, History, Shard, Tries
-from redrive.brokers.shared.crash_journal import CrashCounter, Journal, Mark
+from redrive.brokers.shared.crash_counter import CrashCounter
+from redrive.brokers.shared.crash_journal import Journal, Mark
 from redrive.brokers.shared.history import restore
 from redrive.clock import Clock
 from redrive.telemetry.health import Health

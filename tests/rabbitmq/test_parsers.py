@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pika.frame import Method
 
 from redrive import ConfigError
-from redrive.brokers.rabbitmq import envelope, failures
+from redrive.brokers.rabbitmq import envelope, failures, message_ids
 from redrive.brokers.rabbitmq.settings import Options, Settings
 from redrive.brokers.rabbitmq.topology.layout import Layout
 from redrive.brokers.rabbitmq.wire import properties
@@ -74,7 +74,7 @@ def copy_of(message, record, *, retried):
 def test_any_headers_can_be_listed_and_copied(headers, retried):
     original = content(b"".join(pika.BasicProperties(headers=headers, reply_to="r", timestamp=5).encode()), b"x")
     assert read(original).message.body == b"x"
-    assert failures.letter_id(original, fields_of(original))
+    assert message_ids.letter_id(original, fields_of(original))
     failure = Failure("E", "text", "C", "trace", Tries(2, (2,)), 1.0)
     copy = copy_of(original, FailureRecord("invalid", failure, Origin("s")), retried=retried)
     decoded = pika.BasicProperties().decode(copy[1], 12)

@@ -10,7 +10,7 @@ from redrive.brokers.kafka.commits import checkpoint
 from redrive.brokers.kafka.commits.starting import applied_to
 from redrive.brokers.kafka.creation import retention_of
 from redrive.brokers.kafka.fetched import PartitionId
-from redrive.brokers.kafka.topology import former_retry_topics, group_for, retry_topics
+from redrive.brokers.kafka.names import former_retry_topics, group_for, retry_topics
 from redrive.brokers.port import Lag
 from redrive.brokers.subscription import Subscription
 from redrive.clock import Clock

@@ -12,11 +12,11 @@ from confluent_kafka import Message
 from redrive.brokers.kafka.cluster import Cluster
 from redrive.brokers.kafka.fetched import PartitionId, headers_of
 from redrive.brokers.kafka.headers import FailureHeaders
+from redrive.brokers.kafka.names import topic_for
 from redrive.brokers.kafka.options import Options
 from redrive.brokers.kafka.publisher import Append
 from redrive.brokers.kafka.scan import scan
 from redrive.brokers.kafka.store import KafkaStore
-from redrive.brokers.kafka.topology import topic_for
 from redrive.brokers.port import Log
 from redrive.brokers.records import LETTER_KINDS, LetterContent, RawLetter, Record
 from redrive.brokers.shared.confirmations import all_confirmed

@@ -12,8 +12,9 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from redrive.brokers.kafka.cluster import Cluster
 from redrive.brokers.kafka.fetched import PartitionId
+from redrive.brokers.kafka.names import NAME_RULE, is_topic_name
 from redrive.brokers.kafka.options import Options
-from redrive.brokers.kafka.topology import NAME_RULE, Topology, is_topic_name
+from redrive.brokers.kafka.topology import Topology
 from redrive.brokers.port import TransportSettings
 from redrive.brokers.records import Record
 from redrive.errors import BrokerUnreachable, PublishError, PublishRefused, PublishTimedOut, TooLarge, Unroutable

@@ -10,9 +10,10 @@ from functools import partial
 from redrive.brokers.kafka.cluster import Cluster
 from redrive.brokers.kafka.creation import describe
 from redrive.brokers.kafka.lease import LEASE_KEY, KafkaLease, claim
+from redrive.brokers.kafka.names import NAME_RULE, is_topic_name
 from redrive.brokers.kafka.options import Options
 from redrive.brokers.kafka.scan import Scanned, scan
-from redrive.brokers.kafka.topology import LOG_SETTINGS, NAME_RULE, Topology, is_topic_name
+from redrive.brokers.kafka.topology import LOG_SETTINGS, Topology
 from redrive.brokers.port import Entry, Lease, Log, Resource, Store
 from redrive.brokers.records import Record
 from redrive.clock import Clock

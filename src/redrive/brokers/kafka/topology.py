@@ -1,31 +1,27 @@
-"""The topics that a consumer needs: their names, their settings, and how the cluster compares."""
+"""Plans the topics that a consumer needs, compares them with the cluster, and creates those that are missing."""
 
-import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
+from redrive.brokers.kafka.checks import check_retention, missing_rights
 from redrive.brokers.kafka.cluster import Cluster
 from redrive.brokers.kafka.creation import TopicSpec, TopicState, create_topics, describe
 from redrive.brokers.kafka.durability import early_expiry, weaknesses
+from redrive.brokers.kafka.names import (
+    NAME_RULE,
+    former_retry_topics,
+    group_for,
+    has_parked_topic,
+    is_topic_name,
+    retry_topics,
+    topic_for,
+)
 from redrive.brokers.kafka.options import Options
 from redrive.brokers.kafka.parking import topic as parked
 from redrive.brokers.port import HEARTBEAT_RETENTION, Findings, Log, Resource
-from redrive.brokers.records import Route
-from redrive.brokers.subscription import Subscription, name_of
+from redrive.brokers.subscription import Subscription
 from redrive.errors import ConfigError, Unroutable
-from redrive.values import spell_duration
 
-_TOPIC_NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
-NAME_RULE = "a Kafka topic's name is 1 to 249 ASCII letters, digits, '.', '_' and '-'"
-
-# A retry waits in the first band that is no shorter than its delay. The names are fixed, so that the topics of an
-# earlier policy can be asked for by name, and no other group's topic can be taken for one.
-_BANDS = {
-    **{f"{count}s": count for count in (1, 2, 5, 10, 30)},
-    **{f"{count}m": count * 60 for count in (1, 2, 5, 10, 30)},
-    **{f"{count}h": count * 3600 for count in (1, 2, 6, 12, 24)},
-    "long": float("inf"),
-}
 # Dead letters are kept until someone decides otherwise, and retries for at least two weeks past their delay.
 _KEEP = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
 LOG_SETTINGS = {
@@ -37,47 +33,6 @@ LOG_SETTINGS = {
 }
 _RETRY_MARGIN = 14 * 86400
 _FOR_PARKING = ("parked", "audit")
-# The ACL operations that a consumer needs on a topic, by the topic's purpose.
-_OPERATIONS = {
-    "source": ["Read"],
-    **{purpose: ["Write"] for purpose in ("invalid", "error")},
-    **{purpose: ["Read", "Write"] for purpose in ("retry", "parked", "audit")},
-}
-
-
-def is_topic_name(name: str) -> bool:
-    """Whether Kafka accepts the name."""
-    return _TOPIC_NAME.fullmatch(name) is not None
-
-
-def topic_for(subscription: Subscription, route: Route, delay: float = 0.0) -> str:
-    """The topic that takes the consumer's messages on that route, with that delay."""
-    name = name_of(subscription.destination(route))
-    if route != "retry" or subscription.retry or delay <= 0:
-        return name
-    return f"{name}.{next(band for band, longest in _BANDS.items() if delay <= longest)}"
-
-
-def retry_topics(subscription: Subscription) -> list[str]:
-    """The retry topics that the consumer's policy uses. The first is the one for replays."""
-    return list(dict.fromkeys(topic_for(subscription, "retry", delay) for delay in sorted((0, *subscription.delays))))
-
-
-def former_retry_topics(subscription: Subscription) -> list[str]:
-    """The other names that an earlier policy may have used."""
-    base, current = subscription.default_name("retry"), retry_topics(subscription)
-    names = [base, *(f"{base}.{band}" for band in _BANDS)]
-    return [name for name in names if name not in current and is_topic_name(name)]
-
-
-def group_for(subscription: Subscription, *, retries: bool) -> str:
-    """The group that reads the consumer's retry topics, or else its source."""
-    return (retries and subscription.retry_group) or subscription.group
-
-
-def has_parked_topic(subscription: Subscription) -> bool:
-    """Whether the consumer would use one. Without `parks`, it only takes what overflows from memory."""
-    return subscription.parks or (subscription.order != "none" and is_topic_name(parked.parked_topic(subscription)))
 
 
 def _log_topic(log: Log, error_topic: str) -> TopicSpec:
@@ -137,9 +92,9 @@ class Topology:
                     f"`redrive topology apply`, or grant this user Describe on it.{_other_way_out(resource.purpose)}"
                 )
                 continue
-            notes += _missing_rights(title, topic, _OPERATIONS[resource.purpose])
+            notes += missing_rights(title, topic, resource.purpose)
             if resource.purpose != "source":
-                found = _check_retention(title, resource, topic, subscriptions)
+                found = check_retention(title, resource, topic, subscriptions)
                 faults += found.faults
                 sources = self._last_seen(self._owned[topic.name].sources)
                 notes += [*found.notes, *weaknesses(title, topic, sources, servers)]
@@ -317,46 +272,6 @@ def _made_again(source: str) -> str:
         "It has been created with default settings, which may not be those that it had: "
         "check its partitions, replication, retention and cleanup.policy."
     )
-
-
-def _missing_rights(title: str, topic: TopicState, operations: Collection[str]) -> Iterator[str]:
-    """These do not stop start-up: an ACL may be granted later, and the check may run as another user than the app."""
-    if topic.allowed and (lacking := [each for each in operations if each.upper() not in topic.allowed]):
-        yield f"{title} is closed to this user, so the consumer cannot use it. Grant it {' and '.join(lacking)} there."
-    if topic.settings is None:
-        yield (
-            f"{title} has settings that this user may not read, so redrive can neither copy nor check its "
-            "min.insync.replicas, size limit and retention. Grant it DescribeConfigs there."
-        )
-
-
-def _check_retention(
-    title: str, resource: Resource, topic: TopicState, subscriptions: Sequence[Subscription]
-) -> Findings:
-    if resource.purpose == "parked":
-        return Findings(list(parked.unsafe_settings(title, topic)))
-    if resource.purpose == "audit":
-        return Findings()
-    settings = topic.settings or {}
-    if "compact" in settings.get("cleanup.policy", ""):
-        fault = (
-            f"{title} is compacted, so it would drop failures that share a key and refuse those without one. "
-            "Set its cleanup.policy to delete."
-        )
-        return Findings([fault])
-    if (kept := int(settings.get("retention.ms", -1)) / 1000) < 0:
-        return Findings()
-    lifetime = f"{title} deletes messages after {spell_duration(kept)}"
-    if resource.purpose != "retry":
-        return Findings([], [f"{lifetime}. Set its retention.ms to -1 to keep dead letters."])
-    if kept <= (longest := _longest_delay(resource.name, subscriptions)):
-        return Findings([f"{lifetime}, before a delay of {spell_duration(longest)} ends. Raise retention.ms."])
-    return Findings()
-
-
-def _longest_delay(topic: str, subscriptions: Sequence[Subscription]) -> float:
-    delays = (delay for each in subscriptions for delay in each.delays if topic_for(each, "retry", delay) == topic)
-    return max(delays, default=0)
 
 
 def _refuse_shared_readers(subscriptions: Sequence[Subscription]) -> None:

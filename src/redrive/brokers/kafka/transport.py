@@ -14,12 +14,13 @@ from redrive.brokers.kafka.fetched import PartitionId
 from redrive.brokers.kafka.headers import failure_headers, replay_headers
 from redrive.brokers.kafka.lag import measure_lag
 from redrive.brokers.kafka.letters import DeadLetterTopics, StoredLetter, read_letter
+from redrive.brokers.kafka.names import group_for, topic_for
 from redrive.brokers.kafka.options import Options
 from redrive.brokers.kafka.parking.lots import Lots, read_lots
 from redrive.brokers.kafka.publisher import ANY_PARTITION, Publisher
 from redrive.brokers.kafka.seeking import seek
 from redrive.brokers.kafka.store import KafkaStore
-from redrive.brokers.kafka.topology import Topology, group_for, topic_for
+from redrive.brokers.kafka.topology import Topology
 from redrive.brokers.port import Capabilities, Findings, Lag, Listener, Receiver, Resource, Transport, TransportSettings
 from redrive.brokers.records import Delivery, FailureRecord, LetterContent, RawLetter, Record
 from redrive.brokers.seeking import Seek

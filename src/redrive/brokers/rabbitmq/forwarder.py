@@ -3,7 +3,8 @@
 import asyncio
 from typing import cast
 
-from redrive.brokers.rabbitmq.failures import copy_properties, keeps_id_if_rejected
+from redrive.brokers.rabbitmq.failures import copy_properties
+from redrive.brokers.rabbitmq.message_ids import keeps_id_if_rejected
 from redrive.brokers.rabbitmq.publisher import Publisher
 from redrive.brokers.rabbitmq.receiver import QueueShard
 from redrive.brokers.rabbitmq.topology.layout import Layout

@@ -11,7 +11,8 @@ from redrive.brokers.rabbitmq.envelope import fingerprint
 from redrive.brokers.rabbitmq.parking.lot import QueueLot
 from redrive.brokers.rabbitmq.parking.owner import LotOwningReceiver
 from redrive.brokers.rabbitmq.publisher import Publisher
-from redrive.brokers.rabbitmq.receiver import MAX_PREFETCH, QueueReceiver, QueueShard, ReceiverContext
+from redrive.brokers.rabbitmq.queue_receiver import MAX_PREFETCH, QueueReceiver
+from redrive.brokers.rabbitmq.receiver import QueueShard, ReceiverContext
 from redrive.brokers.rabbitmq.settings import Options
 from redrive.brokers.rabbitmq.stream import StandbyReceiver, start_stream
 from redrive.brokers.rabbitmq.topology.check import TopologyCheck
@@ -21,7 +22,8 @@ from redrive.brokers.rabbitmq.topology.specs import QueueSpec
 from redrive.brokers.rabbitmq.wire.buffer import DeliveryBuffer
 from redrive.brokers.rabbitmq.wire.connection import Connection
 from redrive.brokers.rabbitmq.wire.errors import ACCESS_REFUSED, Closed
-from redrive.brokers.shared.crash_journal import CrashCounter, Journal
+from redrive.brokers.shared.crash_counter import CrashCounter
+from redrive.brokers.shared.crash_journal import Journal
 from redrive.errors import ConfigError, PublishError
 
 _ORDERED_PREFETCH = 10_000

@@ -7,7 +7,8 @@ from functools import partial
 
 from msgspec import Struct
 
-from redrive.brokers.rabbitmq.failures import letter_id, renewed_properties
+from redrive.brokers.rabbitmq.failures import renewed_properties
+from redrive.brokers.rabbitmq.message_ids import letter_id
 from redrive.brokers.rabbitmq.publisher import Publisher
 from redrive.brokers.rabbitmq.scan import QueueScan
 from redrive.brokers.rabbitmq.topology.comparison import earlier_error_queues

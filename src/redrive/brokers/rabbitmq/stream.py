@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from redrive.brokers.port import Listener
 from redrive.brokers.rabbitmq.envelope import FAILURE, stream_offset, unwrap
-from redrive.brokers.rabbitmq.failures import is_returned
+from redrive.brokers.rabbitmq.past_failures import is_returned
 from redrive.brokers.rabbitmq.receiver import ChannelReceiver, Histories, ReceiverContext
 from redrive.brokers.rabbitmq.wire.connection import Connection
 from redrive.brokers.rabbitmq.wire.frames import Content, ack

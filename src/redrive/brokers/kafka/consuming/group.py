@@ -15,8 +15,9 @@ from redrive.brokers.kafka.commits.starting import (
     starting_points,
 )
 from redrive.brokers.kafka.fetched import Commit, PartitionId
+from redrive.brokers.kafka.names import former_retry_topics, group_for, retry_topics, topic_for
 from redrive.brokers.kafka.options import Options
-from redrive.brokers.kafka.topology import Topology, former_retry_topics, group_for, retry_topics, topic_for
+from redrive.brokers.kafka.topology import Topology
 from redrive.brokers.subscription import Subscription
 from redrive.errors import BrokerUnreachable, ConfigError
 from redrive.telemetry.health import Health

@@ -8,13 +8,14 @@ from confluent_kafka import Message
 
 from redrive.brokers.kafka.cluster import Cluster, no_leader, offline_partitions, spell
 from redrive.brokers.kafka.fetched import PartitionId, offset_of
+from redrive.brokers.kafka.names import has_parked_topic, is_topic_name
 from redrive.brokers.kafka.options import Options
 from redrive.brokers.kafka.parking.index import Index, read_index
 from redrive.brokers.kafka.parking.lot import KafkaLot
 from redrive.brokers.kafka.parking.reader import RecordReader
 from redrive.brokers.kafka.parking.topic import WITHOUT_PARKING, parked_topic, too_few_partitions
 from redrive.brokers.kafka.publisher import Append
-from redrive.brokers.kafka.topology import Topology, has_parked_topic, is_topic_name
+from redrive.brokers.kafka.topology import Topology
 from redrive.brokers.shared.parking.reading import few_at_a_time
 from redrive.brokers.subscription import Subscription
 from redrive.errors import BrokerUnreachable, ConfigError

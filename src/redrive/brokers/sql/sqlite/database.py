@@ -16,7 +16,8 @@ from redrive.brokers.sql.database import GROUP_CHANGED, NEW_MESSAGES, READ_BYTES
 from redrive.brokers.sql.format import NO_SENDER
 from redrive.brokers.sql.operations import Append, Changes, Found, Holder, Loaded, Row, Search, as_json
 from redrive.brokers.sql.options import Options
-from redrive.brokers.sql.sqlite.file import FileLease, explain, open_file, transaction
+from redrive.brokers.sql.sqlite.file import explain, open_file, transaction
+from redrive.brokers.sql.sqlite.lease import FileLease
 from redrive.brokers.sql.sqlite.presence import PipeFolder, PipePresence
 from redrive.brokers.sql.sqlite.statements import EVICTED_ERROR, LOAD, SEARCH_BY_KEY, SEARCH_BY_POSITION
 from redrive.brokers.sql.topology import find_queue

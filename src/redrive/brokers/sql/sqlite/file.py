@@ -16,27 +16,6 @@ _PRAGMAS = f"""PRAGMA synchronous = FULL; PRAGMA temp_store = MEMORY; PRAGMA jou
     PRAGMA wal_autocheckpoint = 4000; PRAGMA cache_size = -16000; PRAGMA secure_delete = FAST;"""
 
 
-class FileLease:
-    """The lock on an empty database, which works on every system and ends with the process."""
-
-    def __init__(self, path: Path) -> None:
-        self.held = False
-        try:
-            path.parent.mkdir(exist_ok=True)
-            self._lock = sqlite3.connect(path, timeout=0, isolation_level=None)
-            self._lock.execute("BEGIN EXCLUSIVE")
-            self.held = True
-        except (OSError, sqlite3.Error) as error:
-            if not _is_locked(error):
-                raise ConfigError(f"{path} cannot be locked: {error}. Check that you may write there.") from None
-            self._lock.close()
-
-    async def release(self) -> None:
-        """Gives up the lock."""
-        self.held = False
-        self._lock.close()
-
-
 @contextmanager
 def transaction(connection: sqlite3.Connection) -> Iterator[None]:
     """Takes the write lock at once, since a transaction that reads first fails instead of waiting for it."""
@@ -48,7 +27,7 @@ def transaction(connection: sqlite3.Connection) -> Iterator[None]:
 def explain(error: sqlite3.Error, path: Path) -> BrokerUnreachable | ConfigError:
     """The error to raise in place of SQLite's, which names the cause and the way out."""
     code = _code(error)
-    if _is_locked(error):
+    if is_locked(error):
         return BrokerUnreachable(
             f"{path} is locked: another process, perhaps a stopped one, is holding a write transaction."
         )
@@ -91,7 +70,8 @@ def _code(error: Exception) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
-def _is_locked(error: Exception) -> bool:
+def is_locked(error: Exception) -> bool:
+    """Whether the error says that another connection holds the lock."""
     return _code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
 
 
@@ -114,6 +94,6 @@ def _switch_to_wal(connection: sqlite3.Connection) -> str:
         try:
             return str(connection.execute("PRAGMA journal_mode = WAL").fetchone()[0])
         except sqlite3.Error as error:
-            if not _is_locked(error) or time.monotonic() > deadline:
+            if not is_locked(error) or time.monotonic() > deadline:
                 raise
         time.sleep(0.01)

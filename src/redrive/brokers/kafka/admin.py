@@ -63,14 +63,14 @@ class Admin:
         if self._client is not None:
             self._retired.append((0, self._client))
         self._client = self._watcher = None
-        await self._release(math.inf)
+        await self._end_retired(math.inf)
 
     def unreachable(self, error: KafkaError) -> BrokerUnreachable:
-        """The error to raise. A time-out says little, so it gives the connection's last error if there is one."""
+        """Makes the error for a cluster that does not answer, with the connection's last error if there is one."""
         self.require_open().poll(0)
         cause = self._last_error if self._last_error and error.code() < 0 else error
         return BrokerUnreachable(
-            f"Kafka at {self._options.servers} does not answer: {self._options.token_failure or self._plain(cause)}"
+            f"Kafka at {self._options.servers} does not answer: {self._options.token_failure or self._cause_of(cause)}"
         )
 
     def require_open(self) -> AdminClient:
@@ -80,7 +80,7 @@ class Admin:
         return self._client
 
     async def ask_once(self, question: _Question[_K]) -> dict[_K, Any]:
-        """Each result, or its `KafkaError`."""
+        """Asks the question once, and returns each result or its `KafkaError`."""
         answers = {}
         for key, future in question(self.require_open()).items():
             try:
@@ -89,7 +89,9 @@ class Admin:
                 answers[key] = raised.args[0]
         return answers
 
-    async def insist(self, question: _Question[_K], error_in: Callable[[Any], KafkaError | None]) -> dict[_K, Any]:
+    async def ask_until_answered(
+        self, question: _Question[_K], error_in: Callable[[Any], KafkaError | None]
+    ) -> dict[_K, Any]:
         """Repeats the question until `error_in` finds no error in any answer. It raises `KafkaException`."""
 
         async def attempt() -> dict[_K, Any]:
@@ -102,9 +104,9 @@ class Admin:
         return await self._failover.ask(attempt)
 
     async def ask(self, question: _Question[_K]) -> dict[_K, Any]:
-        """Each result, or the broker's `KafkaError`. It raises `BrokerUnreachable` if no broker answers."""
+        """Returns each result, or the broker's `KafkaError`. It raises `BrokerUnreachable` if no broker answers."""
         try:
-            return await self.insist(question, client_error)
+            return await self.ask_until_answered(question, client_error)
         except KafkaException as raised:
             raise self.unreachable(raised.args[0]) from None
 
@@ -135,8 +137,11 @@ class Admin:
                 self._retired.append((self._now() + CREATE_TIMEOUT + TIMEOUT, old))
                 self._client = new
 
-    async def _release(self, now: float) -> None:
-        """A client has no close(): it ends, which can block, when its last reference goes."""
+    async def _end_retired(self, now: float) -> None:
+        """Ends the replaced clients whose time is up.
+
+        A client has no close(). It ends, which can block, when its last reference goes.
+        """
         ended = [entry for entry in self._retired if entry[0] <= now]
         self._retired = [entry for entry in self._retired if entry[0] > now]
         if ended:
@@ -162,7 +167,7 @@ class Admin:
     async def _watch(self) -> None:
         while True:
             await asyncio.sleep(_PROBE_INTERVAL)
-            await self._release(self._now())
+            await self._end_retired(self._now())
             try:
                 await self._probe()
             except BrokerUnreachable as error:
@@ -183,12 +188,12 @@ class Admin:
         error = self._last_error
         if error and error.code() in ways_out and "Disconnected" not in error.str():
             raise ConfigError(
-                f"Kafka at {self._options.servers} and this client do not accept each other: {self._plain(error)}. "
+                f"Kafka at {self._options.servers} and this client do not accept each other: {self._cause_of(error)}. "
                 f"Check {ways_out[error.code()]}."
             )
 
-    def _plain(self, error: KafkaError) -> str:
-        """Without the connection's name before the cause, and its state after it."""
+    def _cause_of(self, error: KafkaError) -> str:
+        """The error's cause, without the connection's name before it and its state after it."""
         text = re.sub(r"^\S+/(bootstrap|-?\d+): | \(after \d+ms in state .*", "", error.str())
         return self._options.without_secrets(text).rstrip(".")
 

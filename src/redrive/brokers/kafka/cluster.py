@@ -99,7 +99,7 @@ class Cluster:
         return frozenset(listed.topics)
 
     async def topics(self, names: Collection[str], *, must_see: bool = False) -> dict[str, Topic]:
-        """Those that exist, and that we may see. With `must_see`, one that we may not see is an error."""
+        """The topics that exist, and that we may see. With `must_see`, one that we may not see is an error."""
         found = await self.descriptions(names, must_see=must_see)
         return {
             name: Topic(name, str(it.topic_id), len(it.partitions), offline_partitions(it))
@@ -140,7 +140,7 @@ class Cluster:
         }
 
     async def create(self, topics: list[NewTopic]) -> dict[str, KafkaError]:
-        """Returns once they can be used, with the broker's reason for each that it would not create."""
+        """Creates the topics and waits until they can be used. Returns the broker's reason for each refusal."""
         answers = await self._admin.ask_once(
             lambda client: client.create_topics(
                 topics, request_timeout=CREATE_TIMEOUT, operation_timeout=CREATE_TIMEOUT
@@ -178,13 +178,13 @@ class Cluster:
 
     async def assigned(self, group: str, topic: str) -> set[PartitionId] | None:
         """The partitions that have an owner, or `None` during a rebalance or if the cluster cannot say."""
-        found = await self._describe(group, topic)
+        found = await self._describe_group(group, topic)
         if isinstance(found, KafkaError) or found.state != ConsumerGroupState.STABLE:
             return None
         return {(each.topic, each.partition) for member in found.members for each in member.assignment.topic_partitions}
 
     async def commits(self, group: str, partitions: Iterable[PartitionId]) -> dict[PartitionId, Commit]:
-        """The offset and metadata of those that have a commit."""
+        """The committed offset and metadata of each partition that has a commit."""
         self._admin.require_open()
         if group not in self._offset_readers:
             self._offset_readers[group] = OffsetReader(
@@ -195,7 +195,7 @@ class Cluster:
 
     async def has_members(self, group: str, topic: str) -> bool:
         """Whether the group has members. It is true also if Kafka will not say."""
-        answer = await self._describe(group, topic)
+        answer = await self._describe_group(group, topic)
         if isinstance(answer, KafkaError):
             return answer.code() != KafkaError.GROUP_ID_NOT_FOUND
         return bool(answer.members)
@@ -219,10 +219,11 @@ class Cluster:
                 raise BrokerUnreachable(f"Kafka at {self._options.servers} has yet to show the topics that it created")
             await asyncio.sleep(0.02)
 
-    async def _describe(self, group: str, topic: str) -> Any:
-        """The admin client can abort the process if it waits for a coordinator that is down (librdkafka issue 4605).
+    async def _describe_group(self, group: str, topic: str) -> Any:
+        """The group's description, or a `KafkaError`.
 
-        So it is asked only once, and only when the coordinator has just answered a consumer about `topic`.
+        The admin client can abort the process if it waits for a coordinator that is down (librdkafka issue 4605). So it
+        is asked only once, and only when the coordinator has just answered a consumer about `topic`.
         """
         try:
             await self.commits(group, [(topic, 0)])
@@ -246,7 +247,7 @@ class Cluster:
         while request:
             try:
                 with self._explaining("read a topic's offsets"):
-                    answers = await self._admin.insist(ask, _offset_error)
+                    answers = await self._admin.ask_until_answered(ask, _offset_error)
                 return {(asked.topic, asked.partition): answer.offset for asked, answer in answers.items()}
             except BrokerUnreachable:
                 # While the cluster answers and still names a leader, it is about to elect another.

@@ -46,7 +46,7 @@ def _alter_command(topic: TopicState, setting: str, servers: str) -> str:
 
 
 def _reassignment(topic: TopicState, source: TopicState) -> str:
-    """Each partition keeps its brokers, and gains those of a source partition, which Kafka spread over the racks."""
+    """A plan in which each partition keeps its brokers, and gains those of one of the source's partitions."""
     partitions = []
     for number, current in enumerate(topic.replicas):
         brokers = list(dict.fromkeys([*current, *source.replicas[number % len(source.replicas)]]))

@@ -66,7 +66,7 @@ class Failover:
         raise KafkaException(error)
 
     async def _after_renewal(self, attempt: Callable[[], Awaitable[_T]]) -> _T:
-        """Questions share a renewal, which takes seconds where a client must first get an OAuth token."""
+        """Makes the attempt with a new client. Questions share a renewal, which can take seconds with OAuth."""
         now = self._now()
         if now - self._last_silence > _LONGEST_RENEWAL:
             self._outage_began = now

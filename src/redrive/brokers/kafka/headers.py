@@ -120,14 +120,14 @@ class FailureHeaders:
         return FailureRecord(ours.route if ours.v else None, failure, origin, ours.replayed, ours.by)
 
     def _tries(self) -> Tries:
-        """Ours, and any that Spring has made since."""
+        """The tries that our header counts, and any that Spring has made since."""
         value, tries = self._last.get(ATTEMPTS, b""), self._ours.tries
         attempts = int.from_bytes(value) if len(value) in (1, 4) else 1
         theirs = attempts - _next_attempt(tries) if attempts <= 32767 else 0
         return replace(tries, failed=tries.failed + theirs, inherited=tries.inherited + theirs) if theirs > 0 else tries
 
     def _due(self, now: float) -> float:
-        """Another client's due time is not believed if it is more than a day ahead."""
+        """The epoch time at which it is due. Another client's is not believed if it is more than a day ahead."""
         due = _milliseconds(self._last.get(BACKOFF)) or 0
         return due / 1000 if due == self._ours.due or due <= now * 1000 + _DAY_MS else 0.0
 
@@ -197,7 +197,7 @@ def _replay_header(ticket: int, message_id: str) -> tuple[str, bytes]:
 
 
 def _is_plausible(header: _OwnHeader) -> bool:
-    """JSON's numbers have no bounds, but these go on into fixed-width headers and into commit metadata."""
+    """Whether the header's numbers fit the fixed-width headers and the commit metadata that they go into."""
     tries = header.tries
     counts = (tries.failed, tries.inherited, tries.crashes, *tries.charged)
     return (
@@ -238,7 +238,7 @@ def _next_attempt(tries: Tries) -> int:
 
 
 def _shortest(number: int) -> bytes:
-    """As Java's `BigInteger.toByteArray`."""
+    """Encodes the number in the fewest bytes, as Java's `BigInteger.toByteArray` does."""
     return number.to_bytes(max(number, ~number).bit_length() // 8 + 1, signed=True)
 
 

@@ -67,7 +67,7 @@ async def measure_lag(cluster: Cluster, subscription: Subscription, clock: Clock
 
 
 async def _ages(cluster: Cluster, offsets: Mapping[PartitionId, int], now: float) -> dict[PartitionId, float]:
-    """Kafka maps a time to an offset but not back, so this bisects. It fetches no message, however large."""
+    """The age of the record at each offset, found by bisection, since Kafka maps only times to offsets."""
     bounds = dict.fromkeys(offsets, (_YOUNGEST, _OLDEST))
     for _ in range(_HALVINGS):
         guesses = {partition: math.sqrt(low * high) for partition, (low, high) in bounds.items()}

@@ -177,7 +177,7 @@ def read_letter(letter: StoredLetter, now: float) -> LetterContent:
 
 
 def _decode_marks(record: Message, kind: type[list[_T]]) -> list[_T]:
-    """A damaged record marks nothing."""
+    """The marks in a record of the audit topic. A damaged record has none."""
     with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         version, items = msgspec.json.decode(record.value() or b"", type=tuple[int, msgspec.Raw])
         refuse_newer(version, _VERSION, f"The topic {record.topic()!r}")

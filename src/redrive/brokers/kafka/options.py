@@ -227,7 +227,10 @@ class Options:
                 raise ConfigError(f"The Kafka option {key} cannot {setting}: {reason}. Leave it out.")
 
     def _check_names(self) -> None:
-        """librdkafka stops at the first bad option, so a last one that is always bad tests the rest with no I/O."""
+        """Refuses options that librdkafka would, with no I/O.
+
+        It stops at the first bad option, so a last one that is always bad tests the rest and builds no client.
+        """
         try:
             Producer({**self._given, _LAST_KEY: ""})
         except (KafkaException, TypeError, ValueError, AttributeError) as error:

@@ -134,7 +134,7 @@ class Publisher:
         return future
 
     def _send(self, topic: str, record: Record, partition: int, future: asyncio.Future[None]) -> bool:
-        """False if the client has no room for it yet."""
+        """Gives the record to the client, or fails its future. Returns false if the client has no room for it yet."""
         assert self._producer is not None
         if partition >= self._partitions[topic]:
             if isinstance(future, _Appending):
@@ -144,7 +144,9 @@ class Publisher:
         confirm = partial(self._confirm, topic, future)
         try:
             if record.headers:
-                self._producer.produce(topic, record.body, record.key, partition, confirm, headers=_checked(record))
+                self._producer.produce(
+                    topic, record.body, record.key, partition, confirm, headers=_checked_headers(record)
+                )
             else:
                 self._producer.produce(topic, record.body, record.key, partition, confirm)
         except BufferError:
@@ -152,7 +154,7 @@ class Publisher:
         except KafkaException as raised:
             if raised.args[0].code() == KafkaError._FATAL:
                 # The client has stopped since the last poll, which is where it says why.
-                self._serve()
+                self._take_reports()
             future.set_exception(self._failure(topic, raised.args[0]))
         except PublishError as error:
             future.set_exception(error)
@@ -195,7 +197,7 @@ class Publisher:
         try:
             await asyncio.to_thread(producer.list_topics, topic, 4)
         except KafkaException as raised:
-            self._serve()
+            self._take_reports()
             if not self._fatal:
                 raise self._cluster.unreachable(raised.args[0]) from None
         if self._fatal:
@@ -211,7 +213,7 @@ class Publisher:
             return self._producer
 
     async def _keep_batches_under(self, limit: int) -> None:
-        """A topic's size limit applies to a whole batch, which the client never splits. Its size takes a new client."""
+        """Lowers batch.size to a topic's size limit, which applies to whole batches. That takes a new client."""
         while int(self._settings.get("batch.size", _BATCH_BYTES)) > limit:
             if self._in_flight or self._connecting.locked():
                 self._partitions.clear()  # Later records then wait, and so cannot overtake those in flight.
@@ -235,13 +237,13 @@ class Publisher:
     def _poll(self, timeout: float = 0) -> None:
         served = 0
         try:
-            served = self._serve(timeout)
+            served = self._take_reports(timeout)
         finally:  # A callback among the user's options may raise.
             interval = _SHORTEST_POLL if served else min(self._interval * 1.1, _LONGEST_POLL)
             self._polled.set()
             self._poll_in(interval if self._in_flight else _IDLE_POLL)
 
-    def _serve(self, timeout: float = 0) -> int:
+    def _take_reports(self, timeout: float = 0) -> int:
         """Takes the client's reports, and discards the client if it is of no more use."""
         if self._producer is None:
             return 0
@@ -284,9 +286,10 @@ class Publisher:
             future.set_exception(self._failure(topic, error))
 
     def _timed_out(self) -> None:
-        """After an outage that outlasted its messages, a client may time out all later ones too, and report no error.
+        """Notes a message's time-out, after which the client is replaced.
 
-        So it is replaced once nothing is in flight, or regardless if its time-outs go on.
+        After an outage that outlasted its messages, a client may time out all later ones too, and report no error. So
+        it is replaced once nothing is in flight, or regardless if its time-outs go on.
         """
         self._first_time_out = self._first_time_out or self._now()
         self._broken |= self._now() - self._first_time_out > 2 * self._options.publish_timeout
@@ -312,8 +315,8 @@ class Publisher:
         return PublishRefused(f"Kafka refused a message for {topic!r}: {error.str()}")
 
 
-def _checked(record: Record) -> list[Any]:
-    """The client cuts a header's name short at a NUL, and crashes on one that is not valid Unicode."""
+def _checked_headers(record: Record) -> list[Any]:
+    """The record's headers, after refusing a name that the client would cut short at a NUL or crash on."""
     if not "".join(map(_name_of, record.headers)).isprintable():
         for name, _ in record.headers:
             if "\0" in name or any("\ud800" <= letter <= "\udfff" for letter in name):

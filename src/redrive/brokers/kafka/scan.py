@@ -59,7 +59,7 @@ def next_batch(consumer: Consumer, timeout: float) -> list[Message]:
 
 
 def _within(records: list[Message], ends: dict[PartitionId, float]) -> list[Scanned]:
-    """Also strikes off each partition that has been read to its end."""
+    """The records that lie before their partition's end. It removes from `ends` each partition that is finished."""
     found = []
     for record in records:
         partition, offset = (record.topic() or "", record.partition() or 0), record.offset() or 0

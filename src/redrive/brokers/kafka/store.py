@@ -112,7 +112,7 @@ class KafkaStore(Store):
                 yield batch
 
     async def _offsets(self, log: Log) -> range | None:
-        """It is `None` if the log does not exist."""
+        """The offsets that the log's topic holds, or `None` if it does not exist."""
         if not await self._cluster.topics([log.name], must_see=True):
             return None
         partition = (log.name, 0)

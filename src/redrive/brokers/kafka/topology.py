@@ -36,7 +36,7 @@ _FOR_PARKING = ("parked", "audit")
 
 
 def _log_topic(log: Log, error_topic: str) -> TopicSpec:
-    """An entry may hold the body of an edited dead letter, so the error topic counts as a source."""
+    """The topic for a log. An entry may hold an edited letter's body, so the error topic counts as a source."""
     return TopicSpec(log.name, 1, LOG_SETTINGS[log.kind], [log.source, error_topic])
 
 
@@ -211,14 +211,14 @@ class Topology:
         return self._owned.get(name) or TopicSpec(name, self._options.partitions)
 
     def _may_create(self, name: str) -> bool:
-        """Whoever deleted a source, ours or another app's, may be about to create it with settings of their own."""
+        """Whether a missing topic may be created. Whoever deleted a source may want it back with their own settings."""
         return name in self._owned or name not in self._seen
 
     def _last_seen(self, names: Collection[str]) -> list[TopicState]:
         return [self._seen[name] for name in names if name in self._seen]
 
     def _needs(self, subscription: Subscription) -> list[Resource]:
-        """The source comes first."""
+        """The topics that the consumer needs, with its source first."""
         size: dict[str, object] = {"partitions": self._options.partitions}
         retention = {"retention.ms": str(round((max(subscription.delays, default=0) + _RETRY_MARGIN) * 1000))}
         resources = [

@@ -182,7 +182,7 @@ class ExchangePublisher:
                 return
 
     def _recover(self, error: Closed) -> None:
-        """What was not confirmed goes again, in order, unless the broker has said no."""
+        """Queues the unconfirmed messages again, in order, or fails them if RabbitMQ has refused them."""
         self._waiting.extendleft(reversed(self._unconfirmed.values()))
         self._unconfirmed.clear()
         for outgoing in self._waiting:

@@ -175,7 +175,10 @@ def _foreign_failure(table: Table, tries: Tries) -> Failure:
 
 
 def _without_record(fields: Table, *, keep_originals: bool) -> Table:
-    """With `keep_originals`, failure headers are the publisher's own, and are kept under other names."""
+    """The headers without any failure record.
+
+    With `keep_originals`, the failure headers are the publisher's own, and are kept under other names.
+    """
     kept = {}
     for name, field in fields.items():
         if name in ROUTING or (keep_originals and name in FAILURE_METADATA):

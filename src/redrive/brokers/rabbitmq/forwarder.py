@@ -31,7 +31,7 @@ class Forwarder:
         self._checking = asyncio.Lock()
 
     def forward(self, layout: Layout, delivery: Delivery, record: FailureRecord) -> asyncio.Future[None]:
-        """The future ends once the delivery may be settled. Where the route is a reject, settling it does the move."""
+        """Sends the message on. The future ends once it may be settled, which is what moves a rejected message."""
         shard = cast(QueueShard, delivery.shard)
         # A message that has been parked was acknowledged then, so only a copy can take it anywhere.
         may_reject = not delivery.parked_in
@@ -61,9 +61,10 @@ class Forwarder:
             shard.to_reject.add(delivery.position)
 
     async def _reject_to_owner(self, layout: Layout, shard: QueueShard, delivery: Delivery) -> None:
-        """RabbitMQ silently drops a rejected message that has nowhere to go, so this first checks the way.
+        """Has the delivery rejected when it is settled, after checking that it has somewhere to go.
 
-        A user who may not ask has to trust the queue's owner, as start-up has said.
+        RabbitMQ would otherwise drop it silently. A user who may not ask has to trust the queue's owner, as start-up
+        has said.
         """
         source = layout.requested
         exchange, queue = (

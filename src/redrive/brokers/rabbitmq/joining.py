@@ -74,7 +74,7 @@ class Joiner:
             )
 
     async def join(self, connection: Connection, listener: Listener, *, again: bool) -> Receiver:
-        """Raises `Closed` if RabbitMQ refuses, or does not answer."""
+        """Starts a receiver. Raises `Closed` if RabbitMQ refuses, or does not answer."""
         # RabbitMQ would give every process the whole stream. This lock ends together with the consumer's connection.
         if self._queue.type == "stream" and not await connection.lock(self._log.name):
             return StandbyReceiver(listener)

@@ -42,7 +42,7 @@ def letter_id(content: Content, fields: Table) -> str:
 
 
 def keeps_id_if_rejected(content: Content, layout: Layout) -> bool:
-    """False for a message that is known by its content, if RabbitMQ's dead-lettering could change what counts in it."""
+    """Whether a reject would keep its id. RabbitMQ's dead-lettering can change an id that comes from content."""
     table = read_table(content[1])[0]
     return bool(given_id(content)) or not (b"CC" in table or FAILURE in table or is_returned(table, layout))
 

@@ -145,7 +145,7 @@ class ChannelReceiver(Receiver):
 
     @abstractmethod
     def _admit(self, contents: list[Content]) -> tuple[Batch, Histories]:
-        """Makes deliveries of them. The second result has those that some process has had before."""
+        """Makes deliveries of the messages. The second result has those that some process has had before."""
 
     @abstractmethod
     def _acknowledge_soon(self, finished: list[int]) -> None:
@@ -156,7 +156,7 @@ class ChannelReceiver(Receiver):
         """Gives every settlement to RabbitMQ or to the journal."""
 
     async def _adjust_prefetch(self) -> None:
-        """Runs once a second."""
+        """Lets a subclass change its prefetch. It is called once a second."""
 
     async def _unfetched(self) -> list[bytes]:
         """The fingerprints of the first deliveries in the buffer. A redelivered message keeps the mark that it has."""

@@ -48,7 +48,7 @@ class QueueScan:
         """The next messages by delivery tag, or none at the end."""
         await self._leave_batch()
         self._fetch_ahead()
-        await self._fetched()
+        await self._wait_for_page()
         contents = await self._buffer.take(_PAGE, _BATCH_SIZE)
         if contents and not self._taken and not _is_counted(contents[0]):
             self._renew = None
@@ -67,7 +67,7 @@ class QueueScan:
             self._channel.send(ack(number, last, multiple=True))
         else:
             self._channel.send(b"".join([ack(number, tag) for tag in tags]))
-        await self._fetched()
+        await self._wait_for_page()
         # Acknowledgements have no reply, but the channel answers this call after it has taken them.
         await self._channel.count(self.queue)
 
@@ -104,8 +104,8 @@ class QueueScan:
             # If the connection is lost, nobody may be left to wait for it.
             self._fetching.add_done_callback(mark_as_seen)
 
-    async def _fetched(self) -> None:
-        """Comes before any other call, since a channel may answer two calls in either order."""
+    async def _wait_for_page(self) -> None:
+        """Waits for the page that is being fetched, since a channel may answer two calls in either order."""
         if self._fetching:
             await asyncio.shield(self._fetching)
             self._fetching = None

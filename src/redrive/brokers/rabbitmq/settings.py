@@ -83,7 +83,7 @@ def spell_host(host: Host) -> str:
 
 
 def _refuse_ambiguous(rest: str) -> None:
-    """An "@" after a well-formed host could be part of a password, and a wrong guess would send that to a stranger."""
+    """Refuses a URL with an "@" after a well-formed host, since a wrong guess could send a password to a stranger."""
     authority, *after = re.split("[/?]", rest, maxsplit=1)
     if "@" in "".join(after) and _HOST.fullmatch(authority.rpartition("@")[2].rpartition(",")[2].strip()):
         raise ConfigError(

@@ -44,7 +44,7 @@ async def start_stream(context: ReceiverContext, connection: Connection, queue: 
 
 
 async def _reaches(connection: Connection, stream: str, offset: int) -> bool:
-    """In a stream that was made anew, RabbitMQ would silently skip every message up to the old offset."""
+    """Whether the stream reaches the offset. In one that was made anew, RabbitMQ would silently skip up to there."""
     async with connection.stream_reader(stream, offset, prefetch=1) as next_batch:
         try:
             return bool(await asyncio.wait_for(next_batch(), _END_TIMEOUT))
@@ -124,7 +124,7 @@ class StreamReceiver(ChannelReceiver):
             self._journal.move_to(Position(self._next, [*self._unsettled, *self._owed], self._stored.since, clean))
 
     async def _store_and_grant(self) -> None:
-        """Credit follows the stored position, so that whatever runs is within one prefetch of it.
+        """Stores the position and then grants credit, so that whatever runs is within one prefetch of that position.
 
         While an alarm blocks the journal, credit goes ahead, at the price of more repeats after a crash.
         """

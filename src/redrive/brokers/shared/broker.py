@@ -15,7 +15,10 @@ from redrive.errors import ConfigError
 
 
 class Broker:
-    """Building one does no I/O. `state` is the transport behind `settings.state`, which it opens and closes too."""
+    """A transport with its feeds, dead letters and store. Building one does no I/O.
+
+    `state` is the transport behind `settings.state`, which it opens and closes too.
+    """
 
     def __init__(self, transport: Transport, settings: TransportSettings, state: Transport | None = None) -> None:
         self.transport = transport

@@ -131,11 +131,11 @@ class DelayedMessages:
             return False
         # A shard that is being handed over starts no copy. Its next owner gets the message.
         if delivery.shard in self._shards:
-            self._tasks[delivery] = task = asyncio.create_task(self._carry(delivery, due))
+            self._tasks[delivery] = task = asyncio.create_task(self._copy_until_stored(delivery, due))
             task.add_done_callback(lambda _: self._forget(delivery))
         return True
 
-    async def _carry(self, delivery: Delivery, due: float) -> None:
+    async def _copy_until_stored(self, delivery: Delivery, due: float) -> None:
         await self._wait(delivery, delivery.due)
         for number in itertools.count(1):
             try:
@@ -182,7 +182,7 @@ class DelayedMessages:
         return delay, min(due, now + (delay or _HOP_WITHOUT_LADDER))
 
     async def _find_ladder(self) -> None:
-        """The ladder's destinations are made for a consumer's first delayed message, since most never get one."""
+        """Finds or creates the ladder's destinations. That waits for a first delayed message, since most get none."""
         capabilities = self._transport.capabilities
         if self._ladder or not ladder_for(capabilities):
             return

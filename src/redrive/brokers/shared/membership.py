@@ -125,7 +125,7 @@ class Membership:
         self._health.clear(self._subject)
 
     async def _rejoin(self, previous: Receiver, failures: int) -> int:
-        """Returns how many times in a row it has had to join."""
+        """Joins again, for as long as that takes. Returns how many times in a row it has had to join."""
         while True:
             failures += 1
             await asyncio.sleep(_REJOIN.jittered(failures, self._clock.chance()))

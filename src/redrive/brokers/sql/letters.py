@@ -47,7 +47,7 @@ def read_letter(subscription: Subscription, letter: RawLetter) -> LetterContent:
 
 
 async def delete_letters(database: Database, letters: Sequence[RawLetter]) -> None:
-    """A letter that some group has yet to consume from the dead-letter topic stays there as an ordinary message."""
+    """Deletes the letters. One that a group has yet to consume from its topic stays there as an ordinary message."""
     if rows := ", ".join(str(letter.raw[0]) for letter in letters):
         await database.transact(
             f"DELETE FROM redrive_messages WHERE id IN ({rows}) AND {SETTLED_BY_ALL}",

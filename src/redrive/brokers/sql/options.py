@@ -8,7 +8,7 @@ _YEAR = 365 * 86400.0
 
 
 class Options(Struct, frozen=True):
-    """Times are in seconds."""
+    """The options that docs/reference/sqlite.md describes. Times are in seconds."""
 
     # The retention is stored in the database, so that every process prunes alike. `None` leaves it as it is.
     retention: Annotated[float, Meta(ge=0, le=100 * _YEAR)] | None = None

@@ -79,7 +79,7 @@ class Publisher:
         return batch.confirmation
 
     def start_pruning(self) -> None:
-        """Pruning begins with publishing or consuming, so that a command that only looks deletes nothing."""
+        """Starts to prune. Only publishing and consuming call it, so that a command that only looks deletes nothing."""
         self._pruner = self._pruner or asyncio.create_task(prune_forever(self._database))
 
     async def close(self) -> None:
@@ -138,7 +138,7 @@ class Publisher:
         return batches
 
     async def _write(self, batches: list[_Batch]) -> set[int]:
-        """Returns the numbers of the batches whose topics exist."""
+        """Commits the batches whose topics exist, and returns their numbers."""
         appends = []
         for batch in batches:
             # A later batch may have been committed without it, and the database would take it for a repeat.

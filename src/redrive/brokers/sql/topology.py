@@ -64,7 +64,7 @@ async def ensure(database: Database, subscription: Subscription, *, create: bool
 
 
 def _retry_topics(subscription: Subscription) -> set[str]:
-    """The default topic stays when retries are renamed, since it may still hold some."""
+    """The consumer's retry topics. The default one stays when retries are renamed, since it may still hold some."""
     return {subscription.default_name("retry"), name_of(subscription.destination("retry"))}
 
 
@@ -101,7 +101,7 @@ async def _create(database: Database, subscription: Subscription) -> None:
 
 
 async def _add_route(database: Database, topic: int, queue: int, *, retry: int) -> None:
-    """A new route starts with all that the topic still holds. A retry goes only to the queue that sent it."""
+    """Routes the topic to the queue, beginning with all that it holds. A retry goes only to the queue that sent it."""
     is_new = f"NOT EXISTS (SELECT 1 FROM redrive_routes WHERE topic = {topic} AND queue = {queue})"
     in_topic = f"BETWEEN {topic * TOPIC_SPAN} AND {(topic + 1) * TOPIC_SPAN - 1}"
     await database.transact(

@@ -37,13 +37,13 @@ class FetchBuffer:
         return bool(self._ready)
 
     def add(self, partitions: Collection[Partition]) -> None:
-        """Starts to fetch them."""
+        """Starts to fetch the partitions."""
         for partition in partitions:
             self._partitions[partition.id] = partition
             self._start(partition)
 
     def remove(self, partitions: Collection[Partition]) -> None:
-        """Stops fetching them, and drops their records."""
+        """Stops fetching the partitions, and drops their records."""
         for partition in partitions:
             if self._partitions.get(partition.id) is partition:
                 del self._partitions[partition.id]
@@ -65,7 +65,7 @@ class FetchBuffer:
                 if partition := self._fetched_by((topic, number), cursors):
                     kept = True
                     partition.receive(list(run))
-                    self._file(partition)
+                    self._queue_or_stop(partition)
         self._regulate()
         return kept
 
@@ -97,7 +97,7 @@ class FetchBuffer:
         # Stopping a cursor throws away what the client has fetched ahead, so that waits until there is a surplus.
         if partition in self._ready:
             del self._ready[partition]
-            self._file(partition)
+            self._queue_or_stop(partition)
             self._regulate()
 
     def resume(self, partition: Partition) -> None:
@@ -105,14 +105,14 @@ class FetchBuffer:
         self._paused.discard(partition)
         if self._partitions.get(partition.id) is partition:
             self._start(partition)
-            self._file(partition)
+            self._queue_or_stop(partition)
             self._regulate()
 
     def _fetched_by(self, partition_id: PartitionId, cursors: Cursors) -> Partition | None:
         partition = self._partitions.get(partition_id)
         return partition if partition and partition.cursor and partition.cursor is cursors.get(partition_id) else None
 
-    def _file(self, partition: Partition) -> None:
+    def _queue_or_stop(self, partition: Partition) -> None:
         """Queues the partition for its turn or, if it is paused, stops fetching it."""
         if partition in self._paused:
             self._stop(partition)

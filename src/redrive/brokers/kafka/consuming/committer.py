@@ -69,7 +69,7 @@ class Committer:
             await flushed
 
     async def finish(self, partitions: Collection[Partition], *, clean: bool) -> None:
-        """Makes their last commits, if it can in time."""
+        """Makes the partitions' last commits, and warns if that cannot be done in time."""
         states = {partition: self._states[partition] for partition in partitions if partition in self._states}
         for state in states.values():
             state.closing = clean

@@ -109,7 +109,7 @@ class ConsumerGroup:
     async def look_up(
         self, joined: Mapping[str, Topic], partitions: Collection[PartitionId]
     ) -> dict[PartitionId, PartitionState]:
-        """The state of those that have a leader. `joined` are the topics as they were when the member joined."""
+        """The state of each partition that has a leader. `joined` are the topics as the member first saw them."""
         topics = await self._cluster.topics({name for name, _ in partitions})
         if any(name not in topics or topics[name].id != joined[name].id for name, _ in partitions):
             # The receiver is about to notice this too, and end.
@@ -142,7 +142,7 @@ class ConsumerGroup:
         return starting_points(states, most_running, self.warn)
 
     def keep_unsaved(self, partition: PartitionId, confirmed: Commit | None, known: Checkpoint) -> None:
-        """If the partition comes back with `confirmed` still its commit, work goes on from `known`."""
+        """Remembers `known`, from which work goes on if the partition comes back with `confirmed` still its commit."""
         self._unsaved[partition] = (confirmed, known)
 
     def warn(self, text: str) -> None:
@@ -150,7 +150,7 @@ class ConsumerGroup:
         self._health.note(text, warning=True)
 
     async def _note_ends(self, source: Topic) -> None:
-        """Joining can take seconds, and what is published meanwhile must not be skipped."""
+        """Records where a new group begins under `latest`, so that what is published while it joins is not skipped."""
         ends = await self._cluster.ends(set(source.partitions) - source.offline)
         # A partition that has no leader begins wherever it ends when it gets one.
         ends |= dict.fromkeys(source.offline, sys.maxsize)

@@ -147,7 +147,7 @@ class Poller:
             self._ended.set_result(None)
 
     def _unsubscribe(self) -> None:
-        """A static member that merely closes keeps its partitions from its successors until its session ends."""
+        """Leaves the group. A static member that merely closes would keep its partitions until its session ends."""
         self._consumer.unsubscribe()
         deadline = self._now() + _UNSUBSCRIBE_TIMEOUT
         while self._consumer.memberid() and self._now() < deadline:
@@ -167,7 +167,7 @@ class Poller:
             self._trickled += self._poll(1)
 
     def _poll(self, count: int, *, wait: bool = False) -> int:
-        """Returns the bytes that it passed on."""
+        """Passes up to `count` records to the event loop, and returns their size."""
         cursors = self._fetching
         # With a time-out, the client counts the whole call as polling, however long a hand-over inside it takes.
         records = self._consumer.consume(count, _HURRIED_WAIT)
@@ -215,7 +215,7 @@ class Poller:
         self._fetching = cursors
 
     def _seek(self, partition_id: PartitionId, offset: int) -> bool:
-        """It fails until the client has started the partition, and is tried again at the next step."""
+        """Seeks, and returns whether it could. A seek fails until the client has started the partition."""
         try:
             self._consumer.seek(TopicPartition(*partition_id, offset))
         except KafkaException:

@@ -157,7 +157,7 @@ class KafkaReceiver(Receiver):
             self._listener.ended(error)
 
     async def _open_all(self, wanted: set[PartitionId]) -> None:
-        """A partition that has no leader waits for one, and holds up no other."""
+        """Reads the partitions' commits and lots, and starts them. One that has no leader holds up no other."""
         subject = f"The start of {spell(wanted)} in {self.group.name!r}"
         try:
             while wanted:
@@ -238,7 +238,10 @@ class KafkaReceiver(Receiver):
             self._health.report(self._subject, text)
 
     async def _watch(self) -> None:
-        """The client would carry its offsets over to a topic made again under the same name, and skip its start."""
+        """Ends the receiver when its topics change or it needs a new client.
+
+        The client would carry its offsets over to a topic that is made again under the same name, and skip its start.
+        """
         subject, topics = f"The search for {next(iter(self._topics))!r} by the group {self.group.name!r}", self._topics
         try:
             for turn in itertools.count(1):
@@ -259,7 +262,7 @@ class KafkaReceiver(Receiver):
             self._health.clear(subject)
 
     async def _end(self, topics: Mapping[str, Topic]) -> None:
-        """Nothing can be committed to a topic that has been deleted, so its partitions are lost."""
+        """Ends the receiver. A deleted topic's partitions count as lost, since nothing can be committed to them."""
         deleted = [name for name, old in self._topics.items() if name not in topics or topics[name].id != old.id]
         for name in deleted:
             self.group.warn(

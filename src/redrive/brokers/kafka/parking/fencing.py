@@ -16,7 +16,10 @@ _HEADER = "redrive-epoch"
 
 
 class Epoch(NamedTuple):
-    """One owner's turn. A chunk that a mirror brings late may be an only copy, so each topic has epochs of its own."""
+    """One owner's time with a lot.
+
+    Each topic has epochs of its own, since a chunk that a mirror brings late may be an only copy.
+    """
 
     topic_id: bytes
     number: int

@@ -20,7 +20,7 @@ TIMESTAMP = struct.Struct(">bq")
 
 
 class KafkaLot(ParkingLot):
-    """It keeps each key's offset in memory, and no values. `fetch` returns the values of keys, given their offsets."""
+    """A lot that keeps only each key's offset in memory. `fetch` returns the values of keys, given their offsets."""
 
     def __init__(
         self,

@@ -22,7 +22,7 @@ _SETTINGS = {
 
 
 class RecordReader:
-    """It connects at its first read, and fetches nothing between reads."""
+    """A reader of parked records. It connects at its first read, and fetches nothing between reads."""
 
     def __init__(self, options: Options, group: str) -> None:
         self._options = options

@@ -17,7 +17,7 @@ _BATCH_SIZE = 4 * 2**20
 
 
 class LotConsumer:
-    """The queue has a single active consumer, so this gets either all of its messages or none."""
+    """The consumer of a lot's queue. As a single active consumer, it gets either all of the messages or none."""
 
     def __init__(self, connection: Connection, channel: Channel, queue: str) -> None:
         self.channel = channel

@@ -42,7 +42,7 @@ def encode_request(wanted: Iterable[bytes]) -> bytes:
 
 
 def decode_entry(body: bytes) -> LogEntry | None:
-    """`None` for whatever another program has published to the queue."""
+    """Decodes an entry, or returns `None` for whatever another program has published to the queue."""
     try:
         refuse_newer(msgspec.msgpack.decode(body, type=_Versioned).version, _VERSION, "A parking lot")
         return msgspec.msgpack.decode(body, type=LogEntry)

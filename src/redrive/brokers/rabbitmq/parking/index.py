@@ -27,7 +27,7 @@ class HeldEntry(Struct, gc=False, eq=False):
 
 
 class LogIndex:
-    """Entries leave it oldest first, so a delete never leaves the log before the put that it cancels."""
+    """The entries that are held. They leave oldest first, so a delete never leaves before the put that it cancels."""
 
     def __init__(self) -> None:
         # By name, the entry that has the value, and the bytes that it takes there.

@@ -214,7 +214,10 @@ class QueueLog:
             await wait_at_most(_POLL_INTERVAL, goal)
 
     async def _use_last_entry_as_marker(self) -> bool:
-        """An alarm blocks publishing until consumers have cleared it, so they must be able to start during one."""
+        """Finds the log's end without publishing, and returns whether it could.
+
+        An alarm blocks publishing until consumers have cleared it, so they must be able to start during one.
+        """
         if not self._loading:
             return False
         latest, last = self._latest, self._loading[-1]

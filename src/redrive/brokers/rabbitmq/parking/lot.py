@@ -118,7 +118,10 @@ class QueueLot(ParkingLot):
         return [key + _PART.pack(number, count) for key, count in counts for number in range(count)]
 
     def _count_parts(self, found: Counter[bytes]) -> None:
-        """A record is incomplete if its writer died while putting or deleting it. It goes with the next delete."""
+        """Notes each record's count of parts, and which records lack some.
+
+        A record is incomplete if its writer died while putting or deleting it. It goes with the next delete.
+        """
         for name in self.log.names:
             if (count := int.from_bytes(name[-2:])) > 1:
                 self._part_counts[name[: -_PART.size]] = count

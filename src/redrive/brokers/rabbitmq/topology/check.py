@@ -132,7 +132,7 @@ class TopologyCheck:
         return True
 
     async def _keep_earlier_error_queue(self, queue: QueueSpec, name: str | None) -> None:
-        """A queue's arguments cannot change, so what RabbitMQ itself dead-letters from it still goes the old way."""
+        """Keeps and names the error queue that a queue was declared with, since RabbitMQ still dead-letters to it."""
         exchange = (queue.arguments or {}).get(DEAD_LETTER_EXCHANGE)
         # Any other exchange may be someone else's, and a queue of ours would collect all that passes through it.
         if name and self._declare and exchange in ("", queue.default_error_queue):

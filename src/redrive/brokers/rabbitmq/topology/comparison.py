@@ -87,7 +87,7 @@ async def is_priority_queue(connection: Connection, queue: QueueSpec) -> bool:
 
 
 def _typed(text: str | None, amqp_type: str | None) -> Any:
-    """RabbitMQ names a value's type only where the other side has none."""
+    """The value that a refusal quotes. RabbitMQ names its type only where the other side has no value."""
     if text is None or amqp_type in (None, "longstr"):
         return text
     if amqp_type == "bool":

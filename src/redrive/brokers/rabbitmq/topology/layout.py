@@ -245,7 +245,7 @@ class Layout:
         return self._add_queue(QueueSpec(name, "retry delay", "quorum", arguments | AT_LEAST_ONCE))
 
     def _for_consuming(self, queue: Queue) -> dict[str, Any]:
-        """Lets messages be held through any pause, and catches those that RabbitMQ itself gives up on."""
+        """The arguments that let messages be held through any pause, and catch those that RabbitMQ gives up on."""
         arguments: dict[str, Any] = {CONSUMER_TIMEOUT: YEAR_MS}
         if DEAD_LETTER_EXCHANGE not in queue.arguments:
             arguments[DEAD_LETTER_EXCHANGE], arguments[DEAD_LETTER_KEY] = self._targets["error"]
@@ -300,7 +300,7 @@ def _for_parking(queue: QueueSpec) -> QueueSpec:
 
 
 def _as_queue(destination: Address) -> Queue:
-    """A string names a topic, so the queue gets an exchange of its name through which anyone can publish."""
+    """The destination as a queue. A string names a topic, so its queue gets an exchange of the same name."""
     return destination if isinstance(destination, Queue) else Queue(name_of(destination), bind=name_of(destination))
 
 

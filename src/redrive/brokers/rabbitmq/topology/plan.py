@@ -94,7 +94,7 @@ def _refuse_shared_queues(layouts: Sequence[Layout]) -> None:
 
 
 def _unique(specs: list[_Spec]) -> list[_Spec]:
-    """Where one consumer only refers to what another declares, the declaration stands."""
+    """One spec for each name. Where one consumer only refers to what another declares, the declaration stands."""
     chosen: dict[str, _Spec] = {}
     for found in specs:
         if found.name not in chosen or (found.declare and not chosen[found.name].declare):

@@ -181,7 +181,10 @@ class SocketThread(asyncio.BufferedProtocol):
         return method
 
     def _beat(self, timeout: int) -> None:
-        """Silence is counted in beats and not by the clock, so a process that was frozen does not blame the server."""
+        """Sends a heartbeat, and ends the connection if the server has been silent for too long.
+
+        Silence is counted in beats and not by the clock, so a process that was frozen does not blame the server.
+        """
         if self._silent_for >= timeout + _HEARTBEAT_GRACE:
             self._control.put_nowait(ConnectionClosed("its heartbeats stopped"))
         self._write(frames.HEARTBEAT)

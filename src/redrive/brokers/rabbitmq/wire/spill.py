@@ -37,7 +37,7 @@ class SpillFiles:
         self._segment: _Segment | None = None
 
     def write(self, data: bytes) -> Spilled:
-        """It blocks, and raises `OSError` if the disk fails."""
+        """Writes the bytes, and returns where they are. It blocks, and raises `OSError` if the disk fails."""
         segment, self._segment = self._segment, None
         if segment is None or segment.size > self._segment_size:
             segment = _Segment()

@@ -11,7 +11,7 @@ _CHUNKS_A_READ = 4
 
 
 class Budget:
-    """They get a part of the look-ahead of their own, so that neither they nor a busy source can starve the other."""
+    """The part of the look-ahead that is kept for parked messages, so that they and a busy source can both run."""
 
     def __init__(self, subscription: Subscription, on_room: Callable[[], None]) -> None:
         self.chunk_count = max(min(_CHUNK_COUNT, subscription.max_messages // 32), 1)

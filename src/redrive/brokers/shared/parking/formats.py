@@ -109,7 +109,7 @@ def encode_key(record: Chunk | LaneStatus) -> bytes:
 
 
 def decode_key(key: bytes) -> Chunk | LaneStatus | None:
-    """`None` for whatever another program has put in the lot."""
+    """Decodes a record's key, or returns `None` for whatever another program has put in the lot."""
     if key and key[0] < ord(" "):
         refuse_newer(key[0], _VERSION, "A parking lot")
     try:

@@ -16,7 +16,7 @@ _MOST_ARRIVING = 256
 
 
 class ParkedLane:
-    """While it exists, every new message of its key joins it. It ends when all of its messages have finished.
+    """One key's parked messages. Every new message of the key joins it, until all of them have finished.
 
     In order, it holds: finished messages, those `out` with the engine, those only stored, and those `arriving`.
     """
@@ -59,7 +59,7 @@ class ParkedLane:
 
     @property
     def must_store_arriving(self) -> bool:
-        """False while the lane is about to end, when what arrives can go straight to the engine."""
+        """Whether new messages must be stored. When the lane is about to end, they can go straight to the engine."""
         if self.letters and not self.unconfirmed:
             # After a crash, the letter's message would otherwise be parked behind the messages that followed it.
             return False
@@ -78,7 +78,7 @@ class ParkedLane:
         return self.blocker.since if self.blocker else self.chunks[0].parked_at if self.chunks else None
 
     def settle_first(self) -> None:
-        """Its first unfinished message is finished."""
+        """Counts its first unfinished message as finished."""
         self.done += 1
         self.count -= 1
         self.out -= 1

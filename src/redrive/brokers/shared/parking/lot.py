@@ -47,7 +47,7 @@ class LotOwner(Protocol):
 
 
 class Lot:
-    """Change a lane and then `touch` it. The lot works in rounds, each of which serves many lanes."""
+    """One shard's lanes and their storage. Change a lane and then `touch` it; each round then stores many lanes."""
 
     def __init__(
         self, shard: Shard, store: ParkingLot, owner: LotOwner, budget: Budget, health: Health, clock: Clock
@@ -79,7 +79,7 @@ class Lot:
         return lane
 
     def touch(self, lane: ParkedLane, *, urgent: bool = True) -> None:
-        """The lane has changed."""
+        """Has the lane's changes stored: at once if `urgent`, and otherwise soon."""
         self._changed[lane] = None
         if urgent:
             self._wake.set()
@@ -87,7 +87,7 @@ class Lot:
             self._wake_after(_PROGRESS_INTERVAL)
 
     def settle(self, lane: ParkedLane) -> None:
-        """The first of the lane's messages that are out is finished."""
+        """Counts the first of the lane's messages that are out as finished."""
         lane.settle_first()
         if lane.out:
             self.touch(lane, urgent=False)
@@ -95,7 +95,7 @@ class Lot:
             self._finish_read(lane)
 
     def put_back(self, lane: ParkedLane, deliveries: Collection[Delivery]) -> None:
-        """The last of the lane's messages that are out have been dropped from memory, and will be read again."""
+        """Takes back the last of the lane's messages that are out, which have left memory and will be read again."""
         lane.out -= len(deliveries)
         if not lane.out:
             return self._finish_read(lane)
@@ -103,7 +103,7 @@ class Lot:
         return self._budget.reserve(lane, lane.out, max(size, 0))
 
     def room_made(self) -> None:
-        """The budget has room again."""
+        """Wakes the lanes that wait for room in the budget."""
         if self._wanting:
             self._wake.set()
 
@@ -157,7 +157,7 @@ class Lot:
                 self._health.clear(self._subject)
 
     async def _round(self, lanes: Sequence[ParkedLane]) -> None:
-        """The order matters. A block is stored before what is parked behind it, and progress before any deletion."""
+        """Stores the lanes' changes. A block goes before what is parked behind it, and progress before any deletion."""
         lanes = [lane for lane in lanes if self.lanes.get(lane.id) is lane]
         await self._store_statuses(lanes)
         if not self._closing:
@@ -201,7 +201,7 @@ class Lot:
             raise error
 
     async def _store_chunks(self, lanes: Sequence[ParkedLane]) -> None:
-        """Each lane has one chunk on its way at a time, so that a failure cannot leave a gap in it."""
+        """Stores one chunk of each lane's new messages. With more, a failure could leave a gap in the lane."""
         lanes = [
             lane
             for lane in lanes

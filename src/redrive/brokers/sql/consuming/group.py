@@ -82,7 +82,7 @@ class GroupMember:
         await self._remove(self.presence.name)
 
     async def _claim(self, slots: int) -> None:
-        """It changes nothing if another member got there first."""
+        """Takes the slots, unless another member got to one of them first."""
         await self._database.transact(
             f"""UPDATE redrive_members SET slots = {slots} WHERE id = {self.holder.member} AND NOT EXISTS (
                 SELECT 1 FROM redrive_members other WHERE queue = {self.holder.queue} AND id != {self.holder.member}

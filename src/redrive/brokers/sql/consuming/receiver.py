@@ -30,7 +30,7 @@ _FETCH_BYTES = 8 * 2**20
 
 
 class SqlReceiver(Receiver):
-    """It reads the source and the retries as one member."""
+    """A member of a group, which reads both the source and the retries."""
 
     def __init__(self, database: Database, subscription: Subscription, member: GroupMember, listener: Listener) -> None:
         self._database = database
@@ -211,7 +211,7 @@ class SqlReceiver(Receiver):
             self._window.leave(messages)
 
     def _end(self, error: Exception | None = None) -> None:
-        """With no error, the member has been evicted."""
+        """Ends the receiver. With no error, the cause is that the member has been evicted."""
         self._ended = True
         self._look_ahead.drop_slots(ALL_SLOTS)
         self._listener.ended(

@@ -18,7 +18,7 @@ _NOT_A_MEMBER = "This process is no longer a member of the group."
 
 
 class ChangeWriter:
-    """Once a write is refused it writes no more, and calls `on_refusal` with the error, or `None` if evicted."""
+    """One member's writes. After a refusal it writes no more, and calls `on_refusal`, with `None` if evicted."""
 
     def __init__(self, database: Database, holder: Holder, on_refusal: Callable[[Exception | None], None]) -> None:
         self._database = database

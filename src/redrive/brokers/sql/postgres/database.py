@@ -32,12 +32,12 @@ _READ_ROWS = f"""SELECT id, route, record FROM (
 
 
 def _in_schema(statement: str) -> str:
-    """Shared statements use SQLite's names, so `redrive_topics` is the table `topics` in our schema."""
+    """Turns the table names of a shared statement, such as `redrive_topics`, into those of our schema."""
     return statement.replace("redrive_", f"{SCHEMA}.")
 
 
 class PostgresBrokerDatabase(Database):
-    """It keeps nothing in a session, so that it works behind a pooler. Rows are stamped by the server's clock."""
+    """The tables on a server, whose clock stamps the rows. It keeps no session state, so a pooler works too."""
 
     subject = "PostgreSQL database"
 

@@ -33,7 +33,7 @@ def as_runs(ids: list[int]) -> str:
 
 
 def _as_array(numbers: str) -> str:
-    """Reading a JSON list of numbers as an array is quicker than reading it as JSON."""
+    """SQL that reads a JSON list of numbers as an array, which is quicker than reading it as JSON."""
     return f"CAST(translate({numbers}, '[]', '{{}}') AS bigint[])"
 
 

@@ -160,7 +160,7 @@ class RowPresence:
         self._on_signal(signal)
 
     async def expel_dead(self, leases: Mapping[str, float]) -> Sequence[str]:
-        """The dead need not be told, since their own heartbeats fail."""
+        """Returns the presences that are dead. They need not be told, since their own heartbeats fail."""
         return list(leases.keys() - await alive(self._heartbeat.server, list(leases)))
 
     async def close(self) -> None:

@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 
 class SqliteDatabase(Database):
-    """Every process that shares the file is on one machine, so they all stamp rows by the same clock."""
+    """The tables in a file. Every process that shares it is on one machine, so all stamp rows by the same clock."""
 
     subject = "SQLite file"
     connection: sqlite3.Connection

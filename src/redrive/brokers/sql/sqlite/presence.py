@@ -99,7 +99,7 @@ class PipePresence:
             asyncio.get_running_loop().add_reader(pipe, self._read, pipe, on_signal)
 
     async def expel_dead(self, leases: Mapping[str, float]) -> Sequence[str]:
-        """Silence is timed by the watcher, so no two clocks are compared and a clock that jumps evicts nobody."""
+        """Evicts and returns the dead. The watcher times their silence, so a clock that jumps evicts nobody."""
         now = self._now()
         watched, self._looked_at = min(now - self._looked_at, _LONGEST_GAP), now
         before, self._silences = self._silences, {}

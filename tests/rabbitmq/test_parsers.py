@@ -63,7 +63,7 @@ def read(message):
 
 
 def digest(message, *, retry):
-    return failures.message_id(message, LAYOUT, has_failed=retry)
+    return message_ids.message_id(message, LAYOUT, has_failed=retry)
 
 
 def copy_of(message, record, *, retried):

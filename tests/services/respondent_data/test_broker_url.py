@@ -1,12 +1,9 @@
 """The original's settings for RabbitMQ, and above all those for TLS."""
 
-import asyncio
-
 import pytest
 
 from redrive import ConfigError, ServiceOptions
 from redrive_services.respondent_data.settings import read_settings
-from tests.outbox.fixtures import eventually
 from tests.services.respondent_data.rig import Process
 from tools.servers import RabbitMQ
 from tools.servers.certificates import Certificates
@@ -76,13 +73,13 @@ async def test_it_signs_in_over_tls_and_only_to_a_server_that_it_trusts(tmp_path
         for name, change in (("untrusted", {"SSL_TRUSTSTORE": ""}), ("misnamed", {"HOST": "localhost"})):
             process = started(name, **change)
             try:
-                await eventually(lambda log=process.log: "certificate verify failed" in log.read_text(), 120)
+                assert process.wait() and "has a certificate that is not trusted" in process.log.read_text()
             finally:
                 process.kill()
         process = started("trusted")
         try:
             await process.answers("/health/ready")
-            listed = await asyncio.to_thread(server.ctl, "list_connections", "--no-table-headers", "ssl")
+            listed = server.ctl("list_connections", "--no-table-headers", "ssl")
             assert set(listed.split()) == {"true"}
         finally:
             process.kill()

@@ -26,7 +26,7 @@ from redrive.telemetry.tracing import spans_if_wanted
 if TYPE_CHECKING:
     from redrive.telemetry.spans import Spans
 
-# It guards `_threads`, and keeps a message from being given to a thread that is stopping.
+# It guards `_threads`, and keeps a message from being given to a thread that is stopping. A fork waits for it.
 _lock = threading.RLock()
 _threads: set[PublisherThread] = set()
 
@@ -120,16 +120,18 @@ class _Link:
             thread.stop()
 
     def _send(self, destination: Address, record: Record, confirmation: Confirmation) -> None:
-        # Tracing may be set up after a module has made its publisher.
-        if spans := self._spans or spans_if_wanted(self._broker_kind()):
-            self._spans = spans
+        if spans := self._spans or self._find_spans():
             send_traced(spans, partial(self._queue, confirmation=confirmation), destination, record)
         else:
             self._queue(destination, record, confirmation)
 
-    def _broker_kind(self) -> str:
-        self._kind = self._kind or broker_kind(broker_url(self._url))
-        return self._kind
+    def _find_spans(self) -> "Spans | None":
+        """Tracing may be set up after a module has made its publisher."""
+        # Both calls import on first use. A child that was forked meanwhile would wait for that import for ever.
+        with _lock:
+            self._kind = self._kind or broker_kind(broker_url(self._url))
+            self._spans = spans_if_wanted(self._kind)
+            return self._spans
 
     def _queue(self, destination: Address, record: Record, confirmation: Confirmation) -> Confirmation:
         with _lock:

@@ -58,6 +58,28 @@ if not (child := fork_in_c() if sys.argv[1] == "c" else os.fork()):
 assert os.waitpid(child, 0)[1] == 0
 threading.Thread(target=after_the_main_thread).start()
 """
+# It forks while another thread's first publish is in the middle of an import.
+HASTY = """
+import os, signal, sys, threading
+from redrive import Publisher
+
+publisher, importing, forked = Publisher(), threading.Event(), threading.Event()
+
+def linger(event, arguments):
+    if event == "import" and arguments[0].startswith("importlib.metadata.") and not importing.is_set():
+        importing.set()
+        forked.wait(0.5)
+
+sys.addaudithook(linger)
+threading.Thread(target=publisher.publish_sync, args=("orders", 1)).start()
+assert importing.wait(30)
+if not (child := os.fork()):
+    signal.alarm(30)
+    publisher.publish_sync("orders", 2)
+    sys.exit()
+forked.set()
+assert os.waitpid(child, 0)[1] == 0
+"""
 
 
 @pytest.fixture(params=BROKERS)
@@ -121,6 +143,11 @@ async def test_a_fork_and_an_exit_lose_and_repeat_nothing(harness, fork, seen):
     expected = list(range(0 if fork == "c" else 1, 5))
     await until(lambda: len(seen) >= len(expected))
     assert sorted(seen) == expected
+
+
+def test_a_fork_during_another_threads_first_publish_leaves_the_child_able_to_publish(tmp_path):
+    variables = os.environ | {"REDRIVE_BROKER": f"sqlite:///{tmp_path}/broker.db"}
+    subprocess.run([sys.executable, "-c", HASTY], env=variables, check=True)
 
 
 @pytest.mark.parametrize("harness", ["kafka", "rabbitmq"], indirect=True)

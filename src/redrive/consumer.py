@@ -1,5 +1,6 @@
 """One handler with its checked settings."""
 
+import asyncio
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -41,6 +42,8 @@ class Consumer:
     dispatch: "Dispatch | None" = None
     # The consumer of a pattern never runs itself. It has this, to make the consumer of each matching topic.
     build: Callable[[Subscription], "Consumer"] | None = None
+    # With these, its plain handler runs on threads that consumers share, and each try first waits for all of them.
+    thread_limits: Sequence[asyncio.Semaphore] = ()
 
     @property
     def name(self) -> str:

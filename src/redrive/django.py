@@ -28,13 +28,18 @@ def fitted_to_django(consumers: Sequence[Consumer]) -> list[Consumer]:
     """Returns the consumers as they are to run. Outside a Django project with a database, they are unchanged."""
     if not _has_django_database():
         return list(consumers)
-    shared = _SharedThread()
-    return [_renewing_connections(consumer, shared) for consumer in with_django_concurrency(consumers)]
+    shared, all_threads = _SharedThread(), asyncio.Semaphore(_THREADS)
+    fitted = []
+    for consumer in with_django_concurrency(consumers):
+        # A pattern's topics divide its share between them, so that they cannot crowd the other consumers out.
+        share = asyncio.Semaphore(consumer.subscription.concurrency)
+        fitted.append(_fitted(consumer, shared, (share, all_threads) if _shares_threads(consumer) else ()))
+    return fitted
 
 
 def with_django_concurrency(consumers: Sequence[Consumer]) -> list[Consumer]:
     """In a Django project, divides the threads among the plain consumers that set no `concurrency`."""
-    sharing = {it.name for it in consumers if it.subscription.has_default_concurrency and not it.binding.is_async}
+    sharing = {it.name for it in consumers if _shares_threads(it)}
     if not (sharing and _has_django_database()):
         return list(consumers)
     share = max(_THREADS // len(sharing), _LEAST_THREADS)
@@ -73,11 +78,17 @@ def _has_django_database() -> bool:
     return bool(engines - {None, "", "django.db.backends.dummy"})
 
 
-def _renewing_connections(consumer: Consumer, shared: "_SharedThread") -> Consumer:
+def _shares_threads(consumer: Consumer) -> bool:
+    return consumer.subscription.has_default_concurrency and not consumer.binding.is_async
+
+
+def _fitted(consumer: Consumer, shared: "_SharedThread", limits: Sequence[asyncio.Semaphore]) -> Consumer:
+    if build := consumer.build:
+        return replace(consumer, build=lambda subscription: _fitted(build(subscription), shared, limits))
     binding = consumer.binding
     call = binding.either(shared.around(binding.call), _around_plain(binding.call))
     hooks = [shared.around(hook) if is_async(hook) else _closing_connections(hook) for hook in consumer.on_dead_letter]
-    return replace(consumer, binding=replace(binding, call=call), on_dead_letter=hooks)
+    return replace(consumer, binding=replace(binding, call=call), on_dead_letter=hooks, thread_limits=limits)
 
 
 def _around_plain(call: Reader) -> Reader:

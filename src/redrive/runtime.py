@@ -96,9 +96,11 @@ class Runtime:
             await self._prepare_broker()
             await stack.enter_async_context(self.alongside())
             await stack.enter_async_context(self._setup.lifespan(self))
+            context = self._engine_context()
+            stack.callback(context.shared_threads.close)
             stack.push_async_callback(self._drain)
             self.before_consuming()
-            await self._start_engines()
+            await self._start_engines(context)
             if self._watcher:
                 await stack.enter_async_context(self._watcher.watching())
             self._stack = stack.pop_all()
@@ -190,12 +192,14 @@ class Runtime:
                 self.health.clear(_CONNECTION)
                 return result
 
-    async def _start_engines(self) -> None:
-        setup = self._setup
-        context = EngineContext(
-            self.clock, self._emit, self.health, Quarantine(), setup.grace, self._fail, self._stuck, self._stop_engines
+    def _engine_context(self) -> EngineContext:
+        grace = self._setup.grace
+        return EngineContext(
+            self.clock, self._emit, self.health, Quarantine(), grace, self._fail, self._stuck, self._stop_engines
         )
-        consumers = fitted_to_django(setup.consumers)
+
+    async def _start_engines(self, context: EngineContext) -> None:
+        consumers = fitted_to_django(self._setup.consumers)
         for consumer in named(consumers):
             engine = Engine(consumer, self.broker, context)
             await self.before_joining(engine)

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import re
 import threading
 import time
 from contextlib import closing, suppress
@@ -14,7 +15,7 @@ from django.db import connection, connections, transaction
 from redrive import App, Batch, ConfigError, DeadLetter, Policy, Rule, Unavailable
 from redrive.outbox import Inbox, Outbox, Outgoing
 from redrive.policy.matchers import matches
-from redrive.testing import Kit
+from redrive.testing import Kit, block_on
 
 
 def query(statement="SELECT pg_backend_pid()"):
@@ -111,20 +112,44 @@ def a_pool_of_one_serves_every_thread_and_hook():
     connection.close_pool()
 
 
-def four_busy_consumers_hold_sixteen_connections():
-    app, pids, together = App("shop"), set(), threading.Barrier(16)
+def busy_consumers_hold_sixteen_connections():
+    topics = [f"t{number}" for number in range(40)]
+    for source, busy in [(topics[:4], topics[:4]), (topics, topics), (re.compile(r"t\d+"), topics)]:
+        assert len(connections_of(source, busy, 160 // len(busy))) == 16, source
 
+
+def connections_of(source, topics, each):
+    app, pids = App("shop"), set()
+
+    # Most tries wait for a thread for longer than this time-out, which must not count against them.
+    @app.consumer(source, timeout=15)
     def handler(number: int):
         pids.add(query())
-        together.wait()
+        block_on(asyncio.sleep(10))
 
-    app.consumer(list("abcd"))(handler)
     with Kit(app, patience=60) as kit:
-        for topic in "abcd":
-            for number in range(64):
+        for topic in topics:
+            for number in range(each):
                 kit.publish(topic, number)
         kit.run_until_idle()
-    assert len(pids) == 16
+        assert [tried.attempt for tried in kit.tries] == [1] * len(topics) * each
+    return pids
+
+
+def a_pattern_keeps_to_its_share_and_renews_its_connections():
+    app, pids = App("shop"), []
+
+    @app.consumer([re.compile(r"t\d"), "other"])
+    def handler(number: int):
+        pids.append(query())
+        block_on(asyncio.sleep(10))
+
+    with Kit(app, patience=60) as kit:
+        for number in range(24):
+            kit.publish(f"t{number % 3}", number)
+        kit.run_until_idle()
+        assert sum(tried.at < kit.tries[0].ended_at for tried in kit.tries) == 8
+    assert len(set(pids)) == 24
 
 
 def an_async_handler_keeps_its_cursor_while_others_end():

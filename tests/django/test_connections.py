@@ -31,7 +31,11 @@ def test_connections_go_back_to_the_pool(project):
 
 def test_consumers_share_sixteen_connections(project):
     project.configure(CONN_MAX_AGE=None)
-    project.run("four_busy_consumers_hold_sixteen_connections()")
+    project.run("busy_consumers_hold_sixteen_connections()")
+
+
+def test_a_patterns_topics_are_fitted_too(project):
+    project.run("a_pattern_keeps_to_its_share_and_renews_its_connections()")
 
 
 def test_async_handlers_do_not_close_each_others_cursors(project):

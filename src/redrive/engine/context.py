@@ -1,6 +1,7 @@
 """What the engines of one running app share."""
 
 import asyncio
+import operator
 from collections.abc import Callable, Coroutine
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from typing import Any
 
 from redrive.clock import Clock
 from redrive.engine.quarantine import Quarantine
+from redrive.engine.threads import Threads
 from redrive.telemetry.events import Emit
 from redrive.telemetry.health import Health
 
@@ -30,6 +32,8 @@ class EngineContext:
     on_exit: Callable[[], None]
     # The context variables as the app began. A task must not inherit those of the handler that caused it.
     variables: Context = field(default_factory=copy_context)
+    # The threads of the consumers that have `thread_limits`.
+    shared_threads: Threads[Callable[[], Any]] = field(default_factory=lambda: Threads(operator.call, "shared"))
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Starts a task of the engine's own. An error that escapes from it stops the app."""

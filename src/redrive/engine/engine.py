@@ -97,7 +97,7 @@ class Engine:
             holding = Holding(consumer, context, counts, outages, circuits, recovery)
             self._batches = Batches(batch, counts, scheduler, filling, holding, outages, recovery, self._wake)
         self._threads = Threads(consumer.binding.call, consumer.name)
-        call = handler_call(consumer, self._threads, [tracing.middleware] if tracing else [])
+        call = handler_call(consumer, context, self._threads, [tracing.middleware] if tracing else [])
         caller = Caller(
             consumer,
             context,

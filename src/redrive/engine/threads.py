@@ -11,10 +11,9 @@ from collections import deque
 from collections.abc import Callable
 from queue import SimpleQueue
 from types import FrameType
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from redrive import forks
-from redrive.brokers.records import Delivery
 from redrive.django import close_connections
 from redrive.engine.thread_retirement import Retirement
 from redrive.errors import Unavailable
@@ -22,16 +21,17 @@ from redrive.policy.matchers import matches
 
 # What the handler returned and what it raised. A future's own exception slot would refuse StopIteration.
 Outcome = tuple[Any, BaseException | None]
+_Given = TypeVar("_Given")
 
 
-class Threads:
-    """The threads of one consumer's plain handler, each started when it is first needed."""
+class Threads(Generic[_Given]):
+    """The threads on which a plain handler is called, each started when it is first needed."""
 
-    def __init__(self, call: Callable[[Delivery], Any], name: str) -> None:
+    def __init__(self, call: Callable[[_Given], Any], name: str) -> None:
         self._call = call
         self._name = name
         self._loop = asyncio.get_running_loop()
-        self._jobs: deque[tuple[Delivery, contextvars.Context, asyncio.Future[Outcome]]] = deque()
+        self._jobs: deque[tuple[_Given, contextvars.Context, asyncio.Future[Outcome]]] = deque()
         # Resting threads wait here. False ends one.
         self._bell: SimpleQueue[bool] = SimpleQueue()
         self._ringing = False
@@ -42,13 +42,13 @@ class Threads:
         self._closed = False
         self._retirement = Retirement(name, self._end_idle_threads)
 
-    def submit(self, delivery: Delivery) -> asyncio.Future[Outcome]:
+    def submit(self, given: _Given) -> asyncio.Future[Outcome]:
         """Calls the handler on a thread, in the current context."""
         if self._busy >= self._started:
             self._start_thread()
         self._busy += 1
         future: asyncio.Future[Outcome] = self._loop.create_future()
-        self._jobs.append((delivery, contextvars.copy_context(), future))
+        self._jobs.append((given, contextvars.copy_context(), future))
         self._ring()
         return future
 
@@ -104,14 +104,14 @@ class Threads:
         self._retirement.ended()
         self._tell_loop(self._thread_ended)
 
-    def _run(self, delivery: Delivery, context: contextvars.Context, future: asyncio.Future[Outcome]) -> bool:
+    def _run(self, given: _Given, context: contextvars.Context, future: asyncio.Future[Outcome]) -> bool:
         """Calls the handler, and returns whether the thread is fit for another message."""
         if self._jobs:
             self._ring()
         depth = forks.depth
         outcome: Outcome
         try:
-            outcome = context.run(self._call, delivery), None
+            outcome = context.run(self._call, given), None
         except BaseException as error:
             outcome = None, error
         if forks.depth != depth:

@@ -79,6 +79,9 @@ class Server:
     async def _connection(self, timeout: float) -> AsyncIterator[Any]:
         if not (pool := self._pool):
             raise BrokerUnreachable(f"{self.name} is not open.")
+        task = asyncio.current_task()
+        assert task
+        cancellations = task.cancelling()
         try:
             async with asyncio.timeout(timeout), pool.acquire() as connection:
                 try:
@@ -91,3 +94,7 @@ class Server:
             raise
         except DRIVER_ERRORS as error:
             raise self.explain(error) from error
+        finally:
+            # While its pool is closing, the driver may lose a cancellation, or raise an error of its own instead.
+            if task.cancelling() > cancellations:
+                raise asyncio.CancelledError

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import time
 from contextlib import AsyncExitStack
 
 import pytest
@@ -55,6 +56,21 @@ async def test_only_committed_events_arrive_and_they_are_unchanged(store, outbox
     assert seen[0].headers.get_all("h") == [b"1", None]
     assert len({message.headers["outbox-id"] for message in seen}) == 3
     assert live_outboxes() == []
+
+
+async def test_a_delay_counts_from_when_the_event_is_added(store, outbox, tmp_path):
+    app, seen = App("shop", lifespan=lambda: outbox.relaying(app)), asyncio.Queue()
+
+    @app.consumer("orders")
+    async def note(message: Message):
+        seen.put_nowait((int(message.headers["x-redrive-due"]) / 1000, time.time()))
+
+    began = time.time()
+    await store.transact(lambda call: call(outbox.add, "orders", 1, delay=0.2))
+    added = time.time()
+    async with app.running(f"sqlite:///{tmp_path}/broker.db"):
+        due, handled = await asyncio.wait_for(seen.get(), 60)
+    assert began + 0.2 <= due <= min(added + 0.201, handled + 0.01)
 
 
 async def test_an_event_that_can_never_be_sent_blocks_only_its_key(store, outbox, broker, caplog):

@@ -1,4 +1,6 @@
 import asyncio
+import sqlite3
+from contextlib import closing
 
 import pytest
 from opentelemetry import baggage, context, propagate, trace
@@ -9,6 +11,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from redrive import App, Batch, Message, Policy, Retry, RetryLater, Rule, TimedOut
 from redrive.deadletters import DeadLetters, Filter
+from redrive.outbox import Outbox
 from tests.scenarios.conftest import HARNESSES, broker  # noqa: F401
 
 
@@ -128,3 +131,21 @@ async def test_a_batchs_span_links_to_the_sender_of_each_message(spans, url):
     senders = {span.context.span_id for span in spans() if span.name == "send orders"}
     assert len(senders) == batch.attributes["messaging.batch.message_count"] == 3
     assert {link.context.span_id for link in batch.links} == senders
+
+
+async def test_an_outbox_event_stays_in_the_trace_that_added_it(spans, url, tmp_path):
+    outbox, seen = Outbox(f"sqlite:///{tmp_path}/shop.db"), asyncio.Queue()
+    app = App("billing", lifespan=lambda: outbox.relaying(app))
+
+    @app.consumer("orders")
+    async def bill():
+        seen.put_nowait((trace.get_current_span().get_span_context().trace_id, baggage.get_baggage("tenant")))
+
+    async with app.running(url):
+        token = context.attach(baggage.set_baggage("tenant", "north"))
+        connection = sqlite3.connect(tmp_path / "shop.db", timeout=60)
+        with trace.get_tracer("web").start_as_current_span("request") as request, closing(connection), connection:
+            connection.execute("BEGIN IMMEDIATE")
+            outbox.add_sync(connection, "orders", 1)
+        context.detach(token)
+        assert await asyncio.wait_for(seen.get(), 60) == (request.context.trace_id, "north")

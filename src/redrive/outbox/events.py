@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from functools import lru_cache
@@ -10,11 +11,14 @@ from typing import Any, Literal, NamedTuple, cast
 import msgspec
 from msgspec import Struct
 
+from redrive.brokers.shared.delays import with_due_time
 from redrive.brokers.subscription import Address, checked_destination, name_of
 from redrive.codecs import Codec, Json
 from redrive.message import HeadersLike
 from redrive.publishing import make_record
 from redrive.rabbitmq import Exchange, Queue
+from redrive.telemetry.tracing import spans_if_wanted
+from redrive.values import Duration
 
 # This header is the same on every copy of an event, so that an inbox can recognise a repeat.
 ID_HEADER = "outbox-id"
@@ -40,6 +44,7 @@ class Outgoing(NamedTuple):
     headers: HeadersLike | None = None
     codec: Codec = Json()
     id: str | None = None
+    delay: Duration | None = None
     unroutable_holds_key: bool = True
 
 
@@ -121,7 +126,13 @@ unpack = msgspec.json.Decoder(Payload).decode
 def pack(event: Outgoing) -> Packed:
     """Encodes an event for storing, with its id in a header."""
     target = _target(cast(Any, checked_destination(event.destination)))
-    record = make_record(event.destination, event.value, key=event.key, headers=event.headers, codec=event.codec)
+    record = make_record(
+        event.destination, event.value, key=event.key, headers=event.headers, codec=event.codec, delay=event.delay
+    )
+    # The delay counts from now and the trace is the caller's, however much later the relay sends the event.
+    record = with_due_time(record, time.time())
+    if spans := spans_if_wanted("outbox"):
+        record.headers = spans.carrying(record.headers)
     # Headers passed on from another message hold its id, with which an inbox would drop this event as a repeat.
     headers = [header for header in record.headers if header[0] != ID_HEADER]
     headers.append((ID_HEADER, (event.id or os.urandom(16).hex()).encode()))

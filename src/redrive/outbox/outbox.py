@@ -90,12 +90,13 @@ class Outbox:
         key: str | bytes | None = None,
         headers: HeadersLike | None = None,
         codec: Codec = _JSON,
+        delay: Duration | None = None,
     ) -> None:
         """Adds an event, to be published once `transaction` commits.
 
-        That is one of asyncpg, async psycopg, async SQLAlchemy or Firestore.
+        That is one of asyncpg, async psycopg, async SQLAlchemy or Firestore. `delay` counts from this call.
         """
-        await self.add_all(transaction, [Outgoing(destination, value, key, headers, codec)])
+        await self.add_all(transaction, [Outgoing(destination, value, key, headers, codec, delay=delay)])
 
     async def add_all(self, transaction: Any, events: Iterable[Outgoing]) -> None:
         """Adds several events. In SQL this is one statement, however many they are."""
@@ -112,9 +113,10 @@ class Outbox:
         key: str | bytes | None = None,
         headers: HeadersLike | None = None,
         codec: Codec = _JSON,
+        delay: Duration | None = None,
     ) -> None:
         """Does what `add` does, for Django and the other blocking clients, from any thread."""
-        self.add_all_sync(transaction, [Outgoing(destination, value, key, headers, codec)])
+        self.add_all_sync(transaction, [Outgoing(destination, value, key, headers, codec, delay=delay)])
 
     def add_all_sync(self, transaction: Any, events: Iterable[Outgoing]) -> None:
         """Does what `add_all` does, for the clients that `add_sync` takes."""

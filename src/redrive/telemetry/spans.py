@@ -35,12 +35,17 @@ class Spans:
             parent = _extract_context(headers, parent)
         attributes = {**self._messaging("send", destination), **({ROUTING_KEY: routing_key} if routing_key else {})}
         span = self._tracer.start_span(f"send {destination}", parent, SpanKind.PRODUCER, attributes)
+        return span, self.carrying(headers, trace.set_span_in_context(span, parent))
+
+    @staticmethod
+    def carrying(headers: HeaderPairs, carried: Context | None = None) -> HeaderPairs:
+        """Returns the headers with the trace and the baggage of that context, or else of the current one."""
         carrier: dict[str, str] = {}
-        propagate.inject(carrier, trace.set_span_in_context(span, parent))
+        propagate.inject(carrier, carried)
         # A `tracestate` belongs to the `traceparent` that it came with.
         replaced = {*map(str.lower, carrier), *(["tracestate"] if "traceparent" in carrier else [])}
         others = [pair for pair in headers if pair[0].lower() not in replaced]
-        return span, [*others, *((name, value.encode()) for name, value in carrier.items())]
+        return [*others, *((name, value.encode()) for name, value in carrier.items())]
 
     @contextmanager
     def processing(

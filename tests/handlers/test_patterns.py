@@ -1,6 +1,7 @@
 """Patterns as sources, in the test kit. tests/kafka/test_patterns.py has what needs a real broker."""
 
 import re
+import resource
 from dataclasses import dataclass
 
 import pytest
@@ -90,6 +91,14 @@ def test_a_matched_topic_parks_replays_and_quarantines(redrive_kit):
     kit.replay(letters["orders.eu"])
     kit.run_until_idle()
     assert seen == [("orders.eu", "1"), ("orders.eu", "2")]
+
+
+def test_a_pattern_raises_the_usual_limit_on_open_files(redrive_kit, monkeypatch):
+    limits = []
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (1024, 4096))
+    monkeypatch.setattr(resource, "setrlimit", lambda _, limit: limits.append(limit))
+    redrive_kit(recording()[0]).run_until_idle()
+    assert limits == [(4096, 4096)]
 
 
 def test_a_routers_dispatcher_takes_a_pattern(redrive_kit):

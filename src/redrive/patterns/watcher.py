@@ -2,8 +2,9 @@
 
 import asyncio
 import itertools
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from redrive.brokers.shared.broker import Broker
 from redrive.brokers.subscription import Subscription
@@ -17,6 +18,8 @@ from redrive.patterns.matching import lookalikes, matched, of_deleted_topics
 _LOOKS_BETWEEN_THOROUGH = 10
 _STARTS_AT_ONCE = 16
 _WAIT_AFTER_OUTAGE = 1.0
+# Each topic holds about 16 open files, and the usual limit of 1,024 would end at 60 topics.
+_OPEN_FILES = 65_536
 _SEARCH = "The search for matching topics"
 
 
@@ -49,6 +52,7 @@ class TopicWatcher:
         self._refused: set[str] = set()
         self._looking = asyncio.Lock()
         self._starts = asyncio.Semaphore(_STARTS_AT_ONCE)
+        _allow_more_open_files()
 
     @asynccontextmanager
     async def watching(self) -> AsyncIterator[None]:
@@ -163,3 +167,14 @@ class TopicWatcher:
 
 def _start_of(consumer: str) -> str:
     return f"The failure to start {consumer}"
+
+
+def _allow_more_open_files() -> None:
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+        if 0 <= soft < wanted:
+            with suppress(ValueError, OSError):  # macOS has a lower ceiling of its own.
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

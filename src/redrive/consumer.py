@@ -106,7 +106,7 @@ class Dispatch:
     description: str
     # This raises `ConfigError` for what can be judged only once every handler has been added.
     check: Callable[[], None]
-    # The `by=` that it was declared with.
+    # The selector that reads the type.
     by: object
 
 

@@ -23,6 +23,7 @@ from redrive import (
     RoutingKey,
     Rule,
 )
+from redrive.codecs import CloudEvent, CloudEvents, Protobuf
 
 
 class Paid(msgspec.Struct):
@@ -160,6 +161,29 @@ def test_the_routing_key_chooses_the_handler(redrive_kit):
     assert "the routing key is missing" in kit.dead_letters()[0].failure.error_message
 
 
+def test_a_cloud_event_is_dispatched_by_its_own_type_in_both_modes(redrive_kit):
+    app, seen = App("shop"), []
+
+    @app.dispatcher("orders", by=Field("type"), codec=CloudEvents()).on("order.shipped")
+    async def shipped(order: Shipped):
+        seen.append(order.id)
+
+    kit = redrive_kit(app)
+    for number, structured in enumerate([False, True]):
+        event = CloudEvent(type="order.shipped", source="/depot", data={"type": "parcel", "id": number})
+        kit.publish("orders", event, key="a", codec=CloudEvents(structured=structured))
+    kit.run_until_idle()
+    assert seen == [0, 1]
+
+
+async def test_a_broker_without_routing_keys_stops_start_up(tmp_path):
+    app = App("shop")
+    app.dispatcher("orders", by=RoutingKey()).on("order.paid")(nothing)
+    with pytest.raises(ConfigError, match="only RabbitMQ has routing keys"):
+        async with app.running(f"sqlite:///{tmp_path}/broker.db"):
+            pass
+
+
 def two_handlers(app):
     orders = app.dispatcher("orders", by=Field("type"))
     orders.on("paid")(nothing)
@@ -186,9 +210,10 @@ def circle(app):
         (circle, "includes itself"),
         (lambda app: app.include(App("other")), "include takes a Router"),
         (lambda app: app.consumer([]), "list of sources is empty"),
-        (lambda app: app.consumer(["a", "a"])(nothing), "both consume 'a'"),
+        (lambda app: app.consumer(["a", "a"])(nothing), "nothing is registered twice for 'a'"),
         (lambda app: Router().consumer("a", concurrency=0), "concurrency"),
         (lambda app: app.dispatcher("a", by=Field("type")), "has no handlers"),
+        (lambda app: app.dispatcher("a", by=Field("type"), codec=Protobuf()), "Protobuf cannot read one field"),
         (lambda app: app.dispatcher("a", by="type"), "by must be Field"),
         (lambda app: app.dispatcher("a", by=RoutingKey), "by must be Field"),
         (lambda app: app.dispatcher("a", by=Field("type"), unknown="drop"), "unknown must be"),

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import pytest
 
-from redrive import DeadLetter, Depends, Field, Message, Policy, RetryLater, Rule
+from redrive import DeadLetter, Depends, Field, Message, Policy, RetryLater, RoutingKey, Rule
 from tests.scenarios.conftest import HARNESSES, broker  # noqa: F401
 
 
@@ -40,3 +40,27 @@ async def test_a_type_s_own_policy_retries_through_the_broker_and_its_dead_lette
         await broker.idle(runtime)
         assert await asyncio.wait_for(reported.get(), 60) == (LookupError, 2)
     assert handled == ["shipped", "paid 1", "paid 2"]
+
+
+@pytest.mark.parametrize("harness", ["rabbitmq"], indirect=True)
+async def test_a_routing_key_finds_its_exact_type_or_else_its_first_wildcard_and_again_on_a_retry(broker):  # noqa: F811
+    app, handled = broker.app(), {}
+    vans = app.dispatcher(broker.topic, by=RoutingKey())
+
+    def handler_of(binding):
+        def handle(message: Message):
+            if message.attempt == 1:
+                raise LookupError
+            handled[message.routing_key] = binding
+
+        return handle
+
+    for binding in ("van.*.position", "van.#", "van.7.position"):
+        vans.on(binding, policy=Policy(Rule(LookupError, RetryLater(1, 0.05))))(handler_of(binding))
+    expected = {"van.3.position": "van.*.position", "van.7.position": "van.7.position"}
+    expected |= {"van": "van.#", "van.3.4.position": "van.#"}
+    async with broker.running(app) as runtime:
+        for routing_key in (*expected, "vans.3.position"):
+            await app.publish(broker.topic, 1, routing_key=routing_key)
+        await broker.idle(runtime)
+    assert handled == expected

@@ -227,3 +227,14 @@ def borrowed(value: Annotated[dict, fastapi.Depends(dict)]): ...
 def test_a_mistake_stops_start_up(register, dependency, middleware, complaint):
     with pytest.raises(ConfigError, match=complaint):
         register(App("shop", middleware=middleware), dependency, print)
+
+
+def test_middleware_that_returns_no_context_manager_is_named(redrive_kit):
+    def note(message): ...
+
+    app = App("shop", middleware=[note])
+    app.consumer("in")(lambda: None)
+    kit = redrive_kit(app)
+    kit.publish("in", 1)
+    kit.run_until_idle()
+    assert "note returned NoneType, and not a context manager" in kit.dead_letters()[0].failure.error_message

@@ -82,6 +82,8 @@ class Subscription:
     pattern: re.Pattern[str] | None = None
     # Whether a pattern found its source. That is read from its first message, is never created, and may be deleted.
     matched: bool = False
+    # Whether it is a dispatcher's that chooses its handlers by AMQP's routing key.
+    needs_routing_key: bool = False
 
     def for_topic(self, topic: str) -> "Subscription":
         """Returns this pattern's subscription to one topic."""

@@ -110,6 +110,11 @@ class CloudEvents:
 
         return decode
 
+    @staticmethod
+    def attribute(name: str, body: bytes | None, headers: HeaderPairs) -> Any:
+        """Returns an event's attribute or extension, or `None` if it lacks it. The data is not decoded."""
+        return _read(body or b"", headers)[0].get(name)
+
     def describe(self, kind: Any) -> BodyDescription:
         """Describes the event's data, which is the body in binary mode."""
         data = describe_body(self._data, _split_annotation(kind)[1])

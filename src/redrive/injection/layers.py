@@ -38,6 +38,7 @@ Overrides = Mapping[Dependency, Dependency]
 # A try's values are kept in a dictionary, under these keys and under the numbers of the steps that computed them.
 _DELIVERY, _BRIDGE = -1, -2
 _MESSAGE = inspect.Parameter("message", inspect.Parameter.POSITIONAL_ONLY)
+_YIELD_ONCE = "Have it yield once, and write @contextmanager or @asynccontextmanager above it."
 _Values = dict[int, Any]
 _Layer = Callable[[_Values], Coroutine[Any, Any, None]]
 
@@ -45,8 +46,8 @@ _Layer = Callable[[_Values], Coroutine[Any, Any, None]]
 @dataclass(frozen=True, slots=True)
 class _Step:
     compute: Callable[[_Values], Any]
-    # Whether `compute` returns a context manager, whose target is then the step's value.
-    opens: bool = False
+    # If `compute` returns a context manager, whose target is then the step's value, this names its function.
+    opens: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,10 +96,7 @@ def checked_middleware(middleware: Sequence[Middleware]) -> tuple[Middleware, ..
         raise ConfigError("middleware takes a list of functions, as in middleware=[bind_tenant].")
     for one in middleware:
         if is_async(one) or inspect.isgeneratorfunction(one) or inspect.isasyncgenfunction(one):
-            raise ConfigError(
-                f"The middleware {name_of_handler(one)} must return a context manager. Have it yield once, and write "
-                "@contextmanager or @asynccontextmanager above it."
-            )
+            raise ConfigError(f"The middleware {name_of_handler(one)} must return a context manager. {_YIELD_ONCE}")
         if not accepts(one, 1):
             raise ConfigError(f"The middleware {name_of_handler(one)} must take one argument, the Message.")
     return tuple(middleware)
@@ -114,13 +112,15 @@ class _Plan:
         # Dependencies are compared and not hashed, since a callable object may have no hash.
         self._planned: list[tuple[object, Callable[[_Values], Any]]] = []
         for middleware in recipe.middleware:
-            self._add(caller(middleware, [(_MESSAGE, self._read(recipe.read_message))]), opens=True)
+            self._add(
+                caller(middleware, [(_MESSAGE, self._read(recipe.read_message))]), opens=name_of_handler(middleware)
+            )
         # A body that does not decode opens no transaction.
         if not all(is_injected(kind) for _, kind in recipe.parameters):
             self._read(recipe.read_body)
         self._add(self._call_of(recipe.handler, recipe.parameters, ()))
 
-    def _add(self, compute: Callable[[_Values], Any], *, opens: bool = False) -> Callable[[_Values], Any]:
+    def _add(self, compute: Callable[[_Values], Any], *, opens: str = "") -> Callable[[_Values], Any]:
         """Adds a step, and returns the function with which later steps get its value."""
         self.steps.append(_Step(compute, opens))
         return itemgetter(len(self.steps) - 1)
@@ -157,7 +157,7 @@ class _Plan:
             compute = self._call_of(dependency, dependency_parameters(dependency), (*path, dependency))
             function = unwrapped(dependency)
             if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-                return self._add(lambda values: _as_context_manager(compute(values)), opens=True)
+                return self._add(lambda values: _as_context_manager(compute(values)), opens=name_of_handler(dependency))
             return self._add(compute)
 
         return self._once(dependency, plan)
@@ -177,7 +177,7 @@ def _nest(steps: list[tuple[int, _Step]], on_loop: bool) -> _Layer:
     """Returns the layer that runs the steps up to the first that opens a context manager, and the rest inside that."""
     split = next((place for place, (_, step) in enumerate(steps) if step.opens), len(steps) - 1)
     before = [(number, step.compute) for number, step in steps[:split]]
-    last_number, last = steps[split][0], steps[split][1].compute
+    last_number, last, opener = steps[split][0], steps[split][1].compute, steps[split][1].opens
     inner = _nest(steps[split + 1 :], on_loop) if steps[split + 1 :] else None
 
     async def layer(values: _Values) -> None:
@@ -201,6 +201,8 @@ def _nest(steps: list[tuple[int, _Step]], on_loop: bool) -> _Layer:
                 except BaseException as error:
                     swallowed = error
                     raise
+        elif not (is_async_manager or hasattr(made, "__enter__")):
+            raise TypeError(f"{opener} returned {type(made).__name__}, and not a context manager. {_YIELD_ONCE}")
         else:
             with values[_BRIDGE].entered(made) if is_async_manager else made as values[last_number]:
                 try:

@@ -22,8 +22,10 @@ from redrive.routing.selectors import (
     Selector,
     as_type,
     describe,
+    for_codec,
     refuse_misspelt,
     type_reader,
+    wildcard_matcher,
 )
 from redrive.routing.settings import ConsumerSettings, checked_policy
 from redrive.telemetry.events import Noted
@@ -107,24 +109,35 @@ class _Table:
     """A dispatcher's handlers, bound to one source in one app. It keeps the app's consumer up to date."""
 
     def __init__(self, settings: DispatcherSettings, subscription: Subscription, mount: Mount) -> None:
-        self.__name__ = f"the dispatcher by {describe(settings.by)}"
+        self._by = for_codec(settings.by, settings.codec)
+        self.__name__ = f"the dispatcher by {describe(self._by)}"
         self._settings = settings
-        self._subscription = subscription
+        self._subscription = replace(subscription, needs_routing_key=isinstance(self._by, RoutingKey))
         self._mount = mount
         self._redact = mount.redactor(settings)
-        self._read_type = type_reader(settings.by, subscription.name, settings.codec)
+        self._read_type = type_reader(self._by, subscription.name, settings.codec)
         self._by_type: dict[MessageType, Consumer] = {}
+        self._wildcards: list[tuple[Callable[[MessageType], object], Consumer]] = []
         self._logged: set[str] = set()
         self._logging = threading.Lock()
         mount.add(self._consumer())
 
     def add(self, key: MessageType, handler: Callable[..., Any], policy: Policy) -> None:
         self._by_type[key] = self._mount.build(handler, policy, self._settings, self._subscription)
+        if isinstance(self._by, RoutingKey) and (matches := wildcard_matcher(key)):
+            self._wildcards.append((matches, self._by_type[key]))
         self._mount.update(self._consumer())
 
     def __call__(self, delivery: Delivery) -> Any:
         key = self._read_type(delivery)
-        return (self._by_type.get(key) or self._refuse(key)).binding.call(delivery)
+        return (self._by_type.get(key) or self._by_wildcard(key) or self._refuse(key)).binding.call(delivery)
+
+    def _by_wildcard(self, key: MessageType) -> Consumer | None:
+        return next((consumer for matches, consumer in self._wildcards if matches(key)), None)
+
+    def _handler_of(self, delivery: Delivery) -> Consumer | None:
+        key = self._read_type(delivery)
+        return self._by_type.get(key) or self._by_wildcard(key)
 
     def _consumer(self) -> Consumer:
         settings, policy = self._settings, checked_policy(self._settings.policy)
@@ -134,7 +147,7 @@ class _Table:
         policies = {policy, *(consumer.policy for consumer in self._by_type.values())}
         delays = tuple(sorted({delay for one in policies for delay in one.later_delays()}))
         fate = "skipped" if settings.unknown == "skip" else "invalid"
-        description = f"The type is {describe(settings.by)}. A type that no handler takes is {fate}."
+        description = f"The type is {describe(self._by)}. A type that no handler takes is {fate}."
         return Consumer(
             self,
             binding,
@@ -143,7 +156,7 @@ class _Table:
             settings.order,
             self._redact,
             self._mount.on_dead_letter,
-            Dispatch(self._by_type, self._choose, description, self._check, settings.by),
+            Dispatch(self._by_type, self._choose, description, self._check, self._by),
             build=self._copy_for if self._subscription.pattern else None,
         )
 
@@ -161,25 +174,25 @@ class _Table:
                 f"The dispatcher of {self._subscription.name!r} has no handlers, so it would handle no message. "
                 "Import the module that calls its `on` before the app starts."
             )
-        if isinstance(self._settings.by, Field):
-            refuse_misspelt(self._settings.by, [consumer.binding.body_type for consumer in self._by_type.values()])
+        if isinstance(self._by, Field):
+            refuse_misspelt(self._by, [consumer.binding.body_type for consumer in self._by_type.values()])
 
     def _choose(self, delivery: Delivery) -> Consumer | None:
         try:
-            return self._by_type.get(self._read_type(delivery))
+            return self._handler_of(delivery)
         except Exception:  # The message's try raises it again, for the policy to judge.
             return None
 
     def _needs_thread(self, delivery: Delivery) -> bool:
         try:
-            chosen = self._by_type.get(self._read_type(delivery))
+            chosen = self._handler_of(delivery)
         except Exception:
             # The type may be readable a moment later, and either kind of handler can be started from a thread.
             return True
         return chosen is not None and not chosen.binding.is_async
 
     def _decode(self, delivery: Delivery) -> Any:
-        chosen = self._by_type.get(self._read_type(delivery))
+        chosen = self._handler_of(delivery)
         return chosen.binding.decode(delivery) if chosen else None
 
     def _refuse(self, key: MessageType) -> NoReturn:

@@ -52,6 +52,11 @@ class Mount:
         """Adds a consumer to the app, unless another reads the same source in the same group."""
         subscription = consumer.subscription
         if clash := next((other for other in self.consumers if other.name == consumer.name), None):
+            if clash.handler is consumer.handler:
+                raise ConfigError(
+                    f"{consumer.handler_name} is registered twice for {subscription.name!r}. "
+                    "Name each source once, and include each router once."
+                )
             raise ConfigError(
                 f"{clash.handler_name} and {consumer.handler_name} both consume {subscription.name!r} in the group "
                 f"{subscription.group!r}, so each would see only some messages. Give one of them its own group=."

@@ -1,6 +1,7 @@
 """The places from which a dispatcher can read a message's type."""
 
 import difflib
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum
@@ -10,7 +11,7 @@ import msgspec
 
 from redrive.binding import body_reader, message_reader
 from redrive.brokers.records import Delivery
-from redrive.codecs import Codec
+from redrive.codecs import CloudEvents, Codec
 from redrive.codecs.annotations import alternatives
 from redrive.errors import BadMessage, ConfigError
 from redrive.injection.signatures import name_of_handler
@@ -20,11 +21,16 @@ MessageType = str | int
 TypeReader = Callable[[Delivery], MessageType]
 # "typ" is this similar to "type", and "event_time" is less similar to "event_type".
 _NEARLY_THE_SAME = 0.85
+# Each word is matched with a dot before it.
+_WILDCARDS = {"*": r"\.[^.]*", "#": r"(?:\.[^.]*)*"}
 
 
 @dataclass(frozen=True, slots=True)
 class Field:
-    """Dispatches by a top-level field of the body, which holds a string or an integer."""
+    """Dispatches by a top-level field of the body, which holds a string or an integer.
+
+    With the `CloudEvents` codec it is an attribute of the event, in either mode.
+    """
 
     name: str
 
@@ -44,14 +50,28 @@ class Header:
 
 @dataclass(frozen=True, slots=True)
 class RoutingKey:
-    """Dispatches by the whole routing key of a RabbitMQ message."""
+    """Dispatches by the routing key of a RabbitMQ message. A type may have the wildcards of a topic binding."""
+
+
+@dataclass(frozen=True, slots=True)
+class _EventAttribute:
+    """What a `Field` means for a CloudEvent, whose attributes may be in its body or in its headers."""
+
+    name: str
 
 
 Selector = Field | Header | RoutingKey | Callable[[Message], object]
 
 
-def describe(by: Selector) -> str:
+def for_codec(by: Selector, codec: Codec) -> Selector | _EventAttribute:
+    """Returns the selector as it applies to this codec's messages."""
+    return _EventAttribute(by.name) if isinstance(by, Field) and isinstance(codec, CloudEvents) else by
+
+
+def describe(by: Selector | _EventAttribute) -> str:
     """Names the place of the type, as in "the field 'type'"."""
+    if isinstance(by, _EventAttribute):
+        return f"the CloudEvent's attribute {by.name!r}"
     if isinstance(by, Field | Header):
         return f"the {type(by).__name__.lower()} {by.name!r}"
     return "the routing key" if isinstance(by, RoutingKey) else f"the result of {name_of_handler(by)}"
@@ -66,7 +86,16 @@ def as_type(value: object) -> MessageType | None:
     return value if isinstance(value, str | int) and not isinstance(value, bool) else None
 
 
-def type_reader(by: Selector, source: str, codec: Codec) -> TypeReader:
+def wildcard_matcher(binding: MessageType) -> Callable[[MessageType], object] | None:
+    """Returns the test of a routing key against a topic binding, or `None` if the binding has no wildcard."""
+    words = str(binding).split(".")
+    if not _WILDCARDS.keys() & words:
+        return None
+    pattern = re.compile("".join(_WILDCARDS.get(word, re.escape(f".{word}")) for word in words))
+    return lambda routing_key: pattern.fullmatch(f".{routing_key}" if routing_key else "")
+
+
+def type_reader(by: Selector | _EventAttribute, source: str, codec: Codec) -> TypeReader:
     """Returns the function that gives a delivery's type. It raises `BadMessage` for a delivery that has none."""
     if isinstance(by, Field):
         return _field_reader(by, codec)
@@ -76,6 +105,8 @@ def type_reader(by: Selector, source: str, codec: Codec) -> TypeReader:
         value: object
         if isinstance(by, Header):
             value = Headers(delivery.headers).get(by.name)
+        elif isinstance(by, _EventAttribute):
+            value = CloudEvents.attribute(by.name, delivery.body, delivery.headers)
         elif isinstance(by, RoutingKey):
             value = read_message(delivery).routing_key
         else:
@@ -117,7 +148,13 @@ def _field_names(kind: Any) -> list[str]:
 def _field_reader(field: Field, codec: Codec) -> TypeReader:
     # Decoding into a struct of that one field passes over the rest of the body without building it.
     only_type = msgspec.defstruct("Body", [("type", str | int | None, None)], rename={"type": field.name}, gc=False)
-    decode = body_reader(only_type | None, codec)
+    try:
+        decode = body_reader(only_type | None, codec)
+    except ConfigError:
+        raise ConfigError(
+            f"The codec {type(codec).__name__} cannot read one field of a body whose type is not yet known. "
+            "Dispatch by Header(name), or by a function of the Message."
+        ) from None
 
     def read(delivery: Delivery) -> MessageType:
         body = decode(delivery)

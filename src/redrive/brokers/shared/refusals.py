@@ -13,6 +13,11 @@ def refuse_unsupported(subscription: Subscription, capabilities: Capabilities, *
             f"The source {subscription.name} is a pattern, and only Kafka can match topics by pattern. "
             "On this broker, give a list of their names."
         )
+    if subscription.needs_routing_key and not capabilities.amqp_envelope:
+        raise ConfigError(
+            f"{subscription.name}: only RabbitMQ has routing keys, so every message would be invalid here. "
+            "Dispatch by Field(name) or Header(name) instead of RoutingKey()."
+        )
     if not capabilities.typed_addresses:
         subscription.refuse_loops(name_of)
     if capabilities.no_store_because and not has_state:

@@ -21,6 +21,8 @@ from redrive.brokers.subscription import Subscription
 from redrive.clock import Clock
 from redrive.errors import BrokerUnreachable, ConfigError
 
+_FEW_KEYS = 50
+
 
 class DeadLetterBox:
     """Building one does no I/O. Close a generator that is left unfinished.
@@ -112,7 +114,9 @@ class DeadLetterBox:
             # The log is kept for good, so it is never held in memory whole.
             async with aclosing(self._store.read(self._audit)) as batches:
                 async for batch in batches:
-                    summary.free(audit.releases(batch))
+                    for position, release in audit.releases(batch):
+                        summary.free([(position, release)])
+                        await _let_others_run(len(release.hold_ids))
         return summary
 
     async def parked_behind(self, lane: BlockedLane, limit: int) -> list[Record]:
@@ -158,10 +162,15 @@ class DeadLetterBox:
 
     async def _lanes(self) -> AsyncGenerator[Collection[ParkedLane]]:
         async for lot in self._transport.read_lots(self._subscription):
-            for number, lanes in enumerate(lanes_in_slices(lot)):
-                if number:
-                    await asyncio.sleep(0)  # A large lot takes seconds, and others share this loop.
+            for lanes in lanes_in_slices(lot):
                 yield lanes
+                await _let_others_run(len(lanes))
 
     def _is_ours(self, letter: RawLetter) -> bool:
         return belongs_to(self._subscription, self._transport.read(self._subscription, letter).record)
+
+
+async def _let_others_run(keys: int) -> None:
+    """A million keys take many seconds to go through, and the console or the app shares this loop."""
+    if keys > _FEW_KEYS:
+        await asyncio.sleep(0)

@@ -10,7 +10,7 @@ from redrive.brokers.shared.audit import Release
 from redrive.brokers.shared.parking.formats import Blocker, Chunk, decode_key
 from redrive.brokers.shared.parking.lane import ParkedLane, restore_lanes
 
-_RECORDS_A_SLICE = 2000
+_RECORDS_A_SLICE = 200
 
 
 class BlockedLane(Struct, array_like=True, gc=False):

@@ -66,12 +66,13 @@ async def _fill(job):
 
 
 async def redrive(job, meter):
-    async def counted(*arguments):
-        await put(*arguments)
-        meter.tick()
+    async def counted(self, rows):
+        await put(self, rows)
+        for _ in rows:
+            meter.tick()
 
     configure_logs("info", "auto")
-    store, method = SqliteStore if job["store"].startswith("sqlite") else PostgresStore, f"put_{job['kind']}"
+    store, method = SqliteStore if job["store"].startswith("sqlite") else PostgresStore, f"put_{job['kind']}s"
     put = getattr(store, method)
     setattr(store, method, counted)
     async with _service(job).app.running(job["broker"]):

@@ -25,7 +25,7 @@ class Load:
         while not self.over:
             kind, form, uac_hash = chance.choice(["create", "link", "open", "order"]), address_form(), new_hash()
             mark = form["uprn"]
-            await self.rig.store.put_uac(Uac(uac_hash, "true", mark, None, "I"), None)
+            await self.rig.store.put_uacs([(Uac(uac_hash, "true", mark, None, "I"), None)])
             order = {"caseId": self.case["id"], "fulfilmentCodes": ["FORM_H_E"] * 3, "dateTime": THEN, "surname": mark}
             method, path, body = {
                 "create": ("POST", "/cases/create", form),

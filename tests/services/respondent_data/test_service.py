@@ -202,8 +202,8 @@ async def test_a_stale_event_changes_nothing_and_one_without_a_case_keeps_the_li
     assert await comes_to_be(active="false", case_id=linked)
 
     case = msgspec.structs.replace(await rig.store.case(linked), case_ref="new")
-    await rig.store.put_case(case, 2)
-    await rig.store.put_case(msgspec.structs.replace(case, case_ref="stale"), 1)
+    await rig.store.put_cases([(case, 2)])
+    await rig.store.put_cases([(msgspec.structs.replace(case, case_ref="stale"), 1)])
     assert await rig.store.case(linked) == case
 
     await rig.send("uac", uac | {"formType": "future"}, "2999-01-01T00:00:00Z")
@@ -402,11 +402,11 @@ async def test_a_case_follows_its_address_and_type(rig):
     old, new = new_uprn(), "9999999999999"
     neighbour = await rig.case({"uprn": str(int(old) + 1)})
     staying, moving = [await rig.store.case((await rig.case({"uprn": old}))["id"]) for _ in range(2)]
-    await rig.store.put_case(staying, None)
+    await rig.store.put_cases([(staying, None)])
     assert await ids_at(old) == {staying.id, moving.id}
     moving.address.uprn = new
     for case_type, found in (("HH", {moving.id}), ("HI", set()), ("CE", {moving.id})):
-        await rig.store.put_case(msgspec.structs.replace(moving, case_type=case_type), None)
+        await rig.store.put_cases([(msgspec.structs.replace(moving, case_type=case_type), None)])
         assert (await ids_at(old), await ids_at(new)) == ({staying.id}, found)
     assert await ids_at(neighbour["address"]["uprn"]) == {neighbour["id"]}
 
@@ -418,20 +418,20 @@ async def test_a_code_opens_its_case_whichever_comes_first_and_wherever_the_case
     # These two have one CRC-32, by which SQLite's store places them.
     early, late = (Uac(word, case_id=str(uuid.uuid4())) for word in ("plumless", "buckeroo"))
     first, second = (Case(uac.case_id, address=Address(uprn=new_uprn())) for uac in (early, late))
-    await rig.store.put_uac(early, 1)
+    await rig.store.put_uacs([(early, 1)])
     assert await rig.store.uac("buckeroo") == (None, None)
     for case in (first, second):
-        await rig.store.put_case(case, 1)
-    await rig.store.put_uac(late, 1)
+        await rig.store.put_cases([(case, 1)])
+    await rig.store.put_uacs([(late, 1)])
     assert (await opens("plumless"), await opens("buckeroo")) == (first, second)
 
     for address in (Address(uprn=new_uprn()), Address()):
         first.address = address
-        await rig.store.put_case(first, 1)
-        await rig.store.put_uac(Uac("plumless"), 1)
+        await rig.store.put_cases([(first, 1)])
+        await rig.store.put_uacs([(Uac("plumless"), 1)])
         assert await opens("plumless") == first
     for case_id, case in ((second.id, second), ("not-stored", None)):
-        await rig.store.put_uac(Uac("plumless", case_id=case_id), 1)
+        await rig.store.put_uacs([(Uac("plumless", case_id=case_id), 1)])
         assert await opens("plumless") == case
 
 

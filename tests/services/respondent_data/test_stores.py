@@ -14,12 +14,10 @@ import httpx
 import pytest
 
 from redrive import App, ConfigError, Message, ServiceOptions, Unavailable
-from redrive.outbox import BadData
 from redrive_services.common.urls import PostgresUrl
 from redrive_services.respondent_data import service
 from redrive_services.respondent_data.domain import linking
 from redrive_services.respondent_data.domain.forms import AddressForm
-from redrive_services.respondent_data.domain.model import Case
 from redrive_services.respondent_data.domain.reading import read
 from redrive_services.respondent_data.stores import open_store
 from redrive_services.respondent_data.stores.firestore import FirestoreStore
@@ -202,13 +200,15 @@ async def test_creates_that_meet_inside_postgres_make_one_case(postgres_database
         assert [change.case for change in await creates] == list(await store.cases_at("7")) * 3
 
 
-async def test_a_row_that_postgres_refuses_spares_the_rest_of_its_batch(postgres_database):
+async def test_a_row_that_postgres_refuses_spares_the_rest_of_its_batch(postgres_database, tmp_path):
     connection = await asyncpg.connect(postgres_database)
-    async with open_store(PostgresUrl(postgres_database)) as store:
+    built = service(ServiceOptions(f"sqlite:///{tmp_path}/broker.db", postgres_database))
+    async with built.app.running(built.broker) as runtime:
         await connection.execute("ALTER TABLE cases ADD CHECK (id <> 'b')")
-        outcomes = await asyncio.gather(*(store.put_case(Case(id), 1) for id in "abc"), return_exceptions=True)
-        assert [type(outcome) for outcome in outcomes] == [type(None), BadData, type(None)]
-        assert [await store.case(id) for id in "abc"] == [Case("a"), None, Case("c")]
+        events = [{"event": {}, "payload": {"collectionCase": {"id": id}}} for id in "abc"]
+        await asyncio.gather(*(built.app.publish("case.rh.case", event) for event in events))
+        await runtime.until_idle()
+    assert [row["id"] for row in await connection.fetch("SELECT id FROM cases ORDER BY id")] == ["a", "c"]
     await connection.execute("UPDATE store_versions SET version = 2")
     await connection.close()
     with pytest.raises(ConfigError, match="newer redrive"):

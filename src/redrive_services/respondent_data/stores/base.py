@@ -15,7 +15,7 @@ class Store(ABC):
 
     Its failures are `Contention`, `Unavailable` or `BadData`. Ids and hashes must pass `is_key`.
 
-    `time` is that of the event, in milliseconds. A write older than the document's last one changes nothing.
+    A write's time is that of its event, in milliseconds. A write older than the document's last one changes nothing.
     """
 
     outbox: Outbox
@@ -33,12 +33,12 @@ class Store(ABC):
         """Returns the UAC and the case that it points at. Either is `None` if it is not stored."""
 
     @abstractmethod
-    async def put_case(self, case: Case, time: int | None) -> None:
-        """Stores a case."""
+    async def put_cases(self, cases: Sequence[tuple[Case, int | None]]) -> None:
+        """Stores the cases in order, each with its time. In SQL it stores all or none."""
 
     @abstractmethod
-    async def put_uac(self, uac: Uac, time: int | None) -> None:
-        """Stores a UAC. One with no case id keeps the link that is stored."""
+    async def put_uacs(self, uacs: Sequence[tuple[Uac, int | None]]) -> None:
+        """Does the same for UACs. One with no case id keeps the link that is stored."""
 
     @abstractmethod
     async def announce(self, events: Sequence[Outgoing]) -> None:

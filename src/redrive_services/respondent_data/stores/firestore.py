@@ -91,12 +91,14 @@ class FirestoreStore(Store):
         uac = read(Uac, found.to_dict() | {"uacHash": uac_hash})
         return uac, await self.case(uac.case_id, transaction) if uac.case_id and is_key(uac.case_id) else None
 
-    async def put_case(self, case: Case, time: int | None) -> None:
-        await self._put(self._cases.document(case.id), self._case_times.document(case.id), _document(case), time)
+    async def put_cases(self, cases: Sequence[tuple[Case, int | None]]) -> None:
+        for case, time in cases:
+            await self._put(self._cases.document(case.id), self._case_times.document(case.id), _document(case), time)
 
-    async def put_uac(self, uac: Uac, time: int | None) -> None:
-        place, times = self._uacs.document(uac.uac_hash), self._uac_times.document(uac.uac_hash)
-        await self._put(place, times, _document(uac), time, keep=None if uac.case_id else "caseId")
+    async def put_uacs(self, uacs: Sequence[tuple[Uac, int | None]]) -> None:
+        for uac, time in uacs:
+            place, times = self._uacs.document(uac.uac_hash), self._uac_times.document(uac.uac_hash)
+            await self._put(place, times, _document(uac), time, keep=None if uac.case_id else "caseId")
 
     async def _put(
         self, place: Any, times: Any, new: dict[str, Any], time: int | None, keep: str | None = None

@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from functools import partial
 from itertools import chain
 from operator import itemgetter
 from typing import Any
@@ -43,8 +42,6 @@ class PostgresStore(Store):
 
     def __init__(self, database: Postgres, outbox: Outbox) -> None:
         self._database, self.outbox = database, outbox
-        self._cases = Batches[tables.Row, None](partial(self._upsert, PUT_CASE))
-        self._uacs = Batches[tables.Row, None](partial(self._upsert, _PUT_UAC))
         self._announcements = Batches[Sequence[Outgoing], None](self._announce_all)
 
     async def case(self, id: str) -> Case | None:
@@ -56,11 +53,11 @@ class PostgresStore(Store):
     async def uac(self, uac_hash: str) -> tuple[Uac | None, Case | None]:
         return tables.uac_of(await self._fetch(_UAC, uac_hash))
 
-    async def put_case(self, case: Case, time: int | None) -> None:
-        await self._cases.submit(tables.case_row(case, time))
+    async def put_cases(self, cases: Sequence[tuple[Case, int | None]]) -> None:
+        await self._upsert(PUT_CASE, [tables.case_row(case, time) for case, time in cases])
 
-    async def put_uac(self, uac: Uac, time: int | None) -> None:
-        await self._uacs.submit(tables.uac_row(uac, time))
+    async def put_uacs(self, uacs: Sequence[tuple[Uac, int | None]]) -> None:
+        await self._upsert(_PUT_UAC, [tables.uac_row(uac, time) for uac, time in uacs])
 
     async def announce(self, events: Sequence[Outgoing]) -> None:
         await self._announcements.submit(events)

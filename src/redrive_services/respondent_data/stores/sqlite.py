@@ -3,7 +3,6 @@
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
-from functools import partial
 from itertools import chain
 from typing import TypeVar
 from urllib.parse import quote
@@ -85,8 +84,6 @@ class SqliteStore(Store):
 
     def __init__(self, database: Sqlite, outbox: Outbox) -> None:
         self._database, self.outbox = database, outbox
-        self._cases = Batches[Sequence[object], None](partial(self._upsert, _PUT_CASE))
-        self._uacs = Batches[Sequence[object], None](partial(self._upsert, _PUT_UAC))
         self._announcements = Batches[Sequence[Outgoing], None](self._announce_all)
 
     async def case(self, id: str) -> Case | None:
@@ -98,11 +95,11 @@ class SqliteStore(Store):
     async def uac(self, uac_hash: str) -> tuple[Uac | None, Case | None]:
         return tables.uac_of(self._database.read(_UAC, uac_hash, checksum(uac_hash)))
 
-    async def put_case(self, case: Case, time: int | None) -> None:
-        await self._cases.submit(tables.case_row(case, time))
+    async def put_cases(self, cases: Sequence[tuple[Case, int | None]]) -> None:
+        await self._upsert(_PUT_CASE, [tables.case_row(case, time) for case, time in cases])
 
-    async def put_uac(self, uac: Uac, time: int | None) -> None:
-        await self._uacs.submit((*tables.uac_row(uac, time), checksum(uac.uac_hash)))
+    async def put_uacs(self, uacs: Sequence[tuple[Uac, int | None]]) -> None:
+        await self._upsert(_PUT_UAC, [(*tables.uac_row(uac, time), checksum(uac.uac_hash)) for uac, time in uacs])
 
     async def announce(self, events: Sequence[Outgoing]) -> None:
         await self._announcements.submit(events)

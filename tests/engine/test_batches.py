@@ -1,7 +1,7 @@
 """Batch handlers, in virtual time and under the default policy."""
 
 import asyncio
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import contextmanager
 from typing import Annotated
 
@@ -360,6 +360,25 @@ def test_a_guards_probe_goes_alone_so_that_a_bad_row_behind_it_cannot_keep_the_c
     kit = start(handler=handler, batch=Batch(10), keys="aa")
     kit.run_for(600)
     assert rows == [0]
+
+
+def test_a_bad_row_is_found_though_each_search_for_it_opens_the_guards_circuit(start, trickle):
+    rows = set()
+
+    @Guard("db", timeout=None, breaker=Breaker(minimum_calls=2, open_for=5), clock=Clock(lambda: kit.clock.now()))
+    async def write(numbers):
+        if 0 in numbers:
+            raise ConnectionError
+        rows.update(numbers)
+
+    async def handler(numbers: list[int]):
+        await write(numbers)
+
+    kit = start(handler=handler, batch=Batch(100), keys="a" * 64)
+    trickle(kit, 1, 200)
+    kit.run_for(200)
+    calls = Counter(found.call for found in kit.tries)
+    assert calls[[found.call for found in kit.tries if found.body == b"0"][-1]] == 1
 
 
 @pytest.mark.parametrize("order", [None, "partition", lambda number: number % 7], ids=["none", "partition", "function"])

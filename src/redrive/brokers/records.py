@@ -150,7 +150,7 @@ class Delivery(Struct, gc=False, eq=False):
     state: Any = None
     # The parked lane that it was read back from, if it did not come from the feed.
     parked_in: Any = None
-    # How many tries had begun when a batch that held it last failed like an outage, or 0.
+    # How many tries had begun when a batch that held it last failed like an outage, or 0. With -1 it runs alone.
     failed_in_batch: int = 0
 
     def __repr__(self) -> str:

@@ -12,6 +12,9 @@ from redrive.engine.tries import Try
 from redrive.errors import TimedOut
 from redrive.policy.matchers import chains, matches
 
+# In place of a try's number, it marks a message that is to run alone.
+_ALONE = -1
+
 
 class Holding:
     """A batch is held, with no try charged, until another try has succeeded since one of its messages last failed."""
@@ -34,12 +37,18 @@ class Holding:
         # How many tries had begun when a batch last failed as in an outage, and whether that was a time-out.
         self._last_failure = 0
         self._was_timeout = False
+        self._has_marked_alone = False
 
     def hold(self, attempt: Try, part: Part, error: BaseException) -> bool:
         """Holds the part's heads if its error may be an outage's. Returns whether it did."""
         policy = self._policy_for(part.messages[0])
         verdict = policy.decide(error, UNTRIED.climbed, self._clock.wall(), self._clock.chance())
         if verdict.refusal:
+            if part.is_split:
+                # The split may itself have opened the circuit, and a new one from the top would only do so again.
+                self._has_marked_alone = True
+                for delivery in part.messages:
+                    delivery.failed_in_batch = _ALONE
             for head in part.heads:
                 self._recovery.failed(attempt, head, error)
             return True
@@ -55,11 +64,13 @@ class Holding:
         return not has_culprit
 
     def probes(self, part: Part) -> list[Delivery]:
-        """Those of a new batch that must go alone, to learn whether a dependency is up."""
+        """Those of a new batch that must go alone, to learn whether they or a dependency are at fault."""
         holders = {each.probe.holder for each in self._circuits.down.values() if each.probe}
         # A pause would send a probe too, but only after the batch had waited out several more time-outs.
         if self._was_timeout and self._failed_at(first := part.messages[0]) >= max(self._outages.proven, 1):
             holders.add(first)
+        if self._has_marked_alone:
+            holders.update(each for each in part.messages if each.failed_in_batch == _ALONE)
         return [delivery for delivery in part.messages if delivery in holders] if holders else []
 
     def partly_succeeded(self, attempt: Try) -> None:

@@ -12,6 +12,7 @@ from redrive import App, BadMessage, ConfigError, DeadLetter, Message, Policy, R
 from redrive.codecs import Avro, SchemaRegistry
 from redrive.codecs.registry import lookups
 from redrive.outbox import Outbox
+from redrive.testing.conformance.waiting import until
 from tests.codecs.test_avro import BARE, ORDER, VALUE, Struct, decode
 
 FRAMED = b"\0\0\0\0\x01" + BARE
@@ -117,6 +118,22 @@ async def test_publishes_wait_for_a_first_lookup_in_order_and_the_handler_runs_o
         server.awake.set()
         await running.until_idle()
     assert (runs, received) == ([b"go"], [FRAMED, b"plain"])
+
+
+async def test_a_publish_that_waits_for_a_lookup_holds_its_message_back_though_nobody_awaits_it(server, broker):
+    server.authorization, app = "Bearer other", App("shop")
+    codec = Avro(ORDER, registry=server.url, subject="s")
+    server.awake.clear()
+
+    @app.consumer("orders")
+    async def forward(body: bytes):
+        app.publish("out", VALUE, codec=codec).close()
+        server.awake.set()
+
+    async with app.running(broker=broker) as running:
+        await app.publish("orders", b"go")
+        await until(running.held)
+        assert "401" in str(running.held()[0])
 
 
 async def test_a_publish_that_meets_an_outage_raises_and_holds_up_no_other(server, broker):

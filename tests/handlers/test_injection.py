@@ -106,6 +106,27 @@ def test_a_failed_commit_fails_the_try(redrive_kit, register, session):
     assert [tried.outcome for tried in run(redrive_kit, app).tries] == ["failed", "succeeded"]
 
 
+@pytest.mark.parametrize("kind", ["plain", "async"])
+def test_a_dependency_is_given_the_handlers_error_and_so_never_commits(redrive_kit, register, kind):
+    app, endings = App("shop"), []
+
+    def session():
+        try:
+            yield
+        except ZeroDivisionError:
+            endings.append("rolled back")
+            raise
+        endings.append("committed")
+
+    async def async_session():
+        with contextmanager(session)():
+            yield
+
+    register(app, session if kind == "plain" else async_session, lambda *_: 1 / len(endings))
+    run(redrive_kit, app)
+    assert endings == ["rolled back", "committed"]
+
+
 def swallowing():
     with suppress(Exception):
         yield

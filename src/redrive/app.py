@@ -19,7 +19,7 @@ from redrive.message import Message
 from redrive.publishing import Publishes, Sender
 from redrive.routing.mount import Mount
 from redrive.routing.router import Router
-from redrive.runtime import Runtime, Setup, Topology
+from redrive.runtime import Runtime, Setup, Topology, may_declare
 from redrive.telemetry.health import Health
 from redrive.telemetry.redact import Redact, redactor
 from redrive.telemetry.tracing import spans_if_wanted
@@ -107,10 +107,9 @@ class App(Router, Publishes):
         PostgreSQL URL for redrive's own records, where the broker may not hold them. It defaults to REDRIVE_STATE, and
         otherwise they are kept on the broker.
         """
-        if topology not in ("apply", "check"):
-            raise ConfigError(f'topology must be "apply" or "check"; got {topology!r}.')
+        declare = may_declare(topology)
         runtime = self.runtime_on(
-            lambda health: self.broker(broker, options, health, declare=topology == "apply", state=state),
+            lambda health: self.broker(broker, options, health, declare=declare, state=state),
             Clock(),
             topology,
         )

@@ -1,6 +1,6 @@
-"""The try in progress, as guards and `publish` see it."""
+"""The try in progress and the event loop of the calling code, as guards and `publish` see them."""
 
-from asyncio import Future, Task
+from asyncio import AbstractEventLoop, Future, Task, get_running_loop
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -45,3 +45,11 @@ class CurrentTry(Protocol):
 
 
 current_try: ContextVar[CurrentTry | None] = ContextVar("redrive_try", default=None)
+
+
+def running_loop() -> AbstractEventLoop | None:
+    """Returns the event loop that is running on this thread, if there is one."""
+    try:
+        return get_running_loop()
+    except RuntimeError:
+        return None

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from redrive.brokers.records import Record
 from redrive.codecs.waiting import after_lookups
-from redrive.current import PendingPublish, current_try
+from redrive.current import PendingPublish, current_try, running_loop
 
 # For each app or publisher, and each event loop, this has a future that is done when its last waiting publish has gone.
 last_in_line: dict[tuple[object, asyncio.AbstractEventLoop], asyncio.Future[None]] = {}
@@ -15,10 +15,7 @@ _tasks: set[asyncio.Task[None]] = set()
 
 def has_line(owner: object) -> bool:
     """Whether a publish that `owner` began on this event loop is still waiting."""
-    try:
-        return (owner, asyncio.get_running_loop()) in last_in_line
-    except RuntimeError:
-        return False
+    return (owner, running_loop()) in last_in_line
 
 
 def defer(owner: object, encode: Callable[[], Record], send: Callable[[Record], Awaitable[None]]) -> PendingPublish:

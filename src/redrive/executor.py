@@ -1,4 +1,4 @@
-"""An executor that works until the process ends."""
+"""Calls on daemon threads, which work until the process ends and never keep it alive."""
 
 import threading
 from collections.abc import Callable
@@ -41,6 +41,13 @@ class DaemonExecutor(ThreadPoolExecutor):
         while queued := self._calls.get():
             _call(*queued)
             del queued  # An idle thread must not keep the last call's arguments alive.
+
+
+def call_on_new_thread(function: Callable[[], Any], name: str) -> Future[Any]:
+    """Calls the function on a daemon thread that ends with the call."""
+    result: Future[Any] = Future()
+    threading.Thread(target=_call, args=(result, function), name=name, daemon=True).start()
+    return result
 
 
 def _call(result: Future[Any], function: Callable[[], Any]) -> None:

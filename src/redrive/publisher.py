@@ -15,11 +15,10 @@ from redrive.brokers.choose import broker_kind, broker_url, build_broker
 from redrive.brokers.records import Record
 from redrive.brokers.shared.broker import Broker
 from redrive.brokers.subscription import Address
-from redrive.current import current_try
-from redrive.errors import ConfigError
+from redrive.current import current_try, running_loop
 from redrive.publisher_thread import Confirmation, PublisherThread
 from redrive.publishing import Publishes, Sends, send_traced, tied_to
-from redrive.runtime import Topology
+from redrive.runtime import Topology, may_declare
 from redrive.telemetry.health import Health
 from redrive.telemetry.tracing import spans_if_wanted
 
@@ -44,10 +43,8 @@ class Publisher(Publishes):
     def __init__(
         self, broker: str | None = None, *, options: Mapping[str, Any] | None = None, topology: Topology = "apply"
     ) -> None:
-        if topology not in ("apply", "check"):
-            raise ConfigError(f'topology must be "apply" or "check"; got {topology!r}.')
         url = broker_url(broker) if broker else None
-        self._link = _Link(url, dict(options or {}), declare=topology == "apply")
+        self._link = _Link(url, dict(options or {}), declare=may_declare(topology))
         weakref.finalize(self, self._link.stop_soon).atexit = False
 
     def close_sync(self) -> None:
@@ -88,7 +85,7 @@ class _Link:
         self._spans: Spans | None = None
 
     def publish(self, destination: Address, record: Record) -> Coroutine[Any, Any, None]:
-        if (loop := _running_loop()) is None:
+        if (loop := running_loop()) is None:
             raise RuntimeError("publish() needs a running event loop. In plain code, use publish_sync().")
         confirmation: asyncio.Future[None] = loop.create_future()
         attempt = current_try.get()
@@ -99,7 +96,7 @@ class _Link:
         return tied_to(attempt, confirmation) if attempt else _wait_for(confirmation)
 
     def publish_sync(self, destination: Address, record: Record) -> None:
-        if (attempt := current_try.get()) and attempt.task.get_loop() is _running_loop():
+        if (attempt := current_try.get()) and attempt.task.get_loop() is running_loop():
             raise RuntimeError("publish_sync() would block the app's event loop. Use `await publisher.publish(...)`.")
         confirmation: Future[None] = Future()
         self._send(destination, record, confirmation)
@@ -151,13 +148,6 @@ class _Link:
 
 async def _wait_for(confirmation: asyncio.Future[None]) -> None:
     await confirmation
-
-
-def _running_loop() -> asyncio.AbstractEventLoop | None:
-    try:
-        return asyncio.get_running_loop()
-    except RuntimeError:
-        return None
 
 
 def _own_threads() -> list[PublisherThread]:

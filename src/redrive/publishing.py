@@ -18,7 +18,7 @@ from redrive.brokers.subscription import Address, checked_destination, name_of
 from redrive.codecs import Codec, Json
 from redrive.codecs.registry.frames import SCHEMA_HEADER
 from redrive.codecs.waiting import LookupPending, after_lookups_sync
-from redrive.current import CurrentTry, PendingPublish, current_try
+from redrive.current import CurrentTry, PendingPublish, current_try, running_loop
 from redrive.deferred_publishes import defer, has_line, last_in_line
 from redrive.errors import ConfigError
 from redrive.message import HeadersLike, to_bytes, to_pairs
@@ -123,7 +123,7 @@ class Sender:
 
     def publish(self, destination: Address, record: Record) -> Coroutine[Any, Any, None]:
         """Sends at once, so that a handler which forgets to await the result still loses nothing."""
-        if not self._on_loop():
+        if running_loop() is not self._loop:
             self._refuse_forked_child()
             raise RuntimeError("publish() works only on the app's event loop. In a plain handler, use publish_sync().")
         return tied_to(current_try.get(), self._send(destination, record))
@@ -131,7 +131,7 @@ class Sender:
     def publish_sync(self, destination: Address, record: Record) -> None:
         """Sends from another thread, and blocks until the broker confirms."""
         self._refuse_forked_child()
-        if self._on_loop():
+        if running_loop() is self._loop:
             raise RuntimeError("publish_sync() would block the app's event loop. Use `await app.publish(...)` here.")
 
         async def send() -> None:
@@ -150,12 +150,6 @@ class Sender:
                 "A forked child cannot publish, since the app's connection belongs to its parent. "
                 "Return the value to the handler, and publish it there."
             )
-
-    def _on_loop(self) -> bool:
-        try:
-            return asyncio.get_running_loop() is self._loop
-        except RuntimeError:
-            return False
 
 
 def send_traced(

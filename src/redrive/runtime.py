@@ -33,6 +33,13 @@ _IDLE_POLL = 0.05
 _CONNECTION = "The wait for the broker"
 
 
+def may_declare(topology: Topology) -> bool:
+    """Checks a `topology` argument, and returns whether it allows creating topics and queues."""
+    if topology not in ("apply", "check"):
+        raise ConfigError(f'topology must be "apply" or "check"; got {topology!r}.')
+    return topology == "apply"
+
+
 @dataclass(frozen=True, slots=True)
 class Setup:
     """Everything that a `Runtime` is built from."""

@@ -3,11 +3,8 @@
 import asyncio
 import contextvars
 import inspect
-import threading
 from collections import deque
-from collections.abc import Callable
-from concurrent.futures import Executor, Future
-from typing import Any
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -16,6 +13,7 @@ from redrive.brokers.records import Delivery
 from redrive.consumer import Consumer, DeadLetterHook
 from redrive.engine.causes import message_of, type_name
 from redrive.engine.context import EngineContext
+from redrive.executor import call_on_new_thread
 from redrive.injection.signatures import is_async, name_of_handler
 from redrive.message import Message
 from redrive.telemetry.sentry import sentry_if_wanted
@@ -99,8 +97,8 @@ class _HookQueue:
         if is_async(self._hook):
             returned = self._hook(error, message)
         else:
-            run, loop = contextvars.copy_context().run, asyncio.get_running_loop()
-            returned = await loop.run_in_executor(_DaemonThreads(), run, self._hook, error, message)
+            call = partial(contextvars.copy_context().run, self._hook, error, message)
+            returned = await asyncio.wrap_future(call_on_new_thread(call, "redrive hook"))
         if inspect.isawaitable(returned):
             await returned
 
@@ -111,20 +109,3 @@ class _HookQueue:
 
     def _warn(self, text: str) -> None:
         self._context.health.note(f"{self._title} {text}", warning=True)
-
-
-class _DaemonThreads(Executor):
-    """Runs each call on a new daemon thread. The standard executor would let a stuck hook keep the process alive."""
-
-    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        future: Future[Any] = Future()
-        future.set_running_or_notify_cancel()
-
-        def run() -> None:
-            try:
-                future.set_result(function(*args, **kwargs))
-            except BaseException as error:
-                future.set_exception(error)
-
-        threading.Thread(target=run, name="redrive hook", daemon=True).start()
-        return future

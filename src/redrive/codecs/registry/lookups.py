@@ -1,6 +1,5 @@
 """A cache of a server's answers, for a codec that cannot await. Each request runs on a thread."""
 
-import asyncio
 import logging
 import threading
 import time
@@ -8,7 +7,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 from redrive.codecs.waiting import LookupPending
-from redrive.current import current_try
+from redrive.current import current_try, running_loop
 from redrive.errors import BadMessage, ConfigError, Rejected, Unavailable
 from redrive.forks import reset_in_child
 
@@ -139,9 +138,7 @@ class Lookups:
 
 def _may_block(reading: bool) -> bool:
     """Whether this thread may wait. An event loop may not, nor may a try whose handler has yet to get its body."""
-    try:
-        loop = asyncio.get_running_loop()
-    except RuntimeError:
+    if (loop := running_loop()) is None:
         if not reading or (attempt := current_try.get()) is None:
             return True
         loop = attempt.task.get_loop()

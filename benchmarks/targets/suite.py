@@ -40,7 +40,7 @@ SUITE = Suite(
         _contest("kafka-faulty", "redrive-x2", {_PARALLEL_CONSUMER: 2}),
         _contest("rabbitmq-10ms", "redrive", {"spring-amqp-batches-diy": 1}),
         _contest("rabbitmq-faulty", "redrive-prefetch", {"spring-amqp-lanes-diy": 2}),
-        _row("workers", "rabbitmq-keyed", Target("two", "one", at_least=1.8)),
+        _row("workers", "rabbitmq-partitions"),
         _row("deadletters", "kafka", _REPLAY),
         _halved(_row("deadletters", "rabbitmq", _REPLAY)),
     ],

@@ -51,8 +51,9 @@ def test_every_dependency_is_imported_and_every_import_is_a_dependency():
         if isinstance(node, ast.Import | ast.ImportFrom):
             names = [node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]
             modules |= {name.partition(".")[0] for name in names}
-    # These three are imported only for a user who has brought them.
-    modules -= {"redrive", "redrive_services", "alembic", "pytest", "sqlalchemy", *sys.stdlib_module_names}
+    modules -= {"redrive", "redrive_services", *sys.stdlib_module_names}
+    # These are imported only for a user who has brought them.
+    modules -= {"alembic", "asgiref", "django", "psycopg", "pytest", "sentry_sdk", "sqlalchemy"}
     providers = importlib.metadata.packages_distributions()
     imported = {module: {name.lower().replace("_", "-") for name in providers[module]} for module in modules}
     requirements = [PROJECT["dependencies"], *PROJECT["optional-dependencies"].values()]

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from functools import partial
 from queue import SimpleQueue
 from typing import Any
@@ -43,11 +43,18 @@ class DaemonExecutor(ThreadPoolExecutor):
             del queued  # An idle thread must not keep the last call's arguments alive.
 
 
-def call_on_new_thread(function: Callable[[], Any], name: str) -> Future[Any]:
-    """Calls the function on a daemon thread that ends with the call."""
-    result: Future[Any] = Future()
-    threading.Thread(target=_call, args=(result, function), name=name, daemon=True).start()
-    return result
+class ThreadForEachCall(Executor):
+    """Runs each call on a daemon thread that ends with it, so that a call which hangs holds up no other."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def submit(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Future[Any]:
+        """Starts the call."""
+        result: Future[Any] = Future()
+        call = partial(function, *arguments, **keywords)
+        threading.Thread(target=_call, args=(result, call), name=self._name, daemon=True).start()
+        return result
 
 
 def _call(result: Future[Any], function: Callable[[], Any]) -> None:

@@ -4,7 +4,6 @@ import asyncio
 import contextvars
 import inspect
 from collections import deque
-from functools import partial
 
 from msgspec.structs import replace
 
@@ -13,7 +12,7 @@ from redrive.brokers.records import Delivery
 from redrive.consumer import Consumer, DeadLetterHook
 from redrive.engine.causes import message_of, type_name
 from redrive.engine.context import EngineContext
-from redrive.executor import call_on_new_thread
+from redrive.executor import ThreadForEachCall
 from redrive.injection.signatures import is_async, name_of_handler
 from redrive.message import Message
 from redrive.telemetry.sentry import sentry_if_wanted
@@ -97,8 +96,9 @@ class _HookQueue:
         if is_async(self._hook):
             returned = self._hook(error, message)
         else:
-            call = partial(contextvars.copy_context().run, self._hook, error, message)
-            returned = await asyncio.wrap_future(call_on_new_thread(call, "redrive hook"))
+            # It goes through the loop, so that the test kit's clock waits for the thread.
+            run, loop = contextvars.copy_context().run, asyncio.get_running_loop()
+            returned = await loop.run_in_executor(ThreadForEachCall("redrive hook"), run, self._hook, error, message)
         if inspect.isawaitable(returned):
             await returned
 

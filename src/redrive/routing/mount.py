@@ -55,7 +55,7 @@ class Mount:
             if clash.handler is consumer.handler:
                 raise ConfigError(
                     f"{consumer.handler_name} is registered twice for {subscription.name!r}. "
-                    "Name each source once, and include each router once."
+                    "Name each source once and include each router once, or give the second its own group=."
                 )
             raise ConfigError(
                 f"{clash.handler_name} and {consumer.handler_name} both consume {subscription.name!r} in the group "

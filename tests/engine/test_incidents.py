@@ -87,6 +87,56 @@ def test_a_bad_release_costs_nothing_however_often_it_restarts_and_is_not_ready(
     assert not shop.runtime.problems()
 
 
+@pytest.mark.parametrize("distinct", [5, 40])
+def test_a_bad_release_costs_nothing_where_a_few_keys_carry_the_backlog(start, distinct):
+    shop = Shop(start, lambda _: is_bad and KeyError("price"), partitions=4)
+    is_bad = True
+    shop.send(*keys("k", 600, distinct))
+    for _ in range(3):
+        shop.kit.run_for(20)
+        assert f"has its brake on, because {distinct} messages" in shop.runtime.not_ready()[0]
+        shop.kit.restart()
+    is_bad = False
+    shop.kit.run_until_idle()
+    shop.check_all_done_in_order()
+
+
+def test_a_restart_before_the_brake_is_on_costs_nothing(start):
+    shop = Shop(start, lambda _: shop.kit.now < 30 and KeyError())
+    shop.send(*keys("k", 600, distinct=40))
+    shop.kit.run_for(1)
+    shop.kit.restart()
+    shop.kit.run_until_idle()
+    shop.check_all_done_in_order()
+
+
+@pytest.mark.parametrize(("per_second", "distinct"), [(5, 1000), (30, 1000), (30, 8), (500, 8)])
+def test_an_unfamiliar_outage_costs_nothing_though_the_ladder_ends_before_a_hundred_fail(start, per_second, distinct):
+    shop = Shop(start, lambda _: 2 <= shop.kit.now < 32 and Unfamiliar(), takes=0.05)
+    shop.stream(keys("k", min(35 * per_second, 2000), distinct), per_second)
+    shop.kit.run_for(36)
+    shop.kit.run_until_idle()
+    shop.check_all_done_in_order()
+
+
+@pytest.mark.parametrize(("bad", "behind_each"), [(4, 200), (30, 2)])
+def test_a_few_bad_messages_end_on_time_though_nothing_else_succeeds(start, bad, behind_each):
+    shop = Shop(start, lambda _: KeyError())
+    shop.send(*keys("k", bad * (1 + behind_each), distinct=bad))
+    shop.kit.run_for(2)
+    assert len(shop.kit.dead_letters()) == bad and len(shop.calls) == 4 * bad
+
+
+def test_bad_messages_on_a_few_busy_keys_end_once_another_succeeds(start):
+    shop = Shop(start, lambda key: key != "good" and KeyError())
+    shop.send(*keys("k", 600, distinct=10))
+    shop.kit.run_for(60)
+    assert not shop.kit.dead_letters()
+    shop.send("good")
+    shop.kit.run_until_idle(limit=15)
+    assert len(shop.kit.dead_letters()) == 10 and not shop.runtime.problems()
+
+
 @pytest.mark.parametrize("error", [ConnectionError, Unfamiliar])
 def test_a_process_stays_ready_in_an_outage_or_after_a_success(start, error):
     shop = Shop(start, lambda key: key != "first" and error(), Rule(Exception, DeadLetter()))

@@ -16,9 +16,9 @@ KINDS = ("bad release", "unfamiliar outage", "outage", "tenant down", "undecodab
 BRAKE = 100
 CONCURRENCY = 64
 TENANTS = 4
-KEYS_EACH = 400
-# Each process must see a hundred first tries before a ladder of 1.4 s runs out, or the brake comes too late.
-PER_SECOND_EACH = 120
+# Keys and messages a second for each process. With few of either, the ladder for a bug ends before a hundred can fail.
+BUSY = (400, 120)
+SHAPES = (BUSY, BUSY, (400, 20), (40, 120))
 # The time from one incident's end to the next one's beginning.
 CALM = 12
 # What an overloaded dependency serves at once, and how long a call takes.
@@ -50,8 +50,9 @@ class Sent:
 class Run:
     """Steady traffic through some incidents, run to the end on the real engine. `restarts` are kills and deploys."""
 
-    def __init__(self, incidents, *, members=1, guard=None, restarts=(), seed=0):
+    def __init__(self, incidents, *, members=1, guard=None, restarts=(), shape=BUSY, seed=0):
         self.incidents, self.members, self.guard, self.restarts = incidents, members, guard, restarts
+        self.keys_each, self.per_second_each = shape
         self._draw = random.Random(seed)
         self.sent, self.handled_at, self.failed_calls, self.stall = [], {}, [], None
         self._callers = 0
@@ -59,7 +60,8 @@ class Run:
             self._run(self.incidents[-1].ends + 3)
 
     def __str__(self):
-        return f"{self.incidents}, {self.restarts}, {self.members} members, guard {self.guard}"
+        each = f"{self.keys_each} keys and {self.per_second_each} a second each"
+        return f"{self.incidents}, {self.restarts}, {self.members} members with {each}, guard {self.guard}"
 
     def kind_at(self, at):
         return next((each.kind for each in self.incidents if each.begins <= at < each.ends), None)
@@ -103,7 +105,7 @@ class Run:
         kit.server.latency = partial(self._draw.uniform, 0, 0.005)
         kit.server.commit_interval = self._draw.choice([0.01, 0.1, 2])
         for turn in range(int(seconds * 10)):
-            kit.after(turn / 10, partial(self._publish, PER_SECOND_EACH * self.members // 10))
+            kit.after(turn / 10, partial(self._publish, self.per_second_each * self.members // 10))
         for incident in self.incidents:
             if incident.kind == "overload":
                 kit.after(incident.begins, partial(self._publish, 600))
@@ -127,7 +129,7 @@ class Run:
         is_decodable = self.kind_at(self.kit.now) != "undecodable run"
         for number in range(len(self.sent), len(self.sent) + count):
             # An undecodable message has a key of its own, since it would park the later ones.
-            key = f"{number % TENANTS}/{number % (KEYS_EACH * self.members) if is_decodable else -number}"
+            key = f"{number % TENANTS}/{number % (self.keys_each * self.members) if is_decodable else -number}"
             self.sent.append(Sent(self.kit.now, key, is_decodable))
             self.kit.publish("in", number if is_decodable else [number], key=key)
 
@@ -214,7 +216,7 @@ def seeded_run(seed):
         at = incidents[-1].ends + CALM
     struck = [incident for incident in incidents if draw.random() < 0.5]
     restarts = [(draw.uniform(each.begins + 2, each.ends), draw.choice(["kill", "deploy"])) for each in struck]
-    return Run(incidents, members=members, guard=guard, restarts=restarts, seed=seed)
+    return Run(incidents, members=members, guard=guard, restarts=restarts, shape=draw.choice(SHAPES), seed=seed)
 
 
 def breaches(seed):

@@ -24,6 +24,7 @@ def test_promises_hold(seeds):
 
 def no_brake(patch):
     patch(Brake, "failed", lambda *_: None)
+    patch(Brake, "defers_ending", lambda *_, **__: False)
 
 
 def no_probes(patch):

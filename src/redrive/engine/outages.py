@@ -38,7 +38,8 @@ class Outages:
         self.cause = ""
         self.next_probe_at = 0.0
         self.time_paused = Stopwatch(context.clock.now)
-        self.brake = Brake(consumer.subscription.brake)
+        # A brake that held the first message of every partition would leave no other message to probe with.
+        self.brake = Brake(consumer.subscription.brake, counts_waiting=consumer.subscription.order != "partition")
         self.concurrency = ConcurrencyLimit(consumer.subscription.concurrency)
         self._name = consumer.name
         self._most = consumer.subscription.concurrency
@@ -86,11 +87,10 @@ class Outages:
             self.try_ended(attempt.delivery)
 
     def failed(self, attempt: Try, delivery: Delivery, record: HeldRecord, verdict: Verdict) -> None:
-        """Notes a failed try, before it is charged."""
+        """Notes a failed try, after the brake has heard of it and before it is charged."""
         self.watching = self._has_failed_since_success = True
         self._last_failed_at_try = self._counts.begun
         self._ready.failed(delivery)
-        self.brake.failed(delivery, record, verdict, self._counts.succeeded)
         pause = verdict.pause or (_BRAKE_PAUSE if self.brake.is_on else None)
         if pause is None:
             return

@@ -27,6 +27,8 @@ from redrive.telemetry.events import GaveUp, Recovered, RetryScheduled
 
 # The wait before a try that the brake made free, where the policy names none.
 _BRAKED_WAIT = 0.2
+# The wait before a last try is repeated, while the brake may be about to come on.
+_DEFERRED_WAIT = 2.0
 # How long a message may hold up other keys while nothing shows whether it or a dependency is at fault.
 _LONGEST_BLOCKADE = 3600.0
 
@@ -93,11 +95,14 @@ class Recovery:
             return self._retry_in_place(delivery, record, verdict.wait, "refused")
 
         free_wait = verdict.free_wait if self._is_free(delivery, verdict, record) else None
-        self._note_failure(attempt, delivery, record, verdict)
+        is_deferred = self._note_failure(attempt, delivery, record, verdict)
         if free_wait is None and self._outages.brake.is_on:
             free_wait = verdict.wait if isinstance(verdict.step, Retry) else _BRAKED_WAIT
+        elif is_deferred:
+            free_wait = _DEFERRED_WAIT
         if free_wait is not None:
-            delivery.tries = tries.after_failure(None, rules)
+            # The brake may have just taken this message's charges back.
+            delivery.tries = delivery.tries.under(rules).after_failure(None, rules)
             return self._retry_in_place(delivery, record, free_wait, "free")
         if isinstance(verdict.step, Stop):
             # The try is not recorded, so that the message meets this step again until someone mends the cause.
@@ -191,16 +196,27 @@ class Recovery:
         proven = self._circuits.proven(record.guard) if record.guard else self._outages.proven
         return proven <= record.failed_at_try
 
-    def _note_failure(self, attempt: Try, delivery: Delivery, record: HeldRecord, verdict: Verdict) -> None:
-        brake = self._outages.brake
+    def _note_failure(self, attempt: Try, delivery: Delivery, record: HeldRecord, verdict: Verdict) -> bool:
+        """Tells all that watch for shared failures. Returns whether the brake keeps the ladder from ending."""
+        brake, counts = self._outages.brake, self._counts
         was_on = brake.is_on
+        brake.failed(delivery, record, verdict, counts.succeeded)
+        is_deferred = (verdict.is_unforeseen and not delivery.replayed) and brake.defers_ending(
+            record,
+            verdict,
+            self._scheduler.queued_behind,
+            begun=counts.begun,
+            proven=self._outages.proven,
+            now=self._clock.now(),
+        )
         self._outages.failed(attempt, delivery, record, verdict)
         if record.guard:
             self._circuits.failed(record.guard, record, verdict.pause)
-        record.failed_at_try = self._counts.begun
+        record.failed_at_try = counts.begun
         record.failures += 1
         if brake.is_on and not was_on:
             self._take_back_charges(brake.run)
+        return is_deferred
 
     def _take_back_charges(self, records: set[HeldRecord]) -> None:
         """The failures that set the brake off turn out to be shared too."""

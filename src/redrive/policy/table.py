@@ -39,6 +39,8 @@ class Verdict:
     free_wait: float | None = None
     # This is set when a guard refused the call, so that there was no try to charge.
     refusal: Rejected | None = None
+    # Whether no rule foresaw the error, so that it fell to the last of the default rules.
+    is_unforeseen: bool = False
 
     @property
     def guard(self) -> str | None:
@@ -88,7 +90,7 @@ class Policy:
         asked = max([retry_after(link, now) for link in chain])
 
         step, retry_number, pause = rule.rung(charged)
-        verdict = Verdict(step, number, chain, pause=pause)
+        verdict = Verdict(step, number, chain, pause=pause, is_unforeseen=rule is _ANY_ERROR)
         if isinstance(step, Retry | RetryLater):
             verdict.delay = step.backoff.delay(retry_number)
             verdict.wait = max(step.backoff.jittered(retry_number, chance), asked)

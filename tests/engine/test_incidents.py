@@ -176,6 +176,16 @@ def test_good_messages_get_past_five_thousand_bad_ones_which_end_as_dead_letters
     assert len(shop.kit.dead_letters()) == 5000
 
 
+def test_good_messages_do_not_queue_behind_the_slow_retries_of_bad_ones(start):
+    shop = Shop(start, lambda key: key.startswith("bad") and taking(0.5, KeyError()))
+    shop.send(*keys("bad", 600))
+    shop.kit.run_for(10)
+    shop.stream(keys("good", 200), 4)
+    shop.kit.run_for(60)
+    assert shop.delays_of("good", after=20)[-1] < 1
+    assert len(shop.kit.dead_letters()) == 600
+
+
 def test_bad_messages_scattered_through_a_backlog_do_not_set_the_brake_off(start):
     shop = Shop(start, lambda key: key.startswith("bad") and KeyError())
     shop.send(*(key for number in range(300) for key in (f"bad{number}", f"good{number}")))

@@ -6,6 +6,8 @@ draw from. Each is used until its own tries fail, so a block of failing messages
 - the front of the doubted messages, whenever there is no pause or most of its tries succeed;
 - the back of them, after a probe there has succeeded;
 - the arrivals, which have come since.
+
+While most tries fail, retries join the doubted messages too, so that arrivals need not queue behind them.
 """
 
 from collections import deque
@@ -21,6 +23,8 @@ Place = Literal["urgent", "front", "back", "probe", "arrivals"]
 # Tries in flight when a pause begins usually end it at once if the failures were only bad luck. A handler that fails
 # without waiting has none in flight, so this many more arrivals stand in for them.
 _SPARE_TRIES = 5
+# By how many the recent failures must outnumber the successes for retries to be doubted.
+_FLOOD = 128
 
 
 class ReadyQueue:
@@ -51,6 +55,8 @@ class ReadyQueue:
         self._failed_up_to: dict[Shard, int] = {}
         # How many arrivals have failed their first try since the last success, and how many may during a pause.
         self._failed_arrivals = self._allowed_failures = 0
+        # The count of successes at which they will have made up for the recent failures.
+        self._even_at = 0
 
     def __len__(self) -> int:
         return len(self.arrivals) + len(self._untried) + len(self._failed) + len(self._urgent)
@@ -84,6 +90,14 @@ class ReadyQueue:
         """Puts them first in line, even in a pause."""
         self._urgent.extend(deliveries)
         self.is_plain = False
+
+    def add_retries(self, deliveries: Sequence[Delivery]) -> None:
+        """Adds messages whose backoff has ended."""
+        if self._even_at - self._counts.succeeded >= _FLOOD and self._limit > 1:
+            self._failed.extend(deliveries)
+            self.is_plain = False
+        else:
+            self.arrivals.extend(deliveries)
 
     def remove(self, unwanted: Callable[[Delivery], bool]) -> list[Delivery]:
         """Takes those messages out."""
@@ -141,6 +155,8 @@ class ReadyQueue:
 
     def failed(self, delivery: Delivery) -> None:
         """Its try failed. Call this before the failure is added to its `tries`."""
+        successes = self._counts.succeeded
+        self._even_at = min(max(self._even_at, successes) + 1, successes + 2 * _FLOOD)
         if not self.is_plain:
             self._failed_up_to[delivery.shard] = max(self._failed_up_to.get(delivery.shard, -1), delivery.position)
         if delivery in self._from_front:

@@ -64,7 +64,7 @@ class Scheduler:
         self._lanes = Lanes(ready.arrivals, parked)
         self._sorter = Sorter(consumer, context, self._lanes, self._make_ready, self._sorted)
         self._not_due = Timers(context.clock.now, self._sorter.add)
-        self._backing_off = Timers(context.clock.now, self._make_ready)
+        self._backing_off = Timers(context.clock.now, self._backoff_ended)
         self._settled: list[Delivery] = []
         self._flush_is_due = False
 
@@ -359,6 +359,12 @@ class Scheduler:
         for delivery in deliveries:
             delivery.state = delivery.state.make_ready
         self._arrivals.extend(deliveries)
+        self._wake()
+
+    def _backoff_ended(self, deliveries: list[Delivery]) -> None:
+        for delivery in deliveries:
+            delivery.state = delivery.state.make_ready
+        self._ready.add_retries(deliveries)
         self._wake()
 
     def _remove_heads(self, unwanted: Callable[[Delivery], bool]) -> list[Delivery]:

@@ -12,6 +12,8 @@ from typing import NamedTuple
 _SHORTEST_ROUND = 16
 # The share of time-outs from which a round suggests overload.
 _OVERLOAD = 1 / 8
+# The share from which the few successes were probably the first to start, and so unusually quick.
+_COLLAPSE = 0.6
 # Steps are short near a limit that is known to be too high, and long once several in a row have paid.
 _SHORT_STEP, _LONG_STEP = 1.25, 1.6
 # What the rate of successes must be, beside the rate before, for a cut to stay: under overload, and otherwise.
@@ -24,6 +26,7 @@ _BLIND_FLOOR = 4
 
 class _Experiment(NamedTuple):
     limit_before: int
+    rate_before: float
     rate_needed: float
 
 
@@ -75,14 +78,15 @@ class ConcurrencyLimit:
     def _end_round(self) -> None:
         failing = self._time_outs / (self._time_outs + len(self._durations))
         usual = max(median(self._durations), 1e-6) if self._durations else math.inf
+        if failing >= _COLLAPSE:
+            usual = max(usual, self._time_limit)
         # By Little's law, this is how many would succeed each second if the limit were always reached.
         rate = self.value * (1 - failing) / usual
         experiment, self._experiment = self._experiment, None
         if experiment and rate < experiment.rate_needed:
             return self._undo(experiment)
         if experiment:
-            self._goes_up, self._cut_was_useless = True, False
-            self._raises_in_a_row = self._raises_in_a_row + 1 if self.value > experiment.limit_before else 0
+            self._keep(experiment, rate)
         is_limited = self.value < self._most
         if is_limited and not self._rate / 2 <= rate <= self._rate * 2:
             self._rest = 0
@@ -105,10 +109,20 @@ class ConcurrencyLimit:
         elif is_limited:
             self._try(int(self.value / _SHORT_STEP), self._rate * _BETTER)
 
+    def _keep(self, experiment: _Experiment, rate: float) -> None:
+        """The next experiment goes the same way, unless a cut has merely done no harm."""
+        was_raise = self.value > experiment.limit_before
+        self._goes_up = was_raise or rate < experiment.rate_before * _BETTER
+        self._raises_in_a_row = self._raises_in_a_row + 1 if was_raise else 0
+        self._cut_was_useless, self._next_rest = False, _FIRST_REST
+
     def _undo(self, experiment: _Experiment) -> None:
+        # After a blind cut, or a run of raises, nothing is yet known about lower limits.
+        may_cut_at_once = self._raises_in_a_row > 0
         self._goes_up = self._cut_was_useless = self.value < experiment.limit_before
         self.value, self._raises_in_a_row = experiment.limit_before, 0
-        self._rest, self._next_rest = self._next_rest, min(self._next_rest * 4, _LONGEST_REST)
+        if self._goes_up or not may_cut_at_once:
+            self._rest, self._next_rest = self._next_rest, min(self._next_rest * 4, _LONGEST_REST)
 
     def _cut_blindly(self) -> None:
         """The dependency may simply be down, so the way back up is in long steps."""
@@ -118,7 +132,7 @@ class ConcurrencyLimit:
 
     def _try(self, limit: int, rate_needed: float) -> None:
         if limit:
-            self._experiment = _Experiment(self.value, rate_needed)
+            self._experiment = _Experiment(self.value, self._rate, rate_needed)
             self.value = limit
         else:
             self._goes_up = self._cut_was_useless = True

@@ -266,6 +266,20 @@ def test_with_a_guard_for_each_tenant_the_dead_one_gets_only_probes(start, break
     assert not shop.runtime.problems()
 
 
+def test_messages_that_an_open_circuit_refused_run_at_once_in_the_next_process(start):
+    shop = Shop(
+        start, lambda key: is_down and key.startswith("0/") and ConnectionError(), wrap=through_guards(Guard("hooks"))
+    )
+    is_down = True
+    shop.stream([f"{number % 2}/{number}" for number in range(1400)], 200)
+    shop.kit.run_for(10)
+    assert shop.kit.members[0].runtime.engines[0].status.has_returning()
+    is_down = False
+    shop.kit.restart()
+    shop.kit.run_for(10)
+    shop.check_all_done_in_order()
+
+
 def test_a_tenant_that_is_down_for_three_hours_catches_up_in_order(start):
     shop = Shop(start, lambda key: key.startswith("dead") and shop.kit.now < 3 * HOUR and ConnectionError())
     shop.stream([f"{'good' if number % 4 else 'dead'}{number % 31}" for number in range(3 * HOUR // 20)], 1 / 20)

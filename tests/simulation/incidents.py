@@ -194,6 +194,10 @@ def a_failing_dependency_is_spared(run):
             each = CONCURRENCY
         if incident.kind == "overload":
             each = 5 * CONCURRENCY
+        if incident.kind == "tenant down" and run.guard == "per with breaker":
+            # A breaker opens only once its window holds as many failures as successes.
+            since = incident.begins - Breaker().window
+            calls -= sum(since <= at < incident.ends and run.sent[n].tenant == "0" for n, at in run.handled_at.items())
         if each and calls > each * (run.members + run.restarts_in(incident)):
             yield f"The {incident.kind} met {calls} calls"
 

@@ -61,7 +61,7 @@ class Brake:
         self,
         record: HeldRecord,
         verdict: Verdict,
-        queued_behind: Callable[[Delivery], int],
+        count_behind: Callable[[HeldRecord], int],
         *,
         begun: int,
         proven: int,
@@ -84,8 +84,8 @@ class Brake:
         if proven > record.failed_at_try:
             return False
 
-        held = [each.holder for each in unforeseen if isinstance(each.holder, Delivery)]
-        affected = len(held) + (sum(map(queued_behind, held)) if self._counts_waiting else 0)
+        held = [each for each in unforeseen if each.holder]
+        affected = len(held) + (sum(map(count_behind, held)) if self._counts_waiting else 0)
         if affected > self._affected:
             self._grew_at = now
         self._affected = affected

@@ -25,6 +25,8 @@ class HeldRecord:
     was_named: bool = False
     # The guard that its last error came through.
     guard: str | None = None
+    # Whether that guard refused it with an open circuit, so that it waits for the guard to recover.
+    waits_for_guard: bool = False
     error_type: str = ""
     error_message: str = ""
     # `None` while its copy is on the way to another destination.

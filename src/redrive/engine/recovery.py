@@ -85,6 +85,7 @@ class Recovery:
         verdict = policy.decide(error, tries.climbed, self._clock.wall(), self._clock.chance())
         record = self._record(delivery, verdict.chain)
         record.guard, record.was_named = verdict.guard, was_named
+        record.waits_for_guard = isinstance(verdict.refusal, CircuitOpen)
         # A failure leaves room in the ready queue too, which the scheduler notices when it flushes.
         self._scheduler.flush_soon()
 
@@ -201,10 +202,12 @@ class Recovery:
         brake, counts = self._outages.brake, self._counts
         was_on = brake.is_on
         brake.failed(delivery, record, verdict, counts.succeeded)
-        is_deferred = (verdict.is_unforeseen and not delivery.replayed) and brake.defers_ending(
+        # The rest of its own batch may have succeeded, or a try that began after it.
+        may_be_shared = verdict.is_unforeseen and not delivery.replayed and attempt.number > self._outages.proven
+        is_deferred = may_be_shared and brake.defers_ending(
             record,
             verdict,
-            self._scheduler.queued_behind,
+            self._scheduler.count_behind,
             begun=counts.begun,
             proven=self._outages.proven,
             now=self._clock.now(),

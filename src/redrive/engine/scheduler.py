@@ -342,6 +342,14 @@ class Scheduler:
         """How many messages wait for this one."""
         return self._lanes.queued_behind(head)
 
+    def count_behind(self, record: HeldRecord) -> int:
+        """How many messages wait for a held one, in memory or in its parking lot."""
+        holder = record.holder
+        if isinstance(holder, Delivery) and not holder.parked_in:
+            return self.queued_behind(holder)
+        lane = holder.parked_in if isinstance(holder, Delivery) else holder
+        return lane.count + len(lane.arriving) - 1 if lane else 0
+
     def lane_size(self, head: Delivery) -> int:
         """The bytes of this message and of those that wait for it."""
         return self._lanes.lane_size(head)

@@ -4,7 +4,6 @@ from itertools import chain, islice
 
 from msgspec import Struct
 
-from redrive.brokers.records import Delivery
 from redrive.clock import Clock
 from redrive.engine.circuits import Circuits
 from redrive.engine.controls import Controls
@@ -114,14 +113,8 @@ class Status:
     def held(self, run: str = "", limit: int | None = None) -> list[HeldMessage]:
         """The held messages, oldest first."""
         now, scheduler = self._now(), self._scheduler
-        in_memory = (
-            (record, repr(delivery), delivery.tries.failed, self._behind(delivery))
-            for delivery, record in scheduler.held.items()
-        )
-        in_lots = (
-            (held.record, held.message, held.tries, lane.count + len(lane.arriving) - 1)
-            for lane, held in scheduler.held_in_lots.items()
-        )
+        in_memory = ((record, repr(delivery), delivery.tries.failed) for delivery, record in scheduler.held.items())
+        in_lots = ((held.record, held.message, held.tries) for held in scheduler.held_in_lots.values())
         return [
             HeldMessage(
                 self._name,
@@ -129,12 +122,12 @@ class Status:
                 tries,
                 now - record.since,
                 None if record.next_try_at is None else max(record.next_try_at - now, 0.0),
-                behind,
+                scheduler.count_behind(record),
                 record.error_type,
                 record.error_message,
                 record.id(run),
             )
-            for record, message, tries, behind in islice(chain(in_lots, in_memory), limit)
+            for record, message, tries in islice(chain(in_lots, in_memory), limit)
         ]
 
     def parked(self) -> Parked:
@@ -182,7 +175,3 @@ class Status:
             outages.concurrency.settled,
             len(self._circuits.down),
         )
-
-    def _behind(self, head: Delivery) -> int:
-        lane = head.parked_in
-        return lane.count + len(lane.arriving) - 1 if lane else self._scheduler.queued_behind(head)

@@ -67,7 +67,9 @@ class Overflow:
             # A message that came back from the lot, and is tried again soon, stays. What is behind it goes.
             leaving = {head for head, wait in waits.items() if not head.parked_in or wait >= _LONG_WAIT}
             for head, deliveries in self._scheduler.take_lanes(list(waits), leaving):
-                lane = self._parked.overflow(head, deliveries, waits[head])
+                # Another process would know nothing of the guard's circuit, and so would never end the wait early.
+                is_local = self._scheduler.held[head].waits_for_guard
+                lane = self._parked.overflow(head, deliveries, waits[head], is_local=is_local)
                 if head in leaving:
                     self._scheduler.keep_held_in_lot(head, lane)
 

@@ -222,12 +222,16 @@ class ParkedLanes:
             return False
         return head.shard in self._lots and self.lane_count < MAX_PARKED_KEYS // 4 * 3
 
-    def overflow(self, head: Delivery, deliveries: list[Delivery], wait: float) -> ParkedLane:
-        """Parks the end of a held message's lane. If that includes the message, it comes back after `wait`."""
+    def overflow(self, head: Delivery, deliveries: list[Delivery], wait: float, *, is_local: bool) -> ParkedLane:
+        """Parks the end of a held message's lane. If that includes the message, it comes back after `wait`.
+
+        A wait that `is_local` does not bind the shard's next owner.
+        """
         lot, lane = self._move(head, deliveries)
         if deliveries[0] is head:
-            lane.due = self._context.clock.wall() + wait
-            self._waits.add(lot, lane)
+            now = self._context.clock.wall()
+            lane.due = now if is_local else now + wait
+            self._waits.add(lot, lane, now + wait)
         return lane
 
     def wake(self, lane: ParkedLane, shard: Shard) -> None:

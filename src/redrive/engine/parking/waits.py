@@ -19,9 +19,9 @@ class Waits:
         self._by_hold: dict[str, dict[ParkedLane, Lot]] = {}
         self._timers: dict[ParkedLane, asyncio.TimerHandle] = {}
 
-    def add(self, lot: Lot, lane: ParkedLane) -> None:
-        """Call when a lane has been given its `blocker` or its `due` time."""
-        until = lane.due or None
+    def add(self, lot: Lot, lane: ParkedLane, until: float | None = None) -> None:
+        """Call when a lane has been given its `blocker` or its `due` time. `until` takes the place of that time."""
+        until = until or lane.due or None
         if lane.blocker:
             self._by_hold.setdefault(lane.blocker.hold_id, {})[lane] = lot
             until = None if self._park_for is None else lane.blocker.since + self._park_for

@@ -336,6 +336,23 @@ def test_concurrency_backs_off_under_overload_and_recovers(start, slowdown):
     assert peak == 64 and not kit.members[0].runtime.problems() and not kit.dead_letters()
 
 
+def test_the_quick_first_calls_after_a_pause_do_not_pass_for_a_good_limit(start):
+    callers, time_outs = 0, 0
+
+    async def handler(number: int):
+        nonlocal callers, time_outs
+        callers += 1
+        takes = 0.1 * max(1, callers / 3) ** 2
+        await asyncio.sleep(min(takes, 1))
+        callers -= 1
+        if takes > 1:
+            time_outs += 1
+            raise TimeoutError
+
+    start(handler=handler, keys=keys("k", 500)).run_until_idle()
+    assert time_outs < 200
+
+
 @pytest.mark.parametrize("takes", [0, 0.01])
 @pytest.mark.parametrize("error", [ConnectionError, TimeoutError])
 def test_random_failures_cost_under_a_tenth_of_the_rate(start, error, takes):

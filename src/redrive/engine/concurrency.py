@@ -19,7 +19,9 @@ _SHORT_STEP, _LONG_STEP = 1.25, 1.6
 # What the rate of successes must be, beside the rate before, for a cut to stay: under overload, and otherwise.
 _NO_WORSE, _BETTER = 0.8, 1.1
 # The rounds between an experiment that was undone and the next.
-_FIRST_REST, _LONGEST_REST = 8, 64
+_FIRST_REST, _LONGEST_REST = 8, 32
+# A rate that grows this much by itself suggests that the dependency has recovered.
+_RECOVERY = 1.3
 # With no success to measure by, the limit falls to a quarter, but not under this.
 _BLIND_FLOOR = 4
 
@@ -39,6 +41,8 @@ class ConcurrencyLimit:
         self._most = most
         # The round counts only tries with a higher number, since earlier ones began under another limit.
         self._since_try = 0
+        # The numbers of the first tries after a pause. They find the dependency idle, and so flatter the limit.
+        self._warm_up = range(0)
         self._durations: list[float] = []
         self._time_outs = 0
         self._rate = 0.0
@@ -57,7 +61,7 @@ class ConcurrencyLimit:
 
     def note(self, number: int, duration: float, begun: int, *, timed_out: bool) -> bool:
         """Try `number` succeeded or timed out, and the latest to begin is `begun`. Returns whether a round ended."""
-        if number <= self._since_try:
+        if number <= self._since_try or number in self._warm_up:
             return False
         self.is_measuring = True
         if timed_out:
@@ -75,6 +79,10 @@ class ConcurrencyLimit:
         self.is_measuring = self.settled < self._most or self.value < self._most
         return True
 
+    def resumed(self, begun: int, in_flight: int) -> None:
+        """A pause has ended, so tries are about to start until the limit is reached."""
+        self._warm_up = range(begun + 1, begun + 1 + self.value - in_flight)
+
     def _end_round(self) -> None:
         failing = self._time_outs / (self._time_outs + len(self._durations))
         usual = max(median(self._durations), 1e-6) if self._durations else math.inf
@@ -88,7 +96,9 @@ class ConcurrencyLimit:
         if experiment:
             self._keep(experiment, rate)
         is_limited = self.value < self._most
-        if is_limited and not self._rate / 2 <= rate <= self._rate * 2:
+        if is_limited and not experiment and rate > self._rate * _RECOVERY:
+            self._rest, self._next_rest, self._goes_up = 0, _FIRST_REST, True
+        elif is_limited and rate < self._rate / 2:
             self._rest = 0
         self._rate = rate
         if not rate:

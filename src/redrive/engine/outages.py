@@ -125,6 +125,7 @@ class Outages:
         self.time_paused.stop()
         self._health.clear(self._subject)
         self._ready.resume()
+        self.concurrency.resumed(self._counts.begun, self._counts.in_flight)
         self._wake()
 
     def close(self) -> None:

@@ -19,11 +19,11 @@ _SHORT_STEP, _LONG_STEP = 1.25, 1.6
 # What the rate of successes must be, beside the rate before, for a cut to stay: under overload, and otherwise.
 _NO_WORSE, _BETTER = 0.8, 1.1
 # The rounds between an experiment that was undone and the next.
-_FIRST_REST, _LONGEST_REST = 8, 32
+_FIRST_REST, _LONGEST_REST = 8, 64
 # A rate that grows this much by itself suggests that the dependency has recovered.
 _RECOVERY = 1.3
-# With no success to measure by, the limit falls to a quarter, but not under this.
-_BLIND_FLOOR = 4
+# With no success to measure by, the limit falls to a quarter, or to half if that would be under this.
+_BLIND_FLOOR = 8
 
 
 class _Experiment(NamedTuple):
@@ -41,7 +41,7 @@ class ConcurrencyLimit:
         self._most = most
         # The round counts only tries with a higher number, since earlier ones began under another limit.
         self._since_try = 0
-        # The numbers of the first tries after a pause. They find the dependency idle, and so flatter the limit.
+        # The numbers of the first tries after a pause. They find the dependency idle, and so succeed too easily.
         self._warm_up = range(0)
         self._durations: list[float] = []
         self._time_outs = 0
@@ -52,6 +52,9 @@ class ConcurrencyLimit:
         # The way of the next experiment, and whether the last cut was undone.
         self._goes_up = self._cut_was_useless = False
         self._raises_in_a_row = 0
+        # The limit at which time-outs last set in, and whether the round before this one had any.
+        self._ceiling = math.inf
+        self._had_time_outs = False
         self._rest, self._next_rest = 0, _FIRST_REST
 
     @property
@@ -61,7 +64,7 @@ class ConcurrencyLimit:
 
     def note(self, number: int, duration: float, begun: int, *, timed_out: bool) -> bool:
         """Try `number` succeeded or timed out, and the latest to begin is `begun`. Returns whether a round ended."""
-        if number <= self._since_try or number in self._warm_up:
+        if number <= self._since_try or (not timed_out and number in self._warm_up):
             return False
         self.is_measuring = True
         if timed_out:
@@ -91,12 +94,17 @@ class ConcurrencyLimit:
         # By Little's law, this is how many would succeed each second if the limit were always reached.
         rate = self.value * (1 - failing) / usual
         experiment, self._experiment = self._experiment, None
+        had_time_outs, self._had_time_outs = self._had_time_outs, failing > 0
+        if experiment and self.value > experiment.limit_before and failing and not had_time_outs:
+            self._ceiling = self.value
+            return self._undo(experiment)
         if experiment and rate < experiment.rate_needed:
             return self._undo(experiment)
         if experiment:
             self._keep(experiment, rate)
         is_limited = self.value < self._most
-        if is_limited and not experiment and rate > self._rate * _RECOVERY:
+        if is_limited and not (experiment or had_time_outs) and rate > self._rate * _RECOVERY:
+            self._ceiling = math.inf
             self._rest, self._next_rest, self._goes_up = 0, _FIRST_REST, True
         elif is_limited and rate < self._rate / 2:
             self._rest = 0
@@ -114,10 +122,17 @@ class ConcurrencyLimit:
         elif is_overloaded and not (is_limited and self._cut_was_useless):
             self._try(self.value // 2, self._rate * _NO_WORSE)
         elif is_limited and self._goes_up:
-            higher = min(math.ceil(self.value * (_LONG_STEP if self._raises_in_a_row > 1 else _SHORT_STEP)), self._most)
-            self._try(higher, self._rate * math.sqrt(higher / self.value))
+            self._try_higher()
         elif is_limited:
             self._try(int(self.value / _SHORT_STEP), self._rate * _BETTER)
+
+    def _try_higher(self) -> None:
+        higher = min(math.ceil(self.value * (_LONG_STEP if self._raises_in_a_row > 1 else _SHORT_STEP)), self._most)
+        if higher < self._ceiling:
+            self._try(higher, self._rate * math.sqrt(higher / self.value))
+        else:
+            # Time-outs are dear, so a limit that is known to cause them is seldom tried again.
+            self._rest, self._ceiling, self._raises_in_a_row = _LONGEST_REST, math.inf, 0
 
     def _keep(self, experiment: _Experiment, rate: float) -> None:
         """The next experiment goes the same way, unless a cut has merely done no harm."""
@@ -127,6 +142,10 @@ class ConcurrencyLimit:
         self._cut_was_useless, self._next_rest = False, _FIRST_REST
 
     def _undo(self, experiment: _Experiment) -> None:
+        if self.value == self._ceiling and self._raises_in_a_row > 1:
+            # A short step may fit where the long one did not.
+            self.value, self._raises_in_a_row = experiment.limit_before, 1
+            return
         # After a blind cut, or a run of raises, nothing is yet known about lower limits.
         may_cut_at_once = self._raises_in_a_row > 0
         self._goes_up = self._cut_was_useless = self.value < experiment.limit_before
@@ -138,7 +157,7 @@ class ConcurrencyLimit:
         """The dependency may simply be down, so the way back up is in long steps."""
         self.value = max(self.value // 4, min(self.value // 2 or 1, _BLIND_FLOOR))
         self._goes_up, self._cut_was_useless, self._raises_in_a_row = True, False, 2
-        self._rest, self._next_rest = 0, _FIRST_REST
+        self._rest, self._next_rest, self._ceiling = 0, _FIRST_REST, math.inf
 
     def _try(self, limit: int, rate_needed: float) -> None:
         if limit:

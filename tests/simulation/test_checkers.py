@@ -5,14 +5,16 @@ import asyncio
 import pytest
 
 import redrive.app
+from redrive.brokers.shared import suspicion
 from redrive.consumer import Consumer
-from redrive.engine import engine, isolation, recovery
+from redrive.engine import engine, recovery
+from redrive.engine.circuits import Circuits
 from redrive.engine.handoffs import HandOffs
 from redrive.engine.lanes import Lanes
-from redrive.engine.outages import Outages
 from redrive.engine.parking.parked import ParkedLanes
 from redrive.engine.parking.waits import Waits
 from redrive.engine.quarantine import Quarantine
+from redrive.engine.ready import ReadyQueue
 from redrive.engine.recovery import Recovery
 from redrive.engine.scheduler import Scheduler
 from redrive.engine.tries import Try
@@ -99,20 +101,19 @@ def charge_during_an_outage(patch):
 
 
 def count_successes_that_bypass_the_guard(patch):
-    succeeded = Outages.succeeded
-    patch(Outages, "succeeded", lambda self, number, _: succeeded(self, number, list(self._dependencies)))
+    patch(Circuits, "proven", lambda self, _: self._scheduler._outages.proven)
 
 
 def never_pause(patch):
-    patch(Outages, "_probe_after", lambda *_: None)
+    patch(ReadyQueue, "pause", lambda *_: None)
 
 
 def never_charge(patch):
-    patch(Recovery, "_is_free", lambda _, verdict, hold: verdict.pause is not None)
+    patch(Recovery, "_is_free", lambda _, delivery, verdict, record: verdict.pause is not None)
 
 
 def never_convict(patch):
-    patch(isolation, "MAX_CRASHES", 40)
+    patch(suspicion, "MAX_CRASHES", 40)
 
 
 def blame_the_neighbours(patch):

@@ -186,6 +186,14 @@ def test_good_messages_do_not_queue_behind_the_slow_retries_of_bad_ones(start):
     assert len(shop.kit.dead_letters()) == 600
 
 
+def test_a_flood_of_retries_all_run_once_the_trouble_is_over(start):
+    shop = Shop(start, lambda _: shop.kit.now < 0.05 and KeyError(), brake=None)
+    shop.send(*keys("k", 300))
+    shop.kit.after(0.1, lambda: shop.send("good"))
+    shop.kit.run_for(2)
+    shop.check_all_done_in_order()
+
+
 def test_bad_messages_scattered_through_a_backlog_do_not_set_the_brake_off(start):
     shop = Shop(start, lambda key: key.startswith("bad") and KeyError())
     shop.send(*(key for number in range(300) for key in (f"bad{number}", f"good{number}")))

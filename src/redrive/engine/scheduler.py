@@ -373,6 +373,8 @@ class Scheduler:
         for delivery in deliveries:
             delivery.state = delivery.state.make_ready
         self._ready.add_retries(deliveries)
+        # A doubted message takes up its share of the workers until the queue hears of its success.
+        self._outages.watching |= not self._ready.is_plain
         self._wake()
 
     def _remove_heads(self, unwanted: Callable[[Delivery], bool]) -> list[Delivery]:

@@ -118,7 +118,8 @@ class ConcurrencyLimit:
     def _choose_experiment(self, *, is_overloaded: bool) -> None:
         is_limited = self.value < self._most
         if self._rest:
-            self._rest -= 1
+            # Under a very low limit a round takes long, and a backlog grows meanwhile.
+            self._rest = max(self._rest - max(_SHORTEST_ROUND // self.value, 1), 0)
         elif is_overloaded and not (is_limited and self._cut_was_useless):
             self._try(self.value // 2, self._rate * _NO_WORSE)
         elif is_limited and self._goes_up:

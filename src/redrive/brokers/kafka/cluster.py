@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -149,7 +149,7 @@ class Cluster:
         refused = self._refusals(answers, already_done=KafkaError.TOPIC_ALREADY_EXISTS)
         made = answers.keys() - refused.keys()
         self._created |= made
-        await self._until_shown(dict.fromkeys(made, 1))
+        await self._until_usable(dict.fromkeys(made, 1))
         return refused
 
     async def grow(self, counts: Mapping[str, int]) -> None:
@@ -161,7 +161,7 @@ class Cluster:
             )
         )
         refused = self._refusals(answers, already_done=KafkaError.INVALID_PARTITIONS)
-        await self._until_shown({name: count for name, count in counts.items() if name not in refused})
+        await self._until_usable({name: count for name, count in counts.items() if name not in refused})
 
     async def starts(self, partitions: Iterable[PartitionId]) -> dict[PartitionId, int]:
         """The first offset of each partition."""
@@ -209,11 +209,15 @@ class Cluster:
                 refused[name] = answer
         return refused
 
-    async def _until_shown(self, counts: Mapping[str, int]) -> None:
+    async def _until_usable(self, counts: Mapping[str, int]) -> None:
         deadline = self._clock.now() + CREATE_TIMEOUT
         while counts:
             topics = await self.topics(counts)
             if all(name in topics and topics[name].partition_count >= count for name, count in counts.items()):
+                # A broker shows a partition before it leads it. A producer's first batch would then be refused, and
+                # its second might be stored. Only a leader tells a partition's end.
+                with suppress(BrokerUnreachable, ConfigError):
+                    await self.ends(partition for topic in topics.values() for partition in topic.partitions)
                 return
             if self._clock.now() > deadline:
                 raise BrokerUnreachable(f"Kafka at {self._options.servers} has yet to show the topics that it created")

@@ -115,7 +115,7 @@ class Publisher:
         return self._queue(topic, record, partition, self._loop.create_future())
 
     def append(self, place: PartitionId, record: Record, on_stored: Callable[[int], object]) -> asyncio.Future[None]:
-        """As `publish`, to that partition and no other. `on_stored` gets the offset, or -1 if Kafka does not say."""
+        """As `publish`, to that partition and no other. `on_stored` gets the offset."""
         future = _Appending(loop=self._loop)
         future.on_stored = on_stored
         if place[1] >= self._partitions.get(place[0], 0):
@@ -278,12 +278,18 @@ class Publisher:
             self._timed_out()
         if future.done():
             return
-        if error is None:
-            if type(future) is _Appending:
-                future.on_stored(-1 if (offset := sent.offset()) is None else offset)
-            future.set_result(None)
-        else:
+        if error is not None:
             future.set_exception(self._failure(topic, error))
+        elif (offset := sent.offset()) is None or offset < 0:
+            # The client takes a refused batch for stored once a later one is, and reports it with no offset. But a
+            # partition that does not know the producer yet, or any longer, accepts the later batch despite the gap.
+            future.set_exception(
+                PublishTimedOut(f"Kafka at {self._options.servers} did not confirm a message for {topic!r}")
+            )
+        else:
+            if type(future) is _Appending:
+                future.on_stored(offset)
+            future.set_result(None)
 
     def _timed_out(self) -> None:
         """Notes a message's time-out, after which the client is replaced.

@@ -14,7 +14,7 @@ from redrive_services.respondent_data.domain.forms import CaseType, Region, Webf
 from redrive_services.respondent_data.domain.products import Catalogue, Filter, Group, Product, read_products
 from redrive_services.respondent_data.domain.stand_in_products import STAND_IN_PRODUCTS
 from redrive_services.respondent_data.settings import read_settings
-from tests.services.respondent_data.rig import Stubs
+from tests.services.respondent_data.rig import SECRET, Stubs
 
 
 def settings(**environment):
@@ -100,7 +100,7 @@ async def test_a_silent_limiter_lets_a_request_through_and_a_silent_notify_fails
         stubs.replies = {"/json": ["hang"], "/v2/notifications/email": ["hang"]}
         client = {"HOST": "127.0.0.1", "PORT": str(stubs.port), "USERNAME": "u", "PASSWORD": "p"}
         given = {f"RATELIMITER_RESTCLIENTCONFIG_{name}": value for name, value in client.items()}
-        found = settings(NOTIFY_BASEURL=f"http://127.0.0.1:{stubs.port}", **given)
+        found = settings(NOTIFY_BASEURL=f"http://127.0.0.1:{stubs.port}", NOTIFY_APIKEY=SECRET, **given)
         guard = Guard("dependency", timeout=0.1)
         await Limiter(found.limiter, guard, session).webform("192.0.2.1")
         with pytest.raises(GuardError, match="timed out"):

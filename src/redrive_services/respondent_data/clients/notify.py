@@ -1,12 +1,10 @@
 """Sends a web form by e-mail, through GOV.UK Notify."""
 
-import base64
-import hmac
 import time
 import uuid
 
 import aiohttp
-import msgspec
+import jwt
 
 from redrive import Guard, Unavailable
 from redrive_services.respondent_data.domain.forms import Webform
@@ -44,10 +42,4 @@ class Notify:
 
 def _token(api_key: str) -> str:
     """A JSON Web Token. The key ends with the service's id and the secret, each a UUID."""
-    claims = {"iss": api_key[-73:-37], "iat": int(time.time())}
-    signed = b".".join(_base64(msgspec.json.encode(part)) for part in ({"typ": "JWT", "alg": "HS256"}, claims))
-    return (signed + b"." + _base64(hmac.digest(api_key[-36:].encode(), signed, "sha256"))).decode()
-
-
-def _base64(data: bytes) -> bytes:
-    return base64.urlsafe_b64encode(data).rstrip(b"=")
+    return jwt.encode({"iss": api_key[-73:-37], "iat": int(time.time())}, api_key[-36:], algorithm="HS256")

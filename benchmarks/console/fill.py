@@ -5,8 +5,11 @@ import json
 import logging
 import sys
 
+import uvloop
+
 from benchmarks.harness.data import in_batches, orders
 from redrive import App, DeadLetter, Policy, Rule
+from redrive.cli.loop import calm_collector
 from redrive.engine.parking import parked
 
 
@@ -37,4 +40,5 @@ if __name__ == "__main__":
     logging.disable(logging.ERROR)
     # This process stands for the several that it takes to park so many keys.
     parked.MAX_PARKED_KEYS = sys.maxsize
-    asyncio.run(fill(json.load(sys.stdin)))
+    calm_collector()
+    uvloop.run(fill(json.load(sys.stdin)))

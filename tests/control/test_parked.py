@@ -2,6 +2,9 @@
 
 import asyncio
 import tracemalloc
+from unittest.mock import Mock
+
+import pytest
 
 from redrive import DeadLetter, Policy, Rule
 from redrive.brokers.port import Entry
@@ -13,6 +16,7 @@ from redrive.control import Endpoints
 from redrive.control.overview import view_consumers
 from redrive.control.protocol import Gathered, Request
 from redrive.deadletters import DeadLetters
+from redrive.engine.status import Status
 from redrive.telemetry.health import Health
 from tests.control.support import Shop, eventually, samples
 from tests.scenarios.waiting import until
@@ -36,6 +40,17 @@ async def test_status_and_metrics_count_parked_keys_and_their_messages(url, caps
     assert (parked["keys"], parked["messages"], parked["oldest_age"]) == (4, 6, answer.consumers[0].parked.oldest_age)
     print_status(Gathered([answer]), view_consumers((), [answer], {}))
     assert ["orders.billing", "2", "3"] in [line.split()[:3] for line in capsys.readouterr().out.splitlines()]
+
+
+@pytest.mark.parametrize(("keys", "counts"), [(19_999, 20), (100_000, 4)])
+def test_heartbeats_seldom_count_very_many_parked_keys(keys, counts):
+    clock, parked = Mock(), Mock(lane_count=keys, **{"lanes.return_value": []})
+    clock.wall.return_value = 0
+    status = Status("orders", clock, None, None, None, parked, None, None, None)
+    for second in range(20):
+        clock.now.return_value = second
+        status.parked_lately()
+    assert parked.lanes.call_count == counts
 
 
 async def test_the_lag_counts_messages_that_have_overflowed(url):

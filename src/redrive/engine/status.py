@@ -1,5 +1,6 @@
 """What an engine is doing and holding, for people and metrics to read. Nothing here is on a message's path."""
 
+import math
 from itertools import chain, islice
 
 from msgspec import Struct
@@ -15,6 +16,8 @@ from redrive.engine.scheduler import Scheduler
 from redrive.telemetry.tally import Tally
 
 HELD_SHOWN = 50
+# Counting this many parked keys each second takes under 1% of a core.
+_KEYS_COUNTED_A_SECOND = 20_000
 
 
 class HeldMessage(Struct, frozen=True):
@@ -104,6 +107,7 @@ class Status:
         self._outages = outages
         self._circuits = circuits
         self._controls = controls
+        self._last_count, self._counted_at = Parked(), -math.inf
 
     @property
     def in_outage(self) -> bool:
@@ -141,6 +145,12 @@ class Status:
                 returning += lane.count
         return Parked(keys, messages, now - oldest, returning)
 
+    def parked_lately(self) -> Parked:
+        """As `parked()`, but a count of very many keys is used again for some seconds, since every heartbeat asks."""
+        if self._now() - self._counted_at >= self._parked.lane_count // _KEYS_COUNTED_A_SECOND:
+            self._last_count, self._counted_at = self.parked(), self._now()
+        return self._last_count
+
     def has_returning(self) -> bool:
         """Whether `parked()` would count any message as returning. It stops at the first."""
         return any(not lane.blocker and lane.count for lane in self._parked.lanes())
@@ -170,7 +180,7 @@ class Status:
             len(records) + len(self._scheduler.held_in_lots),
             sum(delivery.lane is not None for delivery in records) + len(self._scheduler.held_in_lots),
             self.held(run, HELD_SHOWN),
-            self.parked(),
+            self.parked_lately(),
             outages.brake.is_on,
             outages.concurrency.settled,
             len(self._circuits.down),

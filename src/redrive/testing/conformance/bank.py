@@ -12,7 +12,7 @@ from redrive.testing.conformance.waiting import eventually
 
 
 class Bank:
-    """Updates fail for as long as they are in `broken`. Its settings are the defaults, except those that are given."""
+    """An app whose updates fail for as long as they are in `broken`. `settings` go to its consumer."""
 
     def __init__(
         self,

@@ -16,7 +16,7 @@ def keys(prefix: str, count: int, distinct: int | None = None) -> list[str]:
 
 
 class Traffic:
-    """Its handler awaits `call` with the message's key. Its settings are the defaults, except those that are given."""
+    """An app whose handler awaits `call` with the message's key. `settings` go to its consumer."""
 
     def __init__(self, broker: Harness, call: Callable[[str], Awaitable[None]], **settings: Any) -> None:
         self.app = broker.app()

@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 from contextvars import Context
+from functools import partial
 from typing import Literal
 
 from msgspec.structs import replace
@@ -109,6 +110,23 @@ class Cluster:
             self.later(self.latency(), self._receive)
         return confirmation
 
+    def write(self, destination: str, apply: Callable[[], object], confirmation: asyncio.Future[None]) -> None:
+        """Applies a write that has reached the broker and confirms it, unless a fault strikes."""
+
+        def time_out() -> None:
+            failed(PublishTimedOut(f"{destination} did not confirm within {self.confirm_timeout:g} s"), confirmation)
+
+        if self.down:
+            self.later(self.confirm_timeout, time_out)
+        elif self.strikes("refuse", destination):
+            failed(PublishRefused(f"{destination} refused the message"), confirmation)
+        else:
+            apply()
+            if self.strikes("lose confirm", destination):
+                self.later(self.confirm_timeout, time_out)
+            else:
+                confirmation.set_result(None)
+
     def later(self, delay: float, action: Callable[[], object]) -> None:
         """Sets a timer of the server's own, which fires even if the client that caused it is dead."""
         self._loop.call_later(delay, action, context=Context())
@@ -119,24 +137,11 @@ class Cluster:
 
     def _receive(self) -> None:
         while self.unconfirmed:
-            self._answer(*self.unconfirmed.popleft())
-
-    def _answer(self, destination: str, message: Published, confirmation: asyncio.Future[None]) -> None:
-        def time_out() -> None:
-            failed(PublishTimedOut(f"{destination} did not confirm within {self.confirm_timeout:g} s"), confirmation)
-
-        if self.down:
-            self.later(self.confirm_timeout, time_out)
-        elif message.size > self.max_message_bytes:
-            failed(TooLarge(f"{message.size} bytes is over the limit of {self.max_message_bytes}"), confirmation)
-        elif self.strikes("refuse", destination):
-            failed(PublishRefused(f"{destination} refused the message"), confirmation)
-        else:
-            self.store(destination, message)
-            if self.strikes("lose confirm", destination):
-                self.later(self.confirm_timeout, time_out)
+            destination, message, confirmation = self.unconfirmed.popleft()
+            if not self.down and message.size > self.max_message_bytes:
+                failed(TooLarge(f"{message.size} bytes is over the limit of {self.max_message_bytes}"), confirmation)
             else:
-                confirmation.set_result(None)
+                self.write(destination, partial(self.store, destination, message), confirmation)
 
     # Dead letters.
 

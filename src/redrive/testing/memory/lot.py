@@ -2,13 +2,13 @@
 
 import asyncio
 from collections.abc import Collection, Sequence
+from functools import partial
 
 import msgspec
 
 from redrive.brokers.port import ParkingLot
 from redrive.brokers.records import Delivery
-from redrive.brokers.shared.confirmations import failed
-from redrive.errors import BrokerUnreachable, PublishRefused, PublishTimedOut
+from redrive.errors import BrokerUnreachable
 from redrive.message import FrozenProperties, Headers
 from redrive.testing.memory.cluster import UNREACHABLE, Cluster
 from redrive.testing.memory.topics import Published
@@ -43,22 +43,8 @@ class MemoryLot(ParkingLot):
 
     def put(self, key: bytes, value: bytes) -> asyncio.Future[None]:
         cluster, confirmation = self._cluster, asyncio.get_running_loop().create_future()
-
-        def time_out() -> None:
-            failed(PublishTimedOut(f"{self._name} did not confirm within {cluster.confirm_timeout:g} s"), confirmation)
-
-        def arrive() -> None:
-            if cluster.down:
-                return cluster.later(cluster.confirm_timeout, time_out)
-            if cluster.strikes("refuse", self._name):
-                failed(PublishRefused(f"{self._name} refused the message"), confirmation)
-                return None
-            self._records[key] = value
-            if cluster.strikes("lose confirm", self._name):
-                return cluster.later(cluster.confirm_timeout, time_out)
-            return confirmation.set_result(None)
-
-        cluster.later(cluster.latency(), arrive)
+        store = partial(self._records.update, {key: value})
+        cluster.later(cluster.latency(), partial(cluster.write, self._name, store, confirmation))
         return confirmation
 
     async def get(self, keys: Sequence[bytes]) -> Sequence[bytes | None]:

@@ -10,7 +10,7 @@ from redrive.testing.conformance.keys import among, by_key
 from redrive.testing.conformance.needs import long_run, needs_order, needs_parking, needs_processes
 from redrive.testing.conformance.processes import Processes
 from redrive.testing.conformance.scenarios.quarantine import MOST_RESTARTS, hunt
-from redrive.testing.conformance.waiting import DEADLINE, until
+from redrive.testing.conformance.waiting import DEADLINE, reports, until
 
 
 @needs_order
@@ -54,7 +54,7 @@ async def test_an_outage_costs_no_row_of_a_batch(broker: Harness) -> None:
 
     await broker.fill(app, range(1500), key=key)
     async with broker.running(app) as runtime:
-        await until(lambda: any("the database is down" in reason for reason in runtime.problems()))
+        await until(lambda: reports(runtime, "the database is down"))
         mended.set()
         await broker.idle(runtime)
     assert by_key(stored, key) == by_key(range(1500), key)

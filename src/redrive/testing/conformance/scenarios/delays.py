@@ -6,8 +6,7 @@ from datetime import timedelta
 from redrive import App, Message
 from redrive.brokers.shared.delays import DUE_HEADER
 from redrive.testing.conformance.harness import Harness
-from redrive.testing.conformance.scenarios.retry_after import ROUNDING
-from redrive.testing.conformance.waiting import until
+from redrive.testing.conformance.waiting import ROUNDING, until
 
 MONTH = timedelta(days=31)
 # It takes more than one hop.

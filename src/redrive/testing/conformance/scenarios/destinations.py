@@ -9,10 +9,9 @@ from unittest.mock import patch
 import pytest
 
 from redrive import DeadLetter, Invalid, Message, Policy, RetryLater, Rule
-from redrive.runtime import Runtime
 from redrive.testing.conformance.harness import Harness
 from redrive.testing.conformance.needs import needs_order
-from redrive.testing.conformance.waiting import until
+from redrive.testing.conformance.waiting import reports, until
 
 
 @needs_order
@@ -68,16 +67,13 @@ async def test_a_refused_copy_holds_the_original_and_readiness_says_why(
         if number == 0 and len(tries) <= 2:
             raise ValueError
 
-    def names_the_destination(runtime: Runtime) -> bool:
-        return any(destination in reason for reason in runtime.problems())
-
     await broker.fill(app, [0, 1], key="k")
     async with AsyncExitStack() as refusal, broker.running(app) as runtime:
         await refusal.enter_async_context(broker.refusing(destination))
         feed = runtime.engines[0].feed
         with patch.object(feed, "forward", wraps=feed.forward) as forward:
             refusing.set()
-            await until(lambda: names_the_destination(runtime))
+            await until(lambda: reports(runtime, destination))
             before = time.process_time()
             await until(lambda: forward.call_count >= 3)
         assert forward.call_count <= 4 and time.process_time() - before < 0.5, "It is looping."
@@ -88,7 +84,7 @@ async def test_a_refused_copy_holds_the_original_and_readiness_says_why(
     async with broker.running(app) as runtime:
         async with broker.refusing(destination):
             refusing.set()
-            await until(lambda: names_the_destination(runtime))
+            await until(lambda: reports(runtime, destination))
         await broker.idle(runtime)
         await until(lambda: not runtime.problems())
     await broker.go_past_letters(app)

@@ -11,7 +11,7 @@ from redrive.deadletters import DeadLetters
 from redrive.testing.conformance.harness import Harness
 from redrive.testing.conformance.needs import long_run, needs_processes
 from redrive.testing.conformance.processes import Processes
-from redrive.testing.conformance.waiting import DEADLINE
+from redrive.testing.conformance.waiting import DEADLINE, until
 
 _MESSAGES = 40
 
@@ -54,9 +54,7 @@ async def pause_and_restart(broker: Harness, processes: Processes, size: int) ->
     await until_listed(await start_all(), _MESSAGES)
 
     assert await order(Request("resume", by="bob")) == Outcome([f"{name} is resumed in {size} processes"], [])
-    async with asyncio.timeout(DEADLINE):
-        while len(set(processes.numbers("succeeded"))) < _MESSAGES:
-            await asyncio.sleep(0.05)
+    await until(lambda: len(set(processes.numbers("succeeded"))) >= _MESSAGES)
     trail = [entry.action async for entry in DeadLetters(broker.client, app.consumers).audit()]
     assert [(it.verb, it.by, it.reason) for it in trail] == [("pause", "ann", "migration"), ("resume", "bob", "")]
 

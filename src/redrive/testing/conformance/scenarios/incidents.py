@@ -4,12 +4,11 @@ import asyncio
 import time
 
 from redrive import BadMessage, Breaker, Guard
-from redrive.runtime import Runtime
 from redrive.testing.conformance.harness import Harness
 from redrive.testing.conformance.needs import long_run, needs_order, needs_parking
 from redrive.testing.conformance.scenarios.outage import most_probes
 from redrive.testing.conformance.traffic import Traffic, keys
-from redrive.testing.conformance.waiting import until
+from redrive.testing.conformance.waiting import reports, until
 
 BRAKE = 100
 
@@ -39,11 +38,6 @@ class Dependency:
         if self.is_down and key.startswith(self._prefix):
             self.failed_calls += 1
             raise self._error
-
-
-def reports(runtime: Runtime, words: str) -> bool:
-    """Whether one of the app's problems has these words."""
-    return any(words in problem for problem in runtime.problems())
 
 
 @needs_order

@@ -8,7 +8,7 @@ from redrive import Backoff, Breaker, Guard, Pause, Policy, Retry, Rule, Unavail
 from redrive.testing.conformance.harness import Harness
 from redrive.testing.conformance.keys import among, by_key
 from redrive.testing.conformance.needs import needs_order
-from redrive.testing.conformance.waiting import until
+from redrive.testing.conformance.waiting import reports, until
 
 
 def most_probes(seconds: float) -> float:
@@ -31,7 +31,7 @@ async def test_an_outage_pauses_consumption_and_costs_no_message(broker: Harness
 
     await broker.fill(app, range(2000), key=key)
     async with broker.running(app) as runtime:
-        await until(lambda: any("payments is down" in reason for reason in runtime.problems()))
+        await until(lambda: reports(runtime, "payments is down"))
         before, began = len(calls), time.monotonic()
         await until(lambda: calls[-1] > began + (60 if soak else 1.2))
         probes, seconds = len(calls) - before, time.monotonic() - began

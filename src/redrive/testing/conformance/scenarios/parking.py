@@ -11,7 +11,7 @@ from redrive.testing.conformance.bank import Bank
 from redrive.testing.conformance.harness import Harness
 from redrive.testing.conformance.keys import among, by_key
 from redrive.testing.conformance.needs import needs_order, needs_parking
-from redrive.testing.conformance.waiting import until
+from redrive.testing.conformance.waiting import reports, until
 
 
 @pytest.mark.parametrize(("kind", "error"), [("error", ValueError("a bug")), ("invalid", BadMessage("no amount"))])
@@ -211,7 +211,7 @@ async def test_a_message_that_the_lot_refuses_stays_unsettled_while_other_keys_g
         await broker.idle(runtime)
         async with broker.refusing_to_park():
             await broker.publish([1, 2], key="a")
-            await until(lambda: any("cannot be parked" in reason for reason in runtime.problems()))
+            await until(lambda: reports(runtime, "cannot be parked"))
             await broker.publish([10], key="b")
             await until(lambda: bank.handled == [10] and runtime.engines[0].unsettled == 2)
             assert (await bank.parking()).parked == 0

@@ -26,10 +26,7 @@ from redrive import (
 )
 from redrive.testing.conformance.harness import Harness
 from redrive.testing.conformance.needs import needs_delay, needs_order
-from redrive.testing.conformance.waiting import DEADLINE, until
-
-# Timers and brokers count in milliseconds.
-ROUNDING = 0.005
+from redrive.testing.conformance.waiting import DEADLINE, ROUNDING, until
 
 
 @needs_order

@@ -6,11 +6,9 @@ import pytest
 
 from redrive import App, Backoff, Message, Policy, RetryLater, Rule, Unavailable
 from redrive.testing.conformance.harness import Harness
-from redrive.testing.conformance.waiting import until
+from redrive.testing.conformance.waiting import ROUNDING, until
 
 ASKED = 2.0
-# Timers and brokers count in milliseconds.
-ROUNDING = 0.005
 
 
 def limited_app(broker: Harness, tries: list[tuple[float, object]], delay: float) -> App:

@@ -5,6 +5,7 @@ from types import TracebackType
 
 from redrive.errors import BadMessage, GuardError, Unavailable
 from redrive.policy.clients import is_unavailable
+from redrive.policy.error_codes import sqlstate
 
 
 class Contention(Exception):
@@ -60,7 +61,7 @@ def _classify(error: BaseException) -> tuple[_Kind | None, str]:
     found, code = None, ""
     if isinstance(error, sqlite3.Error):
         found, code = _SQLITE.get(getattr(error, "sqlite_errorcode", 0) & 0xFF), getattr(error, "sqlite_errorname", "")
-    elif code := getattr(error, "sqlstate", None) or getattr(error, "pgcode", None) or "":
+    elif code := sqlstate(error):
         found = _POSTGRES.get(code) or _POSTGRES.get(code[:2])
     elif code := getattr(getattr(error, "grpc_status_code", None), "name", ""):
         # Firestore gives a transaction that has sat too long the code of a bad value.

@@ -1,4 +1,4 @@
-"""Our own connection to a SQL database, and the few words in which its dialect differs."""
+"""The outbox's own connection to a SQL database, and the parts of SQL that differ between databases."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence

@@ -76,7 +76,7 @@ class _Table(Store):
         await driver.guard_old_table(name, COMMENT)
 
     async def _refuse_foreign_table(self) -> None:
-        """A table of the team's own with the same name must not be registered, guarded or written to."""
+        """Refuses a table of the team's own that has this name, which must not be registered or written to."""
         found = await self._driver.read("name", self._driver.list_columns, {"name": self._name})
         if missing := {column.name for column in self._schema.columns} - {name for (name,) in found}:
             raise ConfigError(

@@ -120,7 +120,7 @@ def _is_psycopg(candidate: object) -> bool:
 
 
 def _pipeline_sync(connection: Any) -> Any:
-    """In pipeline mode, the transaction's status and a result are known only after a nested block has synced."""
+    """Returns a block that syncs psycopg's pipeline, until when the transaction's status and result are unknown."""
     return connection.pipeline() if connection.pgconn.pipeline_status else nullcontext()
 
 

@@ -57,3 +57,13 @@ def spell_duration(duration: float) -> str:
 def spell_tries(count: int) -> str:
     """Writes a count of tries for people, as "1 try" or "3 tries"."""
     return "1 try" if count == 1 else f"{count} tries"
+
+
+def spell_age(seconds: float) -> str:
+    """Returns how long something has waited, in whole seconds and never as less than one."""
+    return spell_duration(max(round(seconds), 1))
+
+
+def spell_error(error_type: str, message: str) -> str:
+    """Writes an error for people, as "KeyError: 'id'". An error with no message is only its type."""
+    return f"{error_type}: {message}".removesuffix(": ")

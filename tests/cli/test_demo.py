@@ -5,7 +5,7 @@ import pytest
 
 from redrive import App
 from redrive.brokers.records import UNTRIED, Failure, Letter, Origin
-from redrive.cli.commands.demo.ledger import draw_up
+from redrive.cli.commands.demo.ledger import build_ledger
 from redrive.cli.commands.demo.payments import Payments
 from redrive.cli.commands.demo.shop import Sent
 
@@ -65,10 +65,10 @@ def test_the_demo_fails_if_a_customer_does_not_wait_behind_its_bad_order(call, m
     ],
 )
 def test_the_ledger_finds_each_fault(charged, letters, fault):
-    ledger = draw_up(SENT, charged, letters)
+    ledger = build_ledger(SENT, charged, letters)
     assert (getattr(ledger, fault), ledger.balances) == (1, False)
 
 
 def test_a_repeat_is_counted_and_allowed():
-    ledger = draw_up(SENT, [1, 2, 1, 2], [letter(b"b", b"3")])
+    ledger = build_ledger(SENT, [1, 2, 1, 2], [letter(b"b", b"3")])
     assert (ledger.repeated, ledger.balances) == (2, True)

@@ -10,7 +10,8 @@ import threading
 from functools import partial
 from pathlib import Path
 
-from redrive.cli.loop import on_stop_signals, run_loop
+from redrive.cli.loop import run_loop
+from redrive.cli.signals import on_stop_signals
 from tools.chaos.app import BATCH_VARIABLE
 from tools.chaos.ledger import Ledger
 from tools.chaos.run import Plan, run

@@ -18,7 +18,7 @@ from redrive.cli.target import app_of, load_service
 from redrive.cli.terminal import remark
 from redrive.errors import BrokerUnreachable
 from redrive.patterns.matching import resolve
-from redrive.service import ServiceOptions
+from redrive.service import Service, ServiceOptions
 from redrive.telemetry.events import Event, Noted, ProblemBegan
 from redrive.telemetry.health import Health
 
@@ -47,7 +47,7 @@ def with_broker(target: str, where: BrokerOptions, work: Callable[[App, Broker],
     app = app_of(service, target)
 
     async def run() -> _T:
-        broker = app.broker(service.broker, service.options, terminal_health(), declare=False, state=service.state)
+        broker = broker_of(app, service)
         broker.refuse_unsupported(consumer.subscription for consumer in app.consumers)
         async with connected(broker):
             resolved = copy.copy(app)
@@ -55,6 +55,11 @@ def with_broker(target: str, where: BrokerOptions, work: Callable[[App, Broker],
             return await work(resolved, broker)
 
     return run_cancellable(run())
+
+
+def broker_of(app: App, service: Service, *, declare: bool = False) -> Broker:
+    """Returns the service's broker, unopened. Its problems are printed, and it creates nothing unless `declare`."""
+    return app.broker(service.broker, service.options, terminal_health(), declare=declare, state=service.state)
 
 
 def terminal_health() -> Health:

@@ -42,7 +42,7 @@ def advice_on_django(error: BaseException) -> str:
 
 
 def refuse_django_without_settings(target: str) -> None:
-    """A target that imports its models only inside its handlers would start, and then fail every message."""
+    """Refuses a target that uses Django with no settings, which would start and then fail every message."""
     is_used = "django.db" in sys.modules and os.path.isfile("manage.py")
     if is_used and not sys.modules["django.conf"].settings.configured:
         raise ConfigError(f"{target} uses Django, which has no settings. {_ADVICE}")

@@ -45,7 +45,7 @@ def _to_logging(_: object, __: str, event: EventDict) -> dict[str, Any]:
 
 
 class _Formatter(logging.Formatter):
-    """structlog's own `ProcessorFormatter` copies each record, which a run with many failures would feel."""
+    """The base of both log formats. structlog's `ProcessorFormatter` is slower, since it copies each record."""
 
     def event(self, record: logging.LogRecord, timestamp: str, fields: dict[str, Any]) -> EventDict:
         event = {

@@ -1,16 +1,14 @@
-"""The event loop that commands run on, and the signals that end them."""
+"""The event loop that commands run on."""
 
 import asyncio
 import gc
 import os
 import signal
 import sys
-import time
-from collections.abc import Callable, Coroutine, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-from redrive.cli.signals import STOP_SIGNALS, handling
+from redrive.cli.signals import on_stop_signals
 from redrive.forks import exit_child, undone_in_child
 
 if sys.platform == "win32":
@@ -19,15 +17,13 @@ else:
     from uvloop import new_event_loop
 
 _T = TypeVar("_T")
-# Wrappers such as `timeout` send one signal twice: to the process, and then to its group.
-_ECHO = 0.05
 _TIME_TO_UNWIND = 1.0
 
 
 def calm_collector() -> None:
-    """Makes the garbage collector run less often.
+    """Makes the garbage collector run less often. Call it only in a process that redrive owns.
 
-    For a process of our own. At its default the collector walks each fetched batch while it is still being built.
+    At its default the collector walks each fetched batch while it is still being built.
     """
     gc.freeze()
     gc.set_threshold(50_000)
@@ -59,28 +55,6 @@ def run_loop(main: Coroutine[Any, Any, _T]) -> _T:
                 task.cancel()
             loop.run_until_complete(asyncio.wait(leftovers, timeout=_TIME_TO_UNWIND))
         loop.close()
-
-
-@contextmanager
-def on_stop_signals(first: Callable[[], object], later: Callable[[int], object]) -> Iterator[None]:
-    """Calls `first` on the first SIGINT or SIGTERM, and `later` on any after it.
-
-    Both are called between any two lines of the main thread, so they work while the event loop is blocked.
-    """
-    first_at: float | None = None
-
-    def handle(number: int, _: object) -> None:
-        nonlocal first_at
-        if first_at is None:
-            first_at = time.monotonic()
-            first()
-        elif time.monotonic() - first_at > _ECHO:
-            later(number)
-
-    with ExitStack() as stack:
-        for number in STOP_SIGNALS:
-            stack.enter_context(handling(number, handle))
-        yield
 
 
 def run_cancellable(main: Coroutine[Any, Any, _T]) -> _T:

@@ -52,7 +52,7 @@ def build_parser() -> App:
 
 
 def _shown(default: object) -> Any:
-    """That a flag is off, or an option absent, goes without saying."""
+    """Returns a default as the help shows it. A flag that is off, or an option that is absent, shows none."""
     return str(default) if default else None
 
 

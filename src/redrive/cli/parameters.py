@@ -41,6 +41,8 @@ Options = Annotated[
     ),
 ]
 AsJson = Annotated[bool, Parameter(name="--json", help="Write one JSON object a line.")]
+Yes = Annotated[bool, Parameter(name=["--yes", "-y"], help="Do not ask first.")]
+By = Annotated[str | None, Parameter(metavar="NAME", help="Your name in the audit trail, in place of USER@HOST.")]
 
 
 def client_options(given: Sequence[str] | None) -> dict[str, str]:

@@ -11,7 +11,7 @@ from importlib.util import cache_from_source
 from pathlib import Path
 
 from redrive.cli.exits import Exit, Failed
-from redrive.cli.loop import on_stop_signals
+from redrive.cli.signals import on_stop_signals
 from redrive.errors import ConfigError
 from redrive.extras import needs_extra
 from redrive.telemetry.logs import logger

@@ -4,13 +4,16 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from types import FrameType
 
 from redrive.forks import undone_in_child
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+# Wrappers such as `timeout` send one signal twice: to the process, and then to its group.
+_REPEAT_WINDOW = 0.05
 
 
 @contextmanager
@@ -27,6 +30,28 @@ def handling(number: int, handler: Callable[[int, FrameType | None], object]) ->
             yield
     finally:
         signal.signal(number, previous)
+
+
+@contextmanager
+def on_stop_signals(first: Callable[[], object], later: Callable[[int], object]) -> Iterator[None]:
+    """Calls `first` on the first SIGINT or SIGTERM, and `later` on any after it.
+
+    Both are called between any two lines of the main thread, so they work while the event loop is blocked.
+    """
+    first_at: float | None = None
+
+    def handle(number: int, _: object) -> None:
+        nonlocal first_at
+        if first_at is None:
+            first_at = time.monotonic()
+            first()
+        elif time.monotonic() - first_at > _REPEAT_WINDOW:
+            later(number)
+
+    with ExitStack() as stack:
+        for number in STOP_SIGNALS:
+            stack.enter_context(handling(number, handle))
+        yield
 
 
 if sys.platform != "win32":

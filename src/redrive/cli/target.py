@@ -111,7 +111,7 @@ def _find(target: str) -> object:
 
 
 def _import_file(path: Path) -> ModuleType:
-    """Under the name that its neighbours would import it by, so that it runs once and relative imports work."""
+    """Imports a file under the name that its neighbours would use, so that it runs once and relative imports work."""
     root = next(parent for parent in path.parents if not (parent / "__init__.py").exists())
     _make_importable(root)
     name = ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")

@@ -11,7 +11,6 @@ from rich.text import Text
 
 from redrive.telemetry.logs import printable
 from redrive.telemetry.redact import scrub
-from redrive.values import spell_duration
 
 _STYLES = {"Error": "bold red", "Warning": "bold yellow", "Note": "bold"}
 # A pipe has no edge to wrap at, and a program that reads it wants each record on one line.
@@ -41,6 +40,11 @@ def remark(label: Literal["Error", "Warning", "Note"], text: str, console: Conso
     console.print(Text.assemble((f"{label}: ", _STYLES[label]), lines), soft_wrap=True)
 
 
+def can_ask() -> bool:
+    """Returns whether there is a terminal to ask a question on."""
+    return bool(sys.stdin and sys.stdin.isatty())
+
+
 def agrees(question: str) -> bool:
     """Asks a question on the terminal, and returns whether the answer is yes."""
     err.print(f"{question} [y/N] ", end="", soft_wrap=True)
@@ -60,11 +64,6 @@ def numbers(header: str) -> Column:
 def count(number: int, noun: str) -> str:
     """Returns a number with its noun, as in "1 letter" or "1,200 letters"."""
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
-
-
-def spell_age(seconds: float) -> str:
-    """Returns how long something has waited, in whole seconds and never as less than one."""
-    return spell_duration(max(round(seconds), 1))
 
 
 def write_records(records: Iterable[Mapping[str, Any]]) -> None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from redrive.control.logs import HEARTBEAT_INTERVAL, Heartbeat
 from redrive.control.protocol import Answer, Gathered
-from redrive.values import spell_duration
+from redrive.values import spell_age
 
 # A process does not answer once it has missed two heartbeats, and is forgotten after five minutes of that.
 SILENCE = 2 * HEARTBEAT_INTERVAL + 2
@@ -95,6 +95,6 @@ def not_answering(answers: Iterable[Answer]) -> list[str]:
     """Returns a sentence for each of these processes."""
     return [
         f"Process {answer.pid} on {answer.host} does not answer. "
-        f"Its last heartbeat was {spell_duration(max(round(answer.last_heartbeat), 1))} ago"
+        f"Its last heartbeat was {spell_age(answer.last_heartbeat)} ago"
         for answer in answers
     ]

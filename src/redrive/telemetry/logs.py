@@ -6,7 +6,7 @@ import logging
 from msgspec.structs import asdict
 
 from redrive.telemetry import events
-from redrive.values import spell_duration, spell_tries
+from redrive.values import spell_duration, spell_error, spell_tries
 
 logger = logging.getLogger("redrive")
 
@@ -76,7 +76,7 @@ def _log_line(event: events.Event) -> tuple[int, str] | None:
             return logging.INFO, f"{event.message} succeeded after {spell_tries(event.tries)}"
         case events.GaveUp():
             level, outcome = _OUTCOMES[event.outcome]
-            cause = f"{event.error_type}: {event.error_message}".removesuffix(": ")
+            cause = spell_error(event.error_type, event.error_message)
             text = f"{event.message} failed after {spell_tries(event.tries)} {outcome}: {cause}"
             advice = _KEY_WAITS if event.holds_key else _KEY_STILL_WAITS if event.keeps_hold else ""
             return level, f"{text.rstrip('.')}. {advice}" if advice else text

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from redrive.testing.members import Member
 from redrive.testing.memory.server import MemoryServer
 from redrive.testing.tries import Try
-from redrive.values import spell_duration, spell_tries
+from redrive.values import spell_duration, spell_error, spell_tries
 
 _SHOWN = 10
 
@@ -37,5 +37,5 @@ def _unfinished(members: Sequence[Member], tries: Sequence[Try]) -> Iterator[str
         if attempt.outcome == "running":
             yield f"{attempt.message} has been running since {spell_duration(attempt.at)}"
     for held in (held for member in members for held in member.runtime.held()):
-        cause = f"{held.error_type}: {held.error_message}".removesuffix(": ")
+        cause = spell_error(held.error_type, held.error_message)
         yield f"{held.message} is held after {spell_tries(held.tries)}, with {held.queued_behind} behind it: {cause}"

@@ -10,7 +10,7 @@ from cyclopts import Parameter
 from redrive.app import App
 from redrive.brokers.choose import broker_identity, broker_kind, broker_url
 from redrive.cli.commands.explain.ladders import cost_of_outage, explain_consumer
-from redrive.cli.connection import terminal_health
+from redrive.cli.connection import broker_of
 from redrive.cli.loop import run_cancellable
 from redrive.cli.parameters import BrokerUrl, Options, StateUrl, TargetName
 from redrive.cli.target import app_of, load_service
@@ -89,7 +89,7 @@ async def serve_console(app: App, service: Service, access: AccessOptions = _LOO
     from redrive.cli.running.server import bind, serving  # Last, since it would ask for a smaller extra.
 
     url, sign_in = broker_url(service.broker), access.sign_in()
-    broker = app.broker(url, service.options, terminal_health(), declare=False, state=service.state)
+    broker = broker_of(app, service)
     broker.refuse_unsupported(consumer.subscription for consumer in app.consumers)
     consumers = named(app.consumers)
     described = [_about(consumer, broker_kind(url)) for consumer in consumers]

@@ -1,7 +1,6 @@
 """The `rewind` command."""
 
 import asyncio
-import sys
 import time
 from collections.abc import Sequence
 from typing import Annotated
@@ -14,8 +13,8 @@ from redrive.brokers.shared.broker import Broker
 from redrive.brokers.subscription import Subscription
 from redrive.cli.connection import DEFAULT_BROKER, BrokerOptions, with_broker
 from redrive.cli.exits import Exit, Failed
-from redrive.cli.parameters import AsJson, TargetName, epoch_time
-from redrive.cli.terminal import agrees, count, numbers, out, remark, table, write_records
+from redrive.cli.parameters import AsJson, By, TargetName, Yes, epoch_time
+from redrive.cli.terminal import agrees, can_ask, count, numbers, out, remark, table, write_records
 from redrive.control.fleet import operator
 from redrive.control.rewind import Move, Rewind, RewindRefused, refuse_obstacles, spell_counts
 from redrive.errors import BROKER_ERRORS, ConfigError
@@ -40,17 +39,15 @@ def rewind(
         str | None, Parameter(metavar="NAME", help="Move only this consumer, or those of this source.")
     ] = None,
     allow_skip: Annotated[bool, Parameter(help="Go back even if older, unhandled messages are skipped.")] = False,
-    yes: Annotated[bool, Parameter(name=["--yes", "-y"], help="Do not ask first.")] = False,
+    yes: Yes = False,
     dry_run: Annotated[bool, Parameter(help="Count the messages, and change nothing.")] = False,
-    by: Annotated[
-        str | None, Parameter(metavar="NAME", help="Your name in the audit trail, in place of USER@HOST.")
-    ] = None,
+    by: By = None,
     json: AsJson = False,
     where: BrokerOptions = DEFAULT_BROKER,
 ) -> None:
     """Move a stopped app back or forward on its sources, so that it goes on with what was published since a time."""
     moment, asking = epoch_time("--to", to), not (yes or dry_run)
-    if asking and not (sys.stdin and sys.stdin.isatty()):
+    if asking and not can_ask():
         raise ConfigError("There is no terminal to ask on. Pass --yes to rewind, or --dry-run to count.")
 
     def prepare(app: App, broker: Broker) -> Rewind:

@@ -13,7 +13,7 @@ from redrive.brokers.port import Findings, Resource
 from redrive.brokers.shared.broker import Broker
 from redrive.brokers.shared.delays import with_ladder
 from redrive.brokers.subscription import Subscription
-from redrive.cli.connection import connected, terminal_health
+from redrive.cli.connection import broker_of, connected
 from redrive.cli.exits import Failed
 from redrive.cli.loop import run_cancellable
 from redrive.cli.parameters import AsJson, BrokerUrl, Options, StateUrl, TargetName
@@ -49,9 +49,7 @@ def topology(
     app = app_of(service, target)
 
     async def act() -> None:
-        adapter = app.broker(
-            service.broker, service.options, terminal_health(), declare=action == "apply", state=service.state
-        )
+        adapter = broker_of(app, service, declare=action == "apply")
 
         def subscriptions_of(consumers: Sequence[Consumer]) -> list[Subscription]:
             found = [consumer.subscription for consumer in consumers]

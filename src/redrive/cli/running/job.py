@@ -9,7 +9,8 @@ from msgspec import Struct
 from redrive.cli.blame import blame
 from redrive.cli.exits import Exit, Failed
 from redrive.cli.logs import LogFormat, LogLevel, configure_logs
-from redrive.cli.loop import on_stop_signals, run_loop
+from redrive.cli.loop import run_loop
+from redrive.cli.signals import on_stop_signals
 from redrive.cli.target import app_of, load_service
 from redrive.errors import ConfigError
 from redrive.runtime import Topology
@@ -53,5 +54,5 @@ class Job(Struct, frozen=True):
 
 
 def _abandon_loading(*_: object) -> None:
-    """Nothing has been fetched yet, so there is nothing to drain."""
+    """Exits at once. Nothing has been fetched yet, so there is nothing to drain."""
     os._exit(Exit.OK)

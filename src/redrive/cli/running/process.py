@@ -7,10 +7,10 @@ import socket
 from contextlib import AsyncExitStack
 
 from redrive.cli.exits import TIME_TO_CLOSE, Exit, Failed, exit_within
-from redrive.cli.loop import on_stop_signals
 from redrive.cli.running.reports import idle_report, not_idle, not_idle_report
 from redrive.cli.running.router import Router
 from redrive.cli.running.watchdog import watching
+from redrive.cli.signals import on_stop_signals
 from redrive.errors import Stopped
 from redrive.runtime import Runtime, Topology
 from redrive.service import Service
@@ -120,7 +120,7 @@ class Process:
         self._end()
 
     def _end(self) -> None:
-        """Only start-up is cancelled: a drain that is under way must finish."""
+        """Begins the shutdown. Only start-up is cancelled, since a drain that is under way must finish."""
         if self._starting and not self._stop.is_set():
             self._starting.cancel()
         self._stop.set()
@@ -131,7 +131,7 @@ class Process:
             self._end()
 
     def _bound_a_failure(self, event: Event) -> None:
-        """A lifespan that waits for what a stuck handler holds would otherwise keep the process for ever."""
+        """Limits the shutdown after a fatal problem, since a lifespan may wait for what a stuck handler holds."""
         if isinstance(event, ProblemBegan) and event.severity == "dead" and self._grace is not None:
             time_limit = self._grace + TIME_TO_CLOSE
             # By the next turn of the loop, the runtime knows why it is stopping.

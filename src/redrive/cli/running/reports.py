@@ -1,9 +1,9 @@
 """What `run --until-idle` says when it ends: what is parked and, after `--max-wait`, what is still held."""
 
-from redrive.cli.terminal import count, spell_age
+from redrive.cli.terminal import count
 from redrive.engine.status import HeldMessage, Parked
 from redrive.runtime import Runtime
-from redrive.values import spell_duration, spell_tries
+from redrive.values import spell_age, spell_duration, spell_error, spell_tries
 
 _HELD_SHOWN = 50
 
@@ -48,5 +48,5 @@ def _parked_line(consumer: str, parked: Parked) -> str:
 
 def _held_line(held: HeldMessage) -> str:
     behind = f", with {held.queued_behind:,} queued behind it" if held.queued_behind else ""
-    cause = f"{held.error_type}: {held.error_message}".removesuffix(": ").replace("\n", "\\n")
+    cause = spell_error(held.error_type, held.error_message).replace("\n", "\\n")
     return f"{held.message} is held after {spell_tries(held.tries)}{behind}: {cause}"

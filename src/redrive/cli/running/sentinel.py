@@ -52,7 +52,7 @@ def _is_gone(pid: int) -> bool:
 
 
 def _is_stopped(pid: int) -> bool:
-    """By SIGSTOP or a debugger."""
+    """Returns whether SIGSTOP or a debugger has stopped the process."""
     try:
         with open(f"/proc/{pid}/stat", "rb") as stat:
             return stat.read().rpartition(b")")[2].split()[0] in (b"T", b"t")

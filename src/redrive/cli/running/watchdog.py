@@ -1,7 +1,7 @@
 """Ends a process whose event loop is blocked, uncleanly, so that quarantine finds the message that blocked it.
 
-A thread vouches for the loop to a sentinel. That is a process of its own, since native code that keeps the GIL would
-silence any thread of ours.
+While the loop makes progress, a thread sends heartbeats to a sentinel. That is a process of its own, since native code
+that keeps the GIL would silence any thread of ours.
 """
 
 import asyncio
@@ -61,10 +61,10 @@ class _Watchdog:
         self._loop = asyncio.get_running_loop()
         self._turns = 0
         self._closed = threading.Event()
-        self._thread = threading.Thread(target=self._vouch, name="redrive-watchdog", daemon=True)
+        self._thread = threading.Thread(target=self._send_heartbeats, name="redrive-watchdog", daemon=True)
 
     def start(self) -> None:
-        self._ask_for(self._limit)  # The first handler may take the GIL before the thread has had it.
+        self._send_heartbeat(self._limit)  # The first handler may take the GIL before the thread has had it.
         self._thread.start()
 
     def close(self) -> None:
@@ -72,21 +72,21 @@ class _Watchdog:
         if self._thread.is_alive():
             self._thread.join()
 
-    def _ask_for(self, seconds: float) -> None:
-        """Tells the sentinel how long to wait for our next word."""
+    def _send_heartbeat(self, seconds: float) -> None:
+        """Tells the sentinel how long to wait for the next heartbeat."""
         with suppress(OSError):
             os.write(self._pipe, b"%f\n" % seconds)
 
-    def _vouch(self) -> None:
+    def _send_heartbeats(self) -> None:
         seen: object = None
         while not self._closed.wait(sentinel.TICK):
             engines = self._runtime.engines
             if self._runtime.state == "stopping" and not any(engine.in_flight for engine in engines):
-                self._ask_for(self._limit + _LIFESPAN_SLACK)
+                self._send_heartbeat(self._limit + _LIFESPAN_SLACK)
             # One turn of the loop may run many slow handlers, each within its time-out.
             elif seen != (now := (self._turns, asyncio.current_task(self._loop), [each.begun for each in engines])):
                 seen = now
-                self._ask_for(self._limit)
+                self._send_heartbeat(self._limit)
                 self._loop.call_soon_threadsafe(self._turned)
 
     def _turned(self) -> None:

@@ -13,10 +13,10 @@ from tempfile import TemporaryDirectory
 import msgspec
 
 from redrive.cli.exits import Exit, Failed
-from redrive.cli.loop import on_stop_signals
 from redrive.cli.running.job import Job
 from redrive.cli.running.process import longest_drain
 from redrive.cli.running.reports import not_idle
+from redrive.cli.signals import on_stop_signals
 from redrive.cli.supervision.protocol import GIVE_UP, Report, WorkerSlot, line
 from redrive.control.siblings import WORKER_VARIABLE
 from redrive.policy.backoff import Backoff
@@ -90,7 +90,7 @@ class Supervisor:
         return None
 
     def _ends_the_run(self, ending: Report) -> bool:
-        """Start-up code that has worked before may be failing only for a while."""
+        """Returns whether a worker's end stops them all. Start-up that has worked before is tried again."""
         if ending.state != "ended":
             return False
         return ending.status in (Exit.USAGE, Exit.STOPPED) or (ending.status == Exit.FAILED and not self._ever_started)
@@ -144,7 +144,7 @@ class Supervisor:
         return None
 
     def _idle(self, worker: _Worker, report: Report) -> None:
-        """A worker cannot always see what another holds, so the run is idle only when all are, at the same time."""
+        """Ends the run once all workers are idle at the same time, since one cannot see what another holds."""
         workers = self._workers.values()
         if report.tries != worker.tries:
             worker.tries = report.tries

@@ -63,7 +63,7 @@ class Worker(Process):
         self._supervisor.report(Report("started"))
 
     async def _until_idle(self, runtime: Runtime) -> None:
-        """Never returns: the supervisor decides."""
+        """Reports each time that the app is idle. It never returns, since the supervisor decides when to stop."""
         while True:
             await runtime.until_idle()
             self._supervisor.report(

@@ -14,7 +14,7 @@ from redrive.cli.commands.control.screen import print_status, status_records
 from redrive.cli.connection import DEFAULT_BROKER, BrokerOptions, with_broker
 from redrive.cli.exits import Failed
 from redrive.cli.parameters import AsJson, TargetName
-from redrive.cli.terminal import agrees, count, out, write_records
+from redrive.cli.terminal import agrees, can_ask, count, out, write_records
 from redrive.control.fleet import Fleet, operator
 from redrive.control.overview import Outcome, view_fleet
 from redrive.control.pauses import Pauses
@@ -88,7 +88,7 @@ def dead_letter_now(
     if not ids:
         raise ConfigError("Give the ids of held messages, as `redrive status` shows them.")
     if not yes:
-        if not sys.stdin.isatty():
+        if not can_ask():
             raise ConfigError("There is no terminal to ask on. Add --yes to go ahead.")
         if not agrees(f"Dead-letter {count(len(ids), 'message')}, and let later ones of the same key go first?"):
             raise Failed("Nothing was done.")
@@ -97,7 +97,7 @@ def dead_letter_now(
 
 
 def _as_text(argument: str) -> str:
-    """An argument may hold bytes that the locale could not decode."""
+    """Returns an argument without the bytes that the locale could not decode."""
     return argument.encode(errors="replace").decode()
 
 

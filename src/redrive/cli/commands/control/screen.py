@@ -8,11 +8,11 @@ from msgspec import Struct, to_builtins
 from rich.table import Column
 from rich.text import Text
 
-from redrive.cli.terminal import numbers, out, spell_age, table
+from redrive.cli.terminal import numbers, out, table
 from redrive.control.overview import ConsumerView, add_up_guards, worst_outboxes
 from redrive.control.protocol import Answer, Gathered
 from redrive.telemetry.logs import printable
-from redrive.values import spell_duration
+from redrive.values import spell_age, spell_duration, spell_error
 
 _STYLES = {"running": "green", "probing": "bold yellow", "paused": "bold cyan", "stopped": "dim", "unknown": "bold red"}
 
@@ -130,7 +130,7 @@ def _print_held(consumers: Sequence[ConsumerView]) -> None:
             spell_duration(round(message.held_for, 1)),
             "moving" if wait is None else f"in {spell_duration(round(wait, 1))}" if wait else "due",
             f"{message.queued_behind:,}",
-            printable(f"{message.error_type}: {message.error_message}".removesuffix(": ")[:200]),
+            printable(spell_error(message.error_type, message.error_message)[:200]),
         )
     if held:
         out.print("", grid)

@@ -13,7 +13,7 @@ from redrive.brokers.choose import broker_identity, broker_url
 from redrive.brokers.records import Record
 from redrive.brokers.shared.broker import Broker
 from redrive.brokers.subscription import Subscription
-from redrive.cli.commands.demo.ledger import draw_up
+from redrive.cli.commands.demo.ledger import build_ledger
 from redrive.cli.commands.demo.on_call import OnCall
 from redrive.cli.commands.demo.payments import Payments
 from redrive.cli.commands.demo.screen import Screen, print_ledger
@@ -89,7 +89,7 @@ async def _run_once(url: str, options: dict[str, str], topic: str) -> None:
             async with asyncio.timeout(_TIMEOUT), runtime:
                 await _until_one_ends(on_call.work(runtime, DeadLetters(runtime.broker, app.consumers)), screen.show())
         letters = [letter async for batch in broker.dead_letters(subscription) for letter in batch]
-    ledger = draw_up(orders, payments.charged, letters, on_call.replayed)
+    ledger = build_ledger(orders, payments.charged, letters, on_call.replayed)
     print_ledger(ledger, letters)
     if not ledger.balances:
         raise Failed("The ledger does not balance.")

@@ -35,7 +35,7 @@ class Ledger:
         return self.published == self.accounted and not (self.lost or self.out_of_order or self.wrongly_set_aside)
 
 
-def draw_up(
+def build_ledger(
     sent: Sequence[Sent], charged: Sequence[int], letters: Sequence[Letter], replayed: Collection[int] = ()
 ) -> Ledger:
     """Compares what was published with what was charged and set aside.

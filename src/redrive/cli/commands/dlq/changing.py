@@ -1,49 +1,26 @@
 """The `dlq` commands that change something: replay, discard and release."""
 
-import sys
 from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter, validators
 
 from redrive.cli.commands.dlq import screens
-from redrive.cli.commands.dlq.options import NO_FILTER, FilterOptions, parked_keys_or_warn, with_letters
+from redrive.cli.commands.dlq.confirming import confirm, confirm_missing
+from redrive.cli.commands.dlq.options import NO_FILTER, ChangeOptions, FilterOptions, with_letters
 from redrive.cli.commands.dlq.reporter import Reporter
 from redrive.cli.connection import DEFAULT_BROKER, BrokerOptions
 from redrive.cli.exits import Exit, Failed
-from redrive.cli.parameters import AsJson, TargetName
-from redrive.cli.terminal import agrees, count, out, remark, write_records
-from redrive.control.fleet import operator
-from redrive.deadletters import DeadLetters, Filter, KeyState, MissingLetters, Progress
+from redrive.cli.parameters import TargetName
+from redrive.cli.terminal import count, out, remark, write_records
+from redrive.deadletters import DeadLetters, Filter, Progress
 from redrive.deadletters.operations import TRIAL, WAIT
 from redrive.errors import ConfigError
 
 _Ids = Annotated[str, Parameter(name="ID", help="Dead letters, by the ids that `dlq list` shows.")]
 _NOT_NEGATIVE = validators.Number(gte=0)
 _LARGEST_BODY = 100 * 2**20
-_OUT_OF_ORDER = "A later replay will run after newer messages of its key."
-
-
-@Parameter(name="*")
-@dataclass(frozen=True, kw_only=True)
-class ChangeOptions:
-    """The options of every command that changes dead letters."""
-
-    all: Annotated[bool, Parameter(help="Choose every dead letter.")] = False
-    yes: Annotated[bool, Parameter(name=["--yes", "-y"], help="Do not ask first.")] = False
-    dry_run: Annotated[bool, Parameter(help="Count the letters, and change nothing.")] = False
-    by: Annotated[
-        str | None, Parameter(metavar="NAME", help="Your name in the audit trail, in place of USER@HOST.")
-    ] = None
-    json: AsJson = False
-
-    @property
-    def operator(self) -> str:
-        """The name that goes into the audit trail."""
-        return self.by or operator()
 
 
 _ASK = ChangeOptions()
@@ -72,7 +49,7 @@ def replay(
     if body and len(ids) != 1:
         raise ConfigError("--body edits one letter. Give exactly one id.")
     edit = _read_body(body) if body else None
-    chosen = _confirm("replay", target, ids, change, filters, where)
+    chosen = confirm("replay", target, ids, change, filters, where)
 
     async def work(letters: DeadLetters, _: str) -> Progress:
         with Reporter("Replayed", target, wait) as report:
@@ -107,7 +84,7 @@ def discard(
     where: BrokerOptions = DEFAULT_BROKER,
 ) -> None:
     """Delete dead letters for good, which frees their keys."""
-    chosen = _confirm("discard", target, ids, change, filters, where)
+    chosen = confirm("discard", target, ids, change, filters, where)
 
     async def work(letters: DeadLetters, _: str) -> Progress:
         with Reporter("Discarded", target) as report:
@@ -129,9 +106,9 @@ def release(
     if missing and (ids or change.all or filters != FilterOptions(consumer=filters.consumer)):
         raise ConfigError("--missing frees keys whose letters are not listed, so only --consumer can narrow it.")
     chosen = (
-        _confirm_missing(target, change, filters.consumer, where)
+        confirm_missing(target, change, filters.consumer, where)
         if missing
-        else _confirm("release", target, ids, change, filters, where)
+        else confirm("release", target, ids, change, filters, where)
     )
 
     async def work(letters: DeadLetters, _: str) -> Progress:
@@ -141,77 +118,6 @@ def release(
             return await letters.release_missing(chosen, by=change.operator, dry_run=change.dry_run, report=report)
 
     _conclude("release", with_letters(target, where, work), change)
-
-
-def _confirm(
-    verb: str, target: str, ids: Sequence[str], change: ChangeOptions, filters: FilterOptions, where: BrokerOptions
-) -> Filter:
-    """Returns what to act on. After a question that is exactly the letters counted, and none that came meanwhile."""
-    chosen = filters.filter(ids)
-    if not ids and filters == NO_FILTER and not change.all:
-        raise ConfigError(f"Say which letters to {verb}: give ids, a filter such as --cause, or --all.")
-    if ids and change.all:
-        raise ConfigError("Give either ids or --all.")
-    asking = _must_ask(verb, change)
-    if verb == "discard" and not asking and not ids:
-        return chosen
-
-    async def key_states(letters: DeadLetters, _: str) -> dict[tuple[str, str], KeyState]:
-        # Only a release depends on which letters hold a key.
-        parked = None if verb == "release" else await parked_keys_or_warn(letters, chosen.consumer)
-        return await letters.key_states(chosen, parked)
-
-    found = with_letters(target, where, key_states)
-    _check_ids(chosen, found, filters)
-    if verb == "release":
-        found = {letter: key for letter, key in found.items() if key.hold_id}
-    elif verb == "replay" and (overtaken := sum(key.overtaken for key in found.values())):
-        which = "This letter is" if len(found) == 1 else f"{overtaken:,} of these {'is' if overtaken == 1 else 'are'}"
-        remark("Warning", f"{which} overtaken: a replay will run after newer messages of its key.")
-    if asking and found:
-        _ask(_question(verb, found))
-    return Filter.exactly(found, chosen.describe()) if asking or ids or verb == "release" else chosen
-
-
-def _confirm_missing(target: str, change: ChangeOptions, consumer: str | None, where: BrokerOptions) -> MissingLetters:
-    async def find(letters: DeadLetters, _: str) -> MissingLetters:
-        return await letters.missing(await letters.parked_keys(consumer))
-
-    asking, missing = _must_ask("release", change), with_letters(target, where, find)
-    if missing and not change.json:
-        screens.print_missing(missing)
-    if missing and asking:
-        _ask(f"A replay that is on the way would run after newer messages. Release {count(len(missing), 'key')}?")
-    return missing
-
-
-def _must_ask(verb: str, change: ChangeOptions) -> bool:
-    asking = not change.yes and not change.dry_run
-    if asking and not (sys.stdin and sys.stdin.isatty()):
-        raise ConfigError(f"There is no terminal to ask on. Pass --yes to {verb} them, or --dry-run to count them.")
-    return asking
-
-
-def _ask(question: str) -> None:
-    if not agrees(question):
-        raise Failed("Nothing was changed.")
-
-
-def _check_ids(chosen: Filter, found: Mapping[tuple[str, str], KeyState], filters: FilterOptions) -> None:
-    if unknown := sorted(set(chosen.ids or ()) - {letter_id for _, letter_id in found}):
-        names = ", ".join(map(repr, unknown[:5])) + (f" and {len(unknown) - 5:,} more" if unknown[5:] else "")
-        text = f"No listed dead letter{'' if filters == NO_FILTER else ' that matches'} has the id {names}."
-        if not found:
-            raise Failed(f"{text} `redrive dlq show` says if one was replayed or discarded.")
-        remark("Warning", text)
-
-
-def _question(verb: str, found: Mapping[tuple[str, str], KeyState]) -> str:
-    parked = sum({(consumer, key.hold_id): key.parked for (consumer, _), key in found.items()}.values())
-    follows = f", and let {count(parked, 'parked message')} run" if parked else ""
-    if verb == "release":
-        return f"{_OUT_OF_ORDER} Release {count(len(found), 'key')}{follows}?"
-    return f"{verb.title()} {count(len(found), 'dead letter')}{' for good' * (verb == 'discard')}{follows}?"
 
 
 def _conclude(verb: str, ended: Progress, change: ChangeOptions) -> None:
@@ -244,7 +150,7 @@ def _stopped(ended: Progress) -> Failed:
 
 
 def _read_body(path: Path) -> bytes:
-    """Byte for byte, but for the mark that some editors put first."""
+    """Returns the file's bytes, without the byte-order mark that some editors put first."""
     try:
         with path.open("rb") as file:
             body = file.read(_LARGEST_BODY + 1)

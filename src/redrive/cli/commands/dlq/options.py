@@ -1,4 +1,4 @@
-"""The parameters that name an app's dead letters and choose among them."""
+"""The parameters that the `dlq` commands share, and their access to an app's dead letters."""
 
 import os
 from collections.abc import Awaitable, Callable, Sequence
@@ -10,8 +10,9 @@ from cyclopts import Parameter
 from redrive.brokers.records import LetterKind
 from redrive.cli.connection import BrokerOptions, with_broker
 from redrive.cli.exits import Exit, Failed
-from redrive.cli.parameters import epoch_time
+from redrive.cli.parameters import AsJson, By, Yes, epoch_time
 from redrive.cli.terminal import remark
+from redrive.control.fleet import operator
 from redrive.deadletters import DeadLetters, Filter
 from redrive.deadletters.parked import ParkedKeys
 from redrive.errors import ConfigError, PublishError
@@ -57,6 +58,23 @@ class FilterOptions:
 
 
 NO_FILTER = FilterOptions()
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class ChangeOptions:
+    """The options of every command that changes dead letters."""
+
+    all: Annotated[bool, Parameter(help="Choose every dead letter.")] = False
+    yes: Yes = False
+    dry_run: Annotated[bool, Parameter(help="Count the letters, and change nothing.")] = False
+    by: By = None
+    json: AsJson = False
+
+    @property
+    def operator(self) -> str:
+        """The name that goes into the audit trail."""
+        return self.by or operator()
 
 
 def with_letters(target: str, where: BrokerOptions, work: Callable[[DeadLetters, str], Awaitable[_T]]) -> _T:

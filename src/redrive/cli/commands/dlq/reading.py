@@ -178,7 +178,7 @@ def _summarise(found: list[Cause], app: str, filters: FilterOptions) -> None:
 
 
 def _report_missing(missing: MissingLetters, target: str, as_json: bool) -> None:
-    """With `--json` this goes to standard error, so that every record on standard output is of one kind."""
+    """Warns of keys whose letters are missing. With `--json` the warning goes to standard error."""
     advice = (
         "A letter whose replay is on the way frees its key once it has run. "
         f"If it is gone for good, free the key with `redrive dlq release {target} --missing`."

@@ -1,4 +1,4 @@
-"""Dead letters as lines for people. Without rich's layout, which would take most of the time of a long listing."""
+"""Prints dead letters for people. It avoids rich's layout, which would take most of the time of a long listing."""
 
 import sys
 import time
@@ -10,11 +10,11 @@ import msgspec
 from rich.cells import cell_len, set_cell_size
 
 from redrive.brokers.records import Record
-from redrive.cli.terminal import count, out, spell_age
+from redrive.cli.terminal import count, out
 from redrive.deadletters import AuditEntry, Cause, Found, KeyState, MissingLetters, as_record
 from redrive.deadletters.export import iso_time
 from redrive.telemetry.logs import printable
-from redrive.values import spell_tries
+from redrive.values import spell_age, spell_tries
 
 _WIDEST = 200
 _MOST_SHOWN = 16 * 2**10

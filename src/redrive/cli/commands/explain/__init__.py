@@ -23,7 +23,7 @@ from redrive.cli.commands.explain.ladders import (
     printable_ladder,
     titled_rules,
 )
-from redrive.cli.connection import terminal_health
+from redrive.cli.connection import broker_of, terminal_health
 from redrive.cli.loop import run_cancellable
 from redrive.cli.parameters import AsJson, BrokerUrl, Options, StateUrl, TargetName
 from redrive.cli.target import load_service
@@ -72,11 +72,11 @@ def explain(
 
 
 async def _retention(service: Service, app: App) -> Retention | None:
-    """Only Kafka deletes a message that is still unsettled."""
+    """Returns how long the broker keeps an unsettled message. Only Kafka ever deletes one."""
     default = Retention(_KAFKA_RETENTION, "Kafka's default retention of 7 d")
     if not service.broker:
         return default
-    broker = app.broker(service.broker, service.options, terminal_health(), declare=False, state=service.state)
+    broker = broker_of(app, service)
     resources = broker.plan([consumer.subscription for consumer in app.consumers])
     if broker_kind(broker_url(service.broker)) != "kafka":
         return None

@@ -182,7 +182,7 @@ def _ending_of(rule: Rule, subscription: Subscription, broker_kind: str | None) 
 
 
 def _place(subscription: Subscription, kind: LetterKind, broker_kind: str | None) -> str:
-    """A RabbitMQ queue that has a dead-letter destination of its own keeps it, unless the consumer names another."""
+    """Names a failure destination. A RabbitMQ queue keeps its own, unless the consumer names another."""
     source = subscription.source
     if isinstance(source, Queue) and broker_kind in (None, "rabbitmq") and getattr(subscription, kind) is None:
         if source.dead_letters:

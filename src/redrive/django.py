@@ -108,7 +108,7 @@ def _around_plain(call: Reader) -> Reader:
 
 
 def _closing_connections(hook: DeadLetterHook) -> DeadLetterHook:
-    """A plain hook's thread ends with the call, and would never give its connection back to Django's pool."""
+    """Wraps a plain hook so that it closes its connections, since its thread ends with the call."""
 
     @wraps(hook)
     def closing(*arguments: Any) -> object:

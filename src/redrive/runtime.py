@@ -65,8 +65,8 @@ class Runtime:
 
     def __init__(self, setup: Setup) -> None:
         self.clock = setup.clock
-        # Each is called on the event loop with every event.
         self._log = RunLog()
+        # Each is called on the event loop with every event.
         self.listeners: list[Emit] = [self._log.log]
         self.tally = Tally()
         self.consumers = setup.consumers

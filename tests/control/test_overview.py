@@ -1,6 +1,6 @@
 from types import SimpleNamespace
 
-from redrive.control.overview import outcome_of
+from redrive.control.outcome import outcome_of
 from redrive.control.protocol import Gathered, Request
 
 

@@ -176,7 +176,7 @@ class AccessCheck:
 
 
 def _header(scope: Any, name: str) -> str:
-    """A header that comes twice is refused, since a proxy may have added its own to one that the client made up."""
+    """Returns a header's value. One that comes twice is refused, since the client may have made the first up."""
     values: list[bytes] = [value for key, value in scope["headers"] if key == name.lower().encode()]
     if len(values) > 1:
         raise Refused(400, f"The request has more than one `{name}` header.")

@@ -122,7 +122,7 @@ class Listing:
         return self._database.execute(f"SELECT {columns} FROM letters WHERE {where} {rest}", values)
 
     def _count_causes(self) -> list[Cause]:
-        """With very many wordings this is slow, so it gets a tenth of the time at most."""
+        """Returns the causes so far. Counting very many wordings is slow, so it gets a tenth of the time at most."""
         if not self.task.done() and (began := time.monotonic()) >= self._recount_at:
             self._causes = self._tally.causes()
             self._recount_at = began + 10 * (time.monotonic() - began)

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any
 
 from redrive.brokers.shared.broker import Broker
@@ -137,7 +137,7 @@ class Monitor:
         self._faults.pop("consumers", None)
 
     async def _follow_heartbeats(self) -> None:
-        """Returns if this process has been suspended, since old heartbeats would then pass for new ones."""
+        """Keeps the charts current. It returns after a suspension, when old heartbeats would pass for new ones."""
         watch, charts = await Watch.read(self._broker.store, self.fleet.logs.heartbeats, last=None), Charts()
         async with watch.following(lambda beat: self._charts.hear(time.time(), beat)):
             await watch.settle_doubts()
@@ -167,5 +167,6 @@ class Monitor:
 
 
 async def _wait(event: asyncio.Event, time_limit: float) -> None:
-    await asyncio.wait([waiting := asyncio.create_task(event.wait())], timeout=time_limit)
-    waiting.cancel()
+    with suppress(TimeoutError):
+        async with asyncio.timeout(time_limit):
+            await event.wait()

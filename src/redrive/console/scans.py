@@ -96,6 +96,6 @@ class Scans:
 
 
 def _rest_after(whole: Listing) -> float:
-    """A long pass over many letters was work for the broker. One over few mostly waited, so its count need not lag."""
+    """Returns the seconds until the next pass. It is longer after a pass over many letters, which loads the broker."""
     took = 0 if whole.fault else whole.ended_at - whole.snapshot.at
     return max(took * (10 if whole.total > _MANY else 2), _SHORTEST_REST)

@@ -77,47 +77,50 @@ class ConsoleState:
             return scan
         raise HTTPException(status_code=410, detail="This listing is out of date, so nothing was changed. Refresh it.")
 
-    def begin(self, task: JobRequest, by: str) -> Job:
+    def begin(self, request: JobRequest, by: str) -> Job:
         """Starts a job on exactly the letters that the operator confirmed."""
         if self.job and not self.job.task.done():
             raise _conflict("Another replay, discard or release is under way. Wait, or stop it.")
-        listing = self._confirmed_listing(task)
-        body, missing = _encode(task.edit) if task.edit else None, listing.missing if listing else MissingLetters()
+        listing = self._confirmed_listing(request)
+        body, missing = (
+            _encode(request.edit) if request.edit else None,
+            listing.missing if listing else MissingLetters(),
+        )
 
         async def work(report: Report) -> Progress:
             await self.monitor.need_broker()
             async with self.scans.changing():
-                if task.verb == "release_missing":
+                if request.verb == "release_missing":
                     return await self.letters.release_missing(missing, by=by, report=report)
                 if listing:
                     # In a thread, since a million ids take seconds.
-                    chosen = await asyncio.to_thread(listing.exactly, task.cause, holding=task.verb == "release")
+                    chosen = await asyncio.to_thread(listing.exactly, request.cause, holding=request.verb == "release")
                 else:
-                    chosen = Filter.exactly(task.letters or (), "picked by hand")
-                if task.verb == "replay":
-                    trial = TRIAL if task.trial else 0
+                    chosen = Filter.exactly(request.letters or (), "picked by hand")
+                if request.verb == "replay":
+                    trial = TRIAL if request.trial else 0
                     return await self.letters.replay(
-                        chosen, by=by, rate=task.rate, trial=trial, verify=True, body=body, report=report
+                        chosen, by=by, rate=request.rate, trial=trial, verify=True, body=body, report=report
                     )
-                act = self.letters.discard if task.verb == "discard" else self.letters.release
+                act = self.letters.discard if request.verb == "discard" else self.letters.release
                 return await act(chosen, by=by, report=report)
 
-        self.job = Job(task.verb, task.count, by, work)
+        self.job = Job(request.verb, request.count, by, work)
         return self.job
 
-    def _confirmed_listing(self, task: JobRequest) -> Listing | None:
+    def _confirmed_listing(self, request: JobRequest) -> Listing | None:
         """Refuses a job that would not take as many as were confirmed. One that names its letters needs no listing."""
-        if task.letters is not None:
+        if request.letters is not None:
             names = {consumer.name for consumer in self.monitor.fleet.consumers}
-            listing, count = None, sum(consumer in names for consumer, _ in task.letters)
+            listing, count = None, sum(consumer in names for consumer, _ in request.letters)
         else:
-            listing = self.scan(task.scan)
+            listing = self.scan(request.scan)
             if not listing.task.done() or listing.fault:
                 raise _conflict("The listing is not complete. Wait for it, or refresh it.")
-            counts = {"release_missing": len(listing.missing), "release": listing.sums(task.cause)["holding"]}
-            count = counts.get(task.verb, listing.sums(task.cause)["chosen"])
-        if count != task.count:
-            raise _conflict(f"You confirmed {task.count:,}, but that choice holds {count:,}. Nothing was changed.")
+            counts = {"release_missing": len(listing.missing), "release": listing.sums(request.cause)["holding"]}
+            count = counts.get(request.verb, listing.sums(request.cause)["chosen"])
+        if count != request.count:
+            raise _conflict(f"You confirmed {request.count:,}, but that choice holds {count:,}. Nothing was changed.")
         return listing
 
 

@@ -60,7 +60,7 @@ class Endpoints:
     async def ready(self) -> Reply:
         """Answers the readiness probe, for all the workers."""
         gathered = await self._gather(Request("health"))
-        reasons = [self._of(found.worker, text) for found in gathered.answers for text in found.not_ready]
+        reasons = [self._naming_worker(found.worker, text) for found in gathered.answers for text in found.not_ready]
         return health_reply(reasons + gathered.silent)
 
     async def metrics(self) -> Reply:
@@ -97,7 +97,7 @@ class Endpoints:
         gathered.silent = [f"Worker {n} does not answer" for n in range(agent.worker.size) if n not in by_number]
         return gathered
 
-    def _of(self, worker: int, reason: str) -> str:
+    def _naming_worker(self, worker: int, reason: str) -> str:
         return f"Worker {worker}: {reason}" if self._app.agent.worker.size > 1 else reason
 
 

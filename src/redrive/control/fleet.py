@@ -15,7 +15,7 @@ from redrive.brokers.shared.broker import Broker
 from redrive.consumer import Consumer
 from redrive.control import logs
 from redrive.control.logs import AppLogs, Heartbeat, Order
-from redrive.control.overview import Outcome, outcome_of
+from redrive.control.outcome import Outcome, outcome_of
 from redrive.control.pauses import Pauses
 from redrive.control.protocol import Answer, Command, Gathered, Request
 from redrive.control.roster import not_answering
@@ -94,7 +94,7 @@ class Fleet:
         return f"No process of {self.app} is running. Start one with `redrive run`."
 
     async def _require_control_log(self) -> None:
-        """Only the app creates it, so that an order to the wrong broker is refused and not stored where none looks."""
+        """Refuses to go on without the control log. Only the app creates it, so its absence suggests a wrong broker."""
         try:
             await self._broker.store.ensure(self.logs.control, create=False)
         except ConfigError as error:

@@ -34,7 +34,7 @@ def join_fleet(agent: Agent, runtime: Runtime) -> None:
     """Puts the run under its operators' control, unless there is nothing to control or no other process could."""
     if runtime.consumers and runtime.broker.transport.capabilities.spans_processes:
         member = Member(agent, runtime)
-        runtime.alongside, runtime.before_joining = member.running, member.take_charge
+        runtime.alongside, runtime.before_joining = member.running, member.apply_stored_pause
 
 
 class Member:
@@ -54,7 +54,7 @@ class Member:
         # Set once orders are followed, or cannot be. An operator who then sees a heartbeat can expect an answer.
         self._announced = asyncio.Event()
         self._why_deaf: str | None = None
-        self._is_heard = False
+        self._writes_heartbeats = False
         self._lags = LagMeter(self._measure, interval=_LAG_INTERVAL)
 
     @asynccontextmanager
@@ -71,11 +71,11 @@ class Member:
                 task.cancel()
             self._lags.close()
             self._agent.close()
-            if self._is_heard:
+            if self._writes_heartbeats:
                 await asyncio.wait([self._write(self._agent.report(), ended=True)], timeout=_LAST_HEARTBEAT_TIMEOUT)
             await asyncio.wait(tasks)
 
-    async def take_charge(self, engine: Engine) -> None:
+    async def apply_stored_pause(self, engine: Engine) -> None:
         """Applies a stored pause to an engine that has yet to start."""
         await self._caught_up.wait()
         self._controls[engine.consumer.name] = engine.controls
@@ -110,7 +110,7 @@ class Member:
         await self._read_orders(follow=True)
 
     async def _read_orders(self, *, follow: bool) -> None:
-        """Of the orders that were given while this process was not listening, only pauses and resumes count."""
+        """Reads the control log. Of the orders given while this process was away, only pauses and resumes count."""
         async with aclosing(self._store.read(self._logs.control, after=self._position, follow=follow)) as batches:
             async for batch in batches:
                 for entry in batch:
@@ -131,7 +131,7 @@ class Member:
             answer = self._pause_or_resume(Order(order.id, time.time(), order.request))
         else:
             answer = await self._agent.carry_out(order.request)
-        if self._is_heard:
+        if self._writes_heartbeats:
             self._write(answer, order.id)
 
     def _pause_or_resume(self, order: Order) -> Answer:
@@ -174,7 +174,7 @@ class Member:
         await self._ensure(self._logs.heartbeats)
         await self._announced.wait()
         while True:
-            self._is_heard = True
+            self._writes_heartbeats = True
             await all_confirmed([self._write(answer := self._agent.report())])
             self._runtime.health.clear(subject)
             if answer.phase == "starting":
@@ -206,7 +206,7 @@ class Member:
         return written
 
     def _cannot_beat(self, error: Exception) -> str:
-        self._is_heard = False
+        self._writes_heartbeats = False
         way_out = f" {_WAY_OUT}" if isinstance(error, ConfigError) else ""
         name = self._logs.heartbeats.name
         return f"`redrive status` and the console miss this process, since it cannot write to {name}. {error}{way_out}"

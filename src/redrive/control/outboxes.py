@@ -77,6 +77,6 @@ class Outboxes:
 
 
 def _live_outboxes() -> list[Any]:
-    """Outboxes are built on the app, so they cannot be imported from here. A process that has not done so has none."""
+    """Returns this process's outboxes. Their package is a higher layer, so it is used only if already imported."""
     module = sys.modules.get("redrive.outbox")
     return module.live_outboxes() if module else []

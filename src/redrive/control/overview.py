@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 
 from redrive.brokers.port import Lag
 from redrive.control.pauses import Pauses
-from redrive.control.protocol import Answer, Gathered, GuardState, OutboxState, Request, StuckEvent
+from redrive.control.protocol import Answer, Gathered, GuardState, OutboxState, StuckEvent
 from redrive.engine.controls import spell_pause
 from redrive.engine.status import HELD_SHOWN, ConsumerState, HeldMessage, Parked
 
@@ -44,13 +44,6 @@ class ConsumerView(Struct, frozen=True):
     concurrency: int
     # The most guards that are down in any one process, with each tenant's counted apart.
     guards_down: int
-
-
-class Outcome(Struct, frozen=True):
-    """What a command did and what it could not do, in sentences."""
-
-    done: list[str]
-    failed: list[str]
 
 
 def view_fleet(
@@ -137,22 +130,6 @@ def add_up_guards(guards: Iterable[GuardState]) -> list[GuardState]:
         )
         for name, same in sorted(by_name.items())
     ]
-
-
-def outcome_of(request: Request, gathered: Gathered) -> Outcome:
-    """Sums up the processes' answers to a command."""
-    answers = gathered.answers
-    done = Counter(text for answer in answers for text in answer.done)
-    known = {id for answer in answers for id in answer.recognised}
-    failed = [*dict.fromkeys(text for answer in answers for text in answer.refused), *gathered.silent]
-    why = "it may have been settled, or have moved to another process under a new id"
-    failed += [f"{id} is not held now: {why}" for id in request.ids or () if id not in known]
-    if request.action in ("pause", "resume") and not done:
-        order = f"{request.name or 'The app'} is {request.action}d"
-        done[f"{order}. No process has confirmed that, but it is stored for each that starts"] = 1
-    elif not answers and not failed:
-        failed.append("No process is running")
-    return Outcome([text if times == 1 else f"{text} in {times} processes" for text, times in done.items()], failed)
 
 
 def _view(name: str, states: list[ConsumerState], lag: Lag | None) -> ConsumerView:

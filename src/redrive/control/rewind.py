@@ -119,7 +119,7 @@ class Rewind:
         return moves
 
     async def _apply(self, subscription: Subscription, seek: Seek, by: str) -> None:
-        """The audit entry comes first, so that no failure leaves a move that nobody answers for."""
+        """Moves one consumer. The audit entry comes first, so that no failure can leave a move unrecorded."""
         store, log = self._broker.store, Log.of(subscription, "audit")
 
         async def record(verb: audit.RewindVerb, reason: str) -> None:

@@ -27,7 +27,7 @@ def decoded_body(letter: Letter, consumer: Consumer) -> str | None:
 
 
 def _is_readable(body: bytes) -> bool:
-    """A binary format often happens to be valid UTF-8, with control codes for its lengths and numbers."""
+    """Returns whether a body is text. A binary format is often valid UTF-8 too, but holds control codes."""
     try:
         return not _CONTROL_CODE.search(body.decode())
     except UnicodeDecodeError:

@@ -68,7 +68,7 @@ def iso_time(epoch: float | None) -> str | None:
 
 
 def _cell(value: object) -> str:
-    """A spreadsheet takes what follows an apostrophe as text, and not as a formula."""
+    """Returns a value as a cell. An apostrophe keeps a spreadsheet from taking text for a formula."""
     if not isinstance(value, str):
         return "" if value is None else str(value)
     text = "\n".join(map(printable, value.split("\n")))

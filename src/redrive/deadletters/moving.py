@@ -120,7 +120,7 @@ class Mover:
 
 
 async def _despite_cancellation(work: Awaitable[None]) -> None:
-    """So that Ctrl-C leaves no batch half moved. A second one does not wait."""
+    """Finishes the work even if cancelled, so that Ctrl-C leaves no batch half moved. A second one does not wait."""
     task = asyncio.ensure_future(work)
     try:
         await asyncio.shield(task)

@@ -230,7 +230,7 @@ class DeadLetters:
         return sorted(runs.values(), key=lambda run: run[0].action.at)
 
     async def _resolve(self, chosen: Filter) -> Filter:
-        """Which wordings "(various messages)" stands for depends on all the letters of its error type."""
+        """Works out which wordings "(various messages)" stands for, from all the letters of its error type."""
         if chosen.except_causes is not None or not (chosen.cause or "").lower().startswith(VARIOUS):
             return chosen
         whole_type = Filter(consumer=chosen.consumer, cause=chosen.cause, except_causes=frozenset())

@@ -168,7 +168,7 @@ _managing_async = asynccontextmanager(lambda generator: generator)
 
 
 def _as_context_manager(made: Any) -> Any:
-    """A generator function may already have been decorated with `@contextmanager`, and then it is used as it is."""
+    """Turns a generator into a context manager. One that `@contextmanager` has made already is used as it is."""
     kind = type(made)
     return _managing(made) if kind is GeneratorType else _managing_async(made) if kind is AsyncGeneratorType else made
 

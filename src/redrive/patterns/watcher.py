@@ -112,7 +112,7 @@ class TopicWatcher:
         return (await self._broker.transport.lag(consumer.subscription, ages=False)).count > 0
 
     async def _start_all(self, consumers: Sequence[Consumer]) -> None:
-        """Each new member makes its whole group rebalance, so those that join together share one."""
+        """Starts the consumers together, so that their groups rebalance once and not for each."""
         for outcome in await asyncio.gather(*map(self._start, consumers), return_exceptions=True):
             if outcome:
                 raise outcome

@@ -1,6 +1,5 @@
 """A cache of a server's answers, for a codec that cannot await. Each request runs on a thread."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable, Hashable
@@ -10,9 +9,9 @@ from redrive.codecs.waiting import LookupPending
 from redrive.current import current_try, running_loop
 from redrive.errors import BadMessage, ConfigError, Rejected, Unavailable
 from redrive.forks import reset_in_child
+from redrive.telemetry.logs import logger
 
 T = TypeVar("T")
-logger = logging.getLogger("redrive")
 
 # How long a request may take before the server counts as down.
 _WAIT_TIMEOUT = 5.0
@@ -55,7 +54,7 @@ class Lookups:
         reset_in_child(self, Lookups._start_without_threads)
 
     def _start_without_threads(self) -> None:
-        """A forked child keeps the answers, but has none of the threads that were asking or held the lock."""
+        """Resets the threads' state. A forked child keeps the answers, but has none of the threads that were asking."""
         self._known = {question: lookup for question, lookup in self._known.items() if lookup.ended.is_set()}
         self._lock = threading.Lock()
         self._slots = threading.Semaphore(_MAX_REQUESTS)

@@ -16,7 +16,8 @@ from redrive.cli.exits import Failed
 from redrive.cli.parameters import AsJson, TargetName
 from redrive.cli.terminal import agrees, can_ask, count, out, write_records
 from redrive.control.fleet import Fleet, operator
-from redrive.control.overview import Outcome, view_fleet
+from redrive.control.outcome import Outcome
+from redrive.control.overview import view_fleet
 from redrive.control.pauses import Pauses
 from redrive.control.protocol import Request
 from redrive.errors import ConfigError

@@ -5,7 +5,7 @@ import time
 from asyncio.subprocess import Process
 
 from redrive.control.fleet import Fleet
-from redrive.control.overview import Outcome
+from redrive.control.outcome import Outcome
 from redrive.control.protocol import Answer, Request
 from redrive.deadletters import DeadLetters
 from redrive.testing.conformance.harness import Harness

@@ -1,7 +1,6 @@
 """`redrive status`, `pause`, `resume`, `retry-now` and `dead-letter-now`."""
 
 import asyncio
-import sys
 from contextlib import suppress
 from typing import Annotated
 

@@ -23,7 +23,7 @@ from redrive.cli.commands.explain.ladders import (
     printable_ladder,
     titled_rules,
 )
-from redrive.cli.connection import broker_of, terminal_health
+from redrive.cli.connection import broker_of
 from redrive.cli.loop import run_cancellable
 from redrive.cli.parameters import AsJson, BrokerUrl, Options, StateUrl, TargetName
 from redrive.cli.target import load_service

@@ -110,23 +110,6 @@ class Cluster:
             self.later(self.latency(), self._receive)
         return confirmation
 
-    def write(self, destination: str, apply: Callable[[], object], confirmation: asyncio.Future[None]) -> None:
-        """Applies a write that has reached the broker and confirms it, unless a fault strikes."""
-
-        def time_out() -> None:
-            failed(PublishTimedOut(f"{destination} did not confirm within {self.confirm_timeout:g} s"), confirmation)
-
-        if self.down:
-            self.later(self.confirm_timeout, time_out)
-        elif self.strikes("refuse", destination):
-            failed(PublishRefused(f"{destination} refused the message"), confirmation)
-        else:
-            apply()
-            if self.strikes("lose confirm", destination):
-                self.later(self.confirm_timeout, time_out)
-            else:
-                confirmation.set_result(None)
-
     def later(self, delay: float, action: Callable[[], object]) -> None:
         """Sets a timer of the server's own, which fires even if the client that caused it is dead."""
         self._loop.call_later(delay, action, context=Context())
@@ -141,7 +124,7 @@ class Cluster:
             if not self.down and message.size > self.max_message_bytes:
                 failed(TooLarge(f"{message.size} bytes is over the limit of {self.max_message_bytes}"), confirmation)
             else:
-                self.write(destination, partial(self.store, destination, message), confirmation)
+                apply_write(self, destination, partial(self.store, destination, message), confirmation)
 
     # Dead letters.
 
@@ -183,3 +166,23 @@ class Cluster:
         copy = replace(self.message_of(letter), failure=None, replayed=True, sender=None)
         self.store(name_of(subscription.destination("retry")), copy)
         self.removed_letters.add(letter.id)
+
+
+def apply_write(
+    cluster: Cluster, destination: str, apply: Callable[[], object], confirmation: asyncio.Future[None]
+) -> None:
+    """Applies a write that has reached the broker and confirms it, unless a fault strikes."""
+
+    def time_out() -> None:
+        failed(PublishTimedOut(f"{destination} did not confirm within {cluster.confirm_timeout:g} s"), confirmation)
+
+    if cluster.down:
+        cluster.later(cluster.confirm_timeout, time_out)
+    elif cluster.strikes("refuse", destination):
+        failed(PublishRefused(f"{destination} refused the message"), confirmation)
+    else:
+        apply()
+        if cluster.strikes("lose confirm", destination):
+            cluster.later(cluster.confirm_timeout, time_out)
+        else:
+            confirmation.set_result(None)

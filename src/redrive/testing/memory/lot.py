@@ -10,7 +10,7 @@ from redrive.brokers.port import ParkingLot
 from redrive.brokers.records import Delivery
 from redrive.errors import BrokerUnreachable
 from redrive.message import FrozenProperties, Headers
-from redrive.testing.memory.cluster import UNREACHABLE, Cluster
+from redrive.testing.memory.cluster import UNREACHABLE, Cluster, apply_write
 from redrive.testing.memory.topics import Published
 
 
@@ -44,7 +44,7 @@ class MemoryLot(ParkingLot):
     def put(self, key: bytes, value: bytes) -> asyncio.Future[None]:
         cluster, confirmation = self._cluster, asyncio.get_running_loop().create_future()
         store = partial(self._records.update, {key: value})
-        cluster.later(cluster.latency(), partial(cluster.write, self._name, store, confirmation))
+        cluster.later(cluster.latency(), partial(apply_write, cluster, self._name, store, confirmation))
         return confirmation
 
     async def get(self, keys: Sequence[bytes]) -> Sequence[bytes | None]:

@@ -89,7 +89,9 @@ class Engine:
             overflow.watch,
             hooks.report,
         )
-        self._isolation = isolation = Isolation(consumer, context, counts, parked, scheduler, outages, recovery)
+        self._isolation = isolation = Isolation(
+            consumer, context, counts, parked.settlements, scheduler, outages, recovery
+        )
 
         self._batches: Batches | None = None
         if batch := subscription.batch:
@@ -182,7 +184,7 @@ class Engine:
     async def is_drained(self) -> bool:
         """Whether the broker has nothing left for this group. It is false while the broker cannot say."""
         try:
-            await self._parked.flush()
+            await self._parked.settlements.flush()
             if any(not lane.blocker for lane in self._parked.lanes()) or await self.feed.backlog():
                 return False
             # Other processes have lots too, and a key may have been freed without its owner having heard yet.

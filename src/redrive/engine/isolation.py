@@ -9,7 +9,7 @@ from redrive.engine import states
 from redrive.engine.context import EngineContext
 from redrive.engine.counts import Counts
 from redrive.engine.outages import Outages
-from redrive.engine.parking.parked import ParkedLanes
+from redrive.engine.parking.settlements import Settlements
 from redrive.engine.recovery import Recovery
 from redrive.engine.scheduler import Scheduler
 from redrive.engine.timers import wait_while
@@ -31,7 +31,7 @@ class Isolation:
         consumer: Consumer,
         context: EngineContext,
         counts: Counts,
-        parked: ParkedLanes,
+        settlements: Settlements,
         scheduler: Scheduler,
         outages: Outages,
         recovery: Recovery,
@@ -40,7 +40,7 @@ class Isolation:
         self._context = context
         self._quarantine = context.quarantine
         self._counts = counts
-        self._parked = parked
+        self._settlements = settlements
         self._scheduler = scheduler
         self._outages = outages
         self._recovery = recovery
@@ -83,7 +83,7 @@ class Isolation:
         try:
             self._scheduler.flush_settled()
             self._withdraw(suspect)
-            return await self._parked.flush()
+            return await self._settlements.flush()
         finally:
             self._alone = None
             self._quarantine.halt_all(False)
@@ -131,7 +131,7 @@ class Isolation:
             self._charged.add(suspect)
             self._add_crashes(suspect, 1)
             with self._quarantine.starting():
-                await self._parked.flush()
+                await self._settlements.flush()
 
     def _log(self, suspect: Delivery) -> None:
         note = self._context.health.note
@@ -160,7 +160,7 @@ class Isolation:
         try:
             await wait_while(lambda: killer in self._scheduler.held, _TIME_TO_SET_ASIDE)
             if killer not in self._scheduler.held:
-                await self._parked.flush()
+                await self._settlements.flush()
                 if killer.shard.owned and explains_crashes:
                     self._quarantine.killer_found()
         finally:
@@ -181,4 +181,4 @@ class Isolation:
     def _store(self, delivery: Delivery, tries: Tries) -> None:
         if tries != delivery.tries:
             delivery.tries = tries
-            self._parked.annotate(delivery)
+            self._settlements.annotate(delivery)

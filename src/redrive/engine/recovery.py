@@ -57,6 +57,7 @@ class Recovery:
         self._emit = context.emit
         self._fail = context.fail
         self._parked = parked
+        self._settlements = parked.settlements
         self._counts = counts
         self._scheduler = scheduler
         self._outages = outages
@@ -227,7 +228,7 @@ class Recovery:
             held = record.holder
             if isinstance(held, Delivery) and held.state is not states.FORWARDING and held.tries.charged:
                 held.tries = replace(held.tries, charged=(), rules=())
-                self._parked.annotate(held)
+                self._settlements.annotate(held)
 
     def _retry_in_place(
         self, delivery: Delivery, record: HeldRecord, wait: float, how: Literal["in_place", "free", "refused"]
@@ -235,7 +236,7 @@ class Recovery:
         if delivery.parked_in:
             # The lot stores these tries for the lane's first message, so it must know which that is.
             self._scheduler.flush_settled()
-        self._parked.annotate(delivery)
+        self._settlements.annotate(delivery)
         self._on_backoff()
         self._will_retry(delivery, record, wait, how)
         record.next_try_at = self._clock.now() + wait

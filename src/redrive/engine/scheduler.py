@@ -49,6 +49,7 @@ class Scheduler:
         self.held: dict[Delivery, HeldRecord] = {}
         self.held_in_lots: dict[ParkedLane, HeldInLot] = {}
         self._parked = parked
+        self._settlements = parked.settlements
         self._look_ahead = look_ahead
         self._outages = outages
         self._wake = wake
@@ -166,7 +167,7 @@ class Scheduler:
         self._flush_is_due = False
         settled, self._settled = self._settled, []
         if settled:
-            self._parked.settle(settled)
+            self._settlements.settle(settled)
         self._release(settled)
 
     # Batches.

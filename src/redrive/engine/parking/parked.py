@@ -1,4 +1,4 @@
-"""A consumer's parked lanes. It stands between the scheduler and the feed, since a parked message is not the feed's."""
+"""Decides which of a consumer's messages are parked, and keeps a lot open for each of its shards."""
 
 import asyncio
 import secrets
@@ -11,20 +11,21 @@ from redrive.brokers.records import Delivery, Shard
 from redrive.brokers.shared.broker import Broker
 from redrive.brokers.shared.feed import Feed
 from redrive.brokers.shared.parking.budget import Budget
-from redrive.brokers.shared.parking.formats import LONGEST_PLAIN_ID, Blocker, hold_id
+from redrive.brokers.shared.parking.formats import LONGEST_PLAIN_ID, Blocker
 from redrive.brokers.shared.parking.lane import ParkedLane
 from redrive.brokers.shared.parking.lot import Lot
 from redrive.consumer import Consumer
 from redrive.engine.context import EngineContext
 from redrive.engine.parking.lane_ids import LaneIds
-from redrive.engine.parking.releases import Releases
+from redrive.engine.parking.releases import Releases, hold_id_of
+from redrive.engine.parking.settlements import Settlements
 from redrive.engine.parking.waits import Waits
 
 # In one process, for one consumer. Each takes up to about 2 KB of memory.
 MAX_PARKED_KEYS = 200_000
 _TIME_TO_CLOSE = 10.0
 
-_key_of, _shard_of, _parked_in = attrgetter("key"), attrgetter("shard"), attrgetter("parked_in")
+_key_of, _shard_of = attrgetter("key"), attrgetter("shard")
 
 
 class Queues(Protocol):
@@ -41,7 +42,7 @@ class Queues(Protocol):
 
 
 class ParkedLanes:
-    """Has a lot for each of the source's shards. `queues` returns the scheduler, which is built after this."""
+    """One consumer's parked lanes. `queues` returns the scheduler, which is built after this."""
 
     def __init__(
         self, consumer: Consumer, context: EngineContext, feed: Feed, broker: Broker, queues: Callable[[], Queues]
@@ -59,12 +60,11 @@ class ParkedLanes:
         self._releases = Releases(consumer, context, broker.store, self._waits.released, feed.settle)
         self._in_state = broker.has_state
         self._lots: dict[Shard, tuple[Lot, asyncio.Task[None]]] = {}
+        self.settlements = Settlements(feed, self._lots, self._budget, self._releases)
         self._ids = LaneIds(by_value=self._order == "custom")
         # The new letters that hold a key and are not yet settled, and the tasks that then wait for their commits.
         self._blocking: dict[Delivery, tuple[Lot, ParkedLane]] = {}
         self._commits: set[asyncio.Task[None]] = set()
-        # Replayed letters that have finished, and are about to be settled.
-        self._finished_letters: set[Delivery] = set()
         # What the source delivers at the limit waits here, in order.
         self._over_limit: list[Delivery] = []
         self._limit_subject = f"The limit on parked keys of {consumer.name}"
@@ -153,13 +153,15 @@ class ParkedLanes:
         lane = found[0].lanes.get(self._ids.of(delivery))  # type: ignore[arg-type]
         if lane is None:
             return False
-        if delivery.replayed and lane.blocker and lane.blocker.hold_id == _hold_id(delivery):
+        if delivery.replayed and lane.blocker and lane.blocker.hold_id == hold_id_of(delivery):
             return False  # Another tool has sent the letter itself back to the source.
         delivery.state = delivery.state.park
         lane.arriving.append(delivery)
         if len(lane.arriving) == 1 or lane.out:
             found[0].touch(lane, urgent=not lane.out)
         return True
+
+    # Dead letters, and held messages that overflow.
 
     def would_block(self, letter: Delivery) -> bool:
         """Whether this message holds its key once it is a dead letter. A replayed one keeps the hold that it has."""
@@ -191,7 +193,7 @@ class ParkedLanes:
         if not lane.blocker:
             self._waits.remove(lane)
             lane.blocker = Blocker(
-                _hold_id(letter), self._context.clock.wall(), self._releases.heard_to, self._in_state
+                hold_id_of(letter), self._context.clock.wall(), self._releases.heard_to, self._in_state
             )
             self._waits.add(lot, lane)
         self._releases.follow()
@@ -238,39 +240,10 @@ class ParkedLanes:
         """Brings a lane back now."""
         self._waits.end(self._lots[shard][0], lane)
 
-    # What would otherwise go straight to the feed.
-
     def letter_finished(self, replayed: Delivery) -> None:
         """A replayed message is about to be settled, and is not a dead letter again. That frees its key."""
         if self._blocks and not replayed.parked_in:
-            self._finished_letters.add(replayed)
-
-    def settle(self, deliveries: list[Delivery]) -> None:
-        """As `Feed.settle`."""
-        if letters := self._finished_letters:
-            self._releases.write([delivery for delivery in deliveries if delivery in letters])
-            deliveries, self._finished_letters = [each for each in deliveries if each not in letters], set()
-        if self._budget.in_use and any(map(_parked_in, deliveries)):
-            for delivery in filter(_parked_in, deliveries):
-                if found := self._lots.get(delivery.shard):
-                    found[0].settle(delivery.parked_in)
-            deliveries = [delivery for delivery in deliveries if not delivery.parked_in]
-        self._feed.settle(deliveries)
-
-    def annotate(self, delivery: Delivery) -> None:
-        """As `Feed.annotate`."""
-        if not (lane := delivery.parked_in):
-            self._feed.annotate(delivery)
-        elif found := self._lots.get(delivery.shard):
-            lane.tries, lane.suspect = delivery.tries, delivery.suspect
-            found[0].touch(lane, urgent=False)
-
-    async def flush(self) -> None:
-        """As `Feed.flush`."""
-        await self._releases.flush()
-        for lot, _ in list(self._lots.values()):
-            await lot.flush()
-        await self._feed.flush()
+            self.settlements.release_before_settling(replayed)
 
     def lanes(self) -> Iterator[ParkedLane]:
         """All of them, for status and metrics."""
@@ -347,7 +320,3 @@ class ParkedLanes:
     def _room_made(self) -> None:
         for lot, _ in self._lots.values():
             lot.room_made()
-
-
-def _hold_id(delivery: Delivery) -> str:
-    return hold_id(delivery.shard.message_id(delivery), delivery.key)

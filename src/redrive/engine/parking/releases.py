@@ -71,7 +71,7 @@ class Releases:
     async def _write_all(self) -> None:
         subject = f"The failure to write to {self._log.name}"
         while batch := self._unwritten[:_IDS_AN_ENTRY]:
-            ids = [hold_id(delivery.shard.message_id(delivery), delivery.key) for delivery in batch]
+            ids = list(map(hold_id_of, batch))
             release = audit.Release(ids, self._context.clock.wall())
             try:
                 await asyncio.shield(self._store.append(self._log, audit.encode(release)))
@@ -98,3 +98,8 @@ class Releases:
                 text = f"{self._name} cannot hear of replays and discards, so its parked keys stay parked: {error}"
                 self._context.health.report(subject, text, "notice")
             await asyncio.sleep(_RETRY_AFTER)
+
+
+def hold_id_of(letter: Delivery) -> str:
+    """Returns the id of the hold that this message has on its key as a dead letter."""
+    return hold_id(letter.shard.message_id(letter), letter.key)

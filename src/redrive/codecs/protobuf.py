@@ -71,9 +71,8 @@ class Protobuf:
         if not self._subject:
             raise ConfigError("To publish through a registry, give Protobuf subject=, such as 'orders-value'.")
         file, indexes = _place_of(value.DESCRIPTOR)
-        return write_frame(
-            self._registry.id_of(self._subject, _FORMAT.type, file.text, file.imports)
-        ) + indexes + body, ()
+        schema_id = self._registry.id_of(self._subject, _FORMAT.type, file.text, file.imports)
+        return write_frame(schema_id) + indexes + body, ()
 
 
 def _parser(cls: type[Message]) -> Callable[[bytes], Message]:

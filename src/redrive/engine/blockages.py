@@ -11,7 +11,7 @@ _INTERVAL = 1.0
 
 
 class Blockages:
-    """Looks once a second while any shard is paused."""
+    """A check for shards that a failing key holds up. It runs once a second while any shard is paused."""
 
     def __init__(
         self, name: str, health: Health, look_ahead: LookAhead, scheduler: Scheduler, outages: Outages

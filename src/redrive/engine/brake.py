@@ -17,7 +17,7 @@ _FIRST_LULL, _LONGEST_LULL = 1.0, 5.0
 
 
 class Brake:
-    """It comes on once `limit` messages in a row have failed their first try, and any success releases it.
+    """One consumer's brake. It comes on once `limit` messages in a row fail their first try, and a success releases it.
 
     The default ladder for an unforeseen error may end before that many can fail, if they arrive slowly or share a few
     keys. So that ladder does not end while more keep coming, and the messages that wait behind the failing ones count.

@@ -28,7 +28,10 @@ _SLICE = 0.005
 
 
 class Caller:
-    """`is_torn_down` says whether the consumer's tasks are being cancelled, as when its event loop closes."""
+    """The loop that each worker runs, which calls the handler for one ready message after another.
+
+    `is_torn_down` says whether the consumer's tasks are being cancelled, as when its event loop closes.
+    """
 
     def __init__(
         self,

@@ -43,7 +43,7 @@ class _Dependency:
 
 
 class Circuits:
-    """Knows each guard that a held message has failed through."""
+    """The state of each guard that a held message has failed through, with the messages that wait for it."""
 
     def __init__(self, name: str, context: EngineContext, counts: Counts, scheduler: Scheduler) -> None:
         self.guards: dict[str, _Dependency] = {}

@@ -33,7 +33,7 @@ class _Experiment(NamedTuple):
 
 
 class ConcurrencyLimit:
-    """`value` is at most `most`. Nothing is measured until a try times out."""
+    """The limit on concurrent tries. Its `value` is at most `most`, and nothing is measured until a try times out."""
 
     def __init__(self, most: int) -> None:
         self.value = most

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from redrive.brokers.records import Delivery
 from redrive.brokers.shared.parking.lane import ParkedLane
+from redrive.clock import Stopwatch
 from redrive.engine.context import EngineContext
 from redrive.engine.held import HeldInLot, HeldRecord
 from redrive.engine.parking.parked import ParkedLanes
 from redrive.engine.recovery import Recovery
 from redrive.engine.scheduler import Scheduler
-from redrive.telemetry.tally import Stopwatch
 
 
 class Report(NamedTuple):

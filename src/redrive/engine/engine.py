@@ -48,7 +48,7 @@ _TIME_FOR_HOOKS = 5.0
 
 
 class Engine:
-    """A message flows one way: feed, scheduler, worker, handler, and then settlement or recovery."""
+    """One running consumer. A message goes from the feed to the scheduler, to a worker, and then to its ending."""
 
     def __init__(self, consumer: Consumer, broker: Broker, context: EngineContext) -> None:
         subscription = consumer.subscription
@@ -264,5 +264,8 @@ class Engine:
         self._overflow.watch()
 
     def _is_torn_down(self) -> bool:
-        """A closing event loop cancels every task at once. In a drain, only the fetching is cancelled at first."""
+        """Returns whether the fetching is being cancelled.
+
+        A closing event loop cancels every task at once. In a drain, only the fetching is cancelled at first.
+        """
         return bool(self._fetching and self._fetching.cancelling())

@@ -8,7 +8,10 @@ from redrive.engine.threads import Threads
 
 
 def is_hosts_exit(error: BaseException) -> bool:
-    """Python runs a signal handler between any two lines of the main thread, so its exit seems to be the handler's."""
+    """Returns whether a signal to the program raised this error, and not the message's handler.
+
+    Python runs a signal handler between any two lines of the main thread, so its exit seems to be the handler's.
+    """
     if isinstance(error, Exception):
         return False
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
@@ -22,7 +25,7 @@ def is_hosts_exit(error: BaseException) -> bool:
 
 
 def _was_given(callee: FrameType, caller: FrameType) -> bool:
-    """A signal handler is the one kind of function that is passed the frame which it interrupted."""
+    """Returns whether `callee` was passed its caller's frame, which only a signal handler is."""
     for value in callee.f_locals.values():
         if any(argument is caller for argument in (value if type(value) is tuple else (value,))):
             return True

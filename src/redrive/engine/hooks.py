@@ -16,6 +16,7 @@ from redrive.executor import ThreadForEachCall
 from redrive.injection.signatures import is_async, name_of_handler
 from redrive.message import Message
 from redrive.telemetry.sentry import sentry_if_wanted
+from redrive.values import spell_error
 
 
 class DeadLetterHooks:
@@ -85,7 +86,7 @@ class _HookQueue:
             except (Exception, SystemExit, asyncio.CancelledError) as failure:
                 if (task := asyncio.current_task()) and task.cancelling():
                     raise
-                cause = f"{type_name(failure)}: {message_of(failure, self._redact)}".removesuffix(": ")
+                cause = spell_error(type_name(failure), message_of(failure, self._redact))
                 self._warn(f"failed for {place}, whose dead letter is stored all the same: {cause}")
             self._waiting.popleft()
             self._bytes -= size

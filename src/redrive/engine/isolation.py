@@ -24,7 +24,10 @@ _HEAD_START = 5.0
 
 
 class Isolation:
-    """Charges a crash before a suspect runs and takes it back after, since a dead process can record nothing."""
+    """One consumer's handling of the messages that may be killing its process.
+
+    It charges a crash before a suspect runs and takes it back after, since a dead process can record nothing.
+    """
 
     def __init__(
         self,

@@ -13,7 +13,10 @@ _lane_of, _size_of = attrgetter("lane"), attrgetter("size")
 
 
 class Lanes:
-    """A lane holds the messages that must run one at a time. Its first is its head, and the rest queue behind it."""
+    """A consumer's lanes in memory.
+
+    A lane holds the messages that must run one at a time. Its first is its head, and the rest queue behind it.
+    """
 
     def __init__(self, ready: deque[Delivery], parked: ParkedLanes) -> None:
         self._parked = parked

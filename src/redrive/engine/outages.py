@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from redrive.brokers.records import Delivery
+from redrive.clock import Stopwatch
 from redrive.consumer import Consumer
 from redrive.engine.brake import Brake
 from redrive.engine.concurrency import ConcurrencyLimit
@@ -16,7 +17,6 @@ from redrive.errors import TimedOut
 from redrive.policy.matchers import matches
 from redrive.policy.steps import Pause
 from redrive.policy.table import Verdict
-from redrive.telemetry.tally import Stopwatch
 
 # A pause shorter than this was bad luck, and is not worth a log line.
 _ANNOUNCE_AFTER = 0.2

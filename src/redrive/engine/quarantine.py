@@ -20,7 +20,7 @@ class Member(Protocol):
 
 
 class Quarantine:
-    """One for all the consumers of an app, since any of their handlers could be what kills the process."""
+    """The halt that all of an app's consumers share, since any of their handlers could be what kills the process."""
 
     def __init__(self) -> None:
         self._members: list[Member] = []

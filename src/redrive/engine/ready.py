@@ -28,7 +28,10 @@ _FLOOD = 128
 
 
 class ReadyQueue:
-    """Add to `arrivals`. While `is_plain`, its first is the next to run, and otherwise `take` chooses."""
+    """The messages that are ready to run.
+
+    Add new ones to `arrivals`. While `is_plain`, the first of those runs next, and otherwise `take` chooses.
+    """
 
     def __init__(self, concurrency: int, counts: Counts) -> None:
         self.arrivals: deque[Delivery] = deque()

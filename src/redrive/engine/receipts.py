@@ -29,6 +29,6 @@ class Receipts:
         self._broker.letter_box(self._subscription).write_log(entry).add_done_callback(self._written)
 
     def _written(self, future: Future[None]) -> None:
-        """No message depends on it: a replay that hears nothing stops."""
+        """Logs a receipt that was not stored. No message depends on it, since a replay that hears nothing stops."""
         if error := future.exception():
             self._health.note(f"A replay will not learn how its trial batch went: {error}", warning=True)

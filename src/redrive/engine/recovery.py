@@ -223,7 +223,7 @@ class Recovery:
         return is_deferred
 
     def _take_back_charges(self, records: set[HeldRecord]) -> None:
-        """The failures that set the brake off turn out to be shared too."""
+        """Makes the tries that set the brake off free too, since their failures turn out to be shared."""
         for record in records:
             held = record.holder
             if isinstance(held, Delivery) and held.state is not states.FORWARDING and held.tries.charged:
@@ -259,7 +259,7 @@ class Recovery:
         *,
         frees_key: bool = False,
     ) -> None:
-        """The key stays blocked until the copy is confirmed. Otherwise a crash could run it after later messages."""
+        """Sends a message's copy. Its key stays blocked meanwhile, or a crash could run it after later messages."""
         frees_key |= route == "retry"
         blocks = not frees_key and self._parked.would_block(delivery)
         keeps_hold = not (frees_key or blocks) and self._parked.may_hold_key(delivery)

@@ -5,7 +5,10 @@ _GOLDEN_RATIO = 0.618033988749895
 
 
 class Sampler:
-    """Messages that fail together tend to lie together, so probes look at the newest and then all over the queue."""
+    """The choice of the next probe.
+
+    Messages that fail together tend to lie together, so probes look at the newest and then all over the queue.
+    """
 
     def __init__(self) -> None:
         # Whether the newest message is worth a probe, because it has arrived since the last or its neighbour succeeded.

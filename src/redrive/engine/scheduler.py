@@ -29,9 +29,10 @@ _known_lane, _size_of = attrgetter("lane"), attrgetter("size")
 
 
 class Scheduler:
-    """Messages enter with `admit`, go to a worker with `take`, and leave with `settle` or `give_back`.
+    """The owner of a consumer's queues.
 
-    `wake` is called whenever there may be a new message to take.
+    Messages enter with `admit`, go to a worker with `take`, and leave with `settle` or `give_back`. `wake` is called
+    whenever there may be a new message to take.
     """
 
     def __init__(

@@ -16,9 +16,10 @@ _DECODE_AGAIN_AFTER = 0.25
 
 
 class Sorter:
-    """A message with no known lane may turn out to be in any, so all that came after it waits too.
+    """The queue of messages that have yet to be put in a lane.
 
-    That happens while the codec has an outage, and while a suspect waits to be decoded alone.
+    A message with no known lane may turn out to be in any, so all that came after it waits too. That happens while the
+    codec has an outage, and while a suspect waits to be decoded alone.
     """
 
     def __init__(

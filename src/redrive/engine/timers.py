@@ -14,7 +14,7 @@ SLACK = 1e-6
 
 
 def poll_interval(waited: float) -> float:
-    """Short waits end promptly, and long ones cost little."""
+    """Returns the pause before the next poll, so that short waits end promptly and long ones cost little."""
     return min(max(waited / 10, RESOLUTION), 0.05)
 
 

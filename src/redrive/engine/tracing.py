@@ -72,9 +72,8 @@ class Tracing:
             if delivery.body is None:
                 place["messaging.kafka.message.tombstone"] = True
         # A span holds no message key, which some publishers use as the routing key.
-        if (routing_key := delivery.shard.envelope(delivery)[1]) and routing_key.encode(
-            errors="replace"
-        ) != delivery.key:
+        _, routing_key, _ = delivery.shard.envelope(delivery)
+        if routing_key and routing_key.encode(errors="replace") != delivery.key:
             place[ROUTING_KEY] = routing_key
         return place
 

@@ -57,7 +57,7 @@ def _is_unreachable(error: OSError) -> bool:
 
 
 def sqlstate(error: BaseException) -> str:
-    """Return the SQLSTATE of a database's error, or an empty string."""
+    """Returns the SQLSTATE of a database's error, or an empty string."""
     return str(getattr(error, "sqlstate", None) or getattr(error, "pgcode", None) or "")
 
 

@@ -36,7 +36,7 @@ _AWS_RETRY_CODES = {
 
 
 def http_status(error: BaseException) -> int | None:
-    """Return the HTTP status of the response that caused this error, if there was one."""
+    """Returns the HTTP status of the response that caused this error, if there was one."""
     status = _stated_status(error)
     if status is None:
         wrapped = wrapped_error(error)
@@ -72,7 +72,7 @@ def server_asks_for_retry(error: BaseException) -> bool:
 
 
 def retry_after(error: BaseException, now: float) -> float:
-    """Return the seconds that the error asks us to wait, or 0. `now` is the epoch time, for a header with a date."""
+    """Returns the seconds that the error asks us to wait, or 0. `now` is the epoch time, for a header with a date."""
     try:
         asked = _stated_wait(error, now)
     except Exception:
@@ -102,7 +102,7 @@ def _as_status(value: object) -> int | None:
 
 
 def _headers(error: BaseException) -> dict[str, str]:
-    """Return the response's headers, with their names in lower case."""
+    """Returns the response's headers, with their names in lower case."""
     response = getattr(error, "response", None)
     if isinstance(response, dict):
         headers = response.get("ResponseMetadata", {}).get("HTTPHeaders")
@@ -130,7 +130,7 @@ def _stated_wait(error: Any, now: float) -> float:
 
 
 def _google_retry_delay(detail: Any) -> float:
-    """Read a `RetryInfo`, which is JSON over HTTP and a protobuf message over gRPC. Other details give 0."""
+    """Reads a `RetryInfo`, which is JSON over HTTP and a protobuf message over gRPC. Other details give 0."""
     if isinstance(detail, dict):
         return float(detail.get("retryDelay", "0s").removesuffix("s"))
     return float(detail.retry_delay.ToTimedelta().total_seconds()) if hasattr(detail, "retry_delay") else 0.0

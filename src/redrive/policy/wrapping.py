@@ -21,7 +21,7 @@ class_names: Callable[[type], frozenset[str]] = lru_cache(maxsize=512)(_class_na
 
 
 def wrapped_error(error: BaseException) -> BaseException | None:
-    """Return the error that this one stands for, where the library did not link the two with `raise ... from`."""
+    """Returns the error that this one stands for, where the library did not link the two with `raise ... from`."""
     if isinstance(error, OSError) and "urllib.URLError" in class_names(type(error)):
         reason = getattr(error, "reason", None)
         return reason if isinstance(reason, BaseException) else None

@@ -9,7 +9,10 @@ from redrive.engine.scheduler import Scheduler
 
 
 class Filling:
-    """The messages stay in the scheduler's queues meanwhile. `wake` is called when the wait is over."""
+    """The wait for one batch to fill, during which its messages stay in the scheduler's queues.
+
+    `wake` is called when the wait is over.
+    """
 
     def __init__(self, batch: Batch, scheduler: Scheduler, look_ahead: LookAhead, wake: Callable[[], None]) -> None:
         self._batch = batch

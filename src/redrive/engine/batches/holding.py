@@ -17,7 +17,10 @@ _ALONE = -1
 
 
 class Holding:
-    """A batch is held, with no try charged, until another try has succeeded since one of its messages last failed."""
+    """Decides whether a failed batch is held whole.
+
+    It is held, with no try charged, until another try has succeeded since one of its messages last failed.
+    """
 
     def __init__(
         self,

@@ -23,7 +23,7 @@ class LaneIds:
         self._values: dict[bytes, Hashable] = {}
 
     def of(self, delivery: Delivery) -> bytes | None:
-        """`None` for a message that has no order."""
+        """Returns the id of the delivery's lane, or `None` if the message has no order."""
         if not self._by_value:
             return None if delivery.key is None else id_of_key(delivery.key)
         return None if delivery.lane is None else self._ids.get(delivery.lane) or id_of_value(delivery.lane)
@@ -47,7 +47,7 @@ def id_of_value(value: Hashable) -> bytes:
 
 
 def _spell(value: object) -> str:
-    """Not `repr`, which may hold an address, and lists a set in an order that differs from process to process."""
+    """Writes a value alike in every process. `repr` may hold an address, and lists a set in no fixed order."""
     if isinstance(value, str | bytes):
         return (str if isinstance(value, str) else bytes).__repr__(value)
     if isinstance(value, int | float | Decimal | Fraction):

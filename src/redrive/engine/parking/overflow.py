@@ -19,7 +19,7 @@ _CROWD = 500
 
 
 class Overflow:
-    """Looks at the held messages several times a second, for as long as there are any."""
+    """A check for lanes to move out of memory. It runs several times a second while any message is held."""
 
     def __init__(
         self,

@@ -21,7 +21,10 @@ _IDS_AN_ENTRY = 1000
 
 
 class Releases:
-    """`on_release` hears every release, with its position. `settle` is given letters once theirs is stored."""
+    """The writer and follower of one consumer's releases.
+
+    `on_release` hears every release, with its position. `settle` is given letters once theirs is stored.
+    """
 
     def __init__(
         self,
@@ -44,7 +47,7 @@ class Releases:
         self._follower: asyncio.Task[None] | None = None
 
     def write(self, replayed: Iterable[Delivery]) -> None:
-        """These letters are finished. To settle one before its release is stored could block its key for good."""
+        """Stores these letters' releases, and then settles them. The other order could block a key for good."""
         self._unwritten += replayed
         if self._unwritten and (not self._writer or self._writer.done()):
             self._writer = self._context.spawn(self._write_all())

@@ -18,7 +18,7 @@ def test_success_is_silent(start, log):
     ("ending", "failures", "line"),
     [
         (DeadLetter(), 4, "INFO in.app.retry[1]@1 succeeded after 5 tries"),
-        (DeadLetter(), 2, "INFO in[0]@0 succeeded after 3 tries"),
+        (DeadLetter(), 2, "INFO in[0]@0 succeeded after 3 tries. Before that: ValueError: no"),
         (DeadLetter(), 5, "ERROR in.app.retry[1]@1 failed after 5 tries and was dead-lettered: ValueError: no"),
         (
             Invalid(),

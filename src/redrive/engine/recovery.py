@@ -71,7 +71,8 @@ class Recovery:
         """Reports the success of a message that had failed or been replayed."""
         self.handled(delivery)
         if delivery.tries.failed:
-            self._emit(Recovered(self._name, repr(delivery), delivery.tries.failed + 1))
+            record = self._scheduler.held.get(delivery)
+            self._emit(Recovered(self._name, repr(delivery), delivery.tries.failed + 1, record.cause if record else ""))
 
     def skipped(self, delivery: Delivery) -> None:
         """Settles a message whose handler raised `Skip`."""

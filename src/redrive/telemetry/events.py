@@ -28,6 +28,9 @@ class MessageEvent(Event, frozen=True):
 class Recovered(MessageEvent, frozen=True):
     """A message succeeded after failing at least once."""
 
+    # Its last error. This is empty if that try was made before a restart or before a move to the retry topic.
+    cause: str = ""
+
 
 class RetryScheduled(MessageEvent, frozen=True):
     """A try failed or was refused, and the message will be tried again after `wait` seconds."""

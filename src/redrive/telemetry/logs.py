@@ -73,7 +73,8 @@ def _log_line(event: events.Event) -> tuple[int, str] | None:
         case events.RetryScheduled():  # Retries are only counted. A message gets one line, when it ends.
             return None
         case events.Recovered():
-            return logging.INFO, f"{event.message} succeeded after {spell_tries(event.tries)}"
+            text = f"{event.message} succeeded after {spell_tries(event.tries)}"
+            return logging.INFO, f"{text}. Before that: {event.cause}" if event.cause else text
         case events.GaveUp():
             level, outcome = _OUTCOMES[event.outcome]
             cause = spell_error(event.error_type, event.error_message)

@@ -11,7 +11,10 @@ DATABASE_URL = os.environ["DATABASE_URL"]
 # No consumer runs more handlers at once than this, so none waits for a connection.
 CONCURRENCY = 8
 
-engine = create_async_engine(DATABASE_URL, pool_size=CONCURRENCY, max_overflow=CONCURRENCY, pool_pre_ping=True)
+# An error's text is logged, so it must not quote the values of its statement.
+engine = create_async_engine(
+    DATABASE_URL, pool_size=CONCURRENCY, max_overflow=CONCURRENCY, pool_pre_ping=True, hide_parameters=True
+)
 sessions = async_sessionmaker(engine)
 outbox = Outbox(DATABASE_URL)
 inbox = Inbox(DATABASE_URL, "store")

@@ -89,7 +89,8 @@ class Topology:
             if topic is None:
                 faults.append(
                     f"{title} does not exist, or this user may not see it. Create it, as with "
-                    f"`redrive topology apply`, or grant this user Describe on it.{_other_way_out(resource.purpose)}"
+                    "`redrive topology TARGET apply`, or grant this user Describe on it."
+                    f"{_other_way_out(resource.purpose)}"
                 )
                 continue
             notes += missing_rights(title, topic, resource.purpose)

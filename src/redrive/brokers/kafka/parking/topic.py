@@ -44,5 +44,5 @@ def too_few_partitions(name: str, has: int, needs: int) -> str:
     """The sentences which say that the parked topic lacks partitions."""
     return (
         f"The parked topic {name!r} has {has} of the {needs} partitions that its source has. Add the rest, as with "
-        "`redrive topology apply`, which needs Alter on that topic."
+        "`redrive topology TARGET apply`, which needs Alter on that topic."
     )

@@ -11,7 +11,7 @@ def wordings(node):
     if isinstance(node, ast.JoinedStr):
         yield [part.value.strip() for part in node.values if isinstance(part, ast.Constant)]
     elif isinstance(node, ast.Constant) and isinstance(node.value, str):
-        yield re.split("%[sd]", node.value)
+        yield re.split("%[sd]|{}", node.value)
     elif not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):  # That is a docstring.
         for child in ast.iter_child_nodes(node):
             yield from wordings(child)

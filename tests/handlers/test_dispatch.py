@@ -241,4 +241,5 @@ def test_explain_shows_the_policy_of_each_type(capsys):
     records = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
     assert (records[0]["rule"], records[0]["matches"]) == ("Type 'paid': rule 1", "KeyError")
     assert "Other messages: default rule" in [record.get("rule") for record in records]
-    assert records[-1]["text"].startswith("Type 'paid': Rule 1 (KeyError) uses RetryLater")
+    warnings = [record["text"] for record in records if record["kind"] == "warning"]
+    assert warnings[0].startswith("Type 'paid': Rule 1 (KeyError) uses RetryLater")

@@ -72,9 +72,10 @@ def _log_line(event: events.Event) -> tuple[int, str] | None:
     match event:
         case events.RetryScheduled():  # Retries are only counted. A message gets one line, when it ends.
             return None
-        case events.Recovered():
-            text = f"{event.message} succeeded after {spell_tries(event.tries)}"
-            return logging.INFO, f"{text}. Before that: {event.cause}" if event.cause else text
+        case events.Recovered(cause=""):
+            return logging.INFO, f"{event.message} succeeded after {spell_tries(event.tries)}"
+        case events.Recovered(cause=cause):
+            return logging.INFO, f"{event.message} succeeded after {spell_tries(event.tries)}. Before that: {cause}"
         case events.GaveUp():
             level, outcome = _OUTCOMES[event.outcome]
             cause = spell_error(event.error_type, event.error_message)

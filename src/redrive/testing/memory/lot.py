@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Collection, Sequence
 from functools import partial
+from operator import setitem
 
 import msgspec
 
@@ -43,7 +44,7 @@ class MemoryLot(ParkingLot):
 
     def put(self, key: bytes, value: bytes) -> asyncio.Future[None]:
         cluster, confirmation = self._cluster, asyncio.get_running_loop().create_future()
-        store = partial(self._records.update, {key: value})
+        store = partial(setitem, self._records, key, value)
         cluster.later(cluster.latency(), partial(apply_write, cluster, self._name, store, confirmation))
         return confirmation
 

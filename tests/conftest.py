@@ -1,6 +1,7 @@
 """Real servers for the whole suite, and repeatable property tests."""
 
 import asyncio
+import gc
 import os
 import socket
 import uuid
@@ -17,6 +18,12 @@ settings.register_profile(
     "repeatable", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("repeatable")
+
+
+def pytest_collection_finish():
+    """Spares the collector from walking through every module and test, again and again."""
+    gc.freeze()
+    gc.set_threshold(10_000)
 
 
 def given_or_started(variable, server):

@@ -19,8 +19,8 @@ def steps(pytest_arguments: Sequence[str]) -> dict[str, list[str]]:
         "lint-imports": ["lint-imports"],
         "site": [sys.executable, "-m", "tools.site"],
         "browser": [sys.executable, "-m", "tools.browser"],
-        # Most tests wait on I/O, so four workers pay even on two cores.
-        "pytest": [*servers, "pytest", "-n", "4", "--dist", "loadgroup", *pytest_arguments],
+        # Most tests wait on I/O, so six workers pay even on two cores.
+        "pytest": [*servers, "pytest", "-n", "6", "--dist", "loadgroup", *pytest_arguments],
     }
 
 
@@ -29,6 +29,8 @@ def run(commands: Mapping[str, Sequence[str]]) -> int:
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     # The tests start hundreds of processes, each of which would compile every module afresh.
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
+    # No test's Kafka works hard enough to repay the time that Java's optimising compiler takes.
+    environment.setdefault("KAFKA_JVM_FLAGS", "-XX:TieredStopAtLevel=1")
     failed = []
     for name, command in commands.items():
         print(f"== {name}", flush=True)

@@ -21,7 +21,8 @@ def leader_of(cluster, queue):
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize(("rounds", "pause"), [(1, 0.1), pytest.param(4, 0.005, marks=pytest.mark.soak)])
+@pytest.mark.soak
+@pytest.mark.parametrize(("rounds", "pause"), [(1, 0.1), (4, 0.005)])
 async def test_no_confirmed_message_is_lost_when_the_leader_dies_and_each_node_restarts(rounds, pause):
     confirmed = set()
 

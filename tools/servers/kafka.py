@@ -14,7 +14,7 @@ from tools.servers.server import HOST, ProcessServer, Server, in_parallel
 VERSION = "4.2.0"
 
 JVM_FLAGS = ["-XX:-UsePerfData", "-Djava.net.preferIPv4Stack=true", "-Dorg.slf4j.simpleLogger.showDateTime=true"]
-# The optimising compiler stays on: benchmarks run against this broker.
+# The optimising compiler stays on, since benchmarks run against this broker. KAFKA_JVM_FLAGS can turn it off.
 SINGLE_NODE_JVM_FLAGS = ["-Xms256m", "-Xmx768m", "-XX:+UseParallelGC"]
 CLUSTER_JVM_FLAGS = ["-Xms64m", "-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
 
@@ -107,7 +107,8 @@ class KafkaNode(ProcessServer):
 
     def format_storage(self, cluster_id: str, voters: "list[KafkaNode]") -> None:
         """Write the node's settings and format its storage."""
-        self._jvm = [str(java()), *JVM_FLAGS, *self._jvm_flags, "-cp", class_path("kafka", VERSION)]
+        flags = [*JVM_FLAGS, *self._jvm_flags, *os.environ.get("KAFKA_JVM_FLAGS", "").split()]
+        self._jvm = [str(java()), *flags, "-cp", class_path("kafka", VERSION)]
         properties: dict[str, object] = dict(PROPERTIES)
         if self._authorizer:
             properties |= AUTHORIZER_PROPERTIES | self._login("sasl_plaintext")

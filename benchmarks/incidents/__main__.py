@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import signal
 import sys
 import tempfile
 import time
@@ -65,6 +66,7 @@ def main() -> int:
     contenders = [one for one in CONTENDERS if any(part in one.name for part in options.contender or [""])]
     pairs = [(incident, one) for incident in incidents for one in contenders if one.takes_part_in(incident)]
     results: report.Results = {}
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the contenders are stopped too.
     with servers_running({one.site.broker.lower() for one in contenders}), tempfile.TemporaryDirectory() as scratch:
         logs = options.logs or Path(scratch)
         logs.mkdir(parents=True, exist_ok=True)

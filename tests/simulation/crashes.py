@@ -52,6 +52,27 @@ def a_hanging_dependency_is_no_messages_fault(seed):
             yield f"A hanging dependency made dead letters: {letters}"
 
 
+def kills_while_every_call_hangs_are_no_messages_fault(seed):
+    draw = random.Random(seed)
+    is_down = True
+
+    async def handle(number: int):
+        if is_down:
+            await asyncio.Event().wait()
+
+    with _running(seed, handle, 20, concurrency=draw.choice([1, 4, 64])) as kit:
+        for _ in range(draw.randint(6, 15)):
+            tries = len(kit.tries)
+            while len(kit.tries) == tries:
+                kit.run_for(1)
+            kit.run_for(draw.choice([0.5, 10]))
+            kit.members[0].kill()
+        is_down = False
+        kit.run_until_idle()
+        if letters := _letters(kit):
+            yield f"Kills from outside made dead letters: {letters}"
+
+
 def a_message_that_hangs_its_thread_ends(seed):
     draw = random.Random(seed)
     hangers = draw.sample(range(20), draw.randint(1, 3))
@@ -114,6 +135,7 @@ def a_killer_is_found_wherever_it_lies(seed):
 
 CHECKERS = [
     a_hanging_dependency_is_no_messages_fault,
+    kills_while_every_call_hangs_are_no_messages_fault,
     a_message_that_hangs_its_thread_ends,
     kills_from_outside_cost_little,
     a_killer_is_found_wherever_it_lies,

@@ -19,8 +19,6 @@ from redrive.values import spell_duration
 
 # How long everything waits for a killer's dead letter, whose destination may be refusing it.
 _TIME_TO_SET_ASIDE = 5.0
-# How long a message that has been stuck lets others go first. It might otherwise take the only slot in every process.
-_HEAD_START = 5.0
 
 
 class Isolation:
@@ -49,7 +47,7 @@ class Isolation:
         self._recovery = recovery
         self._charged: set[Delivery] = set()
         self._alone: Delivery | None = None
-        # For each message that has been stuck before, how many tries had succeeded here when it came back.
+        # For each message that has let others go first, how many tries had succeeded here when it came back.
         self._successes_at_return: dict[Delivery, int] = {}
         self._has_logged_suspects = False
 
@@ -60,21 +58,24 @@ class Isolation:
             await self._set_aside(suspect)
             self._outages.try_ended(suspect)
             return False
+        head_start = 0.0 if suspect in self._successes_at_return else suspicion.head_start_for_others(suspect.tries)
         if self._quarantine.is_cleared(suspect):
             suspect.suspect = False
         else:
+            if not head_start:
+                self._log(suspect)
             await self._charge_durably(suspect)
         lets_others_go_first = False
         if not suspect.shard.owned:
             self._scheduler.give_back(suspect)
         elif not self._scheduler.decode_if_unsorted(suspect):
-            lets_others_go_first = suspect.tries.stuck > 0 and suspect not in self._successes_at_return
+            lets_others_go_first = head_start > 0
             if not lets_others_go_first:
                 return True
         await self.end(suspect)
         if lets_others_go_first:
             self._successes_at_return[suspect] = self._counts.succeeded
-            self._scheduler.back_off(suspect, min(_HEAD_START, self._consumer.subscription.timeout or _HEAD_START))
+            self._scheduler.back_off(suspect, min(head_start, self._consumer.subscription.timeout or head_start))
         self._scheduler.isolation_ended(suspect)
         self._outages.try_ended(suspect)
         return False
@@ -124,7 +125,6 @@ class Isolation:
         self._successes_at_return = {each: at for each, at in self._successes_at_return.items() if each.shard.owned}
 
     async def _charge_durably(self, suspect: Delivery) -> None:
-        self._log(suspect)
         if suspicion.must_run_alone(suspect.tries):
             self._alone = suspect
             self._quarantine.halt_all(True)

@@ -1,7 +1,8 @@
 """FastStream's `batch=True` on confluent-kafka, at least once, with no log line or injection for each batch."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from typing import Any
 
 from faststream import AckPolicy, confluent
@@ -16,7 +17,10 @@ async def nothing(job: Job, meter: Meter) -> None:
     async def handle(orders: list[Order]) -> None:
         meter.tick(len(orders))
 
-    await _consume(confluent_broker(job), job, meter, handle)
+    async with _consuming(confluent_broker(job), job, handle):
+        # Stopped at full speed, FastStream can commit a batch that it never handled, so it finishes the backlog.
+        while meter.done < job["count"]:
+            await asyncio.sleep(0.05)
 
 
 async def store(job: Job, meter: Meter) -> None:
@@ -28,11 +32,12 @@ async def store(job: Job, meter: Meter) -> None:
         await asyncio.gather(*(broker.publish(encode(orders[index]), job["errors"]) for index in refused))
         meter.tick(len(orders) - len(refused))
 
-    async with open_pool(job) as pool:
-        await _consume(broker, job, meter, handle)
+    async with open_pool(job) as pool, _consuming(broker, job, handle):
+        await meter.finished()
 
 
-async def _consume(broker: Any, job: Job, meter: Meter, handler: Callable[[list[Order]], Awaitable[None]]) -> None:
+@asynccontextmanager
+async def _consuming(broker: Any, job: Job, handler: Callable[[list[Order]], Awaitable[None]]) -> AsyncIterator[None]:
     """At least once, a subscriber runs one batch at a time. So each connection gets one, with its own partitions."""
     subscribers = job.get("connections", 1)
     for first in range(subscribers):
@@ -46,5 +51,5 @@ async def _consume(broker: Any, job: Job, meter: Meter, handler: Callable[[list[
             decoder=decode_orders,
         )(handler)
     await broker.start()
-    await meter.finished()
+    yield
     await broker.stop()
